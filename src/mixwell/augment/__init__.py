@@ -1,0 +1,1 @@
+"""The methods. Each file holds a plan, the function that applies it, and the transform that draws it."""

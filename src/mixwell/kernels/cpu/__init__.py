@@ -1,0 +1,17 @@
+"""The Numba back end: the default for CPU tensors."""
+
+import torch
+
+from mixwell.kernels.cpu.chains import augment
+from mixwell.kernels.cpu.pairs import erase, mixup, paste
+
+__all__ = ["COVERS", "augment", "check_device", "erase", "mixup", "paste"]
+
+_COPIED = {torch.uint8, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32, torch.float64}
+COVERS = {"augment": {torch.uint8}, "mixup": {torch.uint8, torch.float32}, "paste": _COPIED, "erase": _COPIED}
+
+
+def check_device(device: torch.device) -> None:
+    """Refuse a device that these kernels cannot read."""
+    if device.type != "cpu":
+        raise ValueError(f'the "numba" back end takes CPU tensors, got one on {device}')

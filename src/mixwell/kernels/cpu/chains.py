@@ -1,0 +1,174 @@
+"""Chains of operations and their mix, one image at a time, so that all of the work stays in cache."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mixwell.checks import Array
+from mixwell.kernels.cpu import memory, pool, tone
+from mixwell.kernels.cpu.jit import helper, kernel
+from mixwell.kernels.cpu.lanes import BLOCK, LANES, SHORTS, copy, load, repeat, store
+from mixwell.kernels.cpu.warp import Geometry, Tables, warp
+from mixwell.kernels.program import HALF, Op, Program
+from mixwell.pixels import Scale, is_channels_last
+
+_BYTES_PER_THREAD = 1 << 17  # Less than this is done before another thread wakes.
+
+
+@helper
+def _read(image: Array, interleaved: bool, dst: Array, area: int) -> None:
+    if interleaved:
+        for i in range(area):
+            for c in range(3):
+                dst[c, i] = image[3 * i + c]
+    else:
+        for c in range(len(dst)):
+            copy(dst[c], 0, image, c * area, area)
+
+
+@helper
+def _write_bytes(src: Array, interleaved: bool, out: Array, area: int) -> None:
+    if interleaved:
+        for i in range(area):
+            for c in range(3):
+                out[3 * i + c] = src[c, i]
+    else:
+        for c in range(len(src)):
+            copy(out, c * area, src[c], 0, area)
+
+
+@helper
+def _write_floats(src: Array, interleaved: bool, out: Array, area: int, scale: Array) -> None:
+    """(x - offset) / divisor."""
+    if interleaved:
+        offsets, divisors = (scale[0, 0], scale[0, 1], scale[0, 2]), (scale[1, 0], scale[1, 1], scale[1, 2])
+        for i in range(area):
+            for c in range(3):
+                out[3 * i + c] = (np.float32(src[c, i]) - offsets[c]) / divisors[c]
+    else:
+        for c in range(len(src)):
+            plane, offset, divisor = out[c * area :], scale[0, c], scale[1, c]
+            for i in range(area):
+                plane[i] = (np.float32(src[c, i]) - offset) / divisor
+
+
+@helper
+def _step(src: Array, dst: Array, geometry: Geometry, step: Array, tables: Tables) -> None:
+    height, width = geometry[0], geometry[1]
+    op, argument, area = step[0], step[1], height * width
+    if op >= Op.ROTATE:
+        warp(src, dst, geometry, step, tables)
+    elif op == Op.AUTOCONTRAST:
+        tone.autocontrast(src, dst, area)
+    elif op == Op.EQUALIZE:
+        tone.equalize(src, dst, area, tables[0][0], tables[2])
+    elif op == Op.POSTERIZE:
+        tone.posterize(src, dst, argument)
+    elif op == Op.SOLARIZE:
+        tone.solarize(src, dst, argument)
+    elif op == Op.COLOR:
+        tone.color(src, dst, area, argument)
+    elif op == Op.SHARPNESS:
+        tone.sharpness(src, dst, height, width, argument)
+    else:
+        tone.fade(src, dst, area, tone.mean_luma(src, dst, area) if op == Op.CONTRAST else 0, argument)
+
+
+@helper
+def _mix(slots: Array, results: Array, weights: Array, dst: Array) -> None:
+    """Σ wₖ·slots[results[k]], rounded. The weights sum to 2¹⁶."""
+    for i in range(0, dst.size, BLOCK):
+        a = b = c = d = repeat(HALF)  # Four sums at once hide the cost of the inner loop.
+        for k in range(len(weights)):
+            src, weight = slots[results[k]], weights[k]
+            a, b = a + load(src, i) * weight, b + load(src, i + LANES) * weight
+            c, d = c + load(src, i + 2 * LANES) * weight, d + load(src, i + 3 * LANES) * weight
+        store(dst, i, a >> 16)
+        store(dst, i + LANES, b >> 16)
+        store(dst, i + 2 * LANES, c >> 16)
+        store(dst, i + 3 * LANES, d >> 16)
+
+
+@kernel
+def _augment(
+    images: Array,
+    interleaved: bool,
+    steps: Array,
+    weights: Array,
+    geometry: Geometry,
+    scale: Array,
+    out_bytes: Array,
+    out_floats: Array,
+    scratch: tuple[Array, Array, Tables],
+    start: int,
+    stop: int,
+) -> None:
+    """Images and outputs are rows. `weights` is empty if each chain is an output, and so is one `out`.
+
+    Slot 0 holds the image and slot 1 is spare. Chain k alternates between the spare and slot 2 + k, starting
+    so that it ends in its own.
+    """
+    slots, results, tables = scratch
+    chains, depth, area = steps.shape[1], steps.shape[2], geometry[0] * geometry[1]
+    outputs = 1 if len(weights) else chains
+    for n in range(start, stop):
+        _read(images[n], interleaved, slots[0], area)
+        for k in range(chains):
+            current = left = 0
+            for d in range(depth):
+                left += steps[n, k, d, 0] != Op.IDENTITY
+            for d in range(depth):
+                if steps[n, k, d, 0] != Op.IDENTITY:
+                    target = 2 + k if left & 1 else 1
+                    _step(slots[current], slots[target], geometry, steps[n, k, d], tables)
+                    current, left = target, left - 1
+            results[1 + k] = current
+        if len(weights):
+            _mix(slots, results, weights[n], slots[1])
+        for k in range(outputs):
+            result = slots[1 if len(weights) else results[1 + k]]
+            if len(out_floats):
+                _write_floats(result, interleaved, out_floats[n * outputs + k], area, scale)
+            else:
+                _write_bytes(result, interleaved, out_bytes[n * outputs + k], area)
+
+
+def _scratch(chains: int, channels: int, height: int, width: int) -> tuple[Array, Array, Tables]:
+    """One thread's working memory: aligned, padded planes with slack before the first and after the last."""
+    stride = (height * width + SHORTS + BLOCK - 1) // BLOCK * BLOCK
+    columns = max(4 * 256, (width + SHORTS + BLOCK) // BLOCK * BLOCK)
+    planes = (chains + 2) * channels * stride
+    data = memory.aligned_bytes(planes + 12 * columns + 256, slack=width + 2 * BLOCK)
+    ints, shorts = data[planes : planes + 8 * columns], data[planes + 8 * columns : -256]
+    tables = ints.view(np.int32).reshape(2, -1), shorts.view(np.int16).reshape(2, -1), data[-256:]
+    return data[:planes].reshape(-1, channels, stride), np.zeros(chains + 1, np.int64), tables
+
+
+def augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None) -> Tensor:
+    """See `reference.augment`."""
+    count, channels, height, width = images.shape
+    chains, size = program.steps.shape[1], channels * height * width
+    channels_last = is_channels_last(images)
+    interleaved = channels_last and channels == 3
+    out, data = memory.empty(
+        (count * chains if weights is None else count, channels, height, width),
+        torch.uint8 if scale is None else torch.float32,
+        interleaved,
+    )
+    pixels = images.numpy().transpose(0, 2, 3, 1) if interleaved else images.numpy()
+    arguments = (
+        np.ascontiguousarray(pixels).reshape(count, size),
+        interleaved,
+        program.steps,
+        np.empty((0, 0), np.int32) if weights is None else np.ascontiguousarray(weights),
+        (height, width, program.rounding, program.fraction_mask, program.fill),
+        np.empty((0, 0), np.float32) if scale is None else np.array(scale),
+        data.reshape(-1, size) if scale is None else np.empty((0, 0), np.uint8),
+        np.empty((0, 0), np.float32) if scale is None else data.view(np.float32).reshape(-1, size),
+    )
+    pool.run(
+        lambda start, stop: _augment(*arguments, _scratch(chains, channels, height, width), start, stop),
+        count,
+        worth=count * size // _BYTES_PER_THREAD,
+    )
+    return out.contiguous(memory_format=torch.channels_last) if channels_last else out

@@ -1,0 +1,37 @@
+"""How the CPU kernels are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Kernels never allocate, so they go without reference counts (_nrt), which would cost more than the
+# arithmetic on a small image. fastmath stays off: floats must match torch's bit for bit.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+# Numba checks a cached kernel against its own file only, so the helpers' source goes into its name.
+_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(__file__).parents[1] / "program.py"]
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
+
+
+def kernel(function: F) -> F:
+    """A function that Python calls. It releases the GIL, and is cached on disk where a folder is writable."""
+    function.__qualname__ += f"_{_DIGEST}"
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # Numba found nowhere to write.
+        return numba.njit(**_OPTIONS)(function)
+
+
+def helper(function: F) -> F:
+    """A function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def inline(function: F) -> F:
+    """A helper that is merged into its caller, so that constant arguments remove its branches."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)

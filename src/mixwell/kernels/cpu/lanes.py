@@ -1,0 +1,245 @@
+"""64 bytes at a time, for Numba: sixteen int32 *lanes*, or thirty-two int16 *shorts*.
+
+LLVM does not vectorise a loop over a row of 32 pixels well, nor one whose addresses depend on data. `Lanes`
+lets a kernel say it outright: it supports + - * >> & and comparisons, with other lanes or with integers. It
+is a plain LLVM vector, so it compiles to whatever the CPU has.
+
+Offsets count elements from the start of an array's data and are not checked. Callers keep slack around
+their buffers, and may read and write a little past the pixels that they mean.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+Lanes = Any
+"""In annotations: either kind of vector inside a kernel."""
+
+LANES = 16
+SHORTS = 32
+BLOCK = 64  # The bytes that `look_up` handles at once.
+
+_I8, _I32 = ir.IntType(8), ir.IntType(32)
+_VECTOR = ir.VectorType(_I32, LANES)
+
+
+class _LanesType(types.Type):  # type: ignore[misc]
+    def __init__(self, bits: int) -> None:
+        super().__init__(f"Lanes{bits}")
+        self.bits = bits
+
+    @property
+    def vector(self) -> Any:
+        return ir.VectorType(ir.IntType(self.bits), 8 * BLOCK // self.bits)
+
+
+_lanes, _shorts = _LanesType(32), _LanesType(16)
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
+
+
+class _Emitter:
+    """The arguments of one call, as LLVM values."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+        self.context, self.ir, self.kinds, self.values = context, builder, signature.args, values
+        kinds = [kind for kind in (signature.return_type, *self.kinds) if isinstance(kind, _LanesType)]
+        self.type = (kinds[0] if kinds else _lanes).vector
+
+    def vector(self, position: int) -> Any:
+        """An argument as a vector; an integer is repeated."""
+        if isinstance(self.kinds[position], _LanesType):
+            return self.values[position]
+        value = self.context.cast(self.ir, self.values[position], self.kinds[position], types.int64)
+        first = self.ir.insert_element(
+            self.type(ir.Undefined), self.ir.trunc(value, self.type.element), _I32(0)
+        )
+        return self.ir.shuffle_vector(first, first, ir.VectorType(_I32, self.type.count)(None))
+
+    def mask(self, position: int) -> Any:
+        return self.ir.icmp_signed("!=", self.vector(position), self.type(None))
+
+    def load(self) -> Any:
+        return self.ir.zext(self.ir.load(self.address(0, self.type.count), align=1), self.type)
+
+    def data(self, position: int) -> Any:
+        return self.context.make_array(self.kinds[position])(
+            self.context, self.ir, self.values[position]
+        ).data
+
+    def address(self, position: int, count: int) -> Any:
+        """For the arguments (array, offset) at `position`: a pointer to `count` elements there."""
+        offset = self.context.cast(self.ir, self.values[position + 1], self.kinds[position + 1], types.intp)
+        element = self.context.get_data_type(self.kinds[position].dtype)
+        return self.ir.bitcast(
+            self.ir.gep(self.data(position), [offset]), ir.VectorType(element, count).as_pointer()
+        )
+
+    def call(self, name: str, result: Any, *values: Any) -> Any:
+        kind = ir.FunctionType(result, [value.type for value in values])
+        return self.ir.call(cgutils.get_or_insert_function(self.ir.module, kind, name), values)
+
+
+def _define(result: Any, arguments: tuple[Any, ...], emit: Callable[[_Emitter], Any]) -> Any:
+    return result(*arguments), lambda *call: emit(_Emitter(*call))
+
+
+def _operator(function: Callable[..., Any], emit: Callable[[Any, Any, Any], Any]) -> None:
+    def typer(a: Any, b: Any) -> Any:
+        vectors = {kind for kind in (a, b) if not isinstance(kind, types.Integer)}
+        return vectors.pop() if vectors in ({_lanes}, {_shorts}) else None
+
+    def lower(*call: Any) -> Any:
+        e = _Emitter(*call)
+        return emit(e.ir, e.vector(0), e.vector(1))
+
+    type_callable(function)(lambda _: typer)
+    for pair in (_LanesType, _LanesType), (_LanesType, types.Integer), (types.Integer, _LanesType):
+        lower_builtin(function, *pair)(lower)
+
+
+def _comparison(symbol: str) -> Callable[[Any, Any, Any], Any]:
+    return lambda builder, a, b: builder.sext(builder.icmp_signed(symbol, a, b), a.type)
+
+
+_operator(operator.add, ir.IRBuilder.add)
+_operator(operator.sub, ir.IRBuilder.sub)
+_operator(operator.mul, ir.IRBuilder.mul)
+_operator(operator.rshift, ir.IRBuilder.ashr)
+_operator(operator.and_, ir.IRBuilder.and_)
+_operator(operator.lt, _comparison("<"))
+_operator(operator.ge, _comparison(">="))
+_operator(operator.eq, _comparison("=="))
+
+
+@intrinsic
+def iota(_: Any) -> Any:
+    """0, 1, ..., 15."""
+    return _define(_lanes, (), lambda e: _VECTOR(list(range(LANES))))
+
+
+@intrinsic
+def iota_shorts(_: Any) -> Any:
+    """0, 1, ..., 31."""
+    return _define(_shorts, (), lambda e: e.type(list(range(SHORTS))))
+
+
+@intrinsic
+def repeat(_: Any, value: Any) -> Any:
+    """One integer in every lane."""
+    return _define(_lanes, (value,), lambda e: e.vector(0))
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    """Sixteen neighbours from a uint8 or int32 array."""
+    return _define(_lanes, (array, offset), _Emitter.load)
+
+
+@intrinsic
+def load_shorts(_: Any, array: Any, offset: Any) -> Any:
+    """Thirty-two neighbours from a uint8 or int16 array."""
+    return _define(_shorts, (array, offset), _Emitter.load)
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Write a vector to neighbouring elements, which keep its low bits."""
+
+    def emit(e: _Emitter) -> None:
+        element = ir.VectorType(ir.IntType(array.dtype.bitwidth), e.type.count)
+        e.ir.store(e.ir.trunc(e.vector(2), element), e.address(0, e.type.count), align=1)
+
+    return _define(types.void, (array, offset, value), emit)
+
+
+@intrinsic
+def gather(_: Any, array: Any, offsets: Any) -> Any:
+    """From each of sixteen offsets in a uint8 array: that byte, plus 256 times the next."""
+
+    def emit(e: _Emitter) -> Any:
+        pairs = ir.VectorType(ir.IntType(16), LANES)(ir.Undefined)
+        for lane in map(_I32, range(LANES)):
+            byte = e.ir.gep(e.data(0), [e.ir.extract_element(e.vector(1), lane)])
+            pair = e.ir.load(e.ir.bitcast(byte, ir.IntType(16).as_pointer()), align=1)
+            pairs = e.ir.insert_element(pairs, pair, lane)
+        return e.ir.zext(pairs, _VECTOR)
+
+    return _define(_lanes, (array, offsets), emit)
+
+
+@intrinsic
+def where(_: Any, mask: Any, yes: Any, no: Any) -> Any:
+    """Choose lane by lane."""
+    return _define(mask, (mask, yes, no), lambda e: e.ir.select(e.mask(0), e.vector(1), e.vector(2)))
+
+
+@intrinsic
+def clip(_: Any, value: Any, low: Any, high: Any) -> Any:
+    """Limit each lane to [low, high]."""
+
+    def emit(e: _Emitter) -> Any:
+        raised = e.call(f"llvm.smax.v{LANES}i32", _VECTOR, e.vector(0), e.vector(1))
+        return e.call(f"llvm.smin.v{LANES}i32", _VECTOR, raised, e.vector(2))
+
+    return _define(_lanes, (value, low, high), emit)
+
+
+@intrinsic
+def multiply_high(_: Any, a: Any, b: Any) -> Any:
+    """a·b >> 16 for shorts, with no overflow."""
+
+    def emit(e: _Emitter) -> Any:
+        wide = ir.VectorType(_I32, SHORTS)
+        product = e.ir.mul(e.ir.sext(e.vector(0), wide), e.ir.sext(e.vector(1), wide))
+        return e.ir.trunc(e.ir.lshr(product, wide([16] * SHORTS)), e.type)
+
+    return _define(_shorts, (a, b), emit)
+
+
+@intrinsic
+def leading(_: Any, mask: Any) -> Any:
+    """How many lanes are true before the first false one."""
+
+    def emit(e: _Emitter) -> Any:
+        bits = e.ir.zext(e.ir.bitcast(e.mask(0), ir.IntType(e.type.count)), ir.IntType(64))
+        return e.ir.cttz(e.ir.not_(bits), cgutils.true_bit)
+
+    return _define(types.int64, (mask,), emit)
+
+
+@intrinsic
+def copy(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
+    """memcpy between uint8 arrays: exactly `count` bytes."""
+
+    def emit(e: _Emitter) -> None:
+        cgutils.raw_memcpy(e.ir, e.address(0, 1), e.address(2, 1), e.values[4], 1)
+
+    return _define(types.void, (target, to, source, start, types.int64), emit)
+
+
+@intrinsic
+def look_up(_: Any, target: Any, to: Any, source: Any, start: Any, table: Any) -> Any:
+    """Pass BLOCK bytes through a table of 256: two permutes with AVX-512 VBMI, else byte by byte."""
+    block = ir.VectorType(_I8, BLOCK)
+
+    def emit(e: _Emitter) -> None:
+        if "+avx512vbmi" not in e.context.codegen().magic_tuple()[2].split(","):
+            into, out_of = (e.ir.bitcast(e.address(p), _I8.as_pointer()) for p in (0, 2))
+            for i in map(_I32, range(BLOCK)):
+                index = e.ir.zext(e.ir.load(e.ir.gep(out_of, [i])), _I32)
+                e.ir.store(e.ir.load(e.ir.gep(e.data(4), [index])), e.ir.gep(into, [i]))
+            return
+        values = e.ir.load(e.address(2, BLOCK), align=1)
+        entries = e.ir.bitcast(e.data(4), block.as_pointer())
+        a, b, c, d = (e.ir.load(e.ir.gep(entries, [_I32(i)]), align=1) for i in range(4))
+        permute = "llvm.x86.avx512.vpermi2var.qi.512"
+        dark, light = e.call(permute, block, a, values, b), e.call(permute, block, c, values, d)
+        is_light = e.ir.icmp_signed("<", values, block([0] * BLOCK))
+        e.ir.store(e.ir.select(is_light, light, dark), e.address(0, BLOCK), align=1)
+
+    return _define(types.void, (target, to, source, start, table), emit)

@@ -1,0 +1,177 @@
+"""Geometric operations, in the arithmetic that `kernels.program` defines.
+
+Rows are written left to right and top to bottom in whole vectors. What spills past the end of a row is
+overwritten by the next, and what spills past the last lands in the plane's padding. Reads may stray a row
+and a vector outside a plane; those pixels get weight 0 or are filled.
+
+A pixel is inside the image, -½ ≤ u < W - ½, exactly when its nearest pixel, u + ½ >> 16, is.
+"""
+
+from mixwell.checks import Array
+from mixwell.kernels.cpu.jit import helper, inline
+from mixwell.kernels.cpu.lanes import (
+    LANES,
+    SHORTS,
+    Lanes,
+    clip,
+    gather,
+    iota,
+    iota_shorts,
+    leading,
+    load,
+    load_shorts,
+    store,
+    where,
+)
+from mixwell.kernels.program import HALF, ONE
+
+Geometry = tuple[int, int, int, int, Array]
+"""Height, width, rounding, fraction mask and fill."""
+Tables = tuple[Array, Array, Array]
+"""Scratch: two rows of int32, two of int16, and 256 bytes."""
+
+_UNIT = 1 << 32
+_STEEP = _UNIT // 4  # Beyond this slope, runs are too short to pay.
+
+
+@inline
+def _clamp(value: int, low: int, high: int) -> int:
+    return low if value < low else high if value > high else value
+
+
+@inline
+def _within(pixel: Lanes, size: int) -> Lanes:
+    return (pixel >= 0) & (pixel < size)
+
+
+@inline
+def _weight(pixel: Lanes, fraction: Lanes, size: int) -> Lanes:
+    """The weight, out of 256, of the pixel after `pixel`. At a border all of it goes to the one that exists."""
+    return where(pixel < 0, 256, where(pixel < size - 1, fraction, 0))
+
+
+@inline
+def _lerp(first: Lanes, second: Lanes, weight: Lanes) -> Lanes:
+    return (first * 256 + (second - first) * weight) >> 8
+
+
+@helper
+def translate(src: Array, dst: Array, geometry: Geometry, dx: int, dy: int) -> None:
+    """out(x, y) = in(x + dx, y + dy): a copy, with no weights."""
+    height, width, _, _, fill = geometry
+    dx = _clamp(dx, -width, width)
+    for c in range(len(src)):
+        plane, out, colour = src[c], dst[c], fill[c]
+        for y in range(height):
+            start = _clamp(y + dy, 0, height - 1) * width + dx
+            columns = width if 0 <= y + dy < height else 0
+            for x in range(0, width, SHORTS):
+                inside = _within(iota_shorts() + (x + dx), columns)
+                store(out, y * width + x, where(inside, load_shorts(plane, start + x), colour))
+
+
+@helper
+def shear_rows(src: Array, dst: Array, geometry: Geometry, b: int, c: int) -> None:
+    """u = x + (b·y + c), v = y: each row slides as a whole, with one weight."""
+    height, width, rounding, mask, fill = geometry
+    for y in range(height):
+        slide = (b * y + c) >> 16
+        shift, fraction, nearest = (
+            (slide + rounding) >> 16,
+            (slide + rounding) >> 8 & mask,
+            (slide + HALF) >> 16,
+        )
+        start = y * width + _clamp(shift, -width - 1, width)
+        for x in range(0, width, SHORTS):
+            across = _weight(iota_shorts() + (x + shift), fraction, width)
+            inside = _within(iota_shorts() + (x + nearest), width)
+            for k in range(len(src)):
+                value = _lerp(load_shorts(src[k], start + x), load_shorts(src[k], start + x + 1), across)
+                store(dst[k], y * width + x, where(inside, value, fill[k]))
+
+
+@helper
+def shear_columns(src: Array, dst: Array, geometry: Geometry, d: int, f: int, tables: Tables) -> None:
+    """u = x, v = y + (d·x + f): each column slides as a whole, with one weight. Columns that slide by the
+    same whole number of rows form a *run*, which reads two plain rows."""
+    height, width, rounding, mask, fill = geometry
+    starts, shifts, weights, nearest = tables[0][0], tables[0][1], tables[1][0], tables[1][1]
+    runs = 0
+    for x in range(width):
+        slide = (d * x >> 16) + (f >> 16)
+        shift = (slide + rounding) >> 16
+        weights[x], nearest[x] = (slide + rounding) >> 8 & mask, (slide + HALF) >> 16
+        if runs == 0 or shift != shifts[runs - 1] or x - starts[runs - 1] == SHORTS:
+            starts[runs], shifts[runs] = x, shift
+            runs += 1
+    for y in range(height):
+        for run in range(runs):
+            x, row = starts[run], y + shifts[run]
+            upper, lower = _clamp(row, 0, height - 1) * width + x, _clamp(row + 1, 0, height - 1) * width + x
+            down, inside = load_shorts(weights, x), _within(load_shorts(nearest, x) + y, height)
+            for k in range(len(src)):
+                value = _lerp(load_shorts(src[k], upper), load_shorts(src[k], lower), down)
+                store(dst[k], y * width + x, where(inside, value, fill[k]))
+
+
+@inline
+def _corner_weights(u: Lanes, v: Lanes, geometry: Geometry) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """Of the upper left, upper right, lower left and lower right neighbours of rounded (u, v), out of 2¹⁶."""
+    height, width, _, mask, _ = geometry
+    across, down = _weight(u >> 16, u >> 8 & mask, width), _weight(v >> 16, v >> 8 & mask, height)
+    both = across * down
+    right, lower = across * 256 - both, down * 256 - both
+    return ONE - right - lower - both, right, lower, both
+
+
+@helper
+def affine(src: Array, dst: Array, geometry: Geometry, step: Array, us: Array, vs: Array) -> None:
+    """Any matrix. Near the identity, neighbours in the output are neighbours in the source for a run of
+    pixels, so four plain loads serve the run. A steep matrix gathers pixel by pixel."""
+    height, width, rounding, mask, fill = geometry
+    steep = abs(step[4]) > _STEEP or step[1] < 0
+    for x in range(width + LANES + 1):
+        us[x], vs[x] = step[1] * x >> 16, step[4] * x >> 16
+    for y in range(height):
+        u0, v0 = ((step[2] * y + step[3]) >> 16) + rounding, ((step[5] * y + step[6]) >> 16) + rounding
+        x = 0
+        while x < width:
+            u, v, to = load(us, x) + u0, load(vs, x) + v0, y * width + x
+            inside = _within(u + (HALF - rounding), width * ONE) & _within(
+                v + (HALF - rounding), height * ONE
+            )
+            w00, w01, w10, w11 = _corner_weights(u, v, geometry)
+            if steep:
+                offsets = clip(v >> 16, -1, height - 1) * width + clip(u >> 16, -1, width - 1)
+                for k in range(len(src)):
+                    top = gather(src[k], offsets)
+                    bottom = gather(src[k], offsets + width) if mask else top
+                    value = (top & 255) * w00 + (top >> 8) * w01 + (bottom & 255) * w10 + (bottom >> 8) * w11
+                    store(dst[k], to, where(inside, value >> 16, fill[k]))
+                x += LANES
+            else:
+                # An offset that has to be clamped belongs to a run of filled pixels.
+                upper = ((vs[x] + v0) >> 16) * width + ((us[x] + u0) >> 16)
+                upper = _clamp(upper, -width - 1 - LANES, height * width)
+                for k in range(len(src)):
+                    value = load(src[k], upper) * w00 + load(src[k], upper + 1) * w01
+                    value = value + load(src[k], upper + width) * w10 + load(src[k], upper + width + 1) * w11
+                    store(dst[k], to, where(inside, value >> 16, fill[k]))
+                same_row = (load(vs, x + 1) + v0) >> 16 == v >> 16
+                next_column = (load(us, x + 1) + (u0 - ONE)) >> 16 == u >> 16
+                x += 1 + leading(same_row & next_column & (iota() < LANES - 1))
+
+
+@helper
+def warp(src: Array, dst: Array, geometry: Geometry, step: Array, tables: Tables) -> None:
+    """Resample through the step's matrix by the cheapest route."""
+    a, b, c, d, e, f = step[1], step[2], step[3], step[4], step[5], step[6]
+    upright = a == _UNIT and e == _UNIT
+    if upright and b == 0 and d == 0 and (c | f) % _UNIT == 0:
+        translate(src, dst, geometry, c >> 32, f >> 32)
+    elif upright and d == 0 and f == 0:
+        shear_rows(src, dst, geometry, b, c)
+    elif upright and b == 0 and c == 0 and abs(d) <= _STEEP:
+        shear_columns(src, dst, geometry, d, f, tables)
+    else:
+        affine(src, dst, geometry, step, tables[0][0], tables[0][1])

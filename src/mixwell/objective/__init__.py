@@ -1,0 +1,1 @@
+"""Losses, dual normalisation, and one loss recipe for each method."""
