@@ -1,0 +1,1 @@
+"""From files to labelled uint8 batches."""

@@ -1,0 +1,142 @@
+"""uint8 batches for training and for scoring. A batch depends on its number alone, not on who loads it."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from mixwell.augment.chains import ChainPlan, apply_chain
+from mixwell.checks import Array
+from mixwell.data.framing import Framing
+from mixwell.data.scan import MEMORY_BYTES, SMALL
+from mixwell.data.sets import ImageSet
+from mixwell.kernels.program import Op
+from mixwell.world import World
+
+Batch = tuple[Tensor, Tensor]
+
+
+def _stack(images: ImageSet, rows: Sequence[int] | Array, prepare: Callable[[Any], Tensor]) -> Tensor:
+    pixels = [images.read(row, prepare) for row in rows]
+    for row, image in zip(rows, pixels, strict=True):
+        if image.shape != pixels[0].shape:
+            raise ValueError(
+                f"images must be of one size, but {images.names[rows[0]]} is {tuple(pixels[0].shape)} and "
+                f"{images.names[row]} is {tuple(image.shape)}. Pass preprocess= to resize them"
+            )
+    return torch.stack(pixels)
+
+
+class Batches:
+    """A set in order, each image through `prepare`. The batch size follows from the image size alone."""
+
+    def __init__(self, images: ImageSet, prepare: Callable[[Any], Tensor]) -> None:
+        self.images, self.prepare = images, prepare
+        self.shape = images.read(0, prepare).shape
+        self.size = int(np.clip((3 << 19) // (self.shape[1] * self.shape[2]), 1, 125))
+        self.held: list[Batch] = []
+
+    def hold(self, limit: int = 256 << 20) -> "Batches":
+        """Keep the batches in memory if they fit in `limit` bytes, for a set that is read many times."""
+        if len(self.images) * self.shape.numel() <= limit:
+            self.held = [self[number] for number in range(len(self))]
+        return self
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether loading is too quick to be worth a worker."""
+        return bool(self.held) or not isinstance(self.images.items[0], str) and max(self.shape) <= SMALL
+
+    def __len__(self) -> int:
+        return -(-len(self.images) // self.size)
+
+    def __getitem__(self, number: int) -> Batch:
+        if self.held:
+            return self.held[number]
+        rows = np.arange(number * self.size, min((number + 1) * self.size, len(self.images)))
+        return _stack(self.images, rows, self.prepare), torch.from_numpy(self.images.labels[rows])
+
+
+@functools.lru_cache(maxsize=2)
+def _shuffled(count: int, seed: int, epoch: int) -> Array:
+    return np.random.default_rng([0, seed, epoch]).permutation(count)
+
+
+class TrainingBatches:
+    """This rank's share of each step's batch, cropped and flipped.
+
+    Small images are shifted by up to an eighth of their side, which at 32 px is the usual padding of 4. Larger
+    ones get a random resized crop. The images left over after an epoch's last whole batch differ each epoch.
+    """
+
+    def __init__(
+        self,
+        images: ImageSet,
+        framing: Framing,
+        *,
+        size: int,
+        seed: int,
+        flip: bool,
+        min_area: float,
+        world: World,
+    ) -> None:
+        self.images, self.framing, self.size, self.seed = images, framing, size, seed
+        self.flip, self.min_area, self.world = flip, min_area, world
+        self.per_epoch = len(images) // size
+        self.in_memory = framing.size <= SMALL and len(images) * 3 * framing.size**2 <= MEMORY_BYTES
+        self._pixels = _stack(images, range(len(images)), framing) if self.in_memory else None
+
+    def __getitem__(self, step: int) -> Batch:
+        epoch, position = divmod(step, self.per_epoch)
+        mine = slice(self.world.rank, None, self.world.size)
+        rows = _shuffled(len(self.images), self.seed, epoch)[position * self.size :][: self.size][mine]
+        draws = np.random.default_rng([1, self.seed, epoch, position]).random((self.size, 5))[mine]
+        if self.framing.size <= SMALL:
+            pixels = _stack(self.images, rows, self.framing) if self._pixels is None else self._pixels[rows]
+            reach = self.framing.size // 8
+            shifts = np.floor(draws[:, None, :2] * (2 * reach + 1)) - reach
+            pixels = apply_chain(
+                pixels, ChainPlan(np.broadcast_to([Op.TRANSLATE_X, Op.TRANSLATE_Y], shifts.shape), shifts)
+            )
+        else:
+            crops = [
+                functools.partial(self.framing.random, min_area=self.min_area, draws=own) for own in draws
+            ]
+            pixels = torch.stack([self.images.read(row, crop) for row, crop in zip(rows, crops, strict=True)])
+        if self.flip:
+            flipped = np.flatnonzero(draws[:, 4] < 0.5)
+            pixels[flipped] = pixels[flipped].flip(3)
+        return pixels, torch.from_numpy(self.images.labels[rows])
+
+
+class _Catching:
+    """A worker hands its error over as a value. Raised there, it would arrive wrapped in a traceback."""
+
+    def __init__(self, batches: Batches | TrainingBatches) -> None:
+        self.batches = batches
+
+    def __getitem__(self, number: int) -> Batch | ValueError:
+        try:
+            return self.batches[number]
+        except ValueError as error:
+            return error
+
+
+def stream(batches: Batches | TrainingBatches, numbers: range, workers: int | None) -> Iterator[Batch]:
+    """The batches with these numbers, in order. Images that are not in memory come through workers."""
+    if workers is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        workers = min(8, cores // 2) if len(numbers) > 4 else 0
+    if batches.in_memory or workers == 0:
+        yield from (batches[number] for number in numbers)
+        return
+    dataset: Any = _Catching(batches)
+    for batch in DataLoader(dataset, None, sampler=numbers, num_workers=workers, generator=torch.Generator()):
+        if isinstance(batch, ValueError):
+            raise batch
+        yield batch[0], batch[1]

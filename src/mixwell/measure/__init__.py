@@ -1,0 +1,1 @@
+"""Corruptions, calibration and evaluation."""

@@ -1,0 +1,205 @@
+"""Accuracy, robustness and calibration of any classifier."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mixwell import checks
+from mixwell.checks import PerChannel
+from mixwell.data.batches import Batches
+from mixwell.data.images import as_image
+from mixwell.data.opening import open_data
+from mixwell.data.scan import scan
+from mixwell.data.sets import Data, ImageSet, joined
+from mixwell.measure import suites
+from mixwell.measure.calibration import Calibration, fit_temperature
+from mixwell.measure.corruptions import BENCHMARK, NAMES, SEVERITIES
+from mixwell.measure.passes import Runner
+from mixwell.measure.robustness import outcomes, tally
+from mixwell.measure.scores import ALEXNET, Baseline, Scores, versions
+from mixwell.pixels import check_statistics
+from mixwell.progress import Progress
+from mixwell.world import World
+
+
+def evaluate(
+    model: nn.Module,
+    dataset: Any,
+    *,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+    preprocess: Callable[[Any], Any] | None = None,
+    validation: Any = None,
+    corruptions: Sequence[str] | None = None,
+    severities: Sequence[int] = SEVERITIES,
+    released: str | os.PathLike[str] | None = None,
+    samples: suites.Samples = None,
+    seed: int = 0,
+    baseline: str | Scores | None = None,
+    skip_unreadable: bool = False,
+    batch_size: int | None = None,
+    workers: int | None = None,
+    distributed: bool = False,
+    progress: bool = False,
+) -> Scores:
+    """Score `model`, on its own device, on all clean images and on a sample of corrupted ones.
+
+    Args:
+        model: maps `(N, C, H, W)` floats to logits. If it and the data both have `classes`, they are matched
+            by name.
+        dataset: a torch Dataset of (image, label), not normalised; or anything that `train` takes, whose test
+            split is used. Of a path, pictures that a loaded run was trained on are left out.
+        mean, std: the model is fed normalised floats; without them, floats in [0, 1].
+        preprocess: from one uint8 `(C, H, W)` image to the model's size, before corruption and normalisation.
+        validation: images to fit a temperature on. By default a loaded run's own is used.
+        corruptions: names; by default the 15, or with `released` all that are there. Pass `[]` for none.
+        released: a CIFAR-10-C or ImageNet-C folder to read, in place of generating the corruptions.
+        samples: how many images to corrupt, or "all". By default 1,000 up to 64 px and 200 above.
+        seed: of the sample and the corruptions.
+        baseline: "alexnet" (for ImageNet), or another model's scores. Only then is there an mCE.
+        batch_size: the most images in one pass. It does not change which images are made.
+        distributed: share the work among the ranks of the default process group, which must all call this.
+    """
+    mean, std = check_statistics(mean, std)
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    framing = getattr(model, "framing", None)
+    if framing is not None and mean is not None:
+        raise ValueError("a loaded run normalises its own input: leave out mean and std")
+    names = [
+        checks.choice("corruption", name, NAMES)
+        for name in _unique("corruptions", corruptions, NAMES if released else BENCHMARK)
+    ]
+    levels = [
+        checks.integer("severities", level, 1, 5) for level in _unique("severities", severities, SEVERITIES)
+    ]
+    check_samples(samples)
+    checks.integer("seed", seed, 0)
+    if isinstance(baseline, str):
+        checks.choice("baseline", baseline, ["alexnet"])
+
+    say, world = Progress(progress), World.current() if distributed else World()
+    device = next(iter([*model.parameters(), *model.buffers()]), torch.empty(0)).device
+    runner = Runner(model, mean, std, device, batch_size and checks.integer("batch_size", batch_size, 1))
+    prepare = functools.partial(_through, preprocess) if preprocess else framing or as_image
+    relabel = functools.partial(_for_model, model)
+    data = _open(dataset, skip_unreadable, say)
+    test, split = _unseen(data, getattr(model, "seen", set()))
+    clean = Batches(relabel(test), prepare)
+    say.note(f"Data: {data.name}, {len(test):,} images ({split}).")
+    for note in data.notes:
+        say.note(f"  {note}")
+
+    result = getattr(model, "result", {})
+    temperature = result.get("temperature")
+    if validation is dataset:
+        raise ValueError("validation must not be the images that are scored")
+    if validation is not None:
+        tuning = joined(list(_open(validation, skip_unreadable, say).splits.values()))
+        temperature = fit_temperature(*runner.logits(Batches(relabel(tuning), prepare), workers, world))
+    elif temperature is None and {"val", "test"} <= data.splits.keys():
+        temperature = fit_temperature(
+            *runner.logits(Batches(relabel(data.splits["val"]), prepare), workers, world)
+        )
+
+    suite = None
+    if names and levels and released:
+        wanted = [(name, level) for name in names for level in levels]
+        suite = suites.released(Path(released), clean, relabel, test.classes, wanted, samples, seed)
+    elif names and levels:
+        suite = suites.generated(clean, names, levels, samples, seed)
+    protocol = {
+        "data": data.name,
+        "split": split,
+        "images": len(test),
+        "notes": data.notes,
+        "overlapping_operations": result.get("protocol", {}).get("overlapping_operations"),
+        "corruptions": suite and suite.protocol,
+        "baseline": "another model" if isinstance(baseline, Scores) else baseline,
+        "versions": versions(),
+    }
+    if isinstance(baseline, Scores) and baseline.protocol.get("corruptions") != protocol["corruptions"]:
+        raise ValueError(
+            "the baseline was scored on other corrupted images: use the same sample, seed and source"
+        )
+    [(plain, scaled)] = outcomes([(runner, temperature)], clean, workers, world)
+    scores = Scores.build(Calibration.of(plain), scaled and Calibration.of(scaled), temperature, protocol)
+    if suite is not None:
+        scores = dataclasses.replace(
+            scores, **tally([(runner, temperature)], suite, workers, world, say)[0].fields()
+        )
+    return _against(scores, baseline)
+
+
+def check_samples(samples: suites.Samples) -> None:
+    """A positive number, "all" or None."""
+    if samples not in (None, "all"):
+        checks.integer('samples (or "all")', samples, 1)
+
+
+def _unique(name: str, given: Sequence[Any] | None, default: Sequence[Any]) -> list[Any]:
+    if isinstance(given, str | int):
+        raise TypeError(f"{name} must be a list, got {given!r}")
+    return list(dict.fromkeys(default if given is None else given))
+
+
+def _through(preprocess: Callable[[Any], Any], image: Any) -> Tensor:
+    return as_image(preprocess(as_image(image)))
+
+
+def _open(source: Any, skip_unreadable: bool, progress: Progress) -> Data:
+    """Files are checked first. A Dataset is the user's own choice of images, and is taken as it is."""
+    data = open_data(source)
+    if not isinstance(source, str | os.PathLike):
+        return data
+    if "test" in data.splits:  # There is no need to read the training images.
+        data = dataclasses.replace(
+            data, splits={k: images for k, images in data.splits.items() if k != "train"}
+        )
+    return scan(data, progress).readable(skip_unreadable)
+
+
+def _unseen(data: Data, seen: set[str]) -> tuple[ImageSet, str]:
+    """The images to score, and their description. For a run's own data that is the run's test split."""
+    for split in ("test", "val", "train"):
+        if (images := data.splits.get(split)) is None:
+            continue
+        rows = [i for i in range(len(images)) if not images.digests or images.digests[i] not in seen]
+        name = "all" if len(data.splits) == 1 and split == "train" else f"the {split} split"
+        if len(rows) == len(images):
+            return images, name
+        if rows:
+            return images.subset(
+                rows
+            ), f"{name} but {len(images) - len(rows):,} that the model was trained or tuned on"
+    raise ValueError(
+        f"the model was trained or tuned on every image in {data.name}, so none is left to score"
+    )
+
+
+def _for_model(model: nn.Module, images: ImageSet) -> ImageSet:
+    classes = getattr(model, "classes", None)
+    if classes is None or images.classes is None:
+        return images
+    index = getattr(model, "class_index", None) or {name: k for k, name in enumerate(classes)}
+    return images.relabelled(index, classes, "the model")
+
+
+def _against(scores: Scores, baseline: str | Scores | None) -> Scores:
+    if baseline is None or scores.errors is None:
+        return scores
+    other = (
+        Baseline.of("", baseline.accuracy, baseline.errors or {}) if isinstance(baseline, Scores) else ALEXNET
+    )
+    if other is ALEXNET and any(len(row) < 5 for row in scores.errors.values()):
+        return scores  # AlexNet's errors are known only as means over all five severities.
+    ratios: dict[str, Any] = other.ratios(
+        Baseline.of("", scores.accuracy, scores.errors), [n for n in BENCHMARK if n in scores.errors]
+    )
+    return dataclasses.replace(scores, **ratios)

@@ -1,0 +1,1 @@
+"""Settings, networks, the loop, run folders and comparisons."""

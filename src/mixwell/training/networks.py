@@ -1,0 +1,122 @@
+"""Networks for small images: a fast default, and those of the papers."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
+
+from torch import Tensor, nn
+from torch.nn.functional import relu
+
+
+def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1, groups: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, groups=groups, bias=False)
+
+
+def _pool() -> nn.Module:
+    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def small(classes: int) -> nn.Module:
+    """Five convolutions. The first has stride 2 and pooling precedes each norm: on a CPU, large maps cost most."""
+
+    def layer(conv: nn.Conv2d, pool: bool = False) -> nn.Module:
+        pooling = [nn.MaxPool2d(2, ceil_mode=True)] if pool else []
+        return nn.Sequential(conv, *pooling, nn.BatchNorm2d(conv.out_channels), nn.ReLU(inplace=True))
+
+    features = nn.Sequential(
+        layer(_conv(3, 32, size=4, stride=2)),
+        layer(_conv(32, 64), pool=True),
+        layer(_conv(64, 64)),
+        layer(_conv(64, 128), pool=True),
+        layer(_conv(128, 128)),
+    )
+    return nn.Sequential(OrderedDict(features=features, pool=_pool(), head=nn.Linear(128, classes)))
+
+
+class _Residual(nn.Module):
+    """Convolutions, each followed by a norm, added to a shortcut (He et al. 2016)."""
+
+    def __init__(self, convs: list[nn.Conv2d], stride: int) -> None:
+        super().__init__()
+        inputs, outputs = convs[0].in_channels, convs[-1].out_channels
+        self.convs = nn.ModuleList(convs)
+        self.norms = nn.ModuleList(nn.BatchNorm2d(conv.out_channels) for conv in convs)
+        projection = _conv(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs)
+        self.shortcut = nn.Sequential(*(projection if stride > 1 or inputs != outputs else ()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = x
+        for index, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
+            y = norm(conv(relu(y) if index else y))
+        return relu(y + self.shortcut(x))
+
+
+def _basic(inputs: int, outputs: int, stride: int) -> nn.Module:
+    return _Residual([_conv(inputs, outputs, stride=stride), _conv(outputs, outputs)], stride)
+
+
+def _grouped(inputs: int, outputs: int, stride: int) -> nn.Module:
+    inner = outputs // 2
+    return _Residual(
+        [_conv(inputs, inner, 1), _conv(inner, inner, 3, stride, groups=4), _conv(inner, outputs, 1)], stride
+    )
+
+
+class _PreActivation(nn.Module):
+    """Norm, ReLU and convolution, twice, added to a shortcut."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.norms = nn.ModuleList([nn.BatchNorm2d(inputs), nn.BatchNorm2d(outputs)])
+        self.convs = nn.ModuleList([_conv(inputs, outputs, stride=stride), _conv(outputs, outputs)])
+        self.shortcut = _conv(inputs, outputs, 1, stride) if stride > 1 or inputs != outputs else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        active = relu(self.norms[0](x))
+        y = self.convs[1](relu(self.norms[1](self.convs[0](active))))
+        return y + (x if self.shortcut is None else self.shortcut(active))
+
+
+def _residual_network(
+    block: Callable[[int, int, int], nn.Module], stem: int, widths: list[int], depth: int, classes: int
+) -> nn.Module:
+    def activation(channels: int) -> nn.Module:
+        return nn.Sequential(nn.BatchNorm2d(channels), nn.ReLU(inplace=True))
+
+    stages = [
+        nn.Sequential(
+            block(inputs, width, 2 if stage else 1), *(block(width, width, 1) for _ in range(depth - 1))
+        )
+        for stage, (inputs, width) in enumerate(zip([stem, *widths], widths, strict=False))
+    ]
+    before = block is _PreActivation
+    network = nn.Sequential(
+        OrderedDict(
+            stem=_conv(3, stem),
+            stem_activation=nn.Identity() if before else activation(stem),
+            stages=nn.Sequential(*stages[:-1]),
+            last_stage=stages[-1],
+            last_activation=activation(widths[-1]) if before else nn.Identity(),
+            pool=_pool(),
+            head=nn.Linear(widths[-1], classes),
+        )
+    )
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.normal_(
+                layer.weight, std=math.sqrt(2 / (layer.out_channels * layer.weight[0, 0].numel()))
+            )
+    return network
+
+
+NETWORKS: dict[str, Callable[[int], nn.Module]] = {
+    "small": small,
+    "wrn-40-2": partial(_residual_network, _PreActivation, 16, [32, 64, 128], 6),
+    "resnet-18": partial(_residual_network, _basic, 64, [64, 128, 256, 512], 2),
+    "preact-resnet-18": partial(_residual_network, _PreActivation, 64, [64, 128, 256, 512], 2),
+    "resnext-29": partial(_residual_network, _grouped, 64, [256, 512, 1024], 3),
+}
+
+DUBIN_LAYERS = "stages.*.norms.0"
+"""In the residual networks: the first norm of each block, in all stages but the last."""

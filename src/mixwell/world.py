@@ -1,0 +1,90 @@
+"""The processes that share a job: one, or the ranks that torchrun started."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class World:
+    """This process's place among the ranks. Every method must be called by all of them."""
+
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def current(cls) -> "World":
+        """The default process group, or this process alone."""
+        return (
+            cls(dist.get_rank(), dist.get_world_size())
+            if dist.is_available() and dist.is_initialized()
+            else cls()
+        )
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in order of rank."""
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def on_first(self, function: Callable[[], T]) -> T:
+        """Call `function` on rank 0 alone. All ranks get its result, or its error."""
+        if self.size == 1:
+            return function()
+        box: list[Any] = [None, None]
+        if self.rank == 0:
+            try:
+                box[0] = function()
+            except (OSError, ValueError) as error:
+                box[1] = error
+        dist.broadcast_object_list(box)
+        if box[1] is not None:
+            raise box[1]
+        return box[0]
+
+    def average(self, tensor: Tensor) -> Tensor:
+        """Replace a float tensor by its mean over the ranks."""
+        if self.size > 1:
+            dist.all_reduce(tensor)
+            tensor /= self.size
+        return tensor
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """The named device, or CUDA where present. Under torchrun each rank takes its own GPU."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError as error:
+        raise ValueError(f"device must be such as 'cpu', 'cuda' or 'cuda:1', got {name!r}") from error
+    if device.type != "cuda":
+        return device
+    index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
+    if index >= torch.cuda.device_count():
+        raise ValueError(
+            f"device cuda:{index} was asked for, but torch sees {torch.cuda.device_count()} GPUs"
+        )
+    return torch.device("cuda", index)
+
+
+@contextmanager
+def join(device: torch.device) -> Iterator[World]:
+    """Join torchrun's process group for the block, unless the caller has one or there is none."""
+    ours = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if ours:
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield World.current()
+    finally:
+        if ours:
+            dist.destroy_process_group()
