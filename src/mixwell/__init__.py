@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from mixwell.measure.corruptions import corrupt
     from mixwell.measure.evaluate import evaluate
     from mixwell.training.classifier import load
-    from mixwell.training.compare import compare
+    from mixwell.comparison import compare
     from mixwell.training.export import export
     from mixwell.training.predict import predict
     from mixwell.training.run import train
@@ -69,7 +69,7 @@ _LAZY = {
     "corrupt": "measure.corruptions",
     "evaluate": "measure.evaluate",
     "load": "training.classifier",
-    "compare": "training.compare",
+    "compare": "comparison",
     "export": "training.export",
     "predict": "training.predict",
     "train": "training.run",

@@ -33,7 +33,8 @@ class Scale(NamedTuple):
 
 def to_device(array: Array, device: torch.device) -> Tensor:
     """Copy a host array to `device` without waiting for the work queued there."""
-    return torch.from_numpy(np.array(array, order="C")).to(device, non_blocking=True)
+    host = torch.from_numpy(np.array(array, order="C"))
+    return (host.pin_memory() if device.type == "cuda" else host).to(device, non_blocking=True)
 
 
 def check_statistics(
@@ -58,6 +59,14 @@ def check_images(images: Tensor, ndims: tuple[int, ...] | None = None, shapes: s
         raise TypeError(f"images must be uint8 or floating point, got {images.dtype}")
     if ndims is not None and (images.ndim not in ndims or 0 in images.shape[-3:]):
         raise ValueError(f"images must have shape {shapes}, got {tuple(images.shape)}")
+
+
+def check_channels_first(images: Tensor) -> None:
+    """Refuse what can only be `(..., H, W, C)`, which would otherwise pass as many channels of a thin image."""
+    if images.shape[-3] > 4 and images.shape[-1] in (1, 3, 4):
+        raise ValueError(
+            f"tensors must be (..., C, H, W), got {tuple(images.shape)}: permute the channels forward"
+        )
 
 
 def check_unit_range(images: Tensor) -> None:

@@ -11,7 +11,7 @@ from mixwell import checks, kernels
 from mixwell.augment.base import Plan, expect_plan
 from mixwell.checks import Array, PerChannel
 from mixwell.kernels.program import Op, encode
-from mixwell.pixels import Scale, check_images, check_statistics, to_bytes
+from mixwell.pixels import Scale, check_channels_first, check_images, check_statistics, to_bytes
 
 OP_NAMES = tuple(op.name.lower() for op in Op)
 
@@ -53,6 +53,7 @@ def render(
     normalised, and float32 if the input is uint8.
     """
     check_images(images, (4, 5), "(N, C, H, W) or (N, T, C, H, W)")
+    check_channels_first(images)
     mean, std = check_statistics(mean, std)
     ops, magnitudes, frames = plan.ops, plan.magnitudes, to_bytes(images)
     if images.ndim == 5:

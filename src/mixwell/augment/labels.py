@@ -4,8 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mixwell import kernels
-from mixwell.checks import Array
 
 IGNORE_INDEX = -100
 _INDEX_TYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
@@ -73,12 +71,3 @@ def _rows(labels: Tensor, num_classes: int | None) -> Tensor:
             "For quantities, use Mixup(regression=True)"
         )
     return rows
-
-
-def mix_rows(targets: Tensor, partners: Array, lam: Array) -> Tensor:
-    """λ·row + (1 - λ)·partner's row, by the kernel that mixes images."""
-    return (
-        kernels.mixup(targets, partners, lam)
-        if targets.is_cpu
-        else kernels.reference.mixup(targets, partners, lam)
-    )

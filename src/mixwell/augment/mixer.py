@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mixwell import checks, kernels
 from mixwell.augment.base import P, Transform
-from mixwell.augment.labels import check_labels, mix_rows, to_targets
+from mixwell.augment.labels import check_labels, to_targets
 from mixwell.augment.sample import Sample
 from mixwell.checks import Array
 
@@ -28,8 +28,9 @@ def mix_targets(
 ) -> Tensor:
     """The `(N, K)` float32 targets that go with the images of a Mixup, CutMix or ResizeMix plan."""
     check_labels(labels, len(plan.partners))
-    kernels.check_partners(plan.partners, len(labels))
-    return mix_rows(to_targets(labels, num_classes, label_smoothing=label_smoothing), plan.partners, plan.lam)
+    return kernels.mixup(
+        to_targets(labels, num_classes, label_smoothing=label_smoothing), plan.partners, plan.lam
+    )
 
 
 class Mixer(Transform[P]):
@@ -68,7 +69,7 @@ class Mixer(Transform[P]):
 
     def mix_targets(self, targets: Tensor, plan: Any) -> Tensor:
         """Apply `plan` to float32 targets."""
-        return mix_rows(targets, plan.partners, plan.lam)
+        return kernels.mixup(targets, plan.partners, plan.lam)
 
     def _draw_pairs(self, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """Each image's partner, which of the draws it uses, and for each draw whether it is applied."""

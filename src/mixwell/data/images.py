@@ -13,7 +13,7 @@ import torch
 from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
-from mixwell.pixels import check_images, to_bytes
+from mixwell.pixels import check_channels_first, check_images, to_bytes
 
 MAX_PIXELS = 500_000_000  # The largest pixel-shift cameras give about 400 million.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
@@ -102,8 +102,7 @@ def as_image(image: Any, *, min_side: int | None = None) -> Tensor:
     if isinstance(image, np.ndarray) and image.ndim in (2, 3):
         image = torch.from_numpy(np.atleast_3d(image).copy()).permute(2, 0, 1)
     check_images(image, (3,), "(C, H, W)")
-    if len(image) > 4 >= image.shape[2] or (len(image) > 4 and image.shape[1] <= 4):
-        raise ValueError(f"tensors must be (C, H, W) and arrays (H, W, C), but one has {len(image)} channels")
+    check_channels_first(image)
     return to_bytes(image.as_subclass(Tensor).cpu())
 
 

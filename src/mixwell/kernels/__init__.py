@@ -8,6 +8,7 @@ or by `program.encode`.
 import functools
 import importlib
 import importlib.util
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -31,6 +32,7 @@ def use_backend(name: str) -> Iterator[None]:
     """Run the calls inside, in this thread, on "torch", "numba" or "triton".
 
     By default CPU tensors use Numba, CUDA tensors use Triton if it is installed, and all others use torch.
+    The environment variable MIXWELL_BACKEND replaces that default.
     """
     _load(checks.choice("back end", name, _MODULES))
     token = _chosen.set(name)
@@ -47,6 +49,8 @@ def _load(name: str) -> ModuleType:
 
 @functools.cache
 def _default(device_type: str) -> str:
+    if name := os.environ.get("MIXWELL_BACKEND"):
+        return checks.choice("MIXWELL_BACKEND", name, _MODULES)
     if device_type == "cuda" and torch.version.cuda and importlib.util.find_spec("triton"):
         return "triton"
     return "numba" if device_type == "cpu" else "torch"
@@ -57,10 +61,12 @@ def _backend(function: str, images: Tensor) -> ModuleType:
     if name == "torch":
         return reference
     backend = _load(name)
-    backend.check_device(images.device)
     needs_gradient = images.requires_grad and torch.is_grad_enabled()
     covered = images.dtype in backend.COVERS.get(function, ()) and images.numel() and not needs_gradient
-    return backend if covered else reference
+    if not covered:
+        return reference
+    backend.check_device(images.device)
+    return backend
 
 
 def chains(images: Tensor, program: Program, scale: Scale | None = None) -> Tensor:

@@ -188,7 +188,11 @@ def _for_model(model: nn.Module, images: ImageSet) -> ImageSet:
     if classes is None or images.classes is None:
         return images
     index = getattr(model, "class_index", None) or {name: k for k, name in enumerate(classes)}
-    return images.relabelled(index, classes, "the model")
+    try:
+        return images.relabelled(index, classes, "the model")
+    except ValueError as error:
+        advice = "Rename the data's classes, or map them with --class-map (from Python, in model.class_index)"
+        raise ValueError(f"{error} Its own are such as {classes[0]!r}. {advice}") from error
 
 
 def _against(scores: Scores, baseline: str | Scores | None) -> Scores:

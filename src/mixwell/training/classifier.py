@@ -86,7 +86,15 @@ def load(run: str | os.PathLike[str]) -> Classifier:
     ).eval()
 
 
-def load_pretrained(name: str) -> Classifier:
+def open_model(name: str, class_map: Path | None = None) -> Classifier:
+    """A run's folder or a pretrained timm name, and a JSON file that maps the data's classes to its own."""
+    model = load(name) if Path(name).exists() or Path(name).name != name else _load_pretrained(name)
+    if class_map is not None:
+        _map_classes(model, class_map)
+    return model
+
+
+def _load_pretrained(name: str) -> Classifier:
     """A timm model with its own head. ImageNet's classes answer to their WordNet ids and full descriptions."""
     from timm.data import ImageNetInfo, infer_imagenet_subset
 
@@ -105,7 +113,7 @@ def load_pretrained(name: str) -> Classifier:
     return model
 
 
-def map_classes(model: Classifier, file: Path) -> None:
+def _map_classes(model: Classifier, file: Path) -> None:
     """Teach `model` the data's names, from a JSON object of name to the model's class name or index."""
     try:
         mapping = json.loads(file.read_bytes())

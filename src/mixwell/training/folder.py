@@ -22,12 +22,18 @@ _LOCK = ".lock"
 
 
 def check_same(folder: Path, record: Mapping[str, Any]) -> bool:
-    """Whether `folder` holds this job already. If it holds anything else, raise."""
+    """Whether `folder` holds this job already. If it holds anything else, raise.
+
+    A comparison may start in a folder of runs that were trained apart, as `<method>/seed-<n>`.
+    """
     advice = "Nothing was changed. Choose another folder with --out"
     if not (folder / SETTINGS).exists():
-        if folder.exists() and (
-            not folder.is_dir() or any(not p.name.startswith(".") for p in folder.iterdir())
-        ):
+        strangers = [
+            p
+            for p in folder.glob("[!.]*")
+            if record["kind"] == "run" or not any(p.glob(f"seed-*/{SETTINGS}"))
+        ]
+        if strangers or folder.is_file():
             raise ValueError(f"{folder} exists and is not a mixwell run. {advice}")
         return False
     stored = read_json(folder / SETTINGS)

@@ -229,7 +229,7 @@ def look_up(_: Any, target: Any, to: Any, source: Any, start: Any, table: Any) -
 
     def emit(e: _Emitter) -> None:
         if "+avx512vbmi" not in e.context.codegen().magic_tuple()[2].split(","):
-            into, out_of = (e.ir.bitcast(e.address(p), _I8.as_pointer()) for p in (0, 2))
+            into, out_of = (e.ir.bitcast(e.address(p, 1), _I8.as_pointer()) for p in (0, 2))
             for i in map(_I32, range(BLOCK)):
                 index = e.ir.zext(e.ir.load(e.ir.gep(out_of, [i])), _I32)
                 e.ir.store(e.ir.load(e.ir.gep(e.data(4), [index])), e.ir.gep(into, [i]))

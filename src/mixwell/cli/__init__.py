@@ -1,0 +1,15 @@
+"""The command line: arguments in, tables and progress out."""
+
+import sys
+
+from mixwell.cli.commands import app
+from mixwell.progress import printable
+
+
+def main() -> None:
+    """Run a command. Bad input ends with one message and status 1."""
+    try:
+        app(prog_name="mixwell")
+    except (ValueError, TypeError, OSError, FloatingPointError) as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,58 @@
+"""The Triton back end: the default for CUDA tensors. Mixup, CutMix and Cutout stay on plain torch."""
+
+import functools
+
+import numpy as np
+import torch
+import triton
+
+from mixwell.kernels import reference
+from mixwell.kernels.gpu.chains import augment, augment_kernel
+from mixwell.kernels.gpu.search import blend
+from mixwell.kernels.program import Op, encode, fixed_weights
+from mixwell.pixels import Scale
+
+__all__ = ["COVERS", "augment", "blend", "check_device"]
+
+COVERS = {"augment": {torch.uint8}, "blend": {torch.uint8}}
+_INTERPRETED = not isinstance(augment_kernel, triton.JITFunction)
+_WAY_OUT = 'Run your code inside `with mixwell.use_backend("torch"):`, or set MIXWELL_BACKEND=torch, and please report it'
+
+
+@functools.cache
+def check_device(device: torch.device) -> None:
+    """Refuse a device that these kernels cannot read. On its first use, check that they are right there."""
+    if device.type != "cuda" and not (_INTERPRETED and device.type == "cpu"):
+        raise ValueError(
+            f'the "triton" back end takes CUDA tensors (CPU ones with TRITON_INTERPRET=1), got one on {device}'
+        )
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            agrees = _agrees_with_torch(device)
+    except Exception as error:
+        raise RuntimeError(
+            f"mixwell's Triton kernels did not build or run on {device}. {_WAY_OUT}"
+        ) from error
+    if not agrees:
+        raise RuntimeError(f"mixwell's Triton kernels give other results than torch on {device}. {_WAY_OUT}")
+
+
+def _agrees_with_torch(device: torch.device) -> bool:
+    """Every operation, the mix, and the search's gradient, on a small batch that spans more than one block."""
+    images = torch.from_numpy(np.random.default_rng(0).integers(20, 230, (2, 3, 31, 37), np.uint8))
+    magnitudes = np.array([0, 0, 0, 6, 200, 1.4, 0.7, 1.2, 1.8, 11, 0.2, -0.1, 3, -2], float)
+    ops = np.resize(np.arange(len(Op)), (2, 3, 3))
+    program, scale = encode(ops, magnitudes[ops], images.shape, 7, "bilinear"), Scale.of(0.4, 0.3, 3)
+    weights = np.tile([0.1, 0.2, 0.3, 0.4], (2, 1))
+    for mix in (fixed_weights(weights), scale), (None, None):
+        wanted = reference.augment(images, program, *mix)
+        if not torch.equal(augment(images.to(device), program, *mix).cpu(), wanted):
+            return False
+    results = []
+    for function, where in (reference.blend, torch.device("cpu")), (blend, device):
+        w = torch.tensor(weights[:, 1:], dtype=torch.float32, device=where, requires_grad=True)
+        out = function(wanted.unflatten(0, (2, 3)).to(where), w, scale)
+        results.append((out.detach().cpu(), torch.autograd.grad(out.square().mean(), w)[0].cpu()))
+    return torch.equal(results[0][0], results[1][0]) and torch.allclose(
+        results[0][1], results[1][1], 1e-3, 1e-4
+    )

@@ -1,0 +1,171 @@
+"""One operation on one image, by one Triton program. `src` and `dst` point to dense (C, H, W) bytes.
+
+The arithmetic is that of `kernels.reference`. Divisions have no negative operand, since Triton rounds them
+towards zero.
+"""
+
+import triton
+import triton.language as tl
+
+from mixwell.kernels import program
+
+Value = tl.tensor
+
+BLOCK = tl.constexpr(1024)
+HALF = tl.constexpr(program.HALF)
+RED, GREEN, BLUE = (tl.constexpr(weight) for weight in program.LUMA)
+AUTOCONTRAST, EQUALIZE, POSTERIZE, SOLARIZE, COLOR, CONTRAST, BRIGHTNESS, SHARPNESS, ROTATE = (
+    tl.constexpr(int(op)) for op in list(program.Op)[1:10]
+)
+
+
+@triton.jit
+def read(pointers: Value, mask: Value) -> Value:
+    """Bytes as int32, and 0 where masked."""
+    return tl.load(pointers, mask=mask, other=0).to(tl.int32)
+
+
+@triton.jit
+def _clamp(x: Value, low: Value, high: Value) -> Value:
+    return tl.minimum(tl.maximum(x, low), high)
+
+
+@triton.jit
+def _stretch(src: Value, dst: Value, area: Value, op: Value, table: Value) -> None:
+    """Autocontrast or equalize of one plane: a histogram, a table from it, and a look-up."""
+    levels = tl.arange(0, 256)
+    counts = tl.zeros([256], tl.int32)
+    for start in range(0, area, BLOCK):
+        i = start + tl.arange(0, BLOCK)
+        counts += tl.histogram(read(src + i, i < area), 256)
+    counts -= tl.where(levels == 0, tl.cdiv(area, BLOCK) * BLOCK - area, 0)  # The masked reads.
+    low, high = tl.min(tl.where(counts > 0, levels, 255)), tl.max(tl.where(counts > 0, levels, 0))
+    step = (area - tl.sum(tl.where(levels == high, counts, 0))) // 255
+    above = tl.where(
+        op == EQUALIZE, tl.cumsum(counts, 0) - counts + step // 2, tl.maximum(levels - low, 0) * 255
+    )
+    below = tl.where(op == EQUALIZE, step, high - low)
+    tl.store(table + levels, tl.where(below > 0, tl.minimum(above // tl.maximum(below, 1), 255), levels))
+    tl.debug_barrier()
+    for start in range(0, area, BLOCK):
+        i = start + tl.arange(0, BLOCK)
+        tl.store(dst + i, tl.load(table + read(src + i, i < area)), mask=i < area)
+    tl.debug_barrier()  # The next plane writes the same table.
+
+
+@triton.jit
+def _luma(src: Value, i: Value, area: Value, channels: Value) -> Value:
+    gap = tl.where(
+        channels >= 3, area, 0
+    )  # With fewer channels all three reads are the first, which is its own luma.
+    red, green, blue = (
+        read(src + i, i < area),
+        read(src + gap + i, i < area),
+        read(src + 2 * gap + i, i < area),
+    )
+    return (red * RED + green * GREEN + blue * BLUE + HALF) >> 16
+
+
+@triton.jit
+def _mean_luma(src: Value, area: Value, channels: Value) -> Value:
+    total = (area // 2).to(tl.int64)
+    for start in range(0, area, BLOCK):
+        total += tl.sum(_luma(src, start + tl.arange(0, BLOCK), area, channels))
+    return (total // area).to(tl.int32)
+
+
+@triton.jit
+def _smooth(plane: Value, x: Value, i: Value, height: Value, width: Value) -> Value:
+    """The 3×3 mean that counts its centre five times. The border stays."""
+    row, column = i // width, i % width
+    inner = (row > 0) & (row < height - 1) & (column > 0) & (column < width - 1)
+    total = 4 * x + 6
+    for dy in range(-1, 2):
+        for dx in tl.static_range(-1, 2):
+            total += read(plane + (i + dy * width + dx), inner)
+    return tl.where(inner, total // 13, x)
+
+
+@triton.jit
+def _tone(
+    src: Value, dst: Value, channels: Value, height: Value, width: Value, op: Value, argument: Value
+) -> None:
+    """Posterize, solarize, and the enhancements: degenerate + factor·(x - degenerate)."""
+    area, grey = height * width, argument * 0
+    if op == CONTRAST:
+        grey = _mean_luma(src, area, channels)
+    for c in range(channels):
+        offset = c * area.to(tl.int64)
+        for start in range(0, area, BLOCK):
+            i = start + tl.arange(0, BLOCK)
+            x = read(src + offset + i, i < area)
+            if op == POSTERIZE:
+                x = x >> (8 - argument) << (8 - argument)
+            elif op == SOLARIZE:
+                x = tl.where(x >= argument, 255 - x, x)
+            else:
+                degenerate = x * 0 + grey
+                if op == COLOR:
+                    degenerate = tl.where((channels >= 3) & (c < 3), _luma(src, i, area, channels), x)
+                elif op == SHARPNESS:
+                    degenerate = _smooth(src + offset, x, i, height, width)
+                x = _clamp(degenerate + ((x - degenerate) * argument >> 16), 0, 255)
+            tl.store(dst + offset + i, x, mask=i < area)
+
+
+@triton.jit
+def _axis(
+    row: Value, x: Value, y: Value, size: Value, rounding: Value, fraction_mask: Value
+) -> tuple[Value, ...]:
+    """For one row of the matrix: the two source pixels, the weight of the second, and whether it is inside."""
+    u = (tl.load(row) * x >> 16).to(tl.int32) + ((tl.load(row + 1) * y + tl.load(row + 2)) >> 16).to(tl.int32)
+    pixel, inside = (u + rounding) >> 16, (u >= -HALF) & (u < (size << 16) - HALF)
+    return (
+        _clamp(pixel, 0, size - 1),
+        _clamp(pixel + 1, 0, size - 1),
+        (u + rounding) >> 8 & fraction_mask,
+        inside,
+    )
+
+
+@triton.jit
+def _warp(
+    src: Value, dst: Value, channels: Value, height: Value, width: Value, matrix: Value, sampling: Value
+) -> None:
+    area, rounding, fraction_mask = height * width, tl.load(sampling), tl.load(sampling + 1)
+    for start in range(0, area, BLOCK):
+        i = start + tl.arange(0, BLOCK)
+        left, right, across, in_columns = _axis(matrix, i % width, i // width, width, rounding, fraction_mask)
+        upper, lower, down, in_rows = _axis(
+            matrix + 3, i % width, i // width, height, rounding, fraction_mask
+        )
+        inside = in_columns & in_rows & (i < area)
+        for c in range(channels):
+            offset = c * area.to(tl.int64)
+            above, below = src + offset + upper * width, src + offset + lower * width
+            top = read(above + left, inside) * (256 - across) + read(above + right, inside) * across
+            bottom = read(below + left, inside) * (256 - across) + read(below + right, inside) * across
+            value = tl.where(inside, (top * (256 - down) + bottom * down) >> 16, tl.load(sampling + 2 + c))
+            tl.store(dst + offset + i, value, mask=i < area)
+
+
+@triton.jit
+def apply(
+    src: Value,
+    dst: Value,
+    channels: Value,
+    height: Value,
+    width: Value,
+    step: Value,
+    sampling: Value,
+    table: Value,
+) -> None:
+    """One step of a program. `sampling` is the rounding, the fraction mask, and the fill of each channel."""
+    op, area = tl.load(step).to(tl.int32), height * width
+    if op >= ROTATE:
+        _warp(src, dst, channels, height, width, step + 1, sampling)
+    elif op >= POSTERIZE:
+        _tone(src, dst, channels, height, width, op, tl.load(step + 1).to(tl.int32))
+    else:
+        for c in range(channels):
+            _stretch(src + c * area.to(tl.int64), dst + c * area.to(tl.int64), area, op, table)

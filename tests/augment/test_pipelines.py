@@ -1,0 +1,180 @@
+"""The transforms inside torchvision's and timm's pipelines, and beside their own versions."""
+
+import pickle
+
+import kornia
+import numpy as np
+import pytest
+import timm.data
+import timm.loss
+import torch
+from helpers import from_pil, noise, photo, seeded, small_net, to_pil
+from torch.utils.data import DataLoader, default_collate
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+import mixwell as mw
+from mixwell import functional as f
+
+PER_IMAGE = [mw.AugMix(), mw.Cutout(), mw.RandAugment(), mw.TrivialAugment()]
+MIXERS = [mw.Mixup(num_classes=4), mw.CutMix(num_classes=4), mw.ResizeMix(num_classes=4)]
+MIXERS.append(mw.OneOf(MIXERS[:]))
+
+
+@pytest.mark.parametrize("transform", PER_IMAGE)
+@pytest.mark.parametrize("channels", [1, 3])
+def test_each_kind_comes_back(transform, channels):
+    image = photo()[:channels]
+    wanted = transform(image, generator=seeded())
+    for given, back in (
+        (to_pil(image), from_pil),
+        (np.asarray(to_pil(image)), from_pil),
+        (tv_tensors.Image(image), lambda x: x),
+    ):
+        out, label = transform(given, 7, generator=seeded())
+        assert type(out) is type(given) and torch.equal(back(out), wanted) and label == 7
+    video = transform(tv_tensors.Video(image.expand(3, -1, -1, -1)), generator=seeded())
+    assert isinstance(video, tv_tensors.Video) and (video == wanted).all()
+
+
+def test_inside_compose():
+    pipeline = v2.Compose(
+        [v2.RandomCrop(32), mw.AugMix(), v2.ToImage(), v2.ToDtype(torch.float32, scale=True), mw.Cutout()]
+    )
+    image, label = pipeline(to_pil(photo()), 3)
+    assert image.shape == (3, 32, 32) and label == 3
+    assert pipeline({"id": "x", "image": to_pil(photo())})["id"] == "x"
+    assert mw.AugMix(mean=0.5, std=0.5)(to_pil(photo())).shape == (3, 48, 64)
+
+
+@pytest.mark.parametrize("transform", MIXERS + PER_IMAGE)
+def test_as_a_collate_fn(transform):
+    pairs = [(noise(3, 8, 8, seed=i), i) for i in range(4)]
+    wanted = transform(*default_collate(pairs), generator=seeded())
+    dicts = [{"index": 9, "label": label, "pixel_values": image, "path": "p"} for image, label in pairs]
+    batch = transform(dicts, generator=seeded())
+    assert batch["index"].tolist() == [9] * 4 and batch["path"] == ["p"] * 4
+    for got in (
+        transform(pairs, generator=seeded()),
+        transform(default_collate(pairs), generator=seeded()),
+        (batch["pixel_values"], batch["label"]),
+    ):
+        assert torch.equal(got[0], wanted[0]) and torch.equal(got[1], wanted[1])
+    assert next(iter(DataLoader(pairs, 4, collate_fn=transform)))[0].shape == (4, 3, 8, 8)
+
+
+@pytest.mark.parametrize("transform", [*MIXERS, *PER_IMAGE, mw.AugMax(steps=2)])
+def test_pickle_and_print(transform):
+    assert repr(pickle.loads(pickle.dumps(transform))) == repr(transform) and "=" in repr(transform)
+
+
+def test_masks_and_labels_together():
+    images = noise(4, 1, 8, 8)
+    out = MIXERS[1]({"image": images, "labels": torch.arange(4), "mask": tv_tensors.Mask(images[:, 0])})
+    assert (
+        isinstance(out["mask"], tv_tensors.Mask)
+        and torch.equal(out["mask"], out["image"][:, 0])
+        and out["labels"].shape == (4, 4)
+    )
+    image, mask = mw.Cutout(mask_fill=255)(
+        to_pil(photo().clamp(min=1)), to_pil(torch.zeros(1, 48, 64).byte()).convert("P")
+    )
+    assert mask.mode == "P" and torch.equal(from_pil(mask)[0] == 255, from_pil(image)[0] == 0)
+
+
+BOXES = tv_tensors.BoundingBoxes([[0, 0, 2, 2]], format="XYXY", canvas_size=(8, 8))
+
+
+@pytest.mark.parametrize(
+    ("transform", "inputs", "message"),
+    [
+        (mw.AugMix(), (noise(3, 8, 8), tv_tensors.Mask(noise(8, 8))), "AugMix does not take masks"),
+        (mw.RandAugment(), (noise(3, 8, 8), {"boxes": BOXES}), "RandAugment does not take BoundingBoxes"),
+        (mw.AugMix(), (to_pil(photo()).convert("P"),), "mode P"),
+        (mw.AugMix(), (np.zeros((3, 8, 8), np.uint8),), r"\(H, W, C\)"),
+        (mw.AugMix(), ("cat.jpg",), "needs images"),
+        (MIXERS[0], (to_pil(photo()), 1), "after the DataLoader"),
+        (MIXERS[1], (tv_tensors.Image(photo()), torch.arange(3)), "after the DataLoader"),
+        (MIXERS[1], ({"image": noise(2, 3, 8, 8), "mask": noise(2, 4, 4)},), "masks must match"),
+        (
+            MIXERS[0],
+            ({"img": noise(2, 3, 8, 8), "fine_label": torch.arange(2), "coarse_label": torch.arange(2)},),
+            "one tensor of labels",
+        ),
+    ],
+)
+def test_what_makes_no_sense_is_refused(transform, inputs, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        transform(*inputs)
+
+
+@pytest.mark.parametrize("method", ["augmix+cutmix", "augmax"])
+def test_beside_and_inside_torch_compile(method):
+    model, images, labels = mw.dual_norm(small_net()), noise(4, 3, 8, 8), torch.arange(4) % 3
+    model.eval()
+    losses = []
+    for inner, outer in (False, False), (True, False), (False, True):
+        objective = mw.Objective(
+            torch.compile(model, backend="eager") if inner else model, method, num_classes=3
+        )
+        step = (torch.compile(objective, backend="eager") if outer else objective)(
+            images, labels, generator=seeded()
+        )
+        losses.append(step.loss.item())
+    assert losses == pytest.approx([losses[0]] * 3)
+    compiled = torch.compile(lambda x: mw.Cutout()(x, generator=seeded()) * 2, backend="eager")
+    assert torch.equal(compiled(images), mw.Cutout()(images, generator=seeded()) * 2)
+
+
+# What docs/moving-over.md says of each peer: their output is ours under the plan that they drew.
+
+BATCH, LABELS = torch.rand(6, 3, 32, 32, generator=seeded()), torch.arange(6)
+
+
+def box_of(mixed):
+    rows, columns = (mixed[0] != BATCH[0]).any(0).nonzero().T
+    return [rows.min(), columns.min(), rows.max() + 1, columns.max() + 1]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "partners", "smoothing", "boxed"),
+    [
+        (v2.MixUp(num_classes=6), LABELS.roll(1), 0, False),
+        (v2.CutMix(num_classes=6), LABELS.roll(1), 0, True),
+        (timm.data.Mixup(num_classes=6), LABELS.flip(0), 0.1, False),
+        (timm.data.Mixup(0, 1, num_classes=6), LABELS.flip(0), 0.1, True),
+        (timm.data.Mixup(0, cutmix_minmax=(0.2, 0.8), num_classes=6), LABELS.flip(0), 0.1, True),
+    ],
+)
+def test_torchvision_and_timm_mix_as_we_do(theirs, partners, smoothing, boxed):
+    np.random.seed(0)  # noqa: NPY002 (timm draws from it)
+    given = BATCH.clone()
+    mixed, targets = theirs(given, LABELS)
+    assert (mixed is given) == isinstance(theirs, timm.data.Mixup)
+    lam = (targets[0, 0].item() - smoothing / 6) / (1 - smoothing)
+    plan = f.BoxPlan(partners, [box_of(mixed)] * 6, (32, 32)) if boxed else f.MixupPlan(partners, [lam] * 6)
+    ours = (mw.CutMix if boxed else mw.Mixup)(num_classes=6, label_smoothing=smoothing)(
+        BATCH, LABELS, plan=plan
+    )
+    torch.testing.assert_close(ours, (mixed, targets))
+
+
+def test_kornias_lambda_is_the_partners_weight():
+    mixed, packed = kornia.augmentation.RandomMixUpV2(data_keys=["input", "class"])(BATCH, LABELS)
+    torch.testing.assert_close(f.mixup(BATCH, f.MixupPlan(packed[:, 1].long(), 1 - packed[:, 2])), mixed)
+
+
+def test_the_peers_other_differences():
+    copies = photo().expand(12, -1, -1, -1)
+    assert v2.AugMix().all_ops and len(v2.TrivialAugmentWide()(copies).unique(dim=0)) == 1
+    assert len(mw.TrivialAugment()(copies).unique(dim=0)) > 6
+    with pytest.raises(AssertionError, match="even"):
+        timm.data.Mixup(num_classes=6)(BATCH[:5].clone(), LABELS[:5])
+    with pytest.raises(RuntimeError):
+        v2.MixUp(num_classes=6)(BATCH.byte(), LABELS)
+    logits = torch.randn(12, 6)
+    theirs = timm.loss.JsdCrossEntropy(3, alpha=12, smoothing=0)(logits, LABELS[:4].repeat(3))
+    torch.testing.assert_close(
+        torch.nn.functional.cross_entropy(logits[:4], LABELS[:4]) + 12 * mw.js_divergence(*logits.chunk(3)),
+        theirs,
+    )

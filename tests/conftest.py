@@ -1,0 +1,44 @@
+import os
+
+os.environ["OMP_NUM_THREADS"] = "1"  # Tests run side by side, and so do the processes that they start.
+
+import pytest
+import torch
+from helpers import TINY, write_classes
+from hypothesis import settings
+
+import mixwell as mw
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "cuda" in item.keywords and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="no GPU"))
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.default_generator.manual_seed(0)
+
+
+@pytest.fixture(params=["torch", "numba"])
+def backend(request):
+    with mw.use_backend(request.param):
+        yield request.param
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    """Three classes of fourteen small pictures. Tests must not change it."""
+    return write_classes(tmp_path_factory.mktemp("data") / "tints", ("=sum(1)", "<b>bold", "猫"))
+
+
+@pytest.fixture(scope="session")
+def run(folder, tmp_path_factory):
+    """A finished AugMax run on `folder`."""
+    out = tmp_path_factory.mktemp("runs") / "augmax"
+    mw.train(folder, out=out, **TINY | {"epochs": 6}, method="augmax", options={"augmax": {"steps": 1}})
+    return out

@@ -1,0 +1,82 @@
+"""Inputs that several test files share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data is not beside the checkout")
+PICTURES = ROOT / "src" / "mixwell" / "report" / "pictures"
+TINY = {"epochs": 2, "image_size": 16, "batch_size": 8, "progress": False, "device": "cpu"}
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+def noise(*shape, seed=0, low=0, high=256):
+    return torch.randint(low, high, shape, dtype=torch.uint8, generator=seeded(seed))
+
+
+def photo(height=48, width=64, name="cat"):
+    return from_pil(Image.open(PICTURES / f"{name}.jpg").resize((width, height)))
+
+
+def from_pil(image):
+    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1).contiguous()
+
+
+def to_pil(image):
+    return Image.fromarray(image.permute(1, 2, 0).squeeze(2).numpy())
+
+
+def tinted(label, seed, size=(16, 16)):
+    """A noisy picture whose colour gives its class away."""
+    pixels = noise(3, *size, seed=seed, high=140)
+    pixels[label % 3] += 100
+    return pixels
+
+
+def write_classes(root, classes=("a", "b", "c"), count=14, size=(16, 16), suffix=".png", seed=0):
+    for label, name in enumerate(classes):
+        (root / name).mkdir(parents=True, exist_ok=True)
+        for index in range(count):
+            to_pil(tinted(label, seed + 1000 * label + index, size)).save(root / name / f"{index}{suffix}")
+    return root
+
+
+def small_net(classes=3, channels=3):
+    nn = torch.nn
+    return nn.Sequential(
+        nn.Conv2d(channels, 6, 3),
+        nn.BatchNorm2d(6),
+        nn.ReLU(),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(6, classes),
+    )
+
+
+def same_tensors(a, b):
+    return a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)
+
+
+def python(*arguments, cwd=None, **environment):
+    """Run Python in a process of its own, and return what it printed."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=280,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

@@ -1,0 +1,146 @@
+"""The Numba back end gives torch's bytes, wherever and however it runs."""
+
+import threading
+
+import numba
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, noise, python, seeded
+from hypothesis import given
+from hypothesis import strategies as st
+from backend_cases import TRANSFORMS, assert_same_bytes, check_backend
+from torch.utils.data import DataLoader
+
+import mixwell as mw
+from mixwell.kernels.cpu import jit, memory
+
+SHAPES = st.tuples(st.integers(0, 6), st.integers(1, 4), st.integers(1, 70), st.integers(1, 70))
+LAYOUTS = st.sampled_from(
+    [lambda x: x, lambda x: x.contiguous(memory_format=torch.channels_last), lambda x: x[..., ::2]]
+)
+
+
+def test_the_shared_cases():
+    check_backend("numba", "cpu")
+
+
+@given(st.sampled_from(TRANSFORMS), SHAPES, LAYOUTS, st.integers(0, 999))
+def test_chains_equal_torch(transform, shape, layout, seed):
+    assert_same_bytes("numba", transform, layout(noise(*shape, seed=seed)), seed)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32, torch.bfloat16, torch.float64])
+@given(shape=SHAPES, layout=LAYOUTS, seed=st.integers(0, 999))
+def test_mixers_equal_torch(dtype, shape, layout, seed):
+    images, labels = layout(noise(*shape, seed=seed).to(dtype)), torch.arange(shape[0])
+    options = {"num_classes": 6, "per_sample": True, "p": 0.8}
+    for transform in (
+        mw.Mixup(**options),
+        mw.CutMix(**options),
+        mw.Cutout(holes=2, fill=list(range(shape[1]))),
+    ):
+        assert_same_bytes(
+            "numba", lambda x, generator, t=transform: t(x, labels, generator=generator)[0], images, seed
+        )
+
+
+def test_kernels_stay_inside_their_scratch(monkeypatch):
+    guards, allocate = [], memory.aligned_bytes
+
+    def guarded(count, slack=0):
+        block = allocate(count + 2048, slack)
+        block[:] = 171
+        guards.extend([block[:1024], block[-1024:]])
+        return block[1024:-1024]
+
+    monkeypatch.setattr(memory, "aligned_bytes", guarded)
+    for shape in (30, 3, 1, 1), (30, 3, 5, 1100), (30, 1, 33, 31):
+        for transform in TRANSFORMS:
+            transform(noise(*shape))
+    assert guards and all((guard == 171).all() for guard in guards)
+
+
+def test_thread_count_changes_nothing():
+    images, labels, results = noise(15, 3, 400, 400), torch.arange(15), []
+    try:
+        for threads in 1, 3:
+            torch.set_num_threads(threads)
+            methods = mw.AugMix(), mw.Mixup(num_classes=15), mw.CutMix(num_classes=15, per_sample=True)
+            results.append(torch.stack([method(images, labels, generator=seeded())[0] for method in methods]))
+    finally:
+        torch.set_num_threads(1)
+    assert torch.equal(*results)
+
+
+def test_calls_from_several_threads():
+    images, got = noise(32, 3, 64, 64), {}
+    threads = [
+        threading.Thread(target=lambda s=s: got.update({s: mw.AugMix()(images, generator=seeded(s))}))
+        for s in range(4)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert all(torch.equal(got[s], mw.AugMix()(images, generator=seeded(s))) for s in range(4))
+
+
+@pytest.mark.parametrize(("context", "persistent"), [("fork", False), ("fork", True), ("spawn", True)])
+def test_workers_never_repeat_each_other(context, persistent):
+    try:
+        torch.set_num_threads(2)
+        mw.AugMix()(noise(8, 3, 200, 200))  # The pool is running when the workers are forked.
+    finally:
+        torch.set_num_threads(1)
+    loader = DataLoader(
+        [noise(3, 24, 24)] * 8,
+        2,
+        num_workers=2,
+        collate_fn=mw.AugMix(),
+        multiprocessing_context=context,
+        persistent_workers=persistent,
+    )
+    assert len({image.numpy().tobytes() for _ in range(2) for batch in loader for image in batch}) == 16
+
+
+def test_a_cpu_without_vector_extensions(tmp_path):
+    script, tests = ROOT / "tests/backend_cases.py", str(ROOT / "tests")
+    assert "same" in python(
+        script, "numba", NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path), PYTHONPATH=tests
+    )
+
+
+def test_compiles_where_nothing_can_be_cached(monkeypatch):
+    def refuse(*_):
+        raise OSError("read-only")
+
+    monkeypatch.setattr(numba.core.caching._CacheLocator, "ensure_cache_path", refuse)
+
+    @jit.kernel
+    def first(values):
+        return values[0]
+
+    assert first(np.array([7])) == 7 and first.stats.cache_path is None
+
+
+def test_import_is_light():
+    heavy = [
+        "numba",
+        "triton",
+        "PIL",
+        "timm",
+        "torchvision",
+        "scipy",
+        "matplotlib",
+        "pyarrow",
+        "torch._dynamo",
+    ]
+    assert (
+        python("-c", f"import sys, mixwell; print([m for m in {heavy} if m in sys.modules])").strip() == "[]"
+    )
+
+
+def test_unknown_back_end():
+    with pytest.raises(ValueError, match="Did you mean 'numba'"), mw.use_backend("nunba"):
+        pass

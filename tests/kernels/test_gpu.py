@@ -1,0 +1,77 @@
+"""The Triton back end. The interpreter and the compiler each accept things that the other rejects, so both run."""
+
+import json
+
+import pytest
+import torch
+from helpers import ROOT, noise, python, seeded
+from backend_cases import TRANSFORMS, assert_same_bytes, check_backend
+
+import mixwell as mw
+
+pytest.importorskip("triton")
+
+
+def test_same_bytes_in_the_interpreter():
+    script = ROOT / "tests/backend_cases.py"
+    assert "same" in python(script, "triton", TRITON_INTERPRET="1", PYTHONPATH=str(ROOT / "tests"))
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_compiles_with_no_spills(capability):
+    builds = json.loads(python(ROOT / "tests/kernels/triton_compile.py", capability))
+    assert len(builds) == 6
+    assert all(build["STACK"] == build["LOCAL"] == 0 and not build["fused"] for build in builds), builds
+
+
+def test_cpu_tensors_are_refused_outside_the_interpreter():
+    with mw.use_backend("triton"), pytest.raises(ValueError, match="TRITON_INTERPRET=1"):
+        mw.AugMix()(noise(1, 3, 4, 4))
+
+
+def test_first_use_catches_wrong_kernels(monkeypatch):
+    from mixwell.kernels import gpu, reference
+
+    monkeypatch.setattr(gpu, "_INTERPRETED", True)
+    monkeypatch.setattr(gpu, "augment", lambda *arguments: reference.augment(*arguments).flip(3))
+    with (
+        mw.use_backend("triton"),
+        pytest.raises(RuntimeError, match=r'other results.*use_backend\("torch"\)'),
+    ):
+        mw.AugMix()(noise(1, 3, 4, 4))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", ["triton", "torch"])
+def test_same_bytes_on_a_gpu(name):
+    check_backend(name, "cuda")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("shape", [(2000, 3, 32, 32), (64, 3, 224, 224)])
+def test_no_races_on_a_full_gpu(shape):
+    for seed, transform in enumerate(TRANSFORMS):
+        assert_same_bytes("triton", transform, noise(*shape).cuda(), seed)
+
+
+@pytest.mark.cuda
+def test_uint8_never_waits_for_the_gpu():
+    images, transform = noise(8, 3, 32, 32).cuda(), mw.AugMix(mean=0.5, std=0.5)
+    wanted = transform(images, generator=seeded())
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        got = transform(images, generator=seeded())
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.equal(got, wanted)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    "method", ["mixup", "cutout", "cutmix", "resizemix", "trivialaugment+augmix", "augmax"]
+)
+def test_training_on_a_gpu(folder, tmp_path, method):
+    results = mw.train(
+        folder, out=tmp_path / "run", method=method, epochs=8, batch_size=8, device="cuda", progress=False
+    )
+    assert results["runs"][0]["accuracy"] > 0.6

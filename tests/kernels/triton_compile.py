@@ -1,0 +1,47 @@
+"""Build every Triton kernel for a GPU that is not here, and print what each build uses, as JSON."""
+
+import itertools
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from mixwell.kernels.gpu import chains, search
+
+
+def builds():
+    for mix, floats in itertools.product([True, False], repeat=2):
+        pointers = {"images": "*u8", "out": "*fp32" if floats else "*u8", "scratch": "*u8", "steps": "*i64"}
+        pointers |= {"weights": "*i32", "sampling": "*i32", "scale": "*fp32"}
+        constants = (
+            {"MIX": mix, "FLOATS": floats}
+            | ({} if mix else {"weights": None})
+            | ({} if floats else {"scale": None})
+        )
+        yield chains.augment_kernel, pointers, constants
+    for kernel in search.blend_kernel, search.gradient_kernel:
+        yield kernel, {"stack": "*u8"} | dict.fromkeys(["weights", "upstream", "scale", "out"], "*fp32"), {}
+
+
+def usage(kernel, pointers, constants, capability):
+    signature = {
+        name: "constexpr" if name in constants else pointers.get(name, "i32") for name in kernel.arg_names
+    }
+    built = triton.compile(
+        ASTSource(kernel, signature, constants), GPUTarget("cuda", capability, 32), chains.OPTIONS
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        (cubin := Path(folder, "kernel.cubin")).write_bytes(built.asm["cubin"])
+        report = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
+    used = {key: int(value) for key, value in re.findall(r"(REG|STACK|LOCAL):(\d+)", report)}
+    return {"kernel": kernel.__name__, "fused": "fma.rn" in built.asm["ptx"], **used}
+
+
+if __name__ == "__main__":
+    print(json.dumps([usage(*build, int(sys.argv[1])) for build in builds()]))
