@@ -19,12 +19,12 @@ from mixwell.objective.norms import dual_norm, single_norm
 from mixwell.objective.objective import Objective, Step
 
 if TYPE_CHECKING:
+    from mixwell.comparison import compare
     from mixwell.data.images import read_image
     from mixwell.measure.calibration import calibration, fit_temperature
     from mixwell.measure.corruptions import corrupt
     from mixwell.measure.evaluate import evaluate
     from mixwell.training.classifier import load
-    from mixwell.comparison import compare
     from mixwell.training.export import export
     from mixwell.training.predict import predict
     from mixwell.training.run import train

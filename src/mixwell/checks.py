@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]

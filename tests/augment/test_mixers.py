@@ -139,7 +139,7 @@ def test_resizemix_shrinks_the_whole_partner():
     images[1, :, :, 8:] = 1
     out = f.resizemix(images, f.BoxPlan([1, 0], [[0, 0, 4, 8], [0, 0, 0, 0]], (16, 16)))
     assert (
-        out[0, 0, 0, [0, 7]].tolist() == [0, 1]
+        out[0, 0, 0, [0, 7]].tolist() == pytest.approx([0, 1])
         and out[0].sum() == pytest.approx(16)
         and torch.equal(out[1], images[1])
     )

@@ -6,10 +6,10 @@ import numba
 import numpy as np
 import pytest
 import torch
+from backend_cases import TRANSFORMS, assert_same_bytes, check_backend
 from helpers import ROOT, noise, python, seeded
 from hypothesis import given
 from hypothesis import strategies as st
-from backend_cases import TRANSFORMS, assert_same_bytes, check_backend
 from torch.utils.data import DataLoader
 
 import mixwell as mw

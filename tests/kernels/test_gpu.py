@@ -4,8 +4,8 @@ import json
 
 import pytest
 import torch
-from helpers import ROOT, noise, python, seeded
 from backend_cases import TRANSFORMS, assert_same_bytes, check_backend
+from helpers import ROOT, noise, python, seeded
 
 import mixwell as mw
 

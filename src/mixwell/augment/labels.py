@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-
 IGNORE_INDEX = -100
 _INDEX_TYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 
 from mixwell import checks
 from mixwell.augment.base import Transform
@@ -28,7 +29,9 @@ def _magnitudes(wide: bool, bins: int, height: int, width: int) -> Array:
     table[Op.ROTATE] = signed * (135 if wide else 30)
     table[[Op.SHEAR_X, Op.SHEAR_Y]] = signed * (0.99 if wide else 0.3)
     for op, side in (Op.TRANSLATE_X, width), (Op.TRANSLATE_Y, height):
-        table[op] = np.trunc(signed * (32 if wide else 150 / 331 * side))
+        # In float32, as torchvision has it: its middle bin of 32 falls just short of 16, and gives 15.
+        pixels = torch.linspace(0, 32 if wide else 150 / 331 * side, bins, dtype=torch.float32, device="cpu")
+        table[op] = pixels.trunc().numpy() * [[1], [-1]]
     return table
 
 

@@ -50,7 +50,7 @@ class Batches:
     @property
     def in_memory(self) -> bool:
         """Whether loading is too quick to be worth a worker."""
-        return bool(self.held) or not isinstance(self.images.items[0], str) and max(self.shape) <= SMALL
+        return bool(self.held) or (not isinstance(self.images.items[0], str) and max(self.shape) <= SMALL)
 
     def __len__(self) -> int:
         return -(-len(self.images) // self.size)

@@ -60,7 +60,7 @@ class Job:
         )
         if disputed := [group for group in found.copies() if len({label for *_, label in group}) > 1]:
             data.notes.append(
-                f"{len(disputed)} pictures occur under more than one label, such as {disputed[0][0][1]}."
+                f"Pictures under more than one label: {len(disputed)}, such as {disputed[0][0][1]}."
             )
         summary = {
             "name": data.name,

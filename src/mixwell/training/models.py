@@ -25,7 +25,7 @@ _FROM_SCRATCH = {
     "schedule": "linear",
     "warmup": 0.2,
 }
-_SMALL = _FROM_SCRATCH | {"lr": 0.2}
+_SMALL = _FROM_SCRATCH | {"lr": 0.2, "weight_decay": 2.5e-4}
 _TIMM_FROM_SCRATCH = {
     "epochs": 30,
     "optimizer": "adamw",
@@ -35,7 +35,7 @@ _TIMM_FROM_SCRATCH = {
     "schedule": "cosine",
     "warmup": 0.1,
 }
-_FINE_TUNING = _TIMM_FROM_SCRATCH | {"epochs": 5, "lr": 2e-4, "head_lr_scale": 10.0}
+_FINE_TUNING = _TIMM_FROM_SCRATCH | {"epochs": 5, "head_lr_scale": 10.0}
 
 
 def timm_config(name: str) -> Any:
@@ -50,6 +50,14 @@ def timm_config(name: str) -> Any:
     except RuntimeError as error:
         tags = timm.list_pretrained(name.split(".")[0] + ".*")
         raise ValueError(f"timm has no weights called {name!r}. Choose from: {', '.join(tags)}") from error
+
+
+def _fine_tuning_rate(name: str) -> float:
+    """BatchNorm networks learn too slowly at the rate that transformers and ConvNeXts can bear."""
+    with torch.random.fork_rng([]):
+        layers = list(create_timm(name, pretrained=False).modules())
+    convolutional = any(isinstance(layer, nn.BatchNorm2d) for layer in layers)
+    return 6e-4 if convolutional and not any(isinstance(layer, nn.LayerNorm) for layer in layers) else 5e-5
 
 
 def resolve(settings: Settings, data: Data, ranks: int = 1) -> tuple[Settings, Framing]:
@@ -80,7 +88,8 @@ def resolve(settings: Settings, data: Data, ranks: int = 1) -> tuple[Settings, F
             size, 1.0 if min(side, size) <= SMALL else min(config.crop_pct, 1.0), config.interpolation
         )
         mean, std, batch_size = list(config.mean), list(config.std), 32
-        chosen = {**(_FINE_TUNING if pretrained else _TIMM_FROM_SCRATCH), "pretrained": pretrained}
+        chosen = _FINE_TUNING | {"lr": _fine_tuning_rate(model)} if pretrained else dict(_TIMM_FROM_SCRATCH)
+        chosen["pretrained"] = pretrained
     chosen |= {"image_size": framing.size, "mean": mean, "std": std, "flip": data.flips}
     if settings.minutes or settings.steps:
         del chosen["epochs"]

@@ -6,15 +6,18 @@ from collections.abc import Callable
 from functools import partial
 
 from torch import Tensor, nn
-from torch.nn.functional import relu
+from torch.nn.functional import adaptive_max_pool2d, relu
 
 
 def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1, groups: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, groups=groups, bias=False)
 
 
-def _pool() -> nn.Module:
-    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+class _Peaks(nn.Module):
+    """Each channel's maximum. It learns faster than the mean, once scaled down to suit the head's rate."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return adaptive_max_pool2d(x, 1).flatten(1) * 0.25
 
 
 def small(classes: int) -> nn.Module:
@@ -29,9 +32,9 @@ def small(classes: int) -> nn.Module:
         layer(_conv(32, 64), pool=True),
         layer(_conv(64, 64)),
         layer(_conv(64, 128), pool=True),
-        layer(_conv(128, 128)),
+        layer(_conv(128, 192)),
     )
-    return nn.Sequential(OrderedDict(features=features, pool=_pool(), head=nn.Linear(128, classes)))
+    return nn.Sequential(OrderedDict(features=features, pool=_Peaks(), head=nn.Linear(192, classes)))
 
 
 class _Residual(nn.Module):
@@ -98,7 +101,7 @@ def _residual_network(
             stages=nn.Sequential(*stages[:-1]),
             last_stage=stages[-1],
             last_activation=activation(widths[-1]) if before else nn.Identity(),
-            pool=_pool(),
+            pool=nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
             head=nn.Linear(widths[-1], classes),
         )
     )

@@ -15,7 +15,6 @@ from mixwell.training.models import head
 from mixwell.training.settings import Settings
 from mixwell.world import World
 
-
 _NO_BUFFER_BROADCAST: dict[str, Any] = {
     "forward_sync_buffers"
     if "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters

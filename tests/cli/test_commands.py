@@ -1,0 +1,126 @@
+import csv
+import json
+import shutil
+import sys
+
+import onnxruntime
+import pytest
+import timm
+import torch
+from helpers import PICTURES, write_classes
+from PIL import Image
+
+import mixwell as mw
+from mixwell.cli import main
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["mixwell", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        printed = capsys.readouterr()
+        assert (stop.value.code or 0) == status, printed.err
+        return printed
+
+    return call
+
+
+def test_compare_on_the_digits(command):
+    out, err = command(
+        "compare", "--methods", "none,cutout", "--epochs", 1, "--samples", 5, "--image-size", 16
+    )
+    assert out.splitlines()[-1] == "Report: runs/compare-digits/report.html" and "\x1b" not in out + err
+    assert "will take about" in err and "chosen for the image size" in err and "--seeds 3" in out
+    assert mw.load("runs/compare-digits").result["accuracy"] > 0.5
+
+
+def test_train_and_evaluate(command, folder, tmp_path):
+    assert "Run: runs/mixup" in command("train", folder, "--method", "Mixup", "--epochs", 1).out
+    out = command("evaluate", "runs/mixup", folder, "--corruptions", "fog", "--out", "scores.json").out
+    assert "Partial" in out and "mCE" not in out
+    assert (
+        json.loads((tmp_path / "scores.json").read_text())["accuracy"]
+        == mw.load("runs/mixup").result["accuracy"]
+    )
+    assert "exists" in command("evaluate", "runs/mixup", folder, "--out", "scores.json", status=1).err
+
+
+def test_evaluate_a_timm_model_through_a_class_map(command, tmp_path, monkeypatch):
+    model = timm.create_model("test_resnet")
+    model.fc.bias.data[985] = 1e3  # It always says daisy.
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: model)
+    data, clean = write_classes(tmp_path / "d", ["flower", "n01440764"], 2), ["--corruptions", "none"]
+    assert "--class-map" in command("evaluate", "test_resnet", data, *clean, status=1).err
+    (tmp_path / "map.json").write_text('{"flower": "n11939491"}')
+    assert "50.0" in command("evaluate", "test_resnet", data, "--class-map", "map.json", *clean).out
+
+
+def test_predict(command, run, folder):
+    model, file = mw.load(run), folder / "猫" / "0.png"
+    wanted = (model(model.preprocess(file)[None]) / model.temperature).softmax(1).max().item()
+    [entry] = json.loads(command("predict", run, file, "--format", "json", "--top", 9).out)
+    assert (entry["label"], len(entry["probabilities"])) == ("猫", 3) and entry[
+        "probability"
+    ] == pytest.approx(wanted)
+    rows = list(csv.DictReader(command("predict", run, folder, "--format", "csv").out.splitlines()))
+    assert len(rows) == 42 and {row["label"] for row in rows} == {"'=sum(1)", "<b>bold", "猫"}
+
+
+def test_names_stay_text_in_a_terminal(command, run, tmp_path):
+    shutil.copy(PICTURES / "cat.jpg", tmp_path / "[red]\x1b[2J.jpg")
+    (tmp_path / "bad.jpg").write_text("no")
+    assert "bad.jpg" in command("predict", run, ".", status=1).err
+    out, err = command("predict", run, ".", "--skip-unreadable")
+    assert r"[red]\x1b[2J.jpg" in out and "Skipped" in err
+
+
+def test_export_needs_no_mixwell(command, run, tmp_path):
+    command("export", run, "--out", "m.onnx")
+    session, images, model = onnxruntime.InferenceSession("m.onnx"), torch.rand(5, 3, 16, 16), mw.load(run)
+    [probabilities] = session.run(["probabilities"], {"images": images.numpy()})
+    torch.testing.assert_close(
+        torch.from_numpy(probabilities), (model(images) / model.temperature).softmax(1), atol=1e-4, rtol=0
+    )
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
+    content = (tmp_path / "m.onnx").read_bytes()
+    assert b".aux." not in content and b"site-packages" not in content
+
+
+def test_preview(command, tmp_path):
+    command("preview", "--size", 32)
+    command("preview", PICTURES / "coffee.jpg", "--corruptions", "--size", 32)
+    assert Image.open("preview.png").size == (1064, 428) and Image.open("preview-2.png").size == (888, 792)
+
+
+def test_check(command, tmp_path):
+    write_classes(tmp_path / "train", "ab", 3)
+    assert "Leaks between splits: none" in command("check", ".").out
+    write_classes(tmp_path / "test", "a", 1)
+    shutil.copy("train/b/0.png", "train/b/copy.png")
+    (tmp_path / "train/a/x.heic").write_text("no")
+    out = command("check", ".", status=1).out
+    assert (
+        "train/a/0.png = test/a/0.png" in out
+        and "train/b/0.png = train/b/copy.png" in out
+        and "x.heic" in out
+    )
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["train", "nowhere"],
+        ["compare", "--methods", "mixpu"],
+        ["train", "--epochs", 0],
+        ["export", "."],
+        ["train", "--device", "tpu7"],
+        ["compare", "--samples", "many"],
+    ],
+)
+def test_bad_input_is_one_line(command, arguments):
+    err = command(*arguments, status=1).err
+    assert err.startswith("error: ") and err.count("\n") == 1

@@ -1,0 +1,75 @@
+"""What each of two ranks runs for test_distributed.py."""
+
+import hashlib
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from helpers import TINY, tinted
+from torch import nn
+
+import mixwell as mw
+from mixwell import files
+from mixwell.data import batches
+from mixwell.training import run
+from mixwell.training.step import Learner
+
+mode, data, out = sys.argv[1], sys.argv[2], Path(sys.argv[3])
+dist.init_process_group("gloo")
+rank, found = dist.get_rank(), {"weights": {}, "writes": 0}
+step, score, writing, make = Learner.step, run._score, files.writing, batches.Batches.__init__
+
+
+def dying_step(self, images, labels, number, progress):
+    if mode == "die" and rank == 1 and number == 4:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return step(self, images, labels, number, progress)
+
+
+def recording_score(job, learner, history):
+    content = b"".join(tensor.numpy().tobytes() for tensor in learner.network.state_dict().values())
+    found["weights"][job.settings.method] = hashlib.sha256(content).hexdigest()
+    return score(job, learner, history)
+
+
+def counting(path):
+    found["writes"] += 1
+    return writing(path)
+
+
+def small_batches(self, *arguments):
+    make(self, *arguments)
+    self.size = 2  # So that the ranks get unequal numbers of them.
+
+
+Learner.step, run._score, files.writing, batches.Batches.__init__ = (
+    dying_step,
+    recording_score,
+    counting,
+    small_batches,
+)
+if mode == "all":
+    for method in "none", "mixup", "cutout", "cutmix", "augmix", "augmax-released":
+        mw.train(data, method=method, out=out / method, **TINY)
+    mw.train(data, method="augmax", out=out / "whole", **TINY)
+    found["whole"] = found["weights"]["augmax"]
+
+    torch.manual_seed(0)
+    model, five = nn.Sequential(nn.Flatten(), nn.Linear(768, 3)), [(tinted(i, i), i % 3) for i in range(5)]
+    found["scores"] = [
+        mw.evaluate(model, five, corruptions=["snow"], distributed=both).to_dict() for both in (True, False)
+    ]
+
+    # Rank 0's images stop at once, and rank 1's never do.
+    network = mw.dual_norm(nn.Sequential(nn.BatchNorm2d(3), nn.Flatten(), nn.Linear(768, 2)))
+    network[2].bias.data = torch.tensor([-9.0, 9.0])
+    wrapped = nn.parallel.DistributedDataParallel(mw.Objective(network, "augmax", num_classes=2))
+    wrapped(torch.stack([tinted(rank, i) for i in range(4)]), torch.full((4,), rank)).loss.backward()
+    found["gradients"] = [p.grad.sum().item() for p in network.parameters()]
+mw.train(data, method="augmax", out=out / "augmax", **TINY)
+(out / f"{mode}-{rank}.json").write_text(json.dumps(found))
+dist.destroy_process_group()

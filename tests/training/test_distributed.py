@@ -1,0 +1,64 @@
+"""Two gloo ranks on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT
+
+import mixwell as mw
+
+
+def torchrun(*arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    environment = os.environ | {
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "PYTHONPATH": str(ROOT / "tests"),
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    return subprocess.run(
+        [sys.executable, *launcher, *map(str, arguments)],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=250,
+    )
+
+
+def test_every_method_and_a_killed_rank(folder, tmp_path):
+    script = ROOT / "tests/training/ranks.py"
+    assert torchrun(script, "die", folder, tmp_path).returncode != 0
+    assert (tmp_path / "augmax/checkpoint.safetensors").exists()
+    done = torchrun(script, "all", folder, tmp_path)
+    assert done.returncode == 0, done.stderr
+    first, second = (json.loads((tmp_path / f"all-{rank}.json").read_text()) for rank in (0, 1))
+
+    assert first["weights"] == second["weights"] and len(set(first["weights"].values())) == 7
+    assert first["weights"]["augmax"] == first["whole"]
+    assert first["gradients"] == second["gradients"]
+    assert first["writes"] > 0 and second["writes"] == 0
+    assert (
+        first["scores"][0] == first["scores"][1] == second["scores"][0]
+        and first["scores"][0]["protocol"]["images"] == 5
+    )
+    model = mw.load(tmp_path / "augmix")
+    assert sum(count for count, _, _ in model.result["reliability"]) == 9
+    assert model.result["nll"] == pytest.approx(mw.evaluate(model, folder, corruptions=[]).nll, abs=1e-5)
+
+
+def test_the_command_line(folder, tmp_path):
+    done = torchrun("-m", "mixwell", "train", folder, "--method", "cutmix", "--epochs", 1, "--out", tmp_path)
+    assert done.returncode == 0 and done.stdout.count("Run: ") == 1, done.stderr
+    assert mw.load(tmp_path).result["protocol"]["ranks"] == 2

@@ -1,0 +1,103 @@
+import math
+
+import pytest
+import torch
+from helpers import noise
+
+import mixwell as mw
+from mixwell.training import models
+from mixwell.training.networks import NETWORKS
+from mixwell.training.recipes import RECIPES
+from mixwell.training.settings import Settings, gather
+from mixwell.training.step import rate_at
+
+
+def test_flags_override_the_file_which_overrides_the_recipe(tmp_path):
+    (file := tmp_path / "s.toml").write_text(
+        '\ufeffrecipe = "augmix"\nlr = 0.3\nseed = 1\n[options.augmix]\nseverity = 5\n', "utf-8"
+    )
+    settings = gather({"seed": 2, "minutes": 3, "model": None}, file, None)
+    assert (settings.model, settings.lr, settings.seed, settings.epochs) == ("wrn-40-2", 0.3, 2, None)
+    assert settings.options == {"augmix": {"severity": 5, "consistency": 12}}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("epocs = 3", "Did you mean 'epochs'"),
+        ("[options.mixup]\nalhpa = 1", "Did you mean 'alpha'"),
+        ("[options.mixp]\nalpha = 1", "Did you mean 'mixup'"),
+        ("[mixup]\nalpha = 1", r"under \[options.mixup\]"),
+        ("[options.mixup]\nalpha = -1", "alpha must be"),
+        ('flip = "no"', "True or False"),
+        ("epochs = 1\nminutes = 1", "not both"),
+        ("epochs = ", "not valid TOML"),
+    ],
+)
+def test_bad_files(tmp_path, text, message):
+    (file := tmp_path / "s.toml").write_text(text)
+    with pytest.raises((ValueError, TypeError), match=message):
+        gather({}, file, None)
+
+
+def test_schedules():
+    assert [rate_at(p, gather({}, None, "cutout")) for p in (0.29, 0.31, 0.61, 0.81)] == pytest.approx(
+        [1, 0.2, 0.04, 0.008]
+    )
+    assert rate_at(0.25, gather({}, None, "augmix")) == pytest.approx((1 + math.sqrt(0.5)) / 2)
+    assert [rate_at(p, Settings(schedule="linear", warmup=0.2)) for p in (0.1, 0.2, 0.6)] == pytest.approx(
+        [0.5, 1, 0.5]
+    )
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_each_recipe_takes_a_few_steps(tmp_path, recipe):
+    data = [(noise(3, 16, 16, seed=i), i % 2) for i in range(8)]
+    size = 32 if recipe == "cutmix" else 16
+    results = mw.train(
+        data, recipe=recipe, steps=[2], batch_size=4, image_size=size, lr=1e-3, out=tmp_path, progress=False
+    )
+    assert results["runs"][0]["method"] == recipe and results["runs"][0]["history"][0]["loss"] > 0
+    assert mw.load(tmp_path)(torch.rand(1, 3, size, size)).shape == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "dubin"),
+    [("wrn-40-2", 2_243_546, 12), ("resnet-18", 11_173_962, 6), ("resnext-29", 6_807_882, 6)],
+)
+def test_the_papers_networks(name, parameters, dubin):
+    with torch.device("meta"):
+        assert sum(p.numel() for p in NETWORKS[name](10).parameters()) == parameters
+        network = models.build(Settings(model=name, method="augmax"), 10)
+    assert sum(isinstance(layer, torch.nn.InstanceNorm2d) for layer in network.modules()) == dubin
+
+
+def test_augmax_on_a_layernorm_network(folder, tmp_path):
+    mw.train(
+        folder,
+        model="test_vit",
+        pretrained=False,
+        image_size=32,
+        method="augmax",
+        epochs=1,
+        out=tmp_path,
+        progress=False,
+    )
+    assert mw.load(tmp_path)(torch.rand(1, 3, 32, 32)).isfinite().all()
+
+
+def test_photographs_get_a_pretrained_network_with_its_own_input(tmp_path):
+    from mixwell.data.opening import open_data
+    from mixwell.data.scan import scan
+    from mixwell.progress import Progress
+
+    data = scan(open_data([(noise(3, 100, 150, seed=i), i % 2) for i in range(4)]), Progress(False)).data
+    settings, framing = models.resolve(Settings(), data)
+    assert (settings.model, settings.pretrained, settings.mean) == (
+        "resnet18.a1_in1k",
+        True,
+        [0.485, 0.456, 0.406],
+    )
+    assert (framing.size, framing.crop, settings.optimizer) == (224, 0.95, "adamw")
+    with pytest.raises(ValueError, match="Did you mean 'resnet50'"):
+        models.resolve(Settings(model="resnet500"), data)

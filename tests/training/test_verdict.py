@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+from mixwell.training.verdict import cautions, judge
+
+
+def verdict(accuracies, seeds, validation=None, spread=0.0, seed=0):
+    rng, table, scores = np.random.default_rng(seed), [], {}
+    for name, accuracy in accuracies.items():
+        scores[name] = (rng.random((seeds, 2000)) < accuracy + rng.normal(0, spread, (seeds, 1))).astype(
+            float
+        )
+        val = (validation or accuracies)[name]
+        table.append(
+            {
+                "method": name,
+                "seeds": seeds,
+                "val_accuracy": val,
+                "val_corrupted_accuracy": val,
+                "train_seconds": 1,
+            }
+            | dict.fromkeys(["accuracy", "corrupted_accuracy"], scores[name].mean())
+        )
+    return judge(table, scores)
+
+
+CLEAR = {"none": 0.6, "mixup": 0.62, "augmix": 0.8}
+
+
+@pytest.mark.parametrize(
+    ("seeds", "headline"),
+    [(1, "augmix is ahead in this run."), (2, "augmix is ahead in this run."), (3, "augmix wins.")],
+)
+def test_a_winner_needs_three_seeds(seeds, headline):
+    found = verdict(CLEAR, seeds)
+    assert found["headline"] == headline and ("--seeds" in found["detail"]) == (seeds < 3)
+
+
+def test_a_tie_names_its_methods():
+    assert verdict(CLEAR | {"augmax": 0.799}, 3)["headline"] == "augmix and augmax tie."
+
+
+def test_the_choice_is_made_on_validation():
+    found = verdict(CLEAR, 3, validation=CLEAR | {"mixup": 0.9})
+    assert (found["method"], found["kind"]) == ("mixup", "unsettled") and "augmix did better" in found[
+        "headline"
+    ]
+    assert verdict(CLEAR, 3, validation=dict.fromkeys(CLEAR))["method"] is None
+
+
+def test_equal_methods_seldom_give_a_winner():
+    kinds = [verdict(dict.fromkeys("abc", 0.7), 3, spread=0.02, seed=seed)["kind"] for seed in range(200)]
+    assert kinds.count("winner") <= 4
+
+
+@pytest.mark.parametrize(
+    ("train", "loss", "warned"), [(0.83, 0.5, True), (0.95, 0.5, False), (0.83, 1.5, False)]
+)
+def test_too_short_for_the_regularisers(train, loss, warned):
+    history = [{"val_loss": 1.0}, {"val_loss": loss, "train_accuracy": train, "val_accuracy": 0.82}]
+    entries = [
+        {"method": m, "history": history, "val_accuracy": 0.82, "protocol": {"overlapping_operations": []}}
+        for m in ("none", "cutmix")
+    ]
+    assert bool(cautions(entries)) == warned
