@@ -29,9 +29,7 @@ def test_results_csv_and_runs_agree(compared, folder):
     out, results = compared
     assert [(r["method"], r["seed"]) for r in results["runs"]] == [(m, s) for s in (0, 1) for m in METHODS]
     assert results == json.loads((out / "results.json").read_text())
-    for entry, row in zip(
-        results["runs"], csv.DictReader((out / "results.csv").read_text().splitlines()), strict=True
-    ):
+    for entry, row in zip(results["runs"], csv.DictReader((out / "results.csv").read_text().splitlines()), strict=True):
         own = mw.load(out / entry["method"] / f"seed-{entry['seed']}").result
         for key in "accuracy", "corrupted_accuracy", "ece":
             assert entry[key] == float(row[key]) == own[key]
@@ -46,10 +44,7 @@ def test_the_page(compared):
     assert page.index(results["verdict"]["headline"]) < page.index("<table")
     assert "&lt;b&gt;bold" in page and "<b>" not in page and "猫" in page and "<script" not in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
-    assert (
-        "augmix trained with color, contrast, brightness and sharpness" in page
-        and str(out.parent) not in page
-    )
+    assert "augmix trained with color, contrast, brightness and sharpness" in page and str(out.parent) not in page
 
 
 def test_finished_runs_are_skipped_and_none_is_dropped(compared, folder, tmp_path, monkeypatch):

@@ -58,30 +58,22 @@ def compare(
     check_samples(samples)
     with join(where) as world:
         if world.size > 1:
-            raise ValueError(
-                "compare runs in one process. Under torchrun, train each run into <out>/<method>/seed-<n>"
-            )
+            raise ValueError("compare runs in one process. Under torchrun, train each run into <out>/<method>/seed-<n>")
         job = Job.prepare(data, asked.replace(method="none"), where, world, workers, Progress(progress))
         folder = Path(out or Path("runs", f"compare-{Path(job.data.name).resolve().stem}"))
         numbers = range(asked.seed, asked.seed + seeds)
-        runs = {
-            folder / name / f"seed-{seed}": job.with_run(name, seed) for seed in numbers for name in names
-        }
+        runs = {folder / name / f"seed-{seed}": job.with_run(name, seed) for seed in numbers for name in names}
         return _compare(job, runs, folder, samples)
 
 
 def _compare(job: Job, runs: dict[Path, Job], folder: Path, samples: Samples) -> dict[str, Any]:
     record = job.record("comparison")
-    shared = {
-        key: value for key, value in record["settings"].items() if key != "options"
-    }  # Runs check their own.
+    shared = {key: value for key, value in record["settings"].items() if key != "options"}  # Runs check their own.
     check_same(folder, record | {"settings": shared})
     for path, own in runs.items():
         check_same(path, own.record("run"))
     reported = read_json(folder / RESULTS)["runs"] if (folder / RESULTS).exists() else []
-    if dropped := [
-        name for e in reported if folder / (name := f"{e['method']}/seed-{e['seed']}") not in runs
-    ]:
+    if dropped := [name for e in reported if folder / (name := f"{e['method']}/seed-{e['seed']}") not in runs]:
         raise ValueError(
             f"the report in {folder} also covers {', '.join(dropped[:3])}, which this command would drop from it. "
             "Ask for those too, or choose another folder with --out"
@@ -93,7 +85,7 @@ def _compare(job: Job, runs: dict[Path, Job], folder: Path, samples: Samples) ->
             run(own, path)
         scored = score_runs(job, list(runs), samples)
         rows = sample_rows(len(scored[0].clean), len(scored[0].corrupted), CORRUPTION_SEED)
-        results = record | {"folder": str(folder)} | summarise(scored, rows)
+        results: dict[str, Any] = record | {"folder": str(folder)} | summarise(scored, rows)
         first = {own.settings.method: path for path, own in reversed(runs.items())}
         pictures = {
             row["method"]: examples(job, row["method"], load(first[row["method"]]).network)

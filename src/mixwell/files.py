@@ -48,7 +48,5 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict) or "format" not in content:
         raise ValueError(f"{path} was not written by mixwell: it has no format version")
     if content["format"] != FORMAT:
-        raise ValueError(
-            f"{path} has format {content['format']!r} and this mixwell reads {FORMAT}: upgrade mixwell"
-        )
+        raise ValueError(f"{path} has format {content['format']!r} and this mixwell reads {FORMAT}: upgrade mixwell")
     return content

@@ -45,9 +45,7 @@ def check_statistics(
         return None, None
     if mean is None or std is None:
         raise ValueError(f"mean and std go together, got mean={mean!r} and std={std!r}")
-    means = tuple(
-        checks.number("mean (on the scale of [0, 1])", m, 0, 1) for m in checks.per_channel("mean", mean)
-    )
+    means = tuple(checks.number("mean (on the scale of [0, 1])", m, 0, 1) for m in checks.per_channel("mean", mean))
     return means, tuple(checks.positive("std", s) for s in checks.per_channel("std", std))
 
 
@@ -64,9 +62,7 @@ def check_images(images: Tensor, ndims: tuple[int, ...] | None = None, shapes: s
 def check_channels_first(images: Tensor) -> None:
     """Refuse what can only be `(..., H, W, C)`, which would otherwise pass as many channels of a thin image."""
     if images.shape[-3] > 4 and images.shape[-1] in (1, 3, 4):
-        raise ValueError(
-            f"tensors must be (..., C, H, W), got {tuple(images.shape)}: permute the channels forward"
-        )
+        raise ValueError(f"tensors must be (..., C, H, W), got {tuple(images.shape)}: permute the channels forward")
 
 
 def check_unit_range(images: Tensor) -> None:
@@ -102,8 +98,4 @@ def normalise(images: Tensor, mean: PerChannel | None = None, std: PerChannel | 
 
 def is_channels_last(images: Tensor) -> bool:
     """Whether a batch is dense in NHWC order, and that differs from NCHW."""
-    return (
-        images.ndim == 4
-        and not images.is_contiguous()
-        and images.is_contiguous(memory_format=torch.channels_last)
-    )
+    return images.ndim == 4 and not images.is_contiguous() and images.is_contiguous(memory_format=torch.channels_last)

@@ -13,9 +13,7 @@ _SECONDS_BETWEEN_LINES = 30
 
 def printable(text: str) -> str:
     """Text with its control characters spelt out, so that a file's name cannot drive a terminal."""
-    return "".join(
-        repr(c)[1:-1] if c != "\n" and unicodedata.category(c) in ("Cc", "Cs") else c for c in text
-    )
+    return "".join(repr(c)[1:-1] if c != "\n" and unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
 
 
 def duration(seconds: float) -> str:

@@ -23,11 +23,7 @@ class World:
     @classmethod
     def current(cls) -> "World":
         """The default process group, or this process alone."""
-        return (
-            cls(dist.get_rank(), dist.get_world_size())
-            if dist.is_available() and dist.is_initialized()
-            else cls()
-        )
+        return cls(dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else cls()
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, in order of rank."""
@@ -69,9 +65,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
         return device
     index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
     if index >= torch.cuda.device_count():
-        raise ValueError(
-            f"device cuda:{index} was asked for, but torch sees {torch.cuda.device_count()} GPUs"
-        )
+        raise ValueError(f"device cuda:{index} was asked for, but torch sees {torch.cuda.device_count()} GPUs")
     return torch.device("cuda", index)
 
 

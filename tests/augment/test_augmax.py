@@ -55,11 +55,7 @@ def test_stopped_images_do_not_move_and_cost_nothing(monkeypatch):
     first, chains = start(images, plan), kernels.chains
     monkeypatch.setattr(kernels, "chains", lambda *arguments: calls.append(1) or chains(*arguments))
     hard = mw.AugMax()(model, images, labels, plan=plan)
-    assert (
-        torch.equal(hard[labels == 1], first[labels == 1])
-        and model.batches == [6, 2, 2, 2, 2]
-        and len(calls) == 1
-    )
+    assert torch.equal(hard[labels == 1], first[labels == 1]) and model.batches == [6, 2, 2, 2, 2] and len(calls) == 1
     assert (hard.mean((1, 2, 3)) > first.mean((1, 2, 3)))[labels == 0].all()
 
 
@@ -89,9 +85,7 @@ def test_the_model_is_left_as_it_was(context, soft):
         hard = mw.AugMax(tau=None)(
             model, images / 255, one_hot(labels) * 0.7 + 0.1 if soft else labels.clone(), plan=plan
         )
-    assert (
-        hard.dtype == torch.float32 and not hard.requires_grad and not torch.equal(hard, start(images, plan))
-    )
+    assert hard.dtype == torch.float32 and not hard.requires_grad and not torch.equal(hard, start(images, plan))
     assert same_tensors(state, model.state_dict()) and modes == [layer.training for layer in model.modules()]
     assert (model[0].weight.grad == 1).all() and model[5].weight.grad is None and not model[1].use_aux
 
@@ -99,8 +93,7 @@ def test_the_model_is_left_as_it_was(context, soft):
 def test_normalisation_and_edge_cases():
     images, labels = noise(2, 3, 8, 8), torch.tensor([1, -100])
     plain, scaled = (
-        mw.AugMax(**k)(Brightness(), images, labels, generator=seeded())
-        for k in ({}, {"mean": 0.5, "std": 0.5})
+        mw.AugMax(**k)(Brightness(), images, labels, generator=seeded()) for k in ({}, {"mean": 0.5, "std": 0.5})
     )
     torch.testing.assert_close(scaled, plain * 2 - 1)
     assert mw.AugMax()(Brightness(), images[:0], labels[:0]).shape == (0, 3, 8, 8)

@@ -25,9 +25,7 @@ def test_the_formula_against_pillow(backend):
         ImageOps.solarize(image.transform(image.size, Image.AFFINE, (1, 0, 5, 0, 1, 0)), 200),
         ImageOps.solarize(image, 100),
     ]
-    wanted = 0.25 * photo() + 0.75 * sum(
-        w * from_pil(chain) for w, chain in zip([0.5, 0.3, 0.2], chains, strict=True)
-    )
+    wanted = 0.25 * photo() + 0.75 * sum(w * from_pil(chain) for w, chain in zip([0.5, 0.3, 0.2], chains, strict=True))
     assert (augmix(photo()[None], PLAN)[0] - wanted).abs().max() <= 0.51
 
 

@@ -45,12 +45,8 @@ def test_a_box_on_the_corner(backend):
 
 
 def test_a_drawn_box_is_clipped_not_slid():
-    boxes = (
-        mw.CutMix(per_sample=True, alpha=1e9).draw((20_000, 3, 8, 12)).boxes
-    )  # λ = ½: 5 × 8, reaching 2 and 4.
-    wanted = {
-        (max(y - 2, 0), max(x - 4, 0), min(y + 2, 8), min(x + 4, 12)) for y in range(8) for x in range(12)
-    }
+    boxes = mw.CutMix(per_sample=True, alpha=1e9).draw((20_000, 3, 8, 12)).boxes  # λ = ½: 5 × 8, reaching 2 and 4.
+    wanted = {(max(y - 2, 0), max(x - 4, 0), min(y + 2, 8), min(x + 4, 12)) for y in range(8) for x in range(12)}
     assert set(map(tuple, boxes.tolist())) == wanted
 
 
@@ -92,9 +88,7 @@ def test_bytes_follow_the_formula(lam):
 
 @every_mixer
 def test_probability(make):
-    assert (make(p=0.5, per_sample=True).draw((10_000, 3, 224, 224)).lam < 1).mean() == pytest.approx(
-        0.5, abs=0.02
-    )
+    assert (make(p=0.5, per_sample=True).draw((10_000, 3, 224, 224)).lam < 1).mean() == pytest.approx(0.5, abs=0.02)
     images = torch.rand(4, 3, 8, 8)
     mixed, targets = make(num_classes=4, p=0)(images, torch.arange(4))
     assert torch.equal(mixed, images) and torch.equal(targets, torch.eye(4))
@@ -103,10 +97,7 @@ def test_probability(make):
 def test_lambda_is_beta():
     lam = mw.Mixup(alpha=0.2, per_sample=True).draw((50_000,)).lam
     assert lam.var() == pytest.approx(0.179, abs=0.003)
-    assert (
-        stats.kstest(mw.Mixup(alpha=2, per_sample=True).draw((5000,)).lam, stats.beta(2, 2).cdf).pvalue
-        > 0.001
-    )
+    assert stats.kstest(mw.Mixup(alpha=2, per_sample=True).draw((5000,)).lam, stats.beta(2, 2).cdf).pvalue > 0.001
     assert np.isfinite(mw.Mixup(alpha=0.001, per_sample=True).draw((50_000,)).lam).all()
     for make in mw.Mixup, mw.CutMix:
         assert (make(alpha=0, per_sample=True).draw((100, 8, 8)).lam == 1).all()
@@ -157,9 +148,7 @@ def test_label_rows(make):
     images, labels = torch.rand(4, 3, 8, 8), torch.tensor([2, 0, 1, 1])
     by_index = make(num_classes=3)(images, labels, generator=seeded())[1]
     assert torch.equal(make()(images, one_hot(labels), generator=seeded())[1], by_index)
-    torch.testing.assert_close(
-        make()(images, torch.tensor([[1.0, 1, 0]] * 4))[1].sum(1), torch.full((4,), 2.0)
-    )
+    torch.testing.assert_close(make()(images, torch.tensor([[1.0, 1, 0]] * 4))[1].sum(1), torch.full((4,), 2.0))
 
 
 def test_ignored_labels_add_no_loss():
@@ -173,9 +162,7 @@ def test_ignored_labels_add_no_loss():
 def test_label_smoothing_is_torchs():
     logits, labels = torch.randn(4, 5), torch.tensor([0, 4, 2, 2])
     targets = mw.Mixup(num_classes=5, p=0, label_smoothing=0.2)(torch.rand(4, 2), labels)[1]
-    torch.testing.assert_close(
-        cross_entropy(logits, targets), cross_entropy(logits, labels, label_smoothing=0.2)
-    )
+    torch.testing.assert_close(cross_entropy(logits, targets), cross_entropy(logits, labels, label_smoothing=0.2))
 
 
 def test_features_and_regression_targets_get_gradients():
@@ -194,20 +181,14 @@ def test_unmixed_spectrograms_keep_their_silence(backend):
 def test_masks_move_with_the_pixels(backend, make):
     images = noise(6, 1, 20, 24) if make is mw.CutMix else constant_images(6, 1, 20, 24)
     mixed, masks = make(per_sample=True)(images, images[:, 0].long())
-    assert (
-        masks.dtype == torch.int64
-        and torch.equal(masks, mixed[:, 0].long())
-        and not torch.equal(mixed, images)
-    )
+    assert masks.dtype == torch.int64 and torch.equal(masks, mixed[:, 0].long()) and not torch.equal(mixed, images)
 
 
 @pytest.mark.parametrize("per_sample", [False, True])
 def test_one_of_follows_its_weights(per_sample):
     mixer = mw.OneOf([make(num_classes=5, per_sample=per_sample) for make in MIXERS[:2]], weights=[0.3, 0.2])
     draws = (
-        [mixer.draw((3000, 8, 8)).choices]
-        if per_sample
-        else [mixer.draw((2, 8, 8)).choices[:1] for _ in range(3000)]
+        [mixer.draw((3000, 8, 8)).choices] if per_sample else [mixer.draw((2, 8, 8)).choices[:1] for _ in range(3000)]
     )
     assert np.bincount(np.concatenate(draws) + 1) / 3000 == pytest.approx([0.5, 0.3, 0.2], abs=0.03)
     for _ in range(12):  # Whichever is chosen, the mean pixel is the mean label.
@@ -231,9 +212,7 @@ def test_plans_are_stored_and_replayed(transform):
     plan = transform.draw(batch[0].shape, generator=seeded())
     stored = type(plan)(**json.loads(json.dumps(plan.to_dict())))
     assert stored == plan
-    for replayed, drawn in zip(
-        transform(*batch, plan=stored), transform(*batch, generator=seeded()), strict=True
-    ):
+    for replayed, drawn in zip(transform(*batch, plan=stored), transform(*batch, generator=seeded()), strict=True):
         assert torch.equal(replayed, drawn)
 
 

@@ -114,12 +114,8 @@ def test_beside_and_inside_torch_compile(method):
     model.eval()
     losses = []
     for inner, outer in (False, False), (True, False), (False, True):
-        objective = mw.Objective(
-            torch.compile(model, backend="eager") if inner else model, method, num_classes=3
-        )
-        step = (torch.compile(objective, backend="eager") if outer else objective)(
-            images, labels, generator=seeded()
-        )
+        objective = mw.Objective(torch.compile(model, backend="eager") if inner else model, method, num_classes=3)
+        step = (torch.compile(objective, backend="eager") if outer else objective)(images, labels, generator=seeded())
         losses.append(step.loss.item())
     assert losses == pytest.approx([losses[0]] * 3)
     compiled = torch.compile(lambda x: mw.Cutout()(x, generator=seeded()) * 2, backend="eager")
@@ -153,9 +149,7 @@ def test_torchvision_and_timm_mix_as_we_do(theirs, partners, smoothing, boxed):
     assert (mixed is given) == isinstance(theirs, timm.data.Mixup)
     lam = (targets[0, 0].item() - smoothing / 6) / (1 - smoothing)
     plan = f.BoxPlan(partners, [box_of(mixed)] * 6, (32, 32)) if boxed else f.MixupPlan(partners, [lam] * 6)
-    ours = (mw.CutMix if boxed else mw.Mixup)(num_classes=6, label_smoothing=smoothing)(
-        BATCH, LABELS, plan=plan
-    )
+    ours = (mw.CutMix if boxed else mw.Mixup)(num_classes=6, label_smoothing=smoothing)(BATCH, LABELS, plan=plan)
     torch.testing.assert_close(ours, (mixed, targets))
 
 

@@ -27,11 +27,7 @@ def test_operations_and_strengths_are_torchvisions(ours, theirs, bins):
     for name, (strengths, signed) in theirs._AUGMENTATION_SPACE.items():
         [op] = [op for op in Op if op.name.replace("_", "") == name.upper()]
         table = strengths(31, 48, 64)
-        levels = (
-            [0.0]
-            if table is None
-            else [sign * float(table[b]) for b in bins for sign in (1, -1)[: 1 + signed]]
-        )
+        levels = [0.0] if table is None else [sign * float(table[b]) for b in bins for sign in (1, -1)[: 1 + signed]]
         wanted = np.unique(np.round([in_our_units(op, level) for level in levels], 5))
         assert np.unique(plan.magnitudes[plan.ops == op].round(5)) == pytest.approx(wanted, abs=1e-4), name
 
@@ -42,9 +38,7 @@ def test_operations_and_strengths_are_torchvisions(ours, theirs, bins):
             )
         )
         ours_out = ours(image, plan=ChainPlan([[[op]]], [[[in_our_units(op, level)]]]))
-        assert ((ours_out.int() - theirs_out).abs() > 1).float().mean() < 0.04, (
-            name
-        )  # Ties in nearest sampling.
+        assert ((ours_out.int() - theirs_out).abs() > 1).float().mean() < 0.04, name  # Ties in nearest sampling.
 
 
 def test_operations_can_be_limited():

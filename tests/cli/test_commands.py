@@ -30,9 +30,7 @@ def command(monkeypatch, capsys, tmp_path):
 
 
 def test_compare_on_the_digits(command):
-    out, err = command(
-        "compare", "--methods", "none,cutout", "--epochs", 1, "--samples", 5, "--image-size", 16
-    )
+    out, err = command("compare", "--methods", "none,cutout", "--epochs", 1, "--samples", 5, "--image-size", 16)
     assert out.splitlines()[-1] == "Report: runs/compare-digits/report.html" and "\x1b" not in out + err
     assert "will take about" in err and "chosen for the image size" in err and "--seeds 3" in out
     assert mw.load("runs/compare-digits").result["accuracy"] > 0.5
@@ -42,10 +40,7 @@ def test_train_and_evaluate(command, folder, tmp_path):
     assert "Run: runs/mixup" in command("train", folder, "--method", "Mixup", "--epochs", 1).out
     out = command("evaluate", "runs/mixup", folder, "--corruptions", "fog", "--out", "scores.json").out
     assert "Partial" in out and "mCE" not in out
-    assert (
-        json.loads((tmp_path / "scores.json").read_text())["accuracy"]
-        == mw.load("runs/mixup").result["accuracy"]
-    )
+    assert json.loads((tmp_path / "scores.json").read_text())["accuracy"] == mw.load("runs/mixup").result["accuracy"]
     assert "exists" in command("evaluate", "runs/mixup", folder, "--out", "scores.json", status=1).err
 
 
@@ -63,9 +58,7 @@ def test_predict(command, run, folder):
     model, file = mw.load(run), folder / "猫" / "0.png"
     wanted = (model(model.preprocess(file)[None]) / model.temperature).softmax(1).max().item()
     [entry] = json.loads(command("predict", run, file, "--format", "json", "--top", 9).out)
-    assert (entry["label"], len(entry["probabilities"])) == ("猫", 3) and entry[
-        "probability"
-    ] == pytest.approx(wanted)
+    assert (entry["label"], len(entry["probabilities"])) == ("猫", 3) and entry["probability"] == pytest.approx(wanted)
     rows = list(csv.DictReader(command("predict", run, folder, "--format", "csv").out.splitlines()))
     assert len(rows) == 42 and {row["label"] for row in rows} == {"'=sum(1)", "<b>bold", "猫"}
 
@@ -103,11 +96,7 @@ def test_check(command, tmp_path):
     shutil.copy("train/b/0.png", "train/b/copy.png")
     (tmp_path / "train/a/x.heic").write_text("no")
     out = command("check", ".", status=1).out
-    assert (
-        "train/a/0.png = test/a/0.png" in out
-        and "train/b/0.png = train/b/copy.png" in out
-        and "x.heic" in out
-    )
+    assert "train/a/0.png = test/a/0.png" in out and "train/b/0.png = train/b/copy.png" in out and "x.heic" in out
 
 
 @pytest.mark.parametrize(

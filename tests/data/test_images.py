@@ -56,9 +56,7 @@ def test_pngsuite():
     for name, rgba in expected.items():
         alpha = rgba[..., 3:] / 255
         got = (
-            mw.read_image(SHARED / "image-files/pngsuite" / f"{name.removesuffix('.png')}.png")
-            .permute(1, 2, 0)
-            .numpy()
+            mw.read_image(SHARED / "image-files/pngsuite" / f"{name.removesuffix('.png')}.png").permute(1, 2, 0).numpy()
         )
         assert np.abs(got - (rgba[..., :3] * alpha + 255 * (1 - alpha))).max() <= 2, name
 
@@ -66,9 +64,7 @@ def test_pngsuite():
 @needs_shared
 def test_the_eight_orientations():
     images = [mw.read_image(SHARED / f"image-files/exif/Landscape_{n}.jpg") for n in range(1, 9)]
-    assert all(
-        image.shape == (3, 1200, 1800) and (image.float() - images[0]).abs().mean() < 4 for image in images
-    )
+    assert all(image.shape == (3, 1200, 1800) and (image.float() - images[0]).abs().mean() < 4 for image in images)
 
 
 def test_bad_files_are_named(tmp_path):

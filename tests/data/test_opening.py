@@ -147,9 +147,7 @@ def test_the_hub(tmp_path, monkeypatch):
     monkeypatch.setattr(
         huggingface_hub, "snapshot_download", lambda *a, **k: calls.append((a, k["repo_type"])) or tmp_path
     )
-    assert labels_of(open_data("cifar100")) == ["zebra", "ant"] and calls == [
-        (("uoft-cs/cifar100",), "dataset")
-    ]
+    assert labels_of(open_data("cifar100")) == ["zebra", "ant"] and calls == [(("uoft-cs/cifar100",), "dataset")]
 
 
 def test_the_hub_when_offline(tmp_path, monkeypatch):
@@ -162,8 +160,6 @@ def test_the_hub_when_offline(tmp_path, monkeypatch):
 def test_datasets(tmp_path):
     dataset = ImageFolder(write_classes(tmp_path, "ab", 2))
     assert labels_of(open_data({"train": dataset, "validation": Subset(dataset, [3])}), "val") == ["b"]
-    assert open_data([{"image": noise(3, 4, 4), "label": torch.tensor(2)}]).splits[
-        "train"
-    ].labels.tolist() == [2]
+    assert open_data([{"image": noise(3, 4, 4), "label": torch.tensor(2)}]).splits["train"].labels.tolist() == [2]
     with pytest.raises(TypeError, match="class indices"):
         open_data([(noise(3, 4, 4), 0.5)])

@@ -49,10 +49,7 @@ def test_a_damaged_file_is_named_and_skipping_is_counted(tmp_path):
     found = scan(open_data(tmp_path), Progress(False))
     with pytest.raises(ValueError, match=r"(?s)--skip-unreadable.*b/3\.jpg"):
         found.readable(False)
-    assert (
-        found.readable(True).notes == ["Skipped 1 unreadable images."]
-        and len(found.data.splits["train"]) == 9
-    )
+    assert found.readable(True).notes == ["Skipped 1 unreadable images."] and len(found.data.splits["train"]) == 9
 
 
 def test_one_class_is_refused(tmp_path):
@@ -69,11 +66,7 @@ def test_batches_depend_on_neither_workers_nor_ranks(tmp_path, size):
 
     alone, parallel = (list(stream(batches(World()), range(4), workers)) for workers in (0, 2))
     for step, ((images, labels), other) in enumerate(zip(alone, parallel, strict=True)):
-        assert (
-            images.shape == (6, 3, size, size)
-            and torch.equal(images, other[0])
-            and torch.equal(labels, other[1])
-        )
+        assert images.shape == (6, 3, size, size) and torch.equal(images, other[0]) and torch.equal(labels, other[1])
         assert torch.equal(images.float().mean((2, 3)).argmax(1), labels)
         assert torch.equal(batches(World(1, 2))[step][0], images[1::2])
     assert not torch.equal(alone[0][0], alone[2][0])

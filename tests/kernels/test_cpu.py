@@ -40,9 +40,7 @@ def test_mixers_equal_torch(dtype, shape, layout, seed):
         mw.CutMix(**options),
         mw.Cutout(holes=2, fill=list(range(shape[1]))),
     ):
-        assert_same_bytes(
-            "numba", lambda x, generator, t=transform: t(x, labels, generator=generator)[0], images, seed
-        )
+        assert_same_bytes("numba", lambda x, generator, t=transform: t(x, labels, generator=generator)[0], images, seed)
 
 
 def test_kernels_stay_inside_their_scratch(monkeypatch):
@@ -76,8 +74,7 @@ def test_thread_count_changes_nothing():
 def test_calls_from_several_threads():
     images, got = noise(32, 3, 64, 64), {}
     threads = [
-        threading.Thread(target=lambda s=s: got.update({s: mw.AugMix()(images, generator=seeded(s))}))
-        for s in range(4)
+        threading.Thread(target=lambda s=s: got.update({s: mw.AugMix()(images, generator=seeded(s))})) for s in range(4)
     ]
     for thread in threads:
         thread.start()
@@ -106,9 +103,7 @@ def test_workers_never_repeat_each_other(context, persistent):
 
 def test_a_cpu_without_vector_extensions(tmp_path):
     script, tests = ROOT / "tests/backend_cases.py", str(ROOT / "tests")
-    assert "same" in python(
-        script, "numba", NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path), PYTHONPATH=tests
-    )
+    assert "same" in python(script, "numba", NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path), PYTHONPATH=tests)
 
 
 def test_compiles_where_nothing_can_be_cached(monkeypatch):
@@ -136,9 +131,7 @@ def test_import_is_light():
         "pyarrow",
         "torch._dynamo",
     ]
-    assert (
-        python("-c", f"import sys, mixwell; print([m for m in {heavy} if m in sys.modules])").strip() == "[]"
-    )
+    assert python("-c", f"import sys, mixwell; print([m for m in {heavy} if m in sys.modules])").strip() == "[]"
 
 
 def test_unknown_back_end():

@@ -67,9 +67,7 @@ def test_uint8_never_waits_for_the_gpu():
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize(
-    "method", ["mixup", "cutout", "cutmix", "resizemix", "trivialaugment+augmix", "augmax"]
-)
+@pytest.mark.parametrize("method", ["mixup", "cutout", "cutmix", "resizemix", "trivialaugment+augmix", "augmax"])
 def test_training_on_a_gpu(folder, tmp_path, method):
     results = mw.train(
         folder, out=tmp_path / "run", method=method, epochs=8, batch_size=8, device="cuda", progress=False

@@ -86,9 +86,7 @@ def test_coordinates_do_not_drift_across_a_large_image(shape, name, magnitude):
 
 
 def test_equalize_is_exact_on_a_large_skewed_image():
-    image = torch.from_numpy(
-        np.random.default_rng(0).geometric(0.08, (1, 1500, 1500)).clip(0, 255).astype(np.uint8)
-    )
+    image = torch.from_numpy(np.random.default_rng(0).geometric(0.08, (1, 1500, 1500)).clip(0, 255).astype(np.uint8))
     assert torch.equal(apply_op(image[None], "equalize")[0], from_pil(ImageOps.equalize(to_pil(image))))
 
 

@@ -20,9 +20,7 @@ def builds():
         pointers = {"images": "*u8", "out": "*fp32" if floats else "*u8", "scratch": "*u8", "steps": "*i64"}
         pointers |= {"weights": "*i32", "sampling": "*i32", "scale": "*fp32"}
         constants = (
-            {"MIX": mix, "FLOATS": floats}
-            | ({} if mix else {"weights": None})
-            | ({} if floats else {"scale": None})
+            {"MIX": mix, "FLOATS": floats} | ({} if mix else {"weights": None}) | ({} if floats else {"scale": None})
         )
         yield chains.augment_kernel, pointers, constants
     for kernel in search.blend_kernel, search.gradient_kernel:
@@ -30,12 +28,8 @@ def builds():
 
 
 def usage(kernel, pointers, constants, capability):
-    signature = {
-        name: "constexpr" if name in constants else pointers.get(name, "i32") for name in kernel.arg_names
-    }
-    built = triton.compile(
-        ASTSource(kernel, signature, constants), GPUTarget("cuda", capability, 32), chains.OPTIONS
-    )
+    signature = {name: "constexpr" if name in constants else pointers.get(name, "i32") for name in kernel.arg_names}
+    built = triton.compile(ASTSource(kernel, signature, constants), GPUTarget("cuda", capability, 32), chains.OPTIONS)
     with tempfile.TemporaryDirectory() as folder:
         (cubin := Path(folder, "kernel.cubin")).write_bytes(built.asm["cubin"])
         report = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)

@@ -24,9 +24,7 @@ def test_the_last_rms_bin_counts():
 
 
 def test_the_order_of_equal_confidences_does_not_matter():
-    assert mw.calibration(
-        *predictions([0.75] * 400, [1] * 300 + [0] * 100)
-    ).rms_calibration_error == pytest.approx(0)
+    assert mw.calibration(*predictions([0.75] * 400, [1] * 300 + [0] * 100)).rms_calibration_error == pytest.approx(0)
 
 
 def test_against_scikit_learn():

@@ -44,9 +44,7 @@ def cifar():
 @needs_shared
 @pytest.mark.parametrize("name", RANDOM)
 def test_statistics_match_the_benchmarks_generator(name):
-    for severity, wanted in enumerate(
-        json.loads((SHARED / "corruptions/stats-32.json").read_text())[name], 1
-    ):
+    for severity, wanted in enumerate(json.loads((SHARED / "corruptions/stats-32.json").read_text())[name], 1):
         allowed = 0.15 if name == "frost" or (name == "spatter" and severity < 4) else 0.05
         out = mw.corrupt(cifar(), name, severity=severity, generator=seeded()).float()
         change = out - cifar()

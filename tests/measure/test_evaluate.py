@@ -29,9 +29,7 @@ class Tint(nn.Module):
 
 def test_a_mean_error_is_not_an_mce():
     ours, theirs = Baseline("ours", 0.1, {"a": 0.4, "b": 0.3}), Baseline("alexnet", 0.4, {"a": 0.8, "b": 0.5})
-    assert theirs.ratios(ours, ["a", "b"]) == pytest.approx(
-        {"mce": 0.55, "relative_mce": (0.3 / 0.4 + 0.2 / 0.1) / 2}
-    )
+    assert theirs.ratios(ours, ["a", "b"]) == pytest.approx({"mce": 0.55, "relative_mce": (0.3 / 0.4 + 0.2 / 0.1) / 2})
     assert np.mean(list(ALEXNET.errors.values())) == pytest.approx(0.788993, abs=1e-6)
     plain = mw.evaluate(Tint(), DATA, corruptions=["frost", "saturate"])
     assert plain.mce is None and plain.mean_corruption_error == pytest.approx(
@@ -97,10 +95,7 @@ def test_a_cifar_c_folder(tmp_path):
         tints = [0, 1, 2, 1, 0, 1, 0, 1, 0, 1] if name in BENCHMARK else [2] * 10
         np.save(tmp_path / f"{name}.npy", np.stack([np.array(to_pil(tinted(tint, 0))) for tint in tints]))
     scores = mw.evaluate(Tint(), DATA, released=tmp_path)
-    assert (
-        scores.errors["fog"] == {"1": 0, "2": 0.5, "3": 0, "4": 0, "5": 0}
-        and scores.errors["spatter"]["1"] == 1
-    )
+    assert scores.errors["fog"] == {"1": 0, "2": 0.5, "3": 0, "4": 0, "5": 0} and scores.errors["spatter"]["1"] == 1
     assert scores.corrupted_accuracy == pytest.approx(0.9)
     assert [scores.protocol["corruptions"][key] for key in ("source", "images", "partial")] == [
         "released",
@@ -127,9 +122,7 @@ def test_an_imagenet_c_tree_is_not_cropped_again(tmp_path):
 
 def test_classes_are_matched_by_name(tmp_path):
     model = Classifier(Tint(), ["red", "green", "blue"], Framing(16), [0], [1])
-    assert (
-        mw.evaluate(model, write_classes(tmp_path, ["red", "green"], count=2), corruptions=[]).accuracy == 1
-    )
+    assert mw.evaluate(model, write_classes(tmp_path, ["red", "green"], count=2), corruptions=[]).accuracy == 1
     with pytest.raises(ValueError, match="no class 'pink'"):
         mw.evaluate(model, write_classes(tmp_path, ["pink"], count=2))
 
@@ -144,9 +137,4 @@ def test_images_of_several_sizes():
     data = [(noise(3, 8, 8), 0), (noise(3, 9, 9), 1)]
     with pytest.raises(ValueError, match="preprocess="):
         mw.evaluate(Tint(), data)
-    assert (
-        mw.evaluate(Tint(), data, preprocess=lambda image: image[:, :8, :8], corruptions=[]).protocol[
-            "images"
-        ]
-        == 2
-    )
+    assert mw.evaluate(Tint(), data, preprocess=lambda image: image[:, :8, :8], corruptions=[]).protocol["images"] == 2

@@ -33,6 +33,4 @@ def test_balanced_scores_have_the_right_mean_and_spread():
         corrupted = clean[:, :100] * rng.random((1, 100))
         estimates.append(Estimate.of(balanced(clean, corrupted, np.arange(100))))
         assert estimates[-1].value == pytest.approx((clean.mean() + corrupted.mean()) / 2)
-    assert np.mean([e.error for e in estimates]) == pytest.approx(
-        np.std([e.value for e in estimates]), rel=0.1
-    )
+    assert np.mean([e.error for e in estimates]) == pytest.approx(np.std([e.value for e in estimates]), rel=0.1)

@@ -15,9 +15,7 @@ def test_against_scipy():
 
 
 def test_gradients_flow_through_every_view():
-    assert torch.autograd.gradcheck(
-        mw.js_divergence, [torch.randn(2, 3).double().requires_grad_() for _ in range(3)]
-    )
+    assert torch.autograd.gradcheck(mw.js_divergence, [torch.randn(2, 3).double().requires_grad_() for _ in range(3)])
 
 
 @pytest.mark.parametrize(
@@ -35,9 +33,7 @@ def test_sure_predictions_have_finite_gradients(logits, wanted):
     assert loss.item() == pytest.approx(wanted, abs=1e-6) and logits.grad.isfinite().all()
 
 
-@pytest.mark.parametrize(
-    "views", [[torch.zeros(2, 3)], [torch.zeros(2, 3), torch.zeros(1, 3)], [torch.zeros(3)] * 2]
-)
+@pytest.mark.parametrize("views", [[torch.zeros(2, 3)], [torch.zeros(2, 3), torch.zeros(1, 3)], [torch.zeros(3)] * 2])
 def test_bad_shapes(views):
     with pytest.raises(ValueError, match="two or more"):
         mw.js_divergence(*views)

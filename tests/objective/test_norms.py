@@ -37,9 +37,7 @@ def test_dubin_on_five_channels(make):
     wanted = torch.cat([instance_norm(x[:, :2]), batch_norm(x[:, 2:], None, None, training=True)], dim=1)
     torch.testing.assert_close(model(x), wanted.relu() if make is BatchNormAct2d else wanted)
     before = model.eval()(x)
-    assert torch.equal(mw.single_norm(model)(x), before) and not any(
-        "aux" in key for key in model.state_dict()
-    )
+    assert torch.equal(mw.single_norm(model)(x), before) and not any("aux" in key for key in model.state_dict())
 
 
 def test_dubin_errors_name_the_layer():

@@ -31,9 +31,7 @@ def test_augmix_is_the_papers_loss():
     assert augmix.mean == (0.4,)
 
 
-@pytest.mark.parametrize(
-    ("name", "stop", "share"), [("augmax", "image", 0.5), ("augmax-released", "batch", 0)]
-)
+@pytest.mark.parametrize(("name", "stop", "share"), [("augmax", "image", 0.5), ("augmax-released", "batch", 0)])
 def test_augmax_is_the_papers_loss(name, stop, share):
     model, g = mw.dual_norm(small_net()), seeded()
     model[1].aux.bias.data += 1
@@ -55,9 +53,10 @@ def test_every_method_trains_and_none_touches_validation(method):
     objective = mw.Objective(model, method, num_classes=3, label_smoothing=0.1, **STATISTICS)
     step = objective(IMAGES, LABELS)
     step.loss.backward()
-    assert all(
-        p.grad.isfinite().all() for p in model.parameters()
-    ) and step.logits.shape == step.targets.shape == (6, 3)
+    assert all(p.grad.isfinite().all() for p in model.parameters()) and step.logits.shape == step.targets.shape == (
+        6,
+        3,
+    )
     torch.testing.assert_close(objective.eval()(IMAGES, LABELS).loss, cross_entropy(model(CLEAN), LABELS))
 
 
@@ -67,9 +66,7 @@ def test_cutout_fills_with_the_mean_colour():
 
 
 def test_all_views_share_one_mix():
-    objective = mw.Objective(
-        small_net(), [mw.AugMix(ops=["identity"]), mw.CutMix(num_classes=3, per_sample=True)]
-    )
+    objective = mw.Objective(small_net(), [mw.AugMix(ops=["identity"]), mw.CutMix(num_classes=3, per_sample=True)])
     views, targets = objective.views(IMAGES, LABELS)
     assert torch.equal(views[0], views[1]) and torch.equal(views[0], views[2]) and targets.amax(1).min() < 1
     objective.mixing = False
@@ -77,23 +74,19 @@ def test_all_views_share_one_mix():
 
 
 def test_accuracy_credits_the_targets_weight():
-    assert mw.Step(
-        torch.zeros(()), torch.tensor([[2.0, 1]]), torch.tensor([[0.7, 0.3]]), {}
-    ).accuracy == pytest.approx(0.7)
+    assert mw.Step(torch.zeros(()), torch.tensor([[2.0, 1]]), torch.tensor([[0.7, 0.3]]), {}).accuracy == pytest.approx(
+        0.7
+    )
 
 
 def test_multi_hot_labels_with_their_own_loss():
     model, rows = small_net(), torch.tensor([[1.0, 1, 0]] * 6)
     step = mw.Objective(model, "augmax", loss=binary_cross_entropy_with_logits)(IMAGES, rows)
-    torch.testing.assert_close(
-        step.terms["classification"], binary_cross_entropy_with_logits(step.logits, rows)
-    )
+    torch.testing.assert_close(step.terms["classification"], binary_cross_entropy_with_logits(step.logits, rows))
 
 
 def test_options_by_name():
-    objective = mw.Objective(
-        small_net(), "augmix+mixup", options={"augmix": {"severity": 5, "consistency": 3}}
-    )
+    objective = mw.Objective(small_net(), "augmix+mixup", options={"augmix": {"severity": 5, "consistency": 3}})
     assert objective.consistency == 3 and objective.transforms[0].severity == 5
 
 

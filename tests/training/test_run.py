@@ -60,9 +60,7 @@ def test_stored_settings_repeat_the_run(run, folder, tmp_path):
         progress=False,
         device="cpu",
     )
-    assert same_tensors(weights(run), weights(tmp_path / "again")) and torch.equal(
-        state, torch.get_rng_state()
-    )
+    assert same_tensors(weights(run), weights(tmp_path / "again")) and torch.equal(state, torch.get_rng_state())
 
 
 @pytest.mark.parametrize(
@@ -163,22 +161,16 @@ def test_a_timed_run_fits_its_schedule_and_repeats(folder, tmp_path, monkeypatch
     results = mw.train(folder, out=tmp_path / "timed", **timed)
     steps = results["settings"]["steps"]
     assert (
-        results["runs"][0]["train_seconds"] == pytest.approx(60, abs=1.5)
-        and len(steps) == 10
-        and steps[0] > steps[-1]
+        results["runs"][0]["train_seconds"] == pytest.approx(60, abs=1.5) and len(steps) == 10 and steps[0] > steps[-1]
     )
     assert mw.train(folder, out=tmp_path / "timed", **timed) == results
     monkeypatch.undo()
-    mw.train(
-        folder, out=tmp_path / "again", config=tmp_path / "timed/settings.json", progress=False, device="cpu"
-    )
+    mw.train(folder, out=tmp_path / "again", config=tmp_path / "timed/settings.json", progress=False, device="cpu")
     assert same_tensors(weights(tmp_path / "timed"), weights(tmp_path / "again"))
 
 
 def test_a_dataset_with_no_validation(tmp_path):
-    results = mw.train(
-        [(tinted(i % 2, i)[:1], i % 2) for i in range(30)], out=tmp_path, val_fraction=0, **TINY
-    )
+    results = mw.train([(tinted(i % 2, i)[:1], i % 2) for i in range(30)], out=tmp_path, val_fraction=0, **TINY)
     assert results["data"]["counts"] == {"train": 24, "test": 6} and "temperature" not in results["runs"][0]
     assert mw.load(tmp_path).classes == ["0", "1"] and mw.load(tmp_path).temperature == 1
 
@@ -188,9 +180,7 @@ def test_a_run_of_format_1_opens():
     stored = ROOT / "tests/training/format-1"
     model, wanted = mw.load(stored), json.loads((stored / "expected-logits.json").read_text())
     assert (
-        model.classes == ["a", "b", "c"]
-        and model.temperature == model.result["temperature"]
-        and len(model.seen) == 33
+        model.classes == ["a", "b", "c"] and model.temperature == model.result["temperature"] and len(model.seen) == 33
     )
     images = (torch.arange(2 * 3 * 16 * 16) * 37 % 256).view(2, 3, 16, 16) / 255
     torch.testing.assert_close(model(images), torch.tensor(wanted), atol=1e-3, rtol=1e-3)

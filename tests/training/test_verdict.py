@@ -7,9 +7,7 @@ from mixwell.training.verdict import cautions, judge
 def verdict(accuracies, seeds, validation=None, spread=0.0, seed=0):
     rng, table, scores = np.random.default_rng(seed), [], {}
     for name, accuracy in accuracies.items():
-        scores[name] = (rng.random((seeds, 2000)) < accuracy + rng.normal(0, spread, (seeds, 1))).astype(
-            float
-        )
+        scores[name] = (rng.random((seeds, 2000)) < accuracy + rng.normal(0, spread, (seeds, 1))).astype(float)
         val = (validation or accuracies)[name]
         table.append(
             {
@@ -42,9 +40,7 @@ def test_a_tie_names_its_methods():
 
 def test_the_choice_is_made_on_validation():
     found = verdict(CLEAR, 3, validation=CLEAR | {"mixup": 0.9})
-    assert (found["method"], found["kind"]) == ("mixup", "unsettled") and "augmix did better" in found[
-        "headline"
-    ]
+    assert (found["method"], found["kind"]) == ("mixup", "unsettled") and "augmix did better" in found["headline"]
     assert verdict(CLEAR, 3, validation=dict.fromkeys(CLEAR))["method"] is None
 
 
@@ -53,9 +49,7 @@ def test_equal_methods_seldom_give_a_winner():
     assert kinds.count("winner") <= 4
 
 
-@pytest.mark.parametrize(
-    ("train", "loss", "warned"), [(0.83, 0.5, True), (0.95, 0.5, False), (0.83, 1.5, False)]
-)
+@pytest.mark.parametrize(("train", "loss", "warned"), [(0.83, 0.5, True), (0.95, 0.5, False), (0.83, 1.5, False)])
 def test_too_short_for_the_regularisers(train, loss, warned):
     history = [{"val_loss": 1.0}, {"val_loss": loss, "train_accuracy": train, "val_accuracy": 0.82}]
     entries = [

@@ -35,9 +35,7 @@ class AugMaxPlan(ChainPlan):
         self._freeze(ops=np.int64, magnitudes=np.float64, m=np.float32, q=np.float32)
 
 
-def augmax_chains(
-    images: Tensor, plan: ChainPlan, *, fill: PerChannel = 0, interpolation: str = "bilinear"
-) -> Tensor:
+def augmax_chains(images: Tensor, plan: ChainPlan, *, fill: PerChannel = 0, interpolation: str = "bilinear") -> Tensor:
     """Each `(N, C, H, W)` image followed by its chains' results: uint8 `(N, 1 + chains, C, H, W)`."""
     check_images(images, (4,), "(N, C, H, W)")
     expect_plan(plan, ChainPlan)
@@ -119,9 +117,7 @@ class AugMax(nn.Module):
         """Draw the chains and the search's start for a batch of this shape."""
         rng = draw_rng(generator)
         chains = self.augmix._draw(tuple(shape), rng)
-        return AugMaxPlan(
-            chains.ops, chains.magnitudes, rng.random(shape[0]), rng.random(chains.weights.shape)
-        )
+        return AugMaxPlan(chains.ops, chains.magnitudes, rng.random(shape[0]), rng.random(chains.weights.shape))
 
     def forward(
         self,
@@ -147,9 +143,7 @@ class AugMax(nn.Module):
         plan: AugMaxPlan | None,
     ) -> Tensor:
         if not isinstance(model, nn.Module):
-            raise TypeError(
-                f"AugMax is called with (model, images, labels), got {type(model).__name__} first"
-            )
+            raise TypeError(f"AugMax is called with (model, images, labels), got {type(model).__name__} first")
         check_images(images, (4,), "(N, C, H, W)")
         check_labels(labels, len(images))
         plan = self.draw(images.shape, generator=generator) if plan is None else plan
@@ -161,16 +155,10 @@ class AugMax(nn.Module):
         layout = torch.channels_last if is_channels_last(images) else torch.contiguous_format
 
         def mix(chains: Tensor, m: Tensor, q: Tensor) -> Tensor:
-            return (
-                augmax_mix(chains, m, q, mean=self.mean, std=self.std)
-                .to(dtype)
-                .contiguous(memory_format=layout)
-            )
+            return augmax_mix(chains, m, q, mean=self.mean, std=self.std).to(dtype).contiguous(memory_format=layout)
 
         with torch.inference_mode(False), torch.enable_grad(), evaluating(network), auxiliary(network):
-            chains = augmax_chains(
-                images, plan, fill=self.augmix.fill, interpolation=self.augmix.interpolation
-            )
+            chains = augmax_chains(images, plan, fill=self.augmix.fill, interpolation=self.augmix.interpolation)
             m, q = to_device(plan.m, images.device), to_device(plan.q, images.device)
             self._search(lambda rows, m, q: network(mix(chains[rows], m, q)), m, q, labels, loss)
             return mix(chains, m, q)

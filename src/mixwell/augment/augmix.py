@@ -129,9 +129,7 @@ class AugMix(Transform[AugMixPlan]):
         count, (shortest, longest) = shape[0], self.depth
         pick, level = rng.random((2, count, self.width, longest))
         depth = shortest - 1 + rng.random((count, self.width, 1)) * (longest - shortest + 1)
-        pick = np.where(
-            np.arange(longest) <= depth, (pick * (len(codes) - 1)).astype(np.int64), len(codes) - 1
-        )
+        pick = np.where(np.arange(longest) <= depth, (pick * (len(codes) - 1)).astype(np.int64), len(codes) - 1)
         change = slope.take(pick) * (0.01 + level * ((self.severity - 0.1) / 10))
         magnitudes = base.take(pick) + np.where(whole.take(pick), np.trunc(change), change)
         weights = rng.dirichlet([self.alpha] * self.width, count)

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from mixwell.augment.sample import Sample
+from mixwell.checks import Array
 from mixwell.rng import draw_rng
 
 
@@ -23,7 +24,7 @@ class Plan:
             if given.size and not np.can_cast(given.dtype, dtype, "same_kind"):
                 wanted = "whole numbers" if dtype is np.int64 else "numbers"
                 raise TypeError(f"{type(self).__name__}.{name} must hold {wanted}, got {given.dtype}")
-            array = given.astype(dtype, order="C")
+            array: Array = given.astype(dtype, order="C")
             array.flags.writeable = False
             object.__setattr__(self, name, array)
 
@@ -60,9 +61,7 @@ class Transform(nn.Module, Generic[P]):
 
     def _call(self, inputs: tuple[Any, ...], generator: torch.Generator | None, plan: P | None) -> Any:
         sample = Sample(inputs, type(self).__name__, takes_one_image=self.takes_one_image)
-        return self._run(
-            sample, self.draw(sample.images.shape, generator=generator) if plan is None else plan
-        )
+        return self._run(sample, self.draw(sample.images.shape, generator=generator) if plan is None else plan)
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> P:
         raise NotImplementedError

@@ -39,9 +39,7 @@ class BoxPlan(Plan):
             raise TypeError(f"images must be a torch.Tensor, got {type(images).__name__}")
         height, width = self.size.tolist()
         if images.ndim < 3 or images.shape[-2:] != (height, width):
-            raise ValueError(
-                f"this plan is for images (N, ..., {height}, {width}), got {tuple(images.shape)}"
-            )
+            raise ValueError(f"this plan is for images (N, ..., {height}, {width}), got {tuple(images.shape)}")
 
 
 def image_size(shape: tuple[int, ...]) -> Array:

@@ -28,20 +28,14 @@ def cutout(images: Tensor, plan: CutoutPlan, *, fill: PerChannel = 0) -> Tensor:
     """Fill the boxes in a `(N, ..., H, W)` batch of any dtype. `fill` is in the images' own units."""
     expect_plan(plan, CutoutPlan)
     if not isinstance(images, Tensor) or images.ndim < 3:
-        raise ValueError(
-            f"images must be a (N, ..., H, W) tensor, got {getattr(images, 'shape', type(images))}"
-        )
+        raise ValueError(f"images must be a (N, ..., H, W) tensor, got {getattr(images, 'shape', type(images))}")
     values = checks.per_channel("fill", fill, images.shape[-3] if images.ndim > 3 else 1)
     if not images.is_floating_point():
         low, high = (
-            (0, 1)
-            if images.dtype == torch.bool
-            else (torch.iinfo(images.dtype).min, torch.iinfo(images.dtype).max)
+            (0, 1) if images.dtype == torch.bool else (torch.iinfo(images.dtype).min, torch.iinfo(images.dtype).max)
         )
         if not all(v.is_integer() and low <= v <= high for v in values):
-            raise ValueError(
-                f"the fill for {images.dtype} must be whole numbers from {low} to {high}, got {fill!r}"
-            )
+            raise ValueError(f"the fill for {images.dtype} must be whole numbers from {low} to {high}, got {fill!r}")
     colour = torch.tensor(values, dtype=images.dtype, device="cpu")
     return kernels.erase(images, plan.boxes, colour.view(-1, 1, 1) if images.ndim > 3 else colour.view(1, 1))
 

@@ -13,9 +13,7 @@ def check_labels(labels: Tensor, count: int) -> None:
     if not isinstance(labels, Tensor):
         raise TypeError(f"labels must be a torch.Tensor, got {type(labels).__name__}")
     if labels.ndim == 0 or len(labels) != count:
-        raise ValueError(
-            f"labels must have one entry for each of {count} images, got shape {tuple(labels.shape)}"
-        )
+        raise ValueError(f"labels must have one entry for each of {count} images, got shape {tuple(labels.shape)}")
 
 
 def to_targets(labels: Tensor, num_classes: int | None, *, label_smoothing: float = 0.0) -> Tensor:
@@ -60,9 +58,7 @@ def _rows(labels: Tensor, num_classes: int | None) -> Tensor:
     if num_classes is not None and labels.shape[1] != num_classes:
         raise ValueError(f"label rows must have num_classes={num_classes} columns, got {tuple(labels.shape)}")
     if num_classes is None and labels.shape[1] == 1 and labels.dtype in _INDEX_TYPES:
-        raise ValueError(
-            "integer labels of shape (N, 1) are ambiguous: squeeze class indices, or pass num_classes=1"
-        )
+        raise ValueError("integer labels of shape (N, 1) are ambiguous: squeeze class indices, or pass num_classes=1")
     rows = labels.float()
     if not ((rows >= 0) & (rows <= 1 + 1e-5)).all():
         raise ValueError(

@@ -28,9 +28,7 @@ def mix_targets(
 ) -> Tensor:
     """The `(N, K)` float32 targets that go with the images of a Mixup, CutMix or ResizeMix plan."""
     check_labels(labels, len(plan.partners))
-    return kernels.mixup(
-        to_targets(labels, num_classes, label_smoothing=label_smoothing), plan.partners, plan.lam
-    )
+    return kernels.mixup(to_targets(labels, num_classes, label_smoothing=label_smoothing), plan.partners, plan.lam)
 
 
 class Mixer(Transform[P]):
@@ -88,11 +86,7 @@ class Mixer(Transform[P]):
         return partners, index, rng.random(count if self.per_sample else 1) < self.p
 
     def _run(self, sample: Sample, plan: P) -> Any:
-        why = (
-            "a blend of two has no meaning. CutMix moves masks"
-            if not self.moves_masks
-            else "it would cut them"
-        )
+        why = "a blend of two has no meaning. CutMix moves masks" if not self.moves_masks else "it would cut them"
         sample.refuse_geometry(why, masks=not self.moves_masks and not self.regression)
         masks = sample.masks if self.moves_masks else []
         where = sample.find_labels(dense=self.regression)

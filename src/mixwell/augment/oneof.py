@@ -27,9 +27,7 @@ class OneOfPlan(Plan):
 
     def __post_init__(self) -> None:
         self._freeze(choices=np.int64)
-        plans = [
-            (BoxPlan if "boxes" in p else MixupPlan)(**p) if isinstance(p, dict) else p for p in self.plans
-        ]
+        plans = [(BoxPlan if "boxes" in p else MixupPlan)(**p) if isinstance(p, dict) else p for p in self.plans]
         object.__setattr__(self, "plans", tuple(plans))
 
     def to_dict(self) -> dict[str, Any]:
@@ -44,9 +42,7 @@ class OneOf(Mixer[OneOfPlan]):
     a choice at all. The mixers must agree on `num_classes` and `label_smoothing`.
     """
 
-    def __init__(
-        self, mixers: Sequence[Mixer[Any]], *, weights: Sequence[float] | None = None, p: float = 1.0
-    ) -> None:
+    def __init__(self, mixers: Sequence[Mixer[Any]], *, weights: Sequence[float] | None = None, p: float = 1.0) -> None:
         if not isinstance(mixers, Sequence) or not mixers or not all(isinstance(m, Mixer) for m in mixers):
             raise TypeError(f"mixers must be a list of Mixup, CutMix or ResizeMix objects, got {mixers!r}")
         for name in ("num_classes", "label_smoothing", "regression"):
@@ -65,9 +61,7 @@ class OneOf(Mixer[OneOfPlan]):
         weights = [1 / len(mixers)] * len(mixers) if weights is None else weights
         self.weights = tuple(checks.number("weights", weight, 0, 1) for weight in weights)
         if len(self.weights) != len(mixers) or sum(self.weights) > 1 + 1e-9:
-            raise ValueError(
-                f"weights must be {len(mixers)} chances that sum to at most 1, got {self.weights}"
-            )
+            raise ValueError(f"weights must be {len(mixers)} chances that sum to at most 1, got {self.weights}")
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> OneOfPlan:
         plans = [mixer._draw(shape, rng) for mixer in self.mixers]
@@ -84,9 +78,7 @@ class OneOf(Mixer[OneOfPlan]):
         for pick in np.unique(plan.choices[plan.choices >= 0]):
             if (rows := plan.choices == pick).all():
                 return mixed[pick]()
-            out = torch.where(
-                to_device(rows, batch.device).view(-1, *[1] * (batch.ndim - 1)), mixed[pick](), out
-            )
+            out = torch.where(to_device(rows, batch.device).view(-1, *[1] * (batch.ndim - 1)), mixed[pick](), out)
         return batch.clone() if out is batch else out
 
     def mix_images(self, images: Tensor, plan: OneOfPlan) -> Tensor:

@@ -19,9 +19,7 @@ def _shrink(images: Tensor, height: int, width: int, nearest: bool) -> Tensor:
             for old, new in zip(images.shape[-2:], (height, width), strict=True)
         )
         return images[..., rows[:, None], columns]
-    planes = images.reshape(len(images), -1, *images.shape[-2:]).to(
-        torch.promote_types(images.dtype, torch.float32)
-    )
+    planes = images.reshape(len(images), -1, *images.shape[-2:]).to(torch.promote_types(images.dtype, torch.float32))
     small = interpolate(planes, (height, width), mode="bilinear", antialias=True)
     small = small if images.is_floating_point() else small.round()
     return small.to(images.dtype).reshape(*images.shape[:-2], height, width)

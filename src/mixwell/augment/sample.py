@@ -29,17 +29,13 @@ class Sample:
         image = self._leaves[self._image][1]
         kind = _kind(image)
         if kind == "PIL" and image.mode not in ("L", "RGB", "RGBA"):
-            raise ValueError(
-                f'{method} takes L, RGB and RGBA images, got mode {image.mode}: convert("RGB") first'
-            )
+            raise ValueError(f'{method} takes L, RGB and RGBA images, got mode {image.mode}: convert("RGB") first')
         tensor = _to_tensor(image)
         self.single = (kind, tensor.ndim) == ("Video", 4) or (
             tensor.ndim == 3 and (takes_one_image or kind != "Tensor")
         )
         if not takes_one_image and (self.single or kind in ("PIL", "NumPy")):
-            raise TypeError(
-                f"{method} mixes a batch of tensors, got a {kind} input: use it after the DataLoader"
-            )
+            raise TypeError(f"{method} mixes a batch of tensors, got a {kind} input: use it after the DataLoader")
         check_images(tensor)
         self.images = tensor[None] if self.single else tensor
         self._masks = [i for i in range(len(self._leaves)) if i != self._image and self._is_mask(i)]
@@ -129,15 +125,11 @@ def _collated(item: Any) -> Any:
         return item
     samples = all(isinstance(x, tuple | list | Mapping) for x in item)
     pictures = all(
-        _kind(x) in ("Tensor", "Image")
-        and x.ndim == 3
-        and (x.shape, x.dtype) == (item[0].shape, item[0].dtype)
+        _kind(x) in ("Tensor", "Image") and x.ndim == 3 and (x.shape, x.dtype) == (item[0].shape, item[0].dtype)
         for x in item
     )
     if samples and any(_kind(leaf) == "NumPy" and leaf.ndim > 2 for _, leaf in _leaves(item[0], "")):
-        raise TypeError(
-            "as a collate_fn, mixwell takes (C, H, W) tensors, got NumPy images: convert them first"
-        )
+        raise TypeError("as a collate_fn, mixwell takes (C, H, W) tensors, got NumPy images: convert them first")
     return default_collate(item) if samples or pictures else item
 
 
@@ -165,19 +157,15 @@ def _to_tensor(leaf: Any, *, mask: bool = False) -> Tensor:
     """A tensor as it is; a PIL image or an HW, HWC or NHWC array with its channels before H and W."""
     if isinstance(leaf, Tensor):
         return leaf if _kind(leaf) == "Tensor" else leaf.as_subclass(Tensor)
-    array = np.require(leaf, requirements="CW")
-    if array.ndim not in (2, 3, 4) or (
-        not mask and array.ndim > 2 and array.shape[-3] <= 4 < array.shape[-1]
-    ):
+    array = np.require(leaf, requirements=["C", "W"])
+    if array.ndim not in (2, 3, 4) or (not mask and array.ndim > 2 and array.shape[-3] <= 4 < array.shape[-1]):
         raise ValueError(f"NumPy images must be (H, W), (H, W, C) or (N, H, W, C), got {array.shape}")
     return torch.from_numpy(array[..., None] if array.ndim == 2 else array).movedim(-1, -3)
 
 
 def _like(tensor: Tensor, given: Any) -> Any:
     kind = _kind(given)
-    if kind == "Tensor" or (
-        kind == "PIL" and tensor.is_floating_point()
-    ):  # PIL cannot hold normalised floats.
+    if kind == "Tensor" or (kind == "PIL" and tensor.is_floating_point()):  # PIL cannot hold normalised floats.
         return tensor
     if kind == "NumPy":
         return np.ascontiguousarray(tensor.movedim(-3, -1).numpy()).reshape(given.shape)

@@ -36,9 +36,7 @@ def compare(
     model: o.Model = None,
     epochs: o.Epochs = None,
     minutes: o.Minutes = None,
-    out: Annotated[
-        Path | None, Option(help="By default runs/compare-<data>. Finished runs there are kept.")
-    ] = None,
+    out: Annotated[Path | None, Option(help="By default runs/compare-<data>. Finished runs there are kept.")] = None,
     samples: o.Samples = None,
     config: o.Config = None,
     recipe: o.Recipe = None,
@@ -53,8 +51,7 @@ def compare(
     workers: o.Workers = None,
 ) -> None:
     """Train with each method, say which is best, and write a report."""
-    parsed = locals() | {"methods": o.listed(methods), "samples": o.sample_count(samples)}
-    output.comparison(mw.compare(**parsed | {"skip_unreadable": skip_unreadable or None}))
+    output.comparison(mw.compare(**o.as_arguments(locals())))
 
 
 @app.command()
@@ -64,12 +61,8 @@ def train(
     model: o.Model = None,
     epochs: o.Epochs = None,
     minutes: o.Minutes = None,
-    seed: Annotated[
-        int | None, Option(help="Of the weights and every draw, but not the split. By default 0.")
-    ] = None,
-    out: Annotated[
-        Path | None, Option(help="By default runs/<method>. An unfinished run there carries on.")
-    ] = None,
+    seed: Annotated[int | None, Option(help="Of the weights and every draw, but not the split. By default 0.")] = None,
+    out: Annotated[Path | None, Option(help="By default runs/<method>. An unfinished run there carries on.")] = None,
     config: o.Config = None,
     recipe: o.Recipe = None,
     batch_size: o.BatchSize = None,
@@ -83,7 +76,7 @@ def train(
     workers: o.Workers = None,
 ) -> None:
     """Train with one method. Under torchrun, on several GPUs or machines."""
-    results = mw.train(**{**locals(), "skip_unreadable": skip_unreadable or None})
+    results = mw.train(**o.as_arguments(locals()))
     if os.environ.get("RANK", "0") == "0":
         output.scores(results["runs"][0])
         output.say(f"Run: {results['folder']}")
@@ -167,12 +160,8 @@ def preview(
     images: Annotated[
         list[Path] | None, Argument(help="Up to 8. By default, built-in ones.", metavar="[IMAGE]...")
     ] = None,
-    methods: Annotated[
-        str, Option(help="The columns, with commas.")
-    ] = "none,mixup,cutout,cutmix,augmix,augmax",
-    corruptions: Annotated[
-        bool, Option("--corruptions", help="Show the corruptions in place of the methods.")
-    ] = False,
+    methods: Annotated[str, Option(help="The columns, with commas.")] = "none,mixup,cutout,cutmix,augmix,augmax",
+    corruptions: Annotated[bool, Option("--corruptions", help="Show the corruptions in place of the methods.")] = False,
     severity: Annotated[int, Option(help="Of the corruptions, 1 to 5.")] = 3,
     size: Annotated[int, Option(help="The side at which the images are changed.")] = 224,
     seed: Annotated[int, Option(help="Another seed gives other draws.")] = 0,

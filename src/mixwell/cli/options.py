@@ -1,7 +1,7 @@
 """The arguments that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -13,18 +13,12 @@ METHOD_NAMES = f"none, {', '.join(METHODS)}; or several joined by +"
 _DATA = "Class folders, a CSV of paths and labels, Parquet files, or a Hugging Face name such as cifar10."
 
 Data = Annotated[str, Argument(help=_DATA, metavar="DATA")]
-OptionalData = Annotated[
-    str | None, Argument(help=f"{_DATA} By default, the built-in digits.", metavar="[DATA]")
-]
-Run = Annotated[
-    Path, Argument(help="A run's folder, or a comparison's for its recommended model.", metavar="RUN")
-]
+OptionalData = Annotated[str | None, Argument(help=f"{_DATA} By default, the built-in digits.", metavar="[DATA]")]
+Run = Annotated[Path, Argument(help="A run's folder, or a comparison's for its recommended model.", metavar="RUN")]
 Model = Annotated[
     str | None, Option(help=f"{', '.join(NETWORKS)}, or any timm name. By default, chosen by image size.")
 ]
-Pretrained = Annotated[
-    bool | None, Option(help="Start from timm's weights. By default, wherever they exist.")
-]
+Pretrained = Annotated[bool | None, Option(help="Start from timm's weights. By default, wherever they exist.")]
 Epochs = Annotated[int | None, Option(help="By default 10 for small images, and 5 when fine-tuning.")]
 Minutes = Annotated[float | None, Option(help="Train each run for this long, in place of --epochs.")]
 BatchSize = Annotated[int | None, Option(help="Images in a step, over all ranks.")]
@@ -34,17 +28,11 @@ Flip = Annotated[bool | None, Option(help="Mirror half of the training images. O
 ValFraction = Annotated[
     float | None, Option(help="The share held out if the data has no validation split; 0 for none.")
 ]
-Config = Annotated[
-    Path | None, Option(help="A TOML file of settings, or a run's settings.json. Flags override it.")
-]
+Config = Annotated[Path | None, Option(help="A TOML file of settings, or a run's settings.json. Flags override it.")]
 Recipe = Annotated[str | None, Option(help=f"A paper's settings: {', '.join(RECIPES)}.")]
-SkipUnreadable = Annotated[
-    bool, Option("--skip-unreadable", help="Go on without images that cannot be read.")
-]
+SkipUnreadable = Annotated[bool, Option("--skip-unreadable", help="Go on without images that cannot be read.")]
 Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. By default, CUDA where present.")]
-Workers = Annotated[
-    int | None, Option(help="Processes that load photographs. They do not change the result.")
-]
+Workers = Annotated[int | None, Option(help="Processes that load photographs. They do not change the result.")]
 Samples = Annotated[
     str | None,
     Option(metavar="N|all", help="Test images to corrupt. By default 1,000 up to 64 px, and 200 above."),
@@ -60,3 +48,9 @@ def sample_count(text: str | None) -> int | str | None:
 def listed(text: str | None) -> list[str] | None:
     """A list with commas."""
     return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
+
+
+def as_arguments(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were given, as arguments of `train` or `compare`. The rest must not override a file."""
+    parsers = {"methods": listed, "samples": sample_count, "skip_unreadable": lambda given: given or None}
+    return {name: parsers[name](value) if name in parsers else value for name, value in flags.items()}

@@ -44,17 +44,17 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]], *, left: int = 
 
 def comparison(results: dict[str, Any]) -> None:
     """The table, the verdict, and where the report is."""
+    cells = [
+        "{method}",
+        "{clean} ({clean_interval})",
+        "{corrupted} ({corrupted_interval})",
+        "{ece}",
+        "{corrupted_ece}",
+        "{time}",
+    ]
     _table(
         ["method", "clean %", "corrupted %", "ECE %", "corr. ECE %", "training"],
-        (
-            (
-                r["method"],
-                f"{r['clean']} ({r['clean_interval']})",
-                f"{r['corrupted']} ({r['corrupted_interval']})",
-            )
-            + (r["ece"], r["corrupted_ece"], r["time"])
-            for r in method_rows(results["methods"])
-        ),
+        ([cell.format(**row) for cell in cells] for row in method_rows(results["methods"])),
     )
     verdict, folder = results["verdict"], Path(results["folder"])
     for caution in verdict["cautions"]:
@@ -95,9 +95,8 @@ def scores(found: dict[str, Any]) -> None:
     if "mean_corruption_error" in found:
         say(f"Mean corruption error: {percent(found['mean_corruption_error'])}%")
     if protocol.get("baseline") and errors:
-        say(
-            f"Against {protocol['baseline']}: mCE {percent(found.get('mce'))}, relative mCE {percent(found.get('relative_mce'))}"
-        )
+        mce, relative = percent(found.get("mce")), percent(found.get("relative_mce"))
+        say(f"Against {protocol['baseline']}: mCE {mce}, relative mCE {relative}")
     if protocol.get("corruptions"):
         say(describe_corruptions(protocol["corruptions"]), wrap=True)
         if protocol["overlapping_operations"]:
@@ -134,17 +133,13 @@ def predictions(found: "list[Prediction]", style: str) -> None:
             end="",
         )
     else:
-        _table(
-            ["file", "class", "probability"], ((path, label, f"{p:.1%}") for path, label, p in rows), left=2
-        )
+        _table(["file", "class", "probability"], ((path, label, f"{p:.1%}") for path, label, p in rows), left=2)
 
 
 def findings(found: "Findings") -> None:
     """What `check` found."""
     splits = list(found.counts)
-    rows = [
-        [name, *(f"{found.counts[split][name]:,}" for split in splits)] for name in found.counts[splits[0]]
-    ]
+    rows = [[name, *(f"{found.counts[split][name]:,}" for split in splits)] for name in found.counts[splits[0]]]
     totals = [f"{len(rows)} classes", *(f"{sum(found.counts[split].values()):,}" for split in splits)]
     _table(["class", *(["images"] if splits == ["train"] else splits)], [*rows, totals])
     smallest, median, largest = (f"{width}×{height}" for height, width in found.sizes)

@@ -104,9 +104,7 @@ class TrainingBatches:
                 pixels, ChainPlan(np.broadcast_to([Op.TRANSLATE_X, Op.TRANSLATE_Y], shifts.shape), shifts)
             )
         else:
-            crops = [
-                functools.partial(self.framing.random, min_area=self.min_area, draws=own) for own in draws
-            ]
+            crops = [functools.partial(self.framing.random, min_area=self.min_area, draws=own) for own in draws]
             pixels = torch.stack([self.images.read(row, crop) for row, crop in zip(rows, crops, strict=True)])
         if self.flip:
             flipped = np.flatnonzero(draws[:, 4] < 0.5)

@@ -31,14 +31,10 @@ def check(source: Any, progress: Progress) -> Findings:
     found = scan(open_data(source), progress)
     classes, splits = found.data.classes, found.data.splits
     sizes = sorted((size for images in splits.values() for size in images.sizes), key=lambda s: s[0] * s[1])
-    copies = [
-        ([name for _, name, _ in g], {s for s, _, _ in g}, {k for _, _, k in g}) for g in found.copies()
-    ]
+    copies = [([name for _, name, _ in g], {s for s, _, _ in g}, {k for _, _, k in g}) for g in found.copies()]
     return Findings(
         counts={
-            split: dict(
-                zip(classes, np.bincount(images.labels, minlength=len(classes)).tolist(), strict=True)
-            )
+            split: dict(zip(classes, np.bincount(images.labels, minlength=len(classes)).tolist(), strict=True))
             for split, images in splits.items()
         },
         sizes=[sizes[0], sizes[len(sizes) // 2], sizes[-1]],

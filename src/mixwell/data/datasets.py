@@ -43,12 +43,8 @@ def _image(dataset: Any, index: int) -> Any:
 
 def read_dataset(dataset: Any) -> ImageSet:
     """A map-style Dataset. Class names come from its `classes`, or from the Dataset that it is a Subset of."""
-    if isinstance(dataset, IterableDataset) or not all(
-        hasattr(dataset, a) for a in ("__getitem__", "__len__")
-    ):
-        raise TypeError(
-            f"data must be a path, a name, or a Dataset that can be indexed, got {type(dataset).__name__}"
-        )
+    if isinstance(dataset, IterableDataset) or not all(hasattr(dataset, a) for a in ("__getitem__", "__len__")):
+        raise TypeError(f"data must be a path, a name, or a Dataset that can be indexed, got {type(dataset).__name__}")
     rows, labels = range(len(dataset)), []
     for index in rows:  # `targets` would be quicker, but a `target_transform` or a wrapper can make it wrong.
         label = _row(dataset, index)[1]

@@ -25,7 +25,9 @@ def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
 
 def read_classes(folder: Path, notes: list[str]) -> ImageSet:
     """`folder/<class>/**/<picture>`."""
-    paths, labels, others, loose = [], [], [], []
+    paths: list[Path] = []
+    others: list[Path] = []
+    labels, loose = [], []
     for entry in visible(folder):
         if not entry.is_dir():
             loose += [entry] if is_picture(entry) else []

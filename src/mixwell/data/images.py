@@ -17,9 +17,7 @@ from mixwell.pixels import check_channels_first, check_images, to_bytes
 
 MAX_PIXELS = 500_000_000  # The largest pixel-shift cameras give about 400 million.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
-_READABLE = (
-    ".jpg .jpeg .jpe .jfif .png .apng .webp .gif .bmp .tif .tiff .avif .ppm .pgm .pbm .pnm .jp2 .j2k .mpo"
-)
+_READABLE = ".jpg .jpeg .jpe .jfif .png .apng .webp .gif .bmp .tif .tiff .avif .ppm .pgm .pbm .pnm .jp2 .j2k .mpo"
 _UNREADABLE = ".heic .heif .jxl .svg .psd .ico .tga .exr .dcm .dng .raw .cr2 .cr3 .nef .arw .raf .orf .rw2"
 _SUFFIXES = set(f"{_READABLE} {_UNREADABLE}".split())  # The second kind is reported, not passed over.
 _limit_lock = threading.Lock()
@@ -67,9 +65,7 @@ def read_image(source: str | os.PathLike[str] | bytes, *, min_side: int | None =
             ImageOps.exif_transpose(image, in_place=True)
             return _from_pil(image)
     except UnidentifiedImageError as error:
-        raise ValueError(
-            f"cannot read {name}: it is not {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]}"
-        ) from error
+        raise ValueError(f"cannot read {name}: it is not {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]}") from error
     except Exception as error:  # Pillow's decoders raise many types for a damaged file.
         raise ValueError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
 

@@ -46,13 +46,9 @@ def _open_named(source: str | os.PathLike[str]) -> Data:
         return read_digits()
     # A mistyped path must not be sent to the hub as a name.
     looks_remote = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not path.parent.exists()
-    if isinstance(source, str) and (
-        name in HUB_NAMES or (looks_remote and path.suffix not in (".csv", ".parquet"))
-    ):
+    if isinstance(source, str) and (name in HUB_NAMES or (looks_remote and path.suffix not in (".csv", ".parquet"))):
         return read_hub(name)
-    raise ValueError(
-        f"there is no file or folder {name!r}. On the Hugging Face hub, names are such as 'owner/name'"
-    )
+    raise ValueError(f"there is no file or folder {name!r}. On the Hugging Face hub, names are such as 'owner/name'")
 
 
 def _aligned(data: Data) -> Data:

@@ -29,23 +29,17 @@ def _split_of(file: Path, root: Path) -> str | None:
 def _columns(file: Path) -> tuple[str, str, list[str] | None]:
     """The image column, the label column, and the class names if the schema has them."""
     schema = pq.read_schema(file)
-    features = (
-        json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    )
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     names = {key: f["names"] for key, f in features.items() if isinstance(f, dict) and "names" in f}
     images = [f.name for f in schema if pa.types.is_struct(f.type) and f.type.get_field_index("bytes") >= 0]
     labels = [key for key in ("label", "labels", "fine_label") if key in schema.names][:1] or list(names)
     if len(images) != 1 or len(labels) != 1 or pa.types.is_nested(schema.field(labels[0]).type):
-        raise ValueError(
-            f"{file} needs one image column and a 'label' column of single classes, got {schema.names}"
-        )
+        raise ValueError(f"{file} needs one image column and a 'label' column of single classes, got {schema.names}")
     return images[0], labels[0], names.get(labels[0])
 
 
 def _encoded(file: Path, column: str) -> Iterator[bytes | str]:
-    for batch in pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(
-        256, columns=[column]
-    ):
+    for batch in pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(256, columns=[column]):
         for cell in batch.column(0).to_pylist():
             cell = cell or {}
             yield cell.get("bytes") or (str(file.parent / cell["path"]) if cell.get("path") else b"")
@@ -68,9 +62,7 @@ def _unpacked(file: Path, column: str) -> list[Any]:
             out.writelines(item for item in _encoded(file, column) if isinstance(item, bytes))
     items, start = [], 0
     for item in _encoded(file, column):
-        items.append(
-            item if isinstance(item, str) else functools.partial(_read_span, cache, start, len(item))
-        )
+        items.append(item if isinstance(item, str) else functools.partial(_read_span, cache, start, len(item)))
         start += 0 if isinstance(item, str) else len(item)
     return items
 
@@ -91,14 +83,10 @@ def _read_split(files: list[Path], root: Path, in_memory: bool) -> ImageSet | No
     missing = [i for i, label in enumerate(labels) if label is None or (classes and label == -1)]
     if len(missing) == len(labels) or set(labels) == {-1}:
         return None
-    if bad := missing or [
-        i for i, label in enumerate(labels) if classes and label not in range(len(classes))
-    ]:
+    if bad := missing or [i for i, label in enumerate(labels) if classes and label not in range(len(classes))]:
         raise ValueError(f"{names[bad[0]]} has the label {labels[bad[0]]!r}, which is no class")
     if classes is None:
-        if all(
-            isinstance(label, int) and 0 <= label < 100_000 for label in labels
-        ):  # Indices keep their order.
+        if all(isinstance(label, int) and 0 <= label < 100_000 for label in labels):  # Indices keep their order.
             used, index = np.unique(labels, return_inverse=True)
             return ImageSet(items, names, index.astype(np.int64), [str(label) for label in used])
         return labelled(items, names, [class_name(str(label)) for label in labels])

@@ -80,9 +80,7 @@ def scan(data: Data, progress: Progress) -> Scan:
             unreadable += [result for result in found if isinstance(result, str)]
             if rows := [index for index, result in enumerate(found) if not isinstance(result, str)]:
                 items, digests, sizes = zip(*(found[index] for index in rows), strict=True)
-                splits[split] = dataclasses.replace(
-                    images.subset(rows), items=items, digests=digests, sizes=sizes
-                )
+                splits[split] = dataclasses.replace(images.subset(rows), items=items, digests=digests, sizes=sizes)
     if not splits:
         raise ValueError(f"none of the {total} images in {data.name} can be read. The first: {unreadable[0]}")
     return Scan(dataclasses.replace(data, splits=splits), unreadable)

@@ -61,9 +61,7 @@ class ImageSet:
     def subset(self, rows: Array | Sequence[int]) -> "ImageSet":
         """The images at these positions."""
         columns = ("items", "names", "digests", "sizes")
-        picked: dict[str, Any] = {
-            key: [values[i] for i in rows] for key in columns if (values := getattr(self, key))
-        }
+        picked: dict[str, Any] = {key: [values[i] for i in rows] for key in columns if (values := getattr(self, key))}
         return dataclasses.replace(self, labels=self.labels[np.asarray(rows, np.int64)], **picked)
 
     def sample(self, count: int | None, seed: int) -> "ImageSet":
@@ -96,8 +94,7 @@ def labelled(items: Sequence[Any], names: Sequence[str], labels: Sequence[str]) 
 def joined(sets: Sequence[ImageSet]) -> ImageSet:
     """Sets with the same classes, one after another."""
     columns: dict[str, Any] = {
-        key: [value for part in sets for value in getattr(part, key)]
-        for key in ("items", "names", "digests", "sizes")
+        key: [value for part in sets for value in getattr(part, key)] for key in ("items", "names", "digests", "sizes")
     }
     return ImageSet(labels=np.concatenate([part.labels for part in sets]), classes=sets[0].classes, **columns)
 

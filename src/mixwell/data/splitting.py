@@ -45,9 +45,7 @@ def complete(data: Data, val_fraction: float | None, test_fraction: float | None
     for name, others in ("val", ["test"]), ("train", ["val", "test"]):
         taken = {digest for other in others if other in splits for digest in splits[other].digests}
         if name in splits and (leaks := sum(digest in taken for digest in splits[name].digests)):
-            splits[name] = splits[name].subset(
-                [i for i, d in enumerate(splits[name].digests) if d not in taken]
-            )
+            splits[name] = splits[name].subset([i for i, d in enumerate(splits[name].digests) if d not in taken])
             notes.append(f"Left {leaks} images out of {name} because they are also in {' or '.join(others)}.")
     if len(present := np.unique(splits["train"].labels)) < 2:
         found = f"only {classes[present[0]]!r}" if len(present) else "none that are not also in val or test"
@@ -65,9 +63,7 @@ def complete(data: Data, val_fraction: float | None, test_fraction: float | None
         raise ValueError(f"{data.name} has too few different images to hold any out for testing")
     if untested := [classes[k] for k in np.setdiff1d(present, splits["test"].labels)]:
         notes.append(f"The test split has no image of {len(untested)} classes, such as {untested[0]!r}.")
-    return dataclasses.replace(
-        data, splits={name: splits[name] for name in SPLITS if splits.get(name)}, notes=notes
-    )
+    return dataclasses.replace(data, splits={name: splits[name] for name in SPLITS if splits.get(name)}, notes=notes)
 
 
 def fingerprint(data: Data) -> str:

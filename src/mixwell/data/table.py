@@ -33,9 +33,7 @@ def _header(cells: list[str], file: Path) -> dict[str, int] | None:
         return None
     for role, columns in found.items():
         if len(columns) > 1 and [words[i] for i in columns].count(role) != 1:
-            raise ValueError(
-                f"{file}: any of {[cells[i] for i in columns]} could be the {role}. Call one {role!r}"
-            )
+            raise ValueError(f"{file}: any of {[cells[i] for i in columns]} could be the {role}. Call one {role!r}")
     return {role: min(columns, key=lambda i: words[i] != role) for role, columns in found.items() if columns}
 
 
@@ -81,9 +79,7 @@ def read_table(file: Path) -> Data:
     for line, cells in rows:
         where = f"{file}, line {line}"
         if any(cells[width:]):
-            raise ValueError(
-                f"{where} has more cells than the header: put quotes round a value that holds a separator"
-            )
+            raise ValueError(f"{where} has more cells than the header: put quotes round a value that holds a separator")
         row = {role: cells[i] if i < len(cells) else "" for role, i in columns.items()}
         if empty := [role for role, cell in row.items() if not cell]:
             raise ValueError(f"{where} has no {empty[0]}")
@@ -93,13 +89,9 @@ def read_table(file: Path) -> Data:
         if split is None:
             raise ValueError(f"{where}: the split must be train, val or test, got {row['split']!r}")
         if (first := spellings.setdefault(_spelling(label), label)) != label:
-            raise ValueError(
-                f"{where}: is {label!r} the same class as {first!r}? Spell them alike, or further apart"
-            )
+            raise ValueError(f"{where}: is {label!r} the same class as {first!r}? Spell them alike, or further apart")
         splits[split].append((str(_locate(file, row["path"])), label))
     if not splits:
         raise ValueError(f"{file} has no rows under its header")
     columns_of = {split: list(zip(*pairs, strict=True)) for split, pairs in splits.items()}
-    return Data(
-        str(file), {split: labelled(paths, paths, labels) for split, (paths, labels) in columns_of.items()}
-    )
+    return Data(str(file), {split: labelled(paths, paths, labels) for split, (paths, labels) in columns_of.items()})

@@ -76,9 +76,7 @@ def evaluate(
         checks.choice("corruption", name, NAMES)
         for name in _unique("corruptions", corruptions, NAMES if released else BENCHMARK)
     ]
-    levels = [
-        checks.integer("severities", level, 1, 5) for level in _unique("severities", severities, SEVERITIES)
-    ]
+    levels = [checks.integer("severities", level, 1, 5) for level in _unique("severities", severities, SEVERITIES)]
     check_samples(samples)
     checks.integer("seed", seed, 0)
     if isinstance(baseline, str):
@@ -104,9 +102,7 @@ def evaluate(
         tuning = joined(list(_open(validation, skip_unreadable, say).splits.values()))
         temperature = fit_temperature(*runner.logits(Batches(relabel(tuning), prepare), workers, world))
     elif temperature is None and {"val", "test"} <= data.splits.keys():
-        temperature = fit_temperature(
-            *runner.logits(Batches(relabel(data.splits["val"]), prepare), workers, world)
-        )
+        temperature = fit_temperature(*runner.logits(Batches(relabel(data.splits["val"]), prepare), workers, world))
 
     suite = None
     if names and levels and released:
@@ -125,15 +121,11 @@ def evaluate(
         "versions": versions(),
     }
     if isinstance(baseline, Scores) and baseline.protocol.get("corruptions") != protocol["corruptions"]:
-        raise ValueError(
-            "the baseline was scored on other corrupted images: use the same sample, seed and source"
-        )
+        raise ValueError("the baseline was scored on other corrupted images: use the same sample, seed and source")
     [(plain, scaled)] = outcomes([(runner, temperature)], clean, workers, world)
     scores = Scores.build(Calibration.of(plain), scaled and Calibration.of(scaled), temperature, protocol)
     if suite is not None:
-        scores = dataclasses.replace(
-            scores, **tally([(runner, temperature)], suite, workers, world, say)[0].fields()
-        )
+        scores = dataclasses.replace(scores, **tally([(runner, temperature)], suite, workers, world, say)[0].fields())
     return _against(scores, baseline)
 
 
@@ -159,9 +151,7 @@ def _open(source: Any, skip_unreadable: bool, progress: Progress) -> Data:
     if not isinstance(source, str | os.PathLike):
         return data
     if "test" in data.splits:  # There is no need to read the training images.
-        data = dataclasses.replace(
-            data, splits={k: images for k, images in data.splits.items() if k != "train"}
-        )
+        data = dataclasses.replace(data, splits={k: images for k, images in data.splits.items() if k != "train"})
     return scan(data, progress).readable(skip_unreadable)
 
 
@@ -175,12 +165,8 @@ def _unseen(data: Data, seen: set[str]) -> tuple[ImageSet, str]:
         if len(rows) == len(images):
             return images, name
         if rows:
-            return images.subset(
-                rows
-            ), f"{name} but {len(images) - len(rows):,} that the model was trained or tuned on"
-    raise ValueError(
-        f"the model was trained or tuned on every image in {data.name}, so none is left to score"
-    )
+            return images.subset(rows), f"{name} but {len(images) - len(rows):,} that the model was trained or tuned on"
+    raise ValueError(f"the model was trained or tuned on every image in {data.name}, so none is left to score")
 
 
 def _for_model(model: nn.Module, images: ImageSet) -> ImageSet:
@@ -198,9 +184,7 @@ def _for_model(model: nn.Module, images: ImageSet) -> ImageSet:
 def _against(scores: Scores, baseline: str | Scores | None) -> Scores:
     if baseline is None or scores.errors is None:
         return scores
-    other = (
-        Baseline.of("", baseline.accuracy, baseline.errors or {}) if isinstance(baseline, Scores) else ALEXNET
-    )
+    other = Baseline.of("", baseline.accuracy, baseline.errors or {}) if isinstance(baseline, Scores) else ALEXNET
     if other is ALEXNET and any(len(row) < 5 for row in scores.errors.values()):
         return scores  # AlexNet's errors are known only as means over all five severities.
     ratios: dict[str, Any] = other.ratios(

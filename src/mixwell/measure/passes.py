@@ -21,10 +21,7 @@ def over_batches(
 ) -> list[T]:
     """`function(number, images, labels)` of every batch, in order. Ranks share the batches, with none twice."""
     numbers = range(world.rank, len(batches), world.size)
-    mine = [
-        function(number, *batch)
-        for number, batch in zip(numbers, stream(batches, numbers, workers), strict=True)
-    ]
+    mine = [function(number, *batch) for number, batch in zip(numbers, stream(batches, numbers, workers), strict=True)]
     shares = world.gather(mine)
     return [shares[number % world.size][number // world.size] for number in range(len(batches))]
 

@@ -48,9 +48,7 @@ class Tally:
         self._scaled: list[Calibration] = []
         self._correct: Any = 0.0
 
-    def add(
-        self, name: str, severity: int, plain: Outcomes, scaled: Outcomes | None, *, headline: bool
-    ) -> None:
+    def add(self, name: str, severity: int, plain: Outcomes, scaled: Outcomes | None, *, headline: bool) -> None:
         """Record one set. Only `headline` sets count towards the means."""
         self.errors[name][str(severity)] = 1 - float(plain.correct.mean())
         if headline:

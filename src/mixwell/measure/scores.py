@@ -8,6 +8,7 @@ from importlib.metadata import version
 from statistics import fmean
 from typing import Any
 
+from mixwell import __version__
 from mixwell.measure.calibration import Calibration
 
 Errors = Mapping[str, Mapping[str, float]]
@@ -16,8 +17,8 @@ Errors = Mapping[str, Mapping[str, float]]
 
 def versions() -> dict[str, str]:
     """The versions of what a score depends on."""
-    packages = ("mixwell", "torch", "numpy", "numba", "pillow", "timm")
-    return {"python": platform.python_version(), **{name: version(name) for name in packages}}
+    packages = ("torch", "numpy", "numba", "pillow", "timm")
+    return {"mixwell": __version__, "python": platform.python_version(), **{name: version(name) for name in packages}}
 
 
 def _fields(scores: Calibration | None, prefix: str) -> dict[str, Any]:
@@ -86,9 +87,7 @@ class Scores:
         return {key: value for key, value in dataclasses.asdict(self).items() if value is not None}
 
 
-def corrupted_fields(
-    errors: Errors, pooled: Calibration | None, scaled: Calibration | None
-) -> dict[str, Any]:
+def corrupted_fields(errors: Errors, pooled: Calibration | None, scaled: Calibration | None) -> dict[str, Any]:
     """The fields of `Scores` that corrupted images give."""
     if pooled is None:
         return {"errors": errors}
@@ -113,9 +112,7 @@ class Baseline:
     @classmethod
     def of(cls, name: str, accuracy: float, errors: Errors) -> "Baseline":
         """From a model's own scores."""
-        return cls(
-            name, 1 - accuracy, {corruption: fmean(row.values()) for corruption, row in errors.items()}
-        )
+        return cls(name, 1 - accuracy, {corruption: fmean(row.values()) for corruption, row in errors.items()})
 
     def ratios(self, model: "Baseline", corruptions: list[str]) -> dict[str, float | None]:
         """mCE and relative mCE: means of ratios. Each is None where the baseline would divide by zero or less."""

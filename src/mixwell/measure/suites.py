@@ -61,9 +61,7 @@ def sample_size(samples: Samples, side: int) -> int | None:
     return None if samples == "all" else int(samples or (1000 if side <= SMALL else 200))
 
 
-def generated(
-    clean: Batches, names: Sequence[str], severities: Sequence[int], samples: Samples, seed: int
-) -> Suite:
+def generated(clean: Batches, names: Sequence[str], severities: Sequence[int], samples: Samples, seed: int) -> Suite:
     """Corrupt a sample of the images at the network's input size. A batch's draws depend on what it is."""
     sample = Batches(clean.images.sample(sample_size(samples, min(clean.shape[1:])), seed), clean.prepare)
     keys = [(name, severity) for name in names for severity in severities]
@@ -112,9 +110,7 @@ def released(
             return read_classes(folders[name] / str(severity), []).sample(count, seed)
 
     if not keys:
-        raise ValueError(
-            f"{root} holds neither <corruption>.npy with labels.npy, nor <corruption>/<severity>/<class>/"
-        )
+        raise ValueError(f"{root} holds neither <corruption>.npy with labels.npy, nor <corruption>/<severity>/<class>/")
     size, tree_classes = len(first := read(*keys[0])), first.classes
 
     def sets() -> Iterator[CorruptedSet]:
@@ -141,10 +137,6 @@ def _read_array(
             f"got {pixels.dtype} {pixels.shape} and {len(labels)} labels"
         )
     if classes is not None and labels.max() >= len(classes):
-        raise ValueError(
-            f"{root} has labels up to {labels.max()}, but the clean data has {len(classes)} classes"
-        )
+        raise ValueError(f"{root} has labels up to {labels.max()}, but the clean data has {len(classes)} classes")
     rows = sample_rows(len(pixels) // 5, count, seed) + (severity - 1) * (len(pixels) // 5)
-    return ImageSet(
-        [pixels[row] for row in rows], [f"{file} row {row}" for row in rows], labels[rows], classes
-    )
+    return ImageSet([pixels[row] for row in rows], [f"{file} row {row}" for row in rows], labels[rows], classes)

@@ -24,14 +24,10 @@ class Estimate(NamedTuple):
         vanishing when every answer is right.
         """
         seeds, images = scores.shape
-        parts = [
-            ((scores.mean(0).var() * images / max(images - 1, 1) + 2 / images) / images, max(images - 1, 1))
-        ]
+        parts = [((scores.mean(0).var() * images / max(images - 1, 1) + 2 / images) / images, max(images - 1, 1))]
         parts += [(scores.mean(1).var(ddof=1) / seeds, seeds - 1)] if seeds > 1 else []
         variance = sum(part for part, _ in parts)
-        return cls(
-            float(scores.mean()), float(variance**0.5), float(variance**2 / sum(v**2 / n for v, n in parts))
-        )
+        return cls(float(scores.mean()), float(variance**0.5), float(variance**2 / sum(v**2 / n for v, n in parts)))
 
     def interval(self, low: float = 0.0, high: float = 1.0) -> list[float]:
         """The 95% interval, kept within [low, high]."""

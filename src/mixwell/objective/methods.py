@@ -65,13 +65,11 @@ def build(name: str, options: Mapping[str, Mapping[str, Any]]) -> tuple[list[nn.
     """
     for method in options:
         checks.choice("method in options", method, METHODS)
-    transforms, loss_options = [], {}
+    transforms = []
+    loss_options: dict[str, Any] = {}
     for part in split_name(name):
         make, defaults = METHODS[part]
-        given = {
-            checks.choice(f"{part} option", k, option_names(part)): v
-            for k, v in options.get(part, {}).items()
-        }
+        given = {checks.choice(f"{part} option", k, option_names(part)): v for k, v in options.get(part, {}).items()}
         loss_options |= {**defaults, **{key: given.pop(key) for key in _LOSS_OPTIONS[AugMax] if key in given}}
         transforms.append(make(**given))
     if len(mixers := [t for t in transforms if isinstance(t, Mixer)]) > 1:

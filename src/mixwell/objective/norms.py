@@ -52,11 +52,7 @@ def dual_norm(model: nn.Module, *, instance: Iterable[str] = ()) -> nn.Module:
     """
     patterns = [instance] if isinstance(instance, str) else list(instance)
     done = {id(layer) for dual in model.modules() if isinstance(dual, DualNorm) for layer in dual.children()}
-    names = [
-        name
-        for name, layer in model.named_modules()
-        if isinstance(layer, _BatchNorm) and id(layer) not in done
-    ]
+    names = [name for name, layer in model.named_modules() if isinstance(layer, _BatchNorm) and id(layer) not in done]
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in names):
             raise ValueError(
@@ -66,9 +62,7 @@ def dual_norm(model: nn.Module, *, instance: Iterable[str] = ()) -> nn.Module:
     def convert(name: str, layer: nn.Module) -> nn.Module | None:
         if not isinstance(layer, _BatchNorm):
             return layer if isinstance(layer, DualNorm) else None
-        return (
-            InstanceBatchNorm(layer, name) if any(fnmatchcase(name, p) for p in patterns) else DualNorm(layer)
-        )
+        return InstanceBatchNorm(layer, name) if any(fnmatchcase(name, p) for p in patterns) else DualNorm(layer)
 
     return _replace(model, "", convert, {})
 

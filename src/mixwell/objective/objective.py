@@ -78,9 +78,7 @@ class Objective(nn.Module):
     ) -> None:
         super().__init__()
         if not isinstance(model, nn.Module) or isinstance(model, DistributedDataParallel):
-            raise TypeError(
-                f"model must be a bare nn.Module (wrap the Objective in DDP), got {type(model).__name__}"
-            )
+            raise TypeError(f"model must be a bare nn.Module (wrap the Objective in DDP), got {type(model).__name__}")
         self.model, self.loss, self.mixing = model, loss, True
         given, defaults = _transforms(method, options)
         count = _agreed("num_classes", num_classes, given)
@@ -140,9 +138,7 @@ class Objective(nn.Module):
         check_images(images)
         check_labels(labels, len(images))
         smoothing = self.label_smoothing if self.training else 0.0
-        targets = to_targets(labels, self.num_classes, label_smoothing=smoothing).to(
-            images.device, non_blocking=True
-        )
+        targets = to_targets(labels, self.num_classes, label_smoothing=smoothing).to(images.device, non_blocking=True)
         active = list(self.transforms) if self.training else []
         for transform in active:
             if not isinstance(transform, AugMix | AugMax | Cutout | Mixer):
@@ -181,15 +177,11 @@ class Objective(nn.Module):
         if viewer is None:
             return [finish(images)]
         augmented = [viewer(images, generator=generator) for _ in range(2 if self.consistency else 1)]
-        augmented = (
-            augmented if self.mean else [finish(view) for view in augmented]
-        )  # Else AugMix normalised them.
+        augmented = augmented if self.mean else [finish(view) for view in augmented]  # Else AugMix normalised them.
         return [finish(images), *augmented] if self.consistency else augmented
 
 
-def _transforms(
-    method: Any, options: Mapping[str, Mapping[str, Any]] | None
-) -> tuple[list[nn.Module], dict[str, Any]]:
+def _transforms(method: Any, options: Mapping[str, Mapping[str, Any]] | None) -> tuple[list[nn.Module], dict[str, Any]]:
     if isinstance(method, str):
         return methods.build(method, options or {})
     given = list(method) if isinstance(method, Sequence) else [method]

@@ -46,9 +46,7 @@ def augmented(
     for target in targets:
         shares = [(target[k].item(), classes[k]) for k in target.argsort(descending=True)[:2].tolist()]
         captions.append(
-            " + ".join(
-                name if share > 0.995 else f"{share:.0%} {name}" for share, name in shares if share >= 0.005
-            )
+            " + ".join(name if share > 0.995 else f"{share:.0%} {name}" for share, name in shares if share >= 0.005)
         )
     pixels = (pixels * 255).round().clamp(0, 255).to(torch.uint8)
     return [Example(to_pil(image), caption) for image, caption in zip(pixels, captions, strict=True)]

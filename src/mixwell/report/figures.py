@@ -31,9 +31,7 @@ _FEWEST_IN_A_BIN = 5
 def styles(methods: Sequence[str]) -> dict[str, dict[str, Any]]:
     """A colour and a marker for each method. The plain run is grey."""
     colours, markers = itertools.cycle(_COLOURS), itertools.cycle(_MARKERS)
-    return {
-        m: {"color": "#555555" if m == "none" else next(colours), "marker": next(markers)} for m in methods
-    }
+    return {m: {"color": "#555555" if m == "none" else next(colours), "marker": next(markers)} for m in methods}
 
 
 def _axes(x: str, y: str) -> Axes:
@@ -63,9 +61,7 @@ def clean_against_corrupted(methods: list[dict[str, Any]]) -> bytes:
     )
     for row in methods:
         x, y, own = 100 * row["accuracy"], 100 * row["corrupted_accuracy"], style[row["method"]]
-        axes.plot(
-            100 * np.array(row["accuracy_interval"]), [y, y], color=own["color"], alpha=0.45, linewidth=1.2
-        )
+        axes.plot(100 * np.array(row["accuracy_interval"]), [y, y], color=own["color"], alpha=0.45, linewidth=1.2)
         axes.plot(
             [x, x],
             100 * np.array(row["corrupted_accuracy_interval"]),
@@ -110,11 +106,7 @@ def learning_curves(runs: Runs, key: str, label: str, scale: float = 1) -> bytes
     """One entry of the history against epochs, averaged over the seeds."""
     axes = _axes("epoch", label)
     for (method, own), style in zip(runs.items(), styles(list(runs)).values(), strict=True):
-        epochs, values = np.mean(
-            [[(part["epoch"], part[key]) for part in run["history"]] for run in own], axis=0
-        ).T
-        axes.plot(
-            epochs, scale * values, label=method, markersize=3.5, markevery=len(epochs) // 20 + 1, **style
-        )
+        epochs, values = np.mean([[(part["epoch"], part[key]) for part in run["history"]] for run in own], axis=0).T
+        axes.plot(epochs, scale * values, label=method, markersize=3.5, markevery=len(epochs) // 20 + 1, **style)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return _svg(axes)

@@ -32,9 +32,7 @@ def _heat_map(runs: figures.Runs) -> list[dict[str, Any]]:
     """Accuracy on each corruption, coloured by its gap to the plain run, or without one to the row's mean."""
     rows = []
     for name in next(iter(runs.values()))[0]["errors"]:
-        accuracy = {
-            m: 1 - fmean(e for run in own for e in run["errors"][name].values()) for m, own in runs.items()
-        }
+        accuracy = {m: 1 - fmean(e for run in own for e in run["errors"][name].values()) for m, own in runs.items()}
         reference = accuracy.get("none", fmean(accuracy.values()))
         cells = []
         for value in accuracy.values():

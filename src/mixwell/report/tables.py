@@ -37,7 +37,8 @@ def method_rows(methods: list[dict[str, Any]]) -> list[dict[str, str]]:
 
 def describe_corruptions(protocol: dict[str, Any]) -> str:
     """Where the corrupted images came from, in a sentence."""
-    sets = f"{len(protocol['names'])} corruptions × {len(protocol['severities'])} severities of {protocol['images']:,} images"
+    kinds, levels = len(protocol["names"]), len(protocol["severities"])
+    sets = f"{kinds} × {levels} corruptions and severities of {protocol['images']:,} images"
     if protocol["source"] == "released":
         text = f"{sets}, read from {protocol['folder']} (sample seed {protocol['seed']})."
     else:
@@ -46,9 +47,7 @@ def describe_corruptions(protocol: dict[str, Any]) -> str:
             "They are not a released benchmark's files."
         )
     return text + (
-        f" Partial: {len(protocol['missing'])} of the 15 are missing or incomplete."
-        if protocol["partial"]
-        else ""
+        f" Partial: {len(protocol['missing'])} of the 15 are missing or incomplete." if protocol["partial"] else ""
     )
 
 
@@ -56,11 +55,7 @@ def to_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
 
     def cell(value: Any) -> Any:
-        return (
-            f"'{value}"
-            if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-            else value
-        )
+        return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
     out = io.StringIO()
     csv.writer(out, lineterminator="\n").writerows([cell(value) for value in row] for row in (header, *rows))
@@ -71,11 +66,7 @@ def runs_csv(runs: list[dict[str, Any]]) -> str:
     """A row for each run, with every single number of its entry and its error on each corrupted set."""
     flat = [
         {key: value for key, value in run.items() if not isinstance(value, dict | list)}
-        | {
-            f"error_{name}_{level}": error
-            for name, row in run["errors"].items()
-            for level, error in row.items()
-        }
+        | {f"error_{name}_{level}": error for name, row in run["errors"].items() for level, error in row.items()}
         for run in runs
     ]
     header = list(dict.fromkeys(key for row in flat for key in row))

@@ -81,9 +81,7 @@ def load(run: str | os.PathLike[str]) -> Classifier:
     with torch.random.fork_rng([]):
         network = single_norm(models.build(settings, len(classes), weights=False))
     network.load_state_dict(read_tensors(folder / WEIGHTS)[0])
-    return Classifier(
-        network, classes, Framing(**record["input"]), settings.mean, settings.std, folder
-    ).eval()
+    return Classifier(network, classes, Framing(**record["input"]), settings.mean, settings.std, folder).eval()
 
 
 def open_model(name: str, class_map: Path | None = None) -> Classifier:

@@ -42,9 +42,7 @@ def seconds_left(job: Job, runs: dict[Path, Job], samples: Samples) -> float:
     per_image = (time.perf_counter() - start) / len(images)
 
     counts, settings = job.summary["counts"], job.settings
-    scored = 2 * counts["test"] + sum(
-        len(suite.keys) * suite.details["images"] for suite in (test, val) if suite
-    )
+    scored = 2 * counts["test"] + sum(len(suite.keys) * suite.details["images"] for suite in (test, val) if suite)
     seconds = len(unscored) * scored * per_image
     rounds = settings.epochs or len(settings.steps or ()) or 10
     for folder, run in runs.items():

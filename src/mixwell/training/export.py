@@ -47,7 +47,7 @@ def export(run: PathLike, out: PathLike | None = None) -> Path:
     wrapped, size = (
         _WithProbabilities(model.to(memory_format=torch.contiguous_format)).eval(),
         model.framing.size,
-    )  # type: ignore[call-overload]
+    )
     images = torch.rand(3, 3, size, size, generator=torch.Generator().manual_seed(0))
 
     logger = logging.getLogger("torch.onnx")

@@ -29,9 +29,7 @@ def check_same(folder: Path, record: Mapping[str, Any]) -> bool:
     advice = "Nothing was changed. Choose another folder with --out"
     if not (folder / SETTINGS).exists():
         strangers = [
-            p
-            for p in folder.glob("[!.]*")
-            if record["kind"] == "run" or not any(p.glob(f"seed-*/{SETTINGS}"))
+            p for p in folder.glob("[!.]*") if record["kind"] == "run" or not any(p.glob(f"seed-*/{SETTINGS}"))
         ]
         if strangers or folder.is_file():
             raise ValueError(f"{folder} exists and is not a mixwell run. {advice}")
@@ -48,9 +46,7 @@ def check_same(folder: Path, record: Mapping[str, Any]) -> bool:
     if stored["data"]["fingerprint"] != record["data"]["fingerprint"]:
         raise ValueError(f"{folder} holds a {stored['kind']} on other images, labels or splits. {advice}")
     if differences:
-        raise ValueError(
-            f"{folder} holds a {stored['kind']} with other settings: {'; '.join(differences)}. {advice}"
-        )
+        raise ValueError(f"{folder} holds a {stored['kind']} with other settings: {'; '.join(differences)}. {advice}")
     return True
 
 

@@ -59,9 +59,7 @@ class Job:
             settings.split_seed,
         )
         if disputed := [group for group in found.copies() if len({label for *_, label in group}) > 1]:
-            data.notes.append(
-                f"Pictures under more than one label: {len(disputed)}, such as {disputed[0][0][1]}."
-            )
+            data.notes.append(f"Pictures under more than one label: {len(disputed)}, such as {disputed[0][0][1]}.")
         summary = {
             "name": data.name,
             "fingerprint": fingerprint(data),
@@ -101,9 +99,7 @@ class Job:
         batches = copy.copy(self.batches)
         batches.seed = seed
         settings = self.settings.replace(method=method, seed=seed, options=options)
-        make_objective(
-            torch.nn.Identity(), settings, len(self.data.classes)
-        )  # Refuses a bad combination now.
+        make_objective(torch.nn.Identity(), settings, len(self.data.classes))  # Refuses a bad combination now.
         return dataclasses.replace(self, settings=settings, batches=batches)
 
     def record(self, kind: str) -> dict[str, Any]:
@@ -119,9 +115,7 @@ class Job:
         """A fresh network. One seed gives every method the same first weights."""
         seed_all(self.device, self.settings.seed)
         network = models.build(self.settings, len(self.data.classes), weights=weights)
-        return Learner(
-            network, self.settings, len(self.data.classes), self.device, World() if alone else self.world
-        )
+        return Learner(network, self.settings, len(self.data.classes), self.device, World() if alone else self.world)
 
     def seconds_per_step(self) -> float:
         """Measured on a network that is then dropped."""

@@ -92,10 +92,7 @@ def _steps_in_round(job: Job, history: History, rounds: int) -> int:
     return job.world.on_first(
         lambda: max(
             1,
-            round(
-                seconds
-                / (history[-1]["seconds"] / history[-1]["steps"] if history else job.seconds_per_step())
-            ),
+            round(seconds / (history[-1]["seconds"] / history[-1]["steps"] if history else job.seconds_per_step())),
         )
     )
 

@@ -84,9 +84,7 @@ def resolve(settings: Settings, data: Data, ranks: int = 1) -> tuple[Settings, F
         model = f"{model.split('.')[0]}.{config.tag}" if config.tag else model
         size = settings.image_size or config.input_size[1]
         # Small images are whole pictures already. The central crop is for photographs.
-        framing = Framing(
-            size, 1.0 if min(side, size) <= SMALL else min(config.crop_pct, 1.0), config.interpolation
-        )
+        framing = Framing(size, 1.0 if min(side, size) <= SMALL else min(config.crop_pct, 1.0), config.interpolation)
         mean, std, batch_size = list(config.mean), list(config.std), 32
         chosen = _FINE_TUNING | {"lr": _fine_tuning_rate(model)} if pretrained else dict(_TIMM_FROM_SCRATCH)
         chosen["pretrained"] = pretrained
@@ -95,15 +93,11 @@ def resolve(settings: Settings, data: Data, ranks: int = 1) -> tuple[Settings, F
         del chosen["epochs"]
     if settings.optimizer not in (None, chosen["optimizer"]):  # A rate for one is far off for the other.
         chosen |= (
-            {"lr": 0.01, "weight_decay": 1e-4}
-            if settings.optimizer == "sgd"
-            else {"lr": 1e-3, "weight_decay": 0.05}
+            {"lr": 0.01, "weight_decay": 1e-4} if settings.optimizer == "sgd" else {"lr": 1e-3, "weight_decay": 0.05}
         )
     batch_size = min(settings.batch_size or batch_size, len(train)) // ranks * ranks
     if batch_size < 2 * ranks:
-        raise ValueError(
-            f"each of {ranks} ranks needs two or more images in a batch: raise batch_size, or add images"
-        )
+        raise ValueError(f"each of {ranks} ranks needs two or more images in a batch: raise batch_size, or add images")
     open_choices = {key: value for key, value in chosen.items() if getattr(settings, key) is None}
     return settings.replace(**open_choices, model=model, batch_size=batch_size), framing
 
@@ -131,16 +125,14 @@ def build(settings: Settings, classes: int, *, weights: bool = True) -> nn.Modul
         instance = [] if name == "small" else [DUBIN_LAYERS]
     else:
         size = {"img_size": settings.image_size} if timm_config(name).fixed_input_size else {}
-        network = create_timm(
-            name, pretrained=bool(settings.pretrained) and weights, num_classes=classes, **size
-        )
+        network = create_timm(name, pretrained=bool(settings.pretrained) and weights, num_classes=classes, **size)
         if settings.pretrained and weights:  # timm keeps the old head if the number of classes is the same.
             for layer in head(network).modules():
                 if isinstance(layer, nn.Linear | nn.Conv2d):
                     layer.reset_parameters()
     if "augmax" in settings.method:
         network = dual_norm(network, instance=instance)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)
 
 
 def head(network: Any) -> nn.Module:

@@ -88,9 +88,7 @@ def _residual_network(
         return nn.Sequential(nn.BatchNorm2d(channels), nn.ReLU(inplace=True))
 
     stages = [
-        nn.Sequential(
-            block(inputs, width, 2 if stage else 1), *(block(width, width, 1) for _ in range(depth - 1))
-        )
+        nn.Sequential(block(inputs, width, 2 if stage else 1), *(block(width, width, 1) for _ in range(depth - 1)))
         for stage, (inputs, width) in enumerate(zip([stem, *widths], widths, strict=False))
     ]
     before = block is _PreActivation
@@ -107,9 +105,7 @@ def _residual_network(
     )
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d):
-            nn.init.normal_(
-                layer.weight, std=math.sqrt(2 / (layer.out_channels * layer.weight[0, 0].numel()))
-            )
+            nn.init.normal_(layer.weight, std=math.sqrt(2 / (layer.out_channels * layer.weight[0, 0].numel())))
     return network
 
 

@@ -69,9 +69,7 @@ def predict(
                     raise ValueError(f"{error}. To go on without it, pass --skip-unreadable") from error
                 predictions[path] = Prediction(path, {}, str(error))
         if images:
-            probabilities = (runner(torch.stack(list(images.values()))).double() / model.temperature).softmax(
-                1
-            )
+            probabilities = (runner(torch.stack(list(images.values()))).double() / model.temperature).softmax(1)
             for path, row in zip(images, probabilities, strict=True):
                 order = row.argsort(descending=True, stable=True)[:top].tolist()
                 predictions[path] = Prediction(path, {model.classes[k]: row[k].item() for k in order})

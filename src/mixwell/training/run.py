@@ -57,10 +57,7 @@ def run(job: Job, folder: Path) -> dict[str, Any]:
             if (folder / RESULTS).exists():
                 (folder / CHECKPOINT).unlink(missing_ok=True)
                 return read_json(folder / RESULTS)
-            splits = {
-                name: {"names": list(s.names), "digests": list(s.digests)}
-                for name, s in job.data.splits.items()
-            }
+            splits = {name: {"names": list(s.names), "digests": list(s.digests)} for name, s in job.data.splits.items()}
             write_json(folder / SPLITS, splits, indent=None)
             return None
 

@@ -65,15 +65,11 @@ def _measure(job: Job, folders: list[Path], test: suites.Suite, val: suites.Suit
     clean = outcomes(models, job.scoring("test"), job.workers, job.world)
     shared = job.workers, job.world, job.progress
     corrupted = tally(models, test, *shared, label="Scoring on corrupted test images")
-    held_out = val and tally(
-        models, val, *shared, headline=HELD_OUT, label="Scoring on corrupted validation images"
-    )
+    held_out = val and tally(models, val, *shared, headline=HELD_OUT, label="Scoring on corrupted validation images")
     for index, folder in enumerate(folders):
         measured = corrupted[index].fields()
         measured["protocol"] = {"corruptions": test.protocol, "val_corruptions": val and val.details}
         if held_out:
             measured["val_corrupted_accuracy"] = held_out[index].fields()["corrupted_accuracy"]
         right = {"clean": clean[index][0].correct.astype(bool), "corrupted": corrupted[index].per_image}
-        write_tensors(
-            scores_file(folder, test), {key: torch.from_numpy(v) for key, v in right.items()}, measured
-        )
+        write_tensors(scores_file(folder, test), {key: torch.from_numpy(v) for key, v in right.items()}, measured)

@@ -22,9 +22,7 @@ class Settings:
     """The keys of a settings file, and the keyword arguments of `train` and `compare`."""
 
     method: str = "none"
-    options: Mapping[str, Mapping[str, Any]] = field(
-        default_factory=dict
-    )  # By method: {"mixup": {"alpha": 0.2}}.
+    options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # By method: {"mixup": {"alpha": 0.2}}.
     seed: int = 0
 
     model: str | None = None
@@ -48,9 +46,7 @@ class Settings:
     milestones: list[float] = field(default_factory=list)  # For the "step" schedule, as fractions of the run.
     gamma: float = 0.1  # What each milestone multiplies the rate by.
     label_smoothing: float = 0.0
-    mix_off_epochs: int = (
-        0  # The last epochs (or tenths of a timed run) go without Mixup, CutMix and ResizeMix.
-    )
+    mix_off_epochs: int = 0  # The last epochs (or tenths of a timed run) go without Mixup, CutMix and ResizeMix.
     precision: str = "auto"
 
     flip: bool | None = None
@@ -69,12 +65,8 @@ class Settings:
             raise ValueError("give epochs or minutes, not both")
         if bool(self.milestones) != (self.schedule == "step"):
             raise ValueError('milestones and schedule = "step" go together')
-        if not isinstance(self.options, Mapping) or not all(
-            isinstance(o, Mapping) for o in self.options.values()
-        ):
-            raise TypeError(
-                f"options must be a table for each method, such as [options.mixup], got {self.options!r}"
-            )
+        if not isinstance(self.options, Mapping) or not all(isinstance(o, Mapping) for o in self.options.values()):
+            raise TypeError(f"options must be a table for each method, such as [options.mixup], got {self.options!r}")
         for name in self.options:
             methods.build(name, self.options)
         object.__setattr__(self, "method", "+".join(methods.split_name(self.method)) or "none")

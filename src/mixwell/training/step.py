@@ -129,9 +129,7 @@ class Learner:
         """The network's and the optimiser's tensors. There is no other state: draws follow from the step."""
         tensors = {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()}
         for name, parameter in self.network.named_parameters():
-            tensors |= {
-                f"optimizer/{name}/{key}": t for key, t in self.optimizer.state.get(parameter, {}).items()
-            }
+            tensors |= {f"optimizer/{name}/{key}": t for key, t in self.optimizer.state.get(parameter, {}).items()}
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:

@@ -33,12 +33,8 @@ def summarise(runs: list[ScoredRun], rows: Array) -> dict[str, Any]:
         by_method[run.entry["method"]].append(run)
     if "none" in by_method:
         for own in by_method.values():
-            for run, plain in zip(
-                own, by_method["none"], strict=True
-            ):  # Each against the plain run of its seed.
-                ours, theirs = (
-                    Baseline.of("none", r.entry["accuracy"], r.entry["errors"]) for r in (run, plain)
-                )
+            for run, plain in zip(own, by_method["none"], strict=True):  # Each against the plain run of its seed.
+                ours, theirs = (Baseline.of("none", r.entry["accuracy"], r.entry["errors"]) for r in (run, plain))
                 run.entry.update(theirs.ratios(ours, list(BENCHMARK)))
                 run.entry["protocol"]["baseline"] = "none"
     table, scores = [], {}
@@ -56,9 +52,7 @@ def summarise(runs: list[ScoredRun], rows: Array) -> dict[str, Any]:
     verdict = judge(table, scores)
     verdict["cautions"] = cautions(entries)
     own_runs = [entry for entry in entries if entry["method"] == verdict["method"]]
-    verdict["run"] = (
-        f"{verdict['method']}/seed-{max(own_runs, key=_validation)['seed']}" if own_runs else None
-    )
+    verdict["run"] = f"{verdict['method']}/seed-{max(own_runs, key=_validation)['seed']}" if own_runs else None
     return {"runs": entries, "methods": table, "verdict": verdict}
 
 
@@ -94,9 +88,7 @@ def judge(table: list[dict[str, Any]], scores: dict[str, Array]) -> dict[str, An
     ]
     ties = [gap["against"] for gap in gaps if gap["p_value"] >= _SIGNIFICANT]
     above = [
-        gap["against"]
-        for gap in gaps
-        if gap["gap"] < 0 and (seeds < SEEDS_FOR_A_WINNER or gap["against"] not in ties)
+        gap["against"] for gap in gaps if gap["gap"] < 0 and (seeds < SEEDS_FOR_A_WINNER or gap["against"] not in ties)
     ]
 
     detail = f"On test images {name} scores {best['accuracy']:.1%} clean and {best['corrupted_accuracy']:.1%} corrupted"
@@ -117,9 +109,7 @@ def judge(table: list[dict[str, Any]], scores: dict[str, Array]) -> dict[str, An
     elif seeds < SEEDS_FOR_A_WINNER:
         kind, headline = "ahead", f"{name} is ahead in this run."
         close = f"Its lead over {_listed(ties)} is within the noise. " if ties else ""
-        advice = (
-            f"{close}{'One seed' if seeds == 1 else 'Two seeds'} cannot show that a lead will hold. {more}."
-        )
+        advice = f"{close}{'One seed' if seeds == 1 else 'Two seeds'} cannot show that a lead will hold. {more}."
     elif ties:
         kind, headline = "tie", f"{_listed([name, *ties])} tie."
         advice = f"{name} led on validation images, but the gap on test is within the noise. {more} and --samples all."
@@ -132,14 +122,8 @@ def judge(table: list[dict[str, Any]], scores: dict[str, Array]) -> dict[str, An
 def cautions(entries: list[dict[str, Any]]) -> list[str]:
     """What makes this comparison unfair to some method, or too kind to it."""
     notes = []
-    curves = [
-        entry["history"]
-        for entry in entries
-        if entry["method"] == "none" and entry["val_accuracy"] is not None
-    ]
-    regularisers = list(
-        dict.fromkeys(e["method"] for e in entries if _REGULARISERS & set(split_name(e["method"])))
-    )
+    curves = [entry["history"] for entry in entries if entry["method"] == "none" and entry["val_accuracy"] is not None]
+    regularisers = list(dict.fromkeys(e["method"] for e in entries if _REGULARISERS & set(split_name(e["method"]))))
     if curves and regularisers:
         train, val = (fmean(curve[-1][key] for curve in curves) for key in ("train_accuracy", "val_accuracy"))
         improving = all(curve[-1]["val_loss"] <= curve[(len(curve) - 1) // 2]["val_loss"] for curve in curves)

@@ -55,9 +55,7 @@ class _Emitter:
         if isinstance(self.kinds[position], _LanesType):
             return self.values[position]
         value = self.context.cast(self.ir, self.values[position], self.kinds[position], types.int64)
-        first = self.ir.insert_element(
-            self.type(ir.Undefined), self.ir.trunc(value, self.type.element), _I32(0)
-        )
+        first = self.ir.insert_element(self.type(ir.Undefined), self.ir.trunc(value, self.type.element), _I32(0))
         return self.ir.shuffle_vector(first, first, ir.VectorType(_I32, self.type.count)(None))
 
     def mask(self, position: int) -> Any:
@@ -67,17 +65,13 @@ class _Emitter:
         return self.ir.zext(self.ir.load(self.address(0, self.type.count), align=1), self.type)
 
     def data(self, position: int) -> Any:
-        return self.context.make_array(self.kinds[position])(
-            self.context, self.ir, self.values[position]
-        ).data
+        return self.context.make_array(self.kinds[position])(self.context, self.ir, self.values[position]).data
 
     def address(self, position: int, count: int) -> Any:
         """For the arguments (array, offset) at `position`: a pointer to `count` elements there."""
         offset = self.context.cast(self.ir, self.values[position + 1], self.kinds[position + 1], types.intp)
         element = self.context.get_data_type(self.kinds[position].dtype)
-        return self.ir.bitcast(
-            self.ir.gep(self.data(position), [offset]), ir.VectorType(element, count).as_pointer()
-        )
+        return self.ir.bitcast(self.ir.gep(self.data(position), [offset]), ir.VectorType(element, count).as_pointer())
 
     def call(self, name: str, result: Any, *values: Any) -> Any:
         kind = ir.FunctionType(result, [value.type for value in values])

@@ -58,9 +58,7 @@ def _mixup_floats(images: Array, lam: Array, partners: Array, out: Array, order:
 
 
 @kernel
-def _paste(
-    images: Array, sources: Array, boxes: Array, item: int, which: Array, out: Array, order: Array
-) -> None:
+def _paste(images: Array, sources: Array, boxes: Array, item: int, which: Array, out: Array, order: Array) -> None:
     """Copy `(N, planes, H, row bytes)`, then each box from `sources[which[n]]`, whose one row may serve all."""
     _, planes, height, row = images.shape
     source_row = row if sources.shape[2] > 1 else 0
@@ -78,9 +76,7 @@ def _bytes(batch: Tensor, channels_last: bool) -> Array:
     """A batch of any dtype as `(N, planes, H, row bytes)`. Channels-last has one plane of long rows."""
     dense = batch.detach().permute(0, 2, 3, 1) if channels_last else batch.detach()
     planes = 1 if channels_last else math.prod(batch.shape[1:-2])
-    return (
-        dense.contiguous().view(-1).view(torch.uint8).numpy().reshape(len(batch), planes, batch.shape[-2], -1)
-    )
+    return dense.contiguous().view(-1).view(torch.uint8).numpy().reshape(len(batch), planes, batch.shape[-2], -1)
 
 
 def _run(function: Callable[..., None], partners: Array, out: Array, *arguments: Any) -> None:
@@ -97,9 +93,7 @@ def mixup(images: Tensor, partners: Array, lam: Array) -> Tensor:
     """See `reference.mixup`."""
     channels_last, pixels = is_channels_last(images), images.detach().numpy()
     out, data = memory.empty(pixels.shape, images.dtype, channels_last)
-    rows = np.ascontiguousarray(pixels.transpose(0, 2, 3, 1) if channels_last else pixels).reshape(
-        len(lam), -1
-    )
+    rows = np.ascontiguousarray(pixels.transpose(0, 2, 3, 1) if channels_last else pixels).reshape(len(lam), -1)
     function = _mixup_bytes if images.dtype == torch.uint8 else _mixup_floats
     _run(function, partners, data.view(rows.dtype).reshape(rows.shape), rows, lam)
     return out

@@ -137,9 +137,7 @@ def affine(src: Array, dst: Array, geometry: Geometry, step: Array, us: Array, v
         x = 0
         while x < width:
             u, v, to = load(us, x) + u0, load(vs, x) + v0, y * width + x
-            inside = _within(u + (HALF - rounding), width * ONE) & _within(
-                v + (HALF - rounding), height * ONE
-            )
+            inside = _within(u + (HALF - rounding), width * ONE) & _within(v + (HALF - rounding), height * ONE)
             w00, w01, w10, w11 = _corner_weights(u, v, geometry)
             if steep:
                 offsets = clip(v >> 16, -1, height - 1) * width + clip(u >> 16, -1, width - 1)

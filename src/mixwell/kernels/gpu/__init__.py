@@ -16,7 +16,9 @@ __all__ = ["COVERS", "augment", "blend", "check_device"]
 
 COVERS = {"augment": {torch.uint8}, "blend": {torch.uint8}}
 _INTERPRETED = not isinstance(augment_kernel, triton.JITFunction)
-_WAY_OUT = 'Run your code inside `with mixwell.use_backend("torch"):`, or set MIXWELL_BACKEND=torch, and please report it'
+_WAY_OUT = (
+    'Run your code inside `with mixwell.use_backend("torch"):`, or set MIXWELL_BACKEND=torch, and please report it'
+)
 
 
 @functools.cache
@@ -30,9 +32,7 @@ def check_device(device: torch.device) -> None:
         with torch.inference_mode(False), torch.enable_grad():
             agrees = _agrees_with_torch(device)
     except Exception as error:
-        raise RuntimeError(
-            f"mixwell's Triton kernels did not build or run on {device}. {_WAY_OUT}"
-        ) from error
+        raise RuntimeError(f"mixwell's Triton kernels did not build or run on {device}. {_WAY_OUT}") from error
     if not agrees:
         raise RuntimeError(f"mixwell's Triton kernels give other results than torch on {device}. {_WAY_OUT}")
 
@@ -53,6 +53,4 @@ def _agrees_with_torch(device: torch.device) -> bool:
         w = torch.tensor(weights[:, 1:], dtype=torch.float32, device=where, requires_grad=True)
         out = function(wanted.unflatten(0, (2, 3)).to(where), w, scale)
         results.append((out.detach().cpu(), torch.autograd.grad(out.square().mean(), w)[0].cpu()))
-    return torch.equal(results[0][0], results[1][0]) and torch.allclose(
-        results[0][1], results[1][1], 1e-3, 1e-4
-    )
+    return torch.equal(results[0][0], results[1][0]) and torch.allclose(results[0][1], results[1][1], 1e-3, 1e-4)

@@ -96,9 +96,7 @@ def augment_kernel(
                     if MIX:  # Σ wₖ·slotₖ, rounded.
                         x = tl.zeros([BLOCK], tl.int32) + HALF
                         for j in range(chains + 1):
-                            x += read(planes + j * size + i, i < area) * tl.load(
-                                weights + n * (chains + 1) + j
-                            )
+                            x += read(planes + j * size + i, i < area) * tl.load(weights + n * (chains + 1) + j)
                         x = x >> 16
                     else:
                         x = read(planes + (1 + output) * size + i, i < area)

@@ -4,12 +4,14 @@ The arithmetic is that of `kernels.reference`. Divisions have no negative operan
 towards zero.
 """
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
 from mixwell.kernels import program
 
-Value = tl.tensor
+Value: TypeAlias = tl.tensor
 
 BLOCK = tl.constexpr(1024)
 HALF = tl.constexpr(program.HALF)
@@ -41,9 +43,7 @@ def _stretch(src: Value, dst: Value, area: Value, op: Value, table: Value) -> No
     counts -= tl.where(levels == 0, tl.cdiv(area, BLOCK) * BLOCK - area, 0)  # The masked reads.
     low, high = tl.min(tl.where(counts > 0, levels, 255)), tl.max(tl.where(counts > 0, levels, 0))
     step = (area - tl.sum(tl.where(levels == high, counts, 0))) // 255
-    above = tl.where(
-        op == EQUALIZE, tl.cumsum(counts, 0) - counts + step // 2, tl.maximum(levels - low, 0) * 255
-    )
+    above = tl.where(op == EQUALIZE, tl.cumsum(counts, 0) - counts + step // 2, tl.maximum(levels - low, 0) * 255)
     below = tl.where(op == EQUALIZE, step, high - low)
     tl.store(table + levels, tl.where(below > 0, tl.minimum(above // tl.maximum(below, 1), 255), levels))
     tl.debug_barrier()
@@ -55,9 +55,7 @@ def _stretch(src: Value, dst: Value, area: Value, op: Value, table: Value) -> No
 
 @triton.jit
 def _luma(src: Value, i: Value, area: Value, channels: Value) -> Value:
-    gap = tl.where(
-        channels >= 3, area, 0
-    )  # With fewer channels all three reads are the first, which is its own luma.
+    gap = tl.where(channels >= 3, area, 0)  # With fewer channels all three reads are the first, which is its own luma.
     red, green, blue = (
         read(src + i, i < area),
         read(src + gap + i, i < area),
@@ -87,9 +85,7 @@ def _smooth(plane: Value, x: Value, i: Value, height: Value, width: Value) -> Va
 
 
 @triton.jit
-def _tone(
-    src: Value, dst: Value, channels: Value, height: Value, width: Value, op: Value, argument: Value
-) -> None:
+def _tone(src: Value, dst: Value, channels: Value, height: Value, width: Value, op: Value, argument: Value) -> None:
     """Posterize, solarize, and the enhancements: degenerate + factor·(x - degenerate)."""
     area, grey = height * width, argument * 0
     if op == CONTRAST:
@@ -114,9 +110,7 @@ def _tone(
 
 
 @triton.jit
-def _axis(
-    row: Value, x: Value, y: Value, size: Value, rounding: Value, fraction_mask: Value
-) -> tuple[Value, ...]:
+def _axis(row: Value, x: Value, y: Value, size: Value, rounding: Value, fraction_mask: Value) -> tuple[Value, ...]:
     """For one row of the matrix: the two source pixels, the weight of the second, and whether it is inside."""
     u = (tl.load(row) * x >> 16).to(tl.int32) + ((tl.load(row + 1) * y + tl.load(row + 2)) >> 16).to(tl.int32)
     pixel, inside = (u + rounding) >> 16, (u >= -HALF) & (u < (size << 16) - HALF)
@@ -129,16 +123,12 @@ def _axis(
 
 
 @triton.jit
-def _warp(
-    src: Value, dst: Value, channels: Value, height: Value, width: Value, matrix: Value, sampling: Value
-) -> None:
+def _warp(src: Value, dst: Value, channels: Value, height: Value, width: Value, matrix: Value, sampling: Value) -> None:
     area, rounding, fraction_mask = height * width, tl.load(sampling), tl.load(sampling + 1)
     for start in range(0, area, BLOCK):
         i = start + tl.arange(0, BLOCK)
         left, right, across, in_columns = _axis(matrix, i % width, i // width, width, rounding, fraction_mask)
-        upper, lower, down, in_rows = _axis(
-            matrix + 3, i % width, i // width, height, rounding, fraction_mask
-        )
+        upper, lower, down, in_rows = _axis(matrix + 3, i % width, i // width, height, rounding, fraction_mask)
         inside = in_columns & in_rows & (i < area)
         for c in range(channels):
             offset = c * area.to(tl.int64)

@@ -45,12 +45,8 @@ def gradient_kernel(
         inverse = 1.0 / tl.load(scale + channels + c)
         for start in range(0, area, BLOCK):
             i = start + tl.arange(0, BLOCK)
-            gradient = tl.load(
-                upstream + (weight // chains * channels + c) * area + i, mask=i < area, other=0.0
-            )
-            total += (
-                gradient * inverse * read(stack + (weight * channels + c) * area + i, i < area).to(tl.float32)
-            )
+            gradient = tl.load(upstream + (weight // chains * channels + c) * area + i, mask=i < area, other=0.0)
+            total += gradient * inverse * read(stack + (weight * channels + c) * area + i, i < area).to(tl.float32)
     tl.store(out + weight, tl.sum(total))
 
 
@@ -74,9 +70,7 @@ class _Blend(torch.autograd.Function):
         stack, scale = context.saved_tensors
         out = upstream.new_empty(stack.shape[:2])
         with torch.cuda.device_of(stack):
-            gradient_kernel[(out.numel(),)](
-                stack, upstream.contiguous(), scale, out, *_sizes(stack), **OPTIONS
-            )
+            gradient_kernel[(out.numel(),)](stack, upstream.contiguous(), scale, out, *_sizes(stack), **OPTIONS)
         return None, out, None
 
 

@@ -66,7 +66,5 @@ def corrupt(
     for start in range(0, len(pixels), step):
         chunk = np.ascontiguousarray(pixels[start : start + step])
         result = function(chunk, context, *(constants if isinstance(constants, tuple) else [constants]))
-        out[start : start + step] = (
-            result if result.dtype == np.uint8 else np.clip(result, 0, 255, out=result)
-        )
+        out[start : start + step] = result if result.dtype == np.uint8 else np.clip(result, 0, 255, out=result)
     return torch.from_numpy(out).view(images.shape).to(images.device)

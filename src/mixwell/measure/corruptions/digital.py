@@ -27,9 +27,7 @@ def saturate(x: Array, _: Context, gain: float, shift: float) -> Array:
     value = x.max(1, keepdims=True).astype(np.float32)
     spread = value - x.min(1, keepdims=True)
     saturation = np.minimum(spread / np.maximum(value, 1) * gain + shift, 1)
-    depth = np.where(
-        spread > 0, (value - x) / np.maximum(spread, 1), np.array([0, 1, 1], np.float32)[:, None, None]
-    )
+    depth = np.where(spread > 0, (value - x) / np.maximum(spread, 1), np.array([0, 1, 1], np.float32)[:, None, None])
     return value * (1 - saturation * depth)
 
 

@@ -72,9 +72,7 @@ def gaussian(images: Array, sigma: float) -> Array:
     """A Gaussian blur that reaches 4σ, with the border repeated."""
     offsets = np.arange(-(radius := int(4 * sigma + 0.5)), radius + 1)
     weights = bell(sigma, offsets)
-    return correlate(
-        correlate(images, offsets, 0 * offsets, weights, "edge"), 0 * offsets, offsets, weights, "edge"
-    )
+    return correlate(correlate(images, offsets, 0 * offsets, weights, "edge"), 0 * offsets, offsets, weights, "edge")
 
 
 def streak(images: Array, radius: int, sigma: float, degrees: Array) -> Array:

@@ -58,7 +58,5 @@ def _invert(values: Array, draws: Array, cumulative: Array, starts: Array, rate:
 def shot_noise(x: Array, context: Context, rate: int) -> Array:
     """Poisson(rate·x) / rate, by inverting the distribution function, since x has only 256 values."""
     out = np.empty_like(x)
-    _invert(
-        x.reshape(-1), context.rng.random(x.size, np.float32), *_poisson_tables(rate), rate, out.reshape(-1)
-    )
+    _invert(x.reshape(-1), context.rng.random(x.size, np.float32), *_poisson_tables(rate), rate, out.reshape(-1))
     return out

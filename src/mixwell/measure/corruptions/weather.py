@@ -68,9 +68,7 @@ def _frost_textures() -> Array:
             rng.uniform(0, 2 * np.pi, (500, 1)),
         )
         stems = rng.uniform(15, 64, (500, 1)) * np.exp(1j * angle)
-        barbs = (stems * (1 - along[::4]) * 0.35 * np.exp(1j * np.resize([0.9, -0.9], 16)))[
-            ..., None
-        ] * along[::3]
+        barbs = (stems * (1 - along[::4]) * 0.35 * np.exp(1j * np.resize([0.9, -0.9], 16)))[..., None] * along[::3]
         for points in start + stems * along, (start + stems * along[::4])[..., None] + barbs:
             needles[points.real.astype(int) % side, points.imag.astype(int) % side] = 1
         clouds = np.fft.irfft2(np.fft.rfft2(rng.standard_normal((side, side))) / (frequency + 0.004) ** 1.4)
@@ -78,10 +76,7 @@ def _frost_textures() -> Array:
         return standard(standard(clouds) + 0.7 * crystals + 0.35 * rng.standard_normal((side, side)))
 
     return np.stack(
-        [
-            floor_bytes(mean + deviation * texture() + 0.5)
-            for mean, deviation in _FROST_COLOURS[..., None, None]
-        ]
+        [floor_bytes(mean + deviation * texture() + 0.5) for mean, deviation in _FROST_COLOURS[..., None, None]]
     )
 
 
@@ -119,9 +114,7 @@ def _height_maps(count: int, side: int, decay: float, rng: np.random.Generator) 
 def fog(x: Array, context: Context, amount: float, decay: float) -> Array:
     """Add a fractal cloud, then scale the brightest value back to what it was."""
     height, width = x.shape[2:]
-    cloud = _height_maps(len(x), max(context.table, height, width), decay, context.rng)[
-        :, None, :height, :width
-    ]
+    cloud = _height_maps(len(x), max(context.table, height, width), decay, context.rng)[:, None, :height, :width]
     brightest = x.max((1, 2, 3), keepdims=True).astype(np.float32)
     return (x + cloud * (255 * amount)) * (brightest / (brightest + 255 * amount))
 
@@ -149,9 +142,7 @@ def _water(liquid: Array) -> Array:
     levels = (ndimage.uniform_filter(distance, 3, mode="mirror") + 1e-6).astype(np.int64)
     above = np.bincount((levels - levels.min()).ravel()).cumsum()
     equalised = np.rint((above - above[0]) * 255 / max(above[-1] - above[0], 1))[levels - levels.min()]
-    relief = ndimage.correlate(equalised, np.array([[-2, -1, 0], [-1, 1, 1], [0, 1, 2]]), mode="mirror").clip(
-        0, 255
-    )
+    relief = ndimage.correlate(equalised, np.array([[-2, -1, 0], [-1, 1, 1], [0, 1, 2]]), mode="mirror").clip(0, 255)
     sheen = drops * np.rint(ndimage.uniform_filter(relief, 3, mode="mirror"))
     return sheen / max(sheen.max(), 1)
 

@@ -1,0 +1,1 @@
+"""Speed and memory, measured beside the peers. `python -m benchmarks --help` says how."""

@@ -1,0 +1,97 @@
+"""Measure everything, and write the table and the chart of the docs. Run it on an idle machine."""
+
+import argparse
+import os
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from matplotlib.figure import Figure
+from threadpoolctl import threadpool_limits
+
+from benchmarks import gpu, processes, training
+
+DOCS = Path(__file__).parents[1] / "docs"
+HEADER = """| work | against | ours, µs | theirs, µs | ratio (10th–90th percentile) | target |
+| --- | --- | --: | --: | --- | --- |"""
+PARTS = ["augmix", "scaling", "policies", "mixers", "corruptions", "training", "processes", "gpu"]
+
+
+def machine(with_gpu):
+    cpu = (
+        torch.cpu.get_capabilities().get("cpu_name", platform.machine())
+        if hasattr(torch.cpu, "get_capabilities")
+        else platform.machine()
+    )
+    hardware = f"{cpu} ({torch.backends.cpu.get_cpu_capability()}, {os.cpu_count()} cores)"
+    hardware += f" and {torch.cuda.get_device_name()}" if with_gpu else ""
+    peers = (
+        ["triton"]
+        if with_gpu
+        else ["torchvision", "timm", "kornia", "opencv-python-headless", "imagecorruptions-imaug"]
+    )
+    versions = ", ".join(f"{name} {version(name)}" for name in ["torch", "numba", *peers])
+    return f"{hardware}; Python {platform.python_version()}, {versions}."
+
+
+def chart(rows):
+    figure = Figure(figsize=(8.5, 2.1), layout="constrained")
+    for axes, size in zip(figure.subplots(1, 2), (32, 224), strict=True):
+        own = [row for row in rows if row.work == f"AugMix, {size} px"]
+        micros = {row.against: row.micros(row.theirs) for row in own} | {"mixwell": own[0].micros(own[0].ours)}
+        bars = axes.barh(list(micros), [1e6 / t for t in micros.values()], color=["#9aa4af"] * 3 + ["#0072b2"])
+        axes.bar_label(bars, fmt="{:,.0f}", padding=3)
+        axes.set_title(f"AugMix at {size} px, images a second on one thread", fontsize=10, loc="left")
+        axes.set(xticks=[], xmargin=0.2)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(DOCS / "images" / "speed.png", dpi=130)
+
+
+def measure(part, arguments, threads):
+    if part == "training":
+        return training.steps(arguments.cifar, threads)
+    if part == "gpu":
+        return gpu.augmix(arguments.photos)
+    from benchmarks import transforms  # It needs the peers, which a GPU machine may lack.
+
+    return getattr(transforms, part)(arguments.photos)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"only these, and only print: {', '.join(PARTS)}")
+    parser.add_argument("--photos", type=Path, help="a folder of photographs; by default the two built-in ones")
+    parser.add_argument("--cifar", default="cifar10", help="CIFAR-10, for the training rows")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"unknown parts: {', '.join(unknown)}")
+    parts, threads = arguments.parts or PARTS[:-1], torch.get_num_threads()
+    threadpool_limits(1, "blas")
+    torch.set_num_threads(1)
+
+    rows, lines = [], []
+
+    def say(line):
+        lines.append(line)
+        print(line, flush=True)
+
+    say(f"{machine('gpu' in parts)}\n\n{HEADER}")
+    for part in (part for part in parts if part != "processes"):
+        for row in measure(part, arguments, threads):
+            rows.append(row)
+            say(row.markdown())
+    if "processes" in parts:
+        for line in ("", *processes.start_up(), *processes.many_photos(arguments.photos)):
+            say(line)
+    if not arguments.parts:
+        chart(rows)
+        page, block = DOCS / "speed.md", "\n".join(["<!-- measured -->", *lines, "<!-- end -->"])
+        page.write_text(
+            re.sub(r"(?s)<!-- measured -->.*<!-- end -->", lambda _: block, page.read_text("utf-8")), "utf-8"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,29 @@
+"""Real photographs to time on. Histograms and JPEG run at other speeds on noise."""
+
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from mixwell.data.folders import walk
+from mixwell.data.framing import Framing
+from mixwell.data.images import is_picture
+
+
+def load(folder: Path | None, count: int, size: int) -> torch.Tensor:
+    """Crops of the pictures in `folder`, or of the two that ship with mixwell."""
+    paths = list(filter(is_picture, walk(folder or Path(str(files("mixwell.report"))) / "pictures")))
+    rng = np.random.default_rng(0)
+    return torch.stack(
+        [Framing(size).random(paths[i], 0.5, rng.random(4)) for i in rng.integers(len(paths), size=count)]
+    )
+
+
+def as_arrays(images: torch.Tensor) -> list[np.ndarray]:
+    return list(images.permute(0, 2, 3, 1).contiguous().numpy())
+
+
+def as_pil(images: torch.Tensor) -> list[Image.Image]:
+    return [Image.fromarray(array) for array in as_arrays(images)]

@@ -1,0 +1,63 @@
+"""Time two calls in turn, so that a busy machine slows both alike."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+
+@dataclass
+class Row:
+    """`ours` and `theirs` are seconds for each round. A `target` is a speed-up, or with `cost` an upper bound."""
+
+    work: str
+    against: str
+    ours: list[float]
+    theirs: list[float]
+    per: int = 1
+    target: float | None = None
+    cost: bool = False
+
+    @property
+    def ratios(self) -> np.ndarray:
+        """The 10th, 50th and 90th percentile of the rounds' ratios."""
+        ratio = np.array(self.theirs) / np.array(self.ours)
+        return np.percentile(1 / ratio if self.cost else ratio, [10, 50, 90])
+
+    @property
+    def met(self) -> bool:
+        return self.ratios[1] <= self.target if self.cost else self.ratios[1] >= self.target
+
+    def micros(self, seconds: list[float]) -> float:
+        return float(np.median(seconds)) / self.per * 1e6
+
+    def markdown(self) -> str:
+        low, middle, high = (f"{ratio:.0f}" if ratio >= 30 else f"{ratio:.3g}" for ratio in self.ratios)
+        ours, theirs = (f"{t:,.0f}" if t >= 100 else f"{t:.3g}" for t in map(self.micros, (self.ours, self.theirs)))
+        target = "" if self.target is None else f"{'≤' if self.cost else '≥'} {self.target:g}"
+        target += "" if self.target is None or self.met else " **missed**"
+        ratio = f"{middle}× {'the cost' if self.cost else 'faster'} ({low}–{high})"
+        return f"| {self.work} | {self.against} | {ours} | {theirs} | {ratio} | {target} |"
+
+
+def _seconds(call: Callable[[], object], least: float) -> float:
+    """The mean time of as many calls as fill `least` seconds."""
+    count, start = 0, time.perf_counter()
+    while not count or time.perf_counter() - start < least:
+        call()
+        count += 1
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    return (time.perf_counter() - start) / count
+
+
+def race(calls: dict[str, Callable[[], object]], rounds: int = 9, least: float = 0.06) -> dict[str, list[float]]:
+    """Seconds for each call in each round, after one round to warm up."""
+    times = [{name: _seconds(call, least) for name, call in calls.items()} for _ in range(rounds + 1)][1:]
+    return {name: [entry[name] for entry in times] for name in calls}
+
+
+def fastest(times: dict[str, list[float]], names: list[str]) -> str:
+    return min(names, key=lambda name: np.median(times[name]))

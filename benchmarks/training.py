@@ -1,0 +1,50 @@
+"""What augmentation costs inside a training step on CIFAR-10."""
+
+import itertools
+import tempfile
+
+import torch
+
+import mixwell as mw
+from benchmarks.timing import Row, race
+from mixwell.progress import Progress
+from mixwell.training.job import Job
+from mixwell.training.settings import Settings
+from mixwell.training.step import Learner
+from mixwell.world import World, choose_device
+
+
+def steps(cifar, threads):
+    """The network has had two epochs of AugMix. That gives about the accuracy of AugMax's fifth epoch of ten."""
+    torch.set_num_threads(threads)
+    device = choose_device(None)
+    with tempfile.TemporaryDirectory() as out:
+        mw.train(cifar, method="augmix-nojs", epochs=2, out=out, progress=False)
+        model = mw.load(out)
+    job = Job.prepare(cifar, Settings(lr=1e-9), device, World(), 0, Progress(False))
+    numbers, size = itertools.count(), job.settings.batch_size
+
+    def learner(method, **options):
+        settings = job.settings.replace(method=method, options={method: options})
+        return Learner(mw.dual_norm(model.network), settings, len(model.classes), device, World())
+
+    def stepping(own):
+        return lambda: own.step(*job.batches[number := next(numbers)], number, 0.5)
+
+    def augmenting(own):
+        def call():
+            images, labels = job.batches[next(numbers)]
+            own.objective.views(images.to(device).contiguous(memory_format=torch.channels_last), labels)
+
+        return call
+
+    augmix = learner("augmix")
+    times = race({"step": stepping(augmix), "augment": augmenting(augmix)}, least=0.5)
+    yield Row(
+        "Crop, flip and two AugMix views", "the whole step", times["augment"], times["step"], size, 0.05, cost=True
+    )
+    times = race(
+        {"ours": stepping(learner("augmax")), "all": stepping(learner("augmax", tau=None))}, rounds=11, least=1.5
+    )
+    yield Row("An AugMax step", "with every image kept in the search", times["ours"], times["all"], size, 1.3)
+    torch.set_num_threads(1)

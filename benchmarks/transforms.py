@@ -1,0 +1,142 @@
+"""Each public call, sampling included, beside its peers."""
+
+import cv2
+import kornia
+import timm.data
+import torch
+from timm.data.auto_augment import augment_and_mix_transform
+from torchvision.transforms import v2
+
+import mixwell as mw
+from benchmarks import opencv_augmix, photos
+from benchmarks.timing import Row, fastest, race
+
+BATCHES = {32: 256, 224: 64}
+
+
+def each(function, items):
+    return lambda: [function(item) for item in items]
+
+
+def on_threads(count, call):
+    def run():
+        torch.set_num_threads(count)
+        call()
+        torch.set_num_threads(1)
+
+    return run
+
+
+def augmix(folder):
+    cv2.setNumThreads(1)
+    for size in BATCHES:
+        yield from _augmix(photos.load(folder, BATCHES[size], size), size)
+
+
+def _augmix(images, size):
+    ours, count, last = mw.AugMix(), len(images), images.contiguous(memory_format=torch.channels_last)
+    times = race(
+        {
+            "ours": lambda: ours(images),
+            "torchvision": each(v2.AugMix(all_ops=False), images),
+            "timm": each(augment_and_mix_transform("augmix-m3-w3", {}), photos.as_pil(images)),
+            "OpenCV": each(opencv_augmix.augmix, photos.as_arrays(images)),
+            "one": each(ours, images),
+            "last": lambda: ours(last),
+            "two": on_threads(2, lambda: ours(images)),
+        },
+        rounds=15,
+        least=0.1,
+    )
+    work, peer = f"AugMix, {size} px", fastest(times, ["torchvision", "timm"])
+    for name in "torchvision", "timm":
+        yield Row(work, name, times["ours"], times[name], count, {32: 100, 224: 30}[size] if name == peer else None)
+    yield Row(work, "OpenCV", times["ours"], times["OpenCV"], count, {32: 10, 224: 3}[size])
+    yield Row(f"{work}, one image a call", peer, times["one"], times[peer], count, {224: 15}.get(size))
+    yield Row(f"{work}, two threads", "one thread", times["two"], times["ours"], count, 1.7)
+    yield Row(f"{work}, channels-last", "channels-first", times["last"], times["ours"], count, 1.2, cost=True)
+
+
+def scaling(folder):
+    """Time for each pixel, at ten times the batch and at 2,000 px."""
+    ours, usual = mw.AugMix(), photos.load(folder, 64, 224)
+    many, large = usual.repeat(10, 1, 1, 1), photos.load(folder, 8, 2000)
+    times = race({"usual": lambda: ours(usual), "many": lambda: ours(many), "large": lambda: ours(large)}, rounds=7)
+    for work, name, batch in ("batch of 640", "many", many), ("2,000 px", "large", large):
+        scaled = [seconds * usual.numel() / batch.numel() for seconds in times[name]]
+        yield Row(f"AugMix, {work}, per 224² pixels", "batch of 64 at 224 px", scaled, times["usual"], 64, cost=True)
+
+
+def policies(folder):
+    for size, count in BATCHES.items():
+        images = photos.load(folder, count, size)
+        for ours, theirs in (mw.RandAugment(), v2.RandAugment()), (mw.TrivialAugment(), v2.TrivialAugmentWide()):
+            calls = {
+                "torchvision, PIL": each(theirs, photos.as_pil(images)),
+                "torchvision, tensor": each(theirs, images),
+            }
+            times = race(calls | {"ours": lambda ours=ours, images=images: ours(images)})
+            peer, work = fastest(times, list(calls)), f"{type(ours).__name__}, {size} px"
+            yield Row(work, peer, times["ours"], times[peer], count, {32: 20, 224: 4}[size])
+
+
+def mixers(folder):
+    for size, count in BATCHES.items():
+        images = photos.load(folder, count, size)
+        for batch in images / 255, images:
+            yield from _mixers(batch, size)
+
+
+def _mixers(images, size):
+    count, labels = len(images), torch.arange(len(images)) % 10
+    scratch, keys = images.clone(), {"data_keys": ["input", "class"]}  # timm overwrites its input.
+    methods = {
+        "Mixup": (mw.Mixup, 1.6, v2.MixUp, (1.0, 0.0), kornia.augmentation.RandomMixUpV2(**keys)),
+        "CutMix": (
+            mw.CutMix,
+            1.3,
+            v2.CutMix,
+            (0.0, 1.0),
+            kornia.augmentation.RandomCutMixV2(use_correct_lambda=True, **keys),
+        ),
+    }
+    kind = f"{size} px, {str(images.dtype).removeprefix('torch.')}"
+    for name, (make, target, torchvision, alphas, other) in methods.items():
+        transforms = {"ours": make(num_classes=10, per_sample=True)}
+        if images.is_floating_point():  # Not all of the peers take bytes.
+            transforms |= {"torchvision, one draw a batch": torchvision(num_classes=10), "kornia": other}
+            transforms["timm"] = timm.data.Mixup(*alphas, mode="elem", num_classes=10)
+        calls = {
+            key: lambda t=t, key=key: t(scratch if key == "timm" else images, labels) for key, t in transforms.items()
+        }
+        times = race(calls | {"clone": images.clone})
+        if size == 224:
+            yield Row(f"{name}, {kind}", "`clone()`", times["ours"], times["clone"], count, target, cost=True)
+        for peer in list(transforms)[1:]:
+            yield Row(f"{name}, {kind}", peer, times["ours"], times[peer], count, 1)
+    if size == 224:
+        cutout = mw.Cutout()
+        times = race({"ours": lambda: cutout(images), "clone": images.clone})
+        yield Row(f"Cutout, {kind}", "`clone()`", times["ours"], times["clone"], count, 1.2, cost=True)
+
+
+def corruptions(folder):
+    import imagecorruptions
+
+    cv2.setNumThreads(1)
+    sets = [(name, severity) for name in imagecorruptions.get_corruption_names() for severity in range(1, 6)]
+    for size, count, few in (32, 125, 4), (224, 16, 1):
+        images = photos.load(folder, count, size)
+        arrays = photos.as_arrays(images[:few])
+        times = race(
+            {
+                "ours": lambda images=images: [mw.corrupt(images, name, severity=s) for name, s in sets],
+                "theirs": lambda arrays=arrays: [
+                    imagecorruptions.corrupt(x, s, name) for name, s in sets for x in arrays
+                ],
+            },
+            rounds=5,
+        )
+        theirs = [seconds * count / few for seconds in times["theirs"]]
+        work = f"Corruptions, mean of 15 × 5, {size} px"
+        yield Row(work, "imagecorruptions-imaug", times["ours"], theirs, count * len(sets), {32: 10, 224: 5}[size])

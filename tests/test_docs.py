@@ -1,0 +1,62 @@
+"""The docs and the examples run, and cover every public name."""
+
+import dataclasses
+import inspect
+import re
+import runpy
+import tomllib
+
+import pytest
+import torch
+from helpers import ROOT, noise, small_net, tinted
+
+import mixwell as mw
+from mixwell.objective.methods import METHODS
+from mixwell.training.settings import Settings, gather
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {ROOT / "examples/shapes.py"})
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text("utf-8"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch, folder):
+    """Snippets may use what any training script has: a model, an optimiser, a loader, a batch and some data."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "photos").symlink_to(folder)
+    model, images, labels = small_net(10), noise(8, 3, 32, 32), torch.arange(8)
+    names = {"model": model, "images": images, "labels": labels, "loader": [(images, labels)]}
+    names |= {"optimizer": torch.optim.SGD(model.parameters(), 0.1), "dataset": [(tinted(i, i), i) for i in range(6)]}
+    for code in blocks(page, "python"):
+        exec(compile(code, page.name, "exec"), names)
+    for text in blocks(page, "toml"):
+        assert gather(tomllib.loads(text), None, None) != Settings()
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+def test_an_example_learns(example, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(example.parent)
+    runpy.run_path(str(example))
+    assert float(re.findall(r"accuracy ([\d.]+)", capsys.readouterr().out)[-1]) >= 0.9
+
+
+@pytest.mark.parametrize(("module", "name"), [(m, name) for m in (mw, mw.functional) for name in m.__all__])
+def test_every_public_name_and_argument_is_in_the_reference(module, name):
+    reference, thing = (ROOT / "docs/reference.md").read_text("utf-8"), getattr(module, name)
+    assert thing.__doc__ and (entry := re.search(rf"`(?:mw\.)?{name}(\(.*?\))?`", reference)), name
+    if callable(thing) and name != "Op":
+        entry = re.search(rf"`(?:mw\.)?{name}\((.*?)\)`", reference)
+        assert entry and re.findall(r"(?:^|, )\**([a-z_]+)", entry[1]) == list(inspect.signature(thing).parameters)
+
+
+def test_every_setting_and_method_is_documented():
+    page = (ROOT / "docs/training.md").read_text("utf-8")
+    assert [
+        name for name in [*(field.name for field in dataclasses.fields(Settings)), *METHODS] if f"`{name}`" not in page
+    ] == []
