@@ -5,7 +5,7 @@ import itertools
 import os
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
@@ -65,6 +65,7 @@ def train(
     out: Annotated[Path | None, Option(help="By default runs/<method>. An unfinished run there carries on.")] = None,
     config: o.Config = None,
     recipe: o.Recipe = None,
+    released: Annotated[Path | None, Option(help="Then score on all of this CIFAR-10-C or ImageNet-C folder.")] = None,
     batch_size: o.BatchSize = None,
     lr: o.Rate = None,
     image_size: o.ImageSize = None,
@@ -76,10 +77,18 @@ def train(
     workers: o.Workers = None,
 ) -> None:
     """Train with one method. Under torchrun, on several GPUs or machines."""
-    results = mw.train(**o.as_arguments(locals()))
-    if os.environ.get("RANK", "0") == "0":
+    flags = {name: value for name, value in locals().items() if name != "released"}
+    if released is not None and not released.is_dir():
+        raise ValueError(f"there is no folder {released}")
+    results = mw.train(**o.as_arguments(flags))
+    if os.environ.get("RANK", "0") != "0":
+        return
+    if released is None:
         output.scores(results["runs"][0])
-        output.say(f"Run: {results['folder']}")
+    else:
+        shared: dict[str, Any] = {"skip_unreadable": skip_unreadable, "device": device, "workers": workers}
+        evaluate(results["folder"], data or "digits", released, samples="all", **shared)
+    output.say(f"Run: {results['folder']}")
 
 
 @app.command()
