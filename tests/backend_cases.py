@@ -34,10 +34,7 @@ def check_backend(name, device):
             assert_same_bytes(name, transform, images.contiguous(memory_format=layout), seed=index)
 
     images, results = noise(3, 3, 35, 33), []
-    plan, upstream = (
-        mw.AugMax().draw(images.shape, generator=seeded()),
-        torch.randn(images.shape, generator=seeded()),
-    )
+    plan, upstream = (mw.AugMax().draw(images.shape, generator=seeded()), torch.randn(images.shape, generator=seeded()))
     for backend, where in (name, device), ("torch", "cpu"):
         m, q = torch.tensor(plan.m, requires_grad=True), torch.tensor(plan.q, requires_grad=True)
         with mw.use_backend(backend):

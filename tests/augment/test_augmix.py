@@ -120,10 +120,7 @@ def test_one_draw_for_a_whole_clip():
         (lambda: mw.AugMix(mean=125, std=60), r"scale of \[0, 1\]"),
         (lambda: mw.AugMix(fill=0.5), "0 to 255"),
         (lambda: augmix(noise(2, 3, 8, 8), PLAN), r"ops must have shape \(2,"),
-        (
-            lambda: augmix(noise(1, 3, 8, 8), dataclasses.replace(PLAN, ops=PLAN.ops + 10)),
-            "ops must be between",
-        ),
+        (lambda: augmix(noise(1, 3, 8, 8), dataclasses.replace(PLAN, ops=PLAN.ops + 10)), "ops must be between"),
         (
             lambda: augmix(noise(1, 3, 8, 8), dataclasses.replace(PLAN, weights=[[0.5] * 3])),
             "sum of an image's weights",

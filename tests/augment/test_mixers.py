@@ -198,14 +198,7 @@ def test_one_of_follows_its_weights(per_sample):
 
 @pytest.mark.parametrize(
     "transform",
-    [
-        mw.Mixup(),
-        mw.CutMix(),
-        mw.OneOf([mw.Mixup(), mw.CutMix()]),
-        mw.Cutout(),
-        mw.AugMix(),
-        mw.RandAugment(),
-    ],
+    [mw.Mixup(), mw.CutMix(), mw.OneOf([mw.Mixup(), mw.CutMix()]), mw.Cutout(), mw.AugMix(), mw.RandAugment()],
 )
 def test_plans_are_stored_and_replayed(transform):
     batch = noise(4, 3, 9, 9), torch.eye(4)

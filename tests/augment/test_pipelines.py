@@ -169,6 +169,5 @@ def test_the_peers_other_differences():
     logits = torch.randn(12, 6)
     theirs = timm.loss.JsdCrossEntropy(3, alpha=12, smoothing=0)(logits, LABELS[:4].repeat(3))
     torch.testing.assert_close(
-        torch.nn.functional.cross_entropy(logits[:4], LABELS[:4]) + 12 * mw.js_divergence(*logits.chunk(3)),
-        theirs,
+        torch.nn.functional.cross_entropy(logits[:4], LABELS[:4]) + 12 * mw.js_divergence(*logits.chunk(3)), theirs
     )

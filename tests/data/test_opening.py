@@ -104,11 +104,7 @@ def write_parquet(path, labels, names=("zebra", "ant")):
 
     features = {key: {"names": list(names)} for key in ("coarse_label", "fine_label")}
     table = pa.table(
-        {
-            "img": [encoded(i) for i in range(len(labels))],
-            "coarse_label": [0] * len(labels),
-            "fine_label": labels,
-        }
+        {"img": [encoded(i) for i in range(len(labels))], "coarse_label": [0] * len(labels), "fine_label": labels}
     )
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(

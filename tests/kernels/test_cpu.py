@@ -35,11 +35,7 @@ def test_chains_equal_torch(transform, shape, layout, seed):
 def test_mixers_equal_torch(dtype, shape, layout, seed):
     images, labels = layout(noise(*shape, seed=seed).to(dtype)), torch.arange(shape[0])
     options = {"num_classes": 6, "per_sample": True, "p": 0.8}
-    for transform in (
-        mw.Mixup(**options),
-        mw.CutMix(**options),
-        mw.Cutout(holes=2, fill=list(range(shape[1]))),
-    ):
+    for transform in (mw.Mixup(**options), mw.CutMix(**options), mw.Cutout(holes=2, fill=list(range(shape[1])))):
         assert_same_bytes("numba", lambda x, generator, t=transform: t(x, labels, generator=generator)[0], images, seed)
 
 
@@ -120,17 +116,7 @@ def test_compiles_where_nothing_can_be_cached(monkeypatch):
 
 
 def test_import_is_light():
-    heavy = [
-        "numba",
-        "triton",
-        "PIL",
-        "timm",
-        "torchvision",
-        "scipy",
-        "matplotlib",
-        "pyarrow",
-        "torch._dynamo",
-    ]
+    heavy = ["numba", "triton", "PIL", "timm", "torchvision", "scipy", "matplotlib", "pyarrow", "torch._dynamo"]
     assert python("-c", f"import sys, mixwell; print([m for m in {heavy} if m in sys.modules])").strip() == "[]"
 
 

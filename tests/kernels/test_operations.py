@@ -96,14 +96,7 @@ def test_fill_for_each_channel(backend):
 
 @pytest.mark.parametrize(
     ("name", "magnitude"),
-    [
-        ("posterize", 9),
-        ("posterize", 2.5),
-        ("shear_x", 1.1),
-        ("rotate", math.nan),
-        ("translate_y", 1e9),
-        ("color", -1),
-    ],
+    [("posterize", 9), ("posterize", 2.5), ("shear_x", 1.1), ("rotate", math.nan), ("translate_y", 1e9), ("color", -1)],
 )
 def test_bad_magnitudes_are_named(name, magnitude):
     with pytest.raises(ValueError, match=f"magnitude of {name}"):

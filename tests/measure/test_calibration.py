@@ -44,10 +44,7 @@ def test_temperature():
 @given(st.integers(0, 999), st.floats(0.01, 100))
 def test_temperature_never_worsens_nll(seed, scale):
     generator = torch.Generator().manual_seed(seed)
-    logits, labels = (
-        torch.randn(9, 3, generator=generator) * scale,
-        torch.randint(3, (9,), generator=generator),
-    )
+    logits, labels = (torch.randn(9, 3, generator=generator) * scale, torch.randint(3, (9,), generator=generator))
     assert (
         mw.calibration(logits, labels, temperature=mw.fit_temperature(logits, labels)).nll
         <= mw.calibration(logits, labels).nll

@@ -47,13 +47,7 @@ def test_generated_corruptions_say_so():
     scores = mw.evaluate(Tint(), DATA, samples=7, seed=4)
     protocol = scores.protocol["corruptions"]
     assert scores.accuracy == 1 and list(scores.errors) == list(BENCHMARK) and scores.protocol["images"] == 12
-    assert [protocol[key] for key in ("source", "table", "seed", "images", "partial")] == [
-        "generated",
-        32,
-        4,
-        7,
-        False,
-    ]
+    assert [protocol[key] for key in ("source", "table", "seed", "images", "partial")] == ["generated", 32, 4, 7, False]
     assert "CIFAR" not in str(scores.to_dict())
 
 
@@ -97,11 +91,7 @@ def test_a_cifar_c_folder(tmp_path):
     scores = mw.evaluate(Tint(), DATA, released=tmp_path)
     assert scores.errors["fog"] == {"1": 0, "2": 0.5, "3": 0, "4": 0, "5": 0} and scores.errors["spatter"]["1"] == 1
     assert scores.corrupted_accuracy == pytest.approx(0.9)
-    assert [scores.protocol["corruptions"][key] for key in ("source", "images", "partial")] == [
-        "released",
-        2,
-        False,
-    ]
+    assert [scores.protocol["corruptions"][key] for key in ("source", "images", "partial")] == ["released", 2, False]
     (tmp_path / "fog.npy").unlink()
     protocol = mw.evaluate(Tint(), DATA, released=tmp_path).protocol["corruptions"]
     assert protocol["partial"] and protocol["missing"] == ["fog"]

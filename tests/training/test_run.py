@@ -67,13 +67,7 @@ def test_stored_settings_repeat_the_run(run, folder, tmp_path):
     "settings",
     [
         {"method": "augmax+cutmix", "mix_off_epochs": 1},
-        {
-            "method": "mixup",
-            "model": "test_resnet",
-            "pretrained": False,
-            "image_size": 72,
-            "precision": "fp32",
-        },
+        {"method": "mixup", "model": "test_resnet", "pretrained": False, "image_size": 72, "precision": "fp32"},
     ],
 )
 def test_ctrl_c_changes_nothing(folder, tmp_path, monkeypatch, settings):

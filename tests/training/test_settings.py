@@ -93,11 +93,7 @@ def test_photographs_get_a_pretrained_network_with_its_own_input(tmp_path):
 
     data = scan(open_data([(noise(3, 100, 150, seed=i), i % 2) for i in range(4)]), Progress(False)).data
     settings, framing = models.resolve(Settings(), data)
-    assert (settings.model, settings.pretrained, settings.mean) == (
-        "resnet18.a1_in1k",
-        True,
-        [0.485, 0.456, 0.406],
-    )
+    assert (settings.model, settings.pretrained, settings.mean) == ("resnet18.a1_in1k", True, [0.485, 0.456, 0.406])
     assert (framing.size, framing.crop, settings.optimizer) == (224, 0.95, "adamw")
     with pytest.raises(ValueError, match="Did you mean 'resnet50'"):
         models.resolve(Settings(model="resnet500"), data)

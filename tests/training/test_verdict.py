@@ -10,13 +10,7 @@ def verdict(accuracies, seeds, validation=None, spread=0.0, seed=0):
         scores[name] = (rng.random((seeds, 2000)) < accuracy + rng.normal(0, spread, (seeds, 1))).astype(float)
         val = (validation or accuracies)[name]
         table.append(
-            {
-                "method": name,
-                "seeds": seeds,
-                "val_accuracy": val,
-                "val_corrupted_accuracy": val,
-                "train_seconds": 1,
-            }
+            {"method": name, "seeds": seeds, "val_accuracy": val, "val_corrupted_accuracy": val, "train_seconds": 1}
             | dict.fromkeys(["accuracy", "corrupted_accuracy"], scores[name].mean())
         )
     return judge(table, scores)
@@ -36,6 +30,8 @@ def test_a_winner_needs_three_seeds(seeds, headline):
 
 def test_a_tie_names_its_methods():
     assert verdict(CLEAR | {"augmax": 0.799}, 3)["headline"] == "augmix and augmax tie."
+    behind = verdict(CLEAR | {"augmax": 0.79}, 1, validation=CLEAR | {"augmax": 0.9}, seed=1)
+    assert behind["gaps"][-1]["gap"] < 0 and behind["headline"] == "augmax and augmix tie in this run."
 
 
 def test_the_choice_is_made_on_validation():

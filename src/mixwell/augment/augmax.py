@@ -164,12 +164,7 @@ class AugMax(nn.Module):
             return mix(chains, m, q)
 
     def _search(
-        self,
-        predict: Callable[[Tensor, Tensor, Tensor], Tensor],
-        m: Tensor,
-        q: Tensor,
-        labels: Tensor,
-        loss: Loss,
+        self, predict: Callable[[Tensor, Tensor, Tensor], Tensor], m: Tensor, q: Tensor, labels: Tensor, loss: Loss
     ) -> None:
         """Climb the loss by moving `m` and `q` in place. `predict` takes rows of the batch, and their m and q."""
         active = torch.arange(len(m), device=m.device)

@@ -138,12 +138,5 @@ class AugMix(Transform[AugMixPlan]):
     def _run(self, sample: Sample, plan: AugMixPlan) -> Any:
         sample.refuse_geometry("it blends shifted copies of the image, which no one mask or box describes")
         return sample.rebuild(
-            augmix(
-                sample.images,
-                plan,
-                fill=self.fill,
-                interpolation=self.interpolation,
-                mean=self.mean,
-                std=self.std,
-            )
+            augmix(sample.images, plan, fill=self.fill, interpolation=self.interpolation, mean=self.mean, std=self.std)
         )

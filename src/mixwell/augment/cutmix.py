@@ -91,11 +91,7 @@ class CutMix(Mixer[BoxPlan]):
         label_smoothing: float = 0.0,
     ) -> None:
         super().__init__(
-            num_classes=num_classes,
-            p=p,
-            per_sample=per_sample,
-            partners=partners,
-            label_smoothing=label_smoothing,
+            num_classes=num_classes, p=p, per_sample=per_sample, partners=partners, label_smoothing=label_smoothing
         )
         self.alpha = checks.number("alpha", alpha, 0)
         self.margin = checks.number("margin", margin, 0, 0.5)

@@ -51,11 +51,7 @@ class Mixup(Mixer[MixupPlan]):
         regression: bool = False,
     ) -> None:
         super().__init__(
-            num_classes=num_classes,
-            p=p,
-            per_sample=per_sample,
-            partners=partners,
-            label_smoothing=label_smoothing,
+            num_classes=num_classes, p=p, per_sample=per_sample, partners=partners, label_smoothing=label_smoothing
         )
         self.alpha = checks.number("alpha", alpha, 0)
         self.regression = checks.flag("regression", regression)

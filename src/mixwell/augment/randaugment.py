@@ -76,12 +76,7 @@ class RandAugment(Transform[ChainPlan]):
         sample.refuse_geometry("its operations move the pixels of the image alone")
         return sample.rebuild(
             apply_chain(
-                sample.images,
-                plan,
-                fill=self.fill,
-                interpolation=self.interpolation,
-                mean=self.mean,
-                std=self.std,
+                sample.images, plan, fill=self.fill, interpolation=self.interpolation, mean=self.mean, std=self.std
             )
         )
 
@@ -105,12 +100,5 @@ class TrivialAugment(RandAugment):
         std: PerChannel | None = None,
     ) -> None:
         super().__init__(
-            num_ops=1,
-            magnitude=0,
-            bins=bins,
-            ops=ops,
-            fill=fill,
-            interpolation=interpolation,
-            mean=mean,
-            std=std,
+            num_ops=1, magnitude=0, bins=bins, ops=ops, fill=fill, interpolation=interpolation, mean=mean, std=std
         )

@@ -60,11 +60,7 @@ class ResizeMix(Mixer[BoxPlan]):
         label_smoothing: float = 0.0,
     ) -> None:
         super().__init__(
-            num_classes=num_classes,
-            p=p,
-            per_sample=per_sample,
-            partners=partners,
-            label_smoothing=label_smoothing,
+            num_classes=num_classes, p=p, per_sample=per_sample, partners=partners, label_smoothing=label_smoothing
         )
         self.scale = checks.fraction_range("scale", scale)
 

@@ -8,6 +8,7 @@ from mixwell.progress import printable
 
 def main() -> None:
     """Run a command. Bad input ends with one message and status 1."""
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]  # Class names, whatever the locale.
     try:
         app(prog_name="mixwell")
     except (ValueError, TypeError, OSError, FloatingPointError) as error:

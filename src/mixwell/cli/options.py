@@ -19,7 +19,7 @@ Model = Annotated[
     str | None, Option(help=f"{', '.join(NETWORKS)}, or any timm name. By default, chosen by image size.")
 ]
 Pretrained = Annotated[bool | None, Option(help="Start from timm's weights. By default, wherever they exist.")]
-Epochs = Annotated[int | None, Option(help="By default 10 for small images, and 5 when fine-tuning.")]
+Epochs = Annotated[int | None, Option(help="By default 10 for small images, and 5 for the digits or when fine-tuning.")]
 Minutes = Annotated[float | None, Option(help="Train each run for this long, in place of --epochs.")]
 BatchSize = Annotated[int | None, Option(help="Images in a step, over all ranks.")]
 Rate = Annotated[float | None, Option(help="The peak learning rate.")]
@@ -34,8 +34,7 @@ SkipUnreadable = Annotated[bool, Option("--skip-unreadable", help="Go on without
 Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. By default, CUDA where present.")]
 Workers = Annotated[int | None, Option(help="Processes that load photographs. They do not change the result.")]
 Samples = Annotated[
-    str | None,
-    Option(metavar="N|all", help="Test images to corrupt. By default 1,000 up to 64 px, and 200 above."),
+    str | None, Option(metavar="N|all", help="Test images to corrupt. By default 1,000 up to 64 px, and 200 above.")
 ]
 Released = Annotated[Path | None, Option(help="Score on this CIFAR-10-C, CIFAR-100-C or ImageNet-C folder.")]
 

@@ -85,10 +85,7 @@ def scores(found: dict[str, Any]) -> None:
     ]
     if "temperature" in found:
         rows.append(
-            [
-                f"ECE % at temperature {found['temperature']:.2f}",
-                *(percent(found[f"scaled_{p}ece"]) for p in prefixes),
-            ]
+            [f"ECE % at temperature {found['temperature']:.2f}", *(percent(found[f"scaled_{p}ece"]) for p in prefixes)]
         )
     _table([f"{found['protocol']['images']:,} test images", "clean", "corrupted"][: len(prefixes) + 1], rows)
     protocol = found["protocol"]
@@ -106,11 +103,7 @@ def scores(found: dict[str, Any]) -> None:
             )
 
 
-_PERCENTAGES = (
-    ("accuracy %", "accuracy"),
-    ("ECE %", "ece"),
-    ("RMS calibration error %", "rms_calibration_error"),
-)
+_PERCENTAGES = (("accuracy %", "accuracy"), ("ECE %", "ece"), ("RMS calibration error %", "rms_calibration_error"))
 
 
 def predictions(found: "list[Prediction]", style: str) -> None:
@@ -128,10 +121,7 @@ def predictions(found: "list[Prediction]", style: str) -> None:
         ]
         print(json.dumps(entries, indent=1))
     elif style == "csv":
-        print(
-            to_csv(["path", "label", "probability"], ((printable(a), printable(b), p) for a, b, p in rows)),
-            end="",
-        )
+        print(to_csv(["path", "label", "probability"], ((printable(a), printable(b), p) for a, b, p in rows)), end="")
     else:
         _table(["file", "class", "probability"], ((path, label, f"{p:.1%}") for path, label, p in rows), left=2)
 

@@ -75,15 +75,7 @@ class TrainingBatches:
     """
 
     def __init__(
-        self,
-        images: ImageSet,
-        framing: Framing,
-        *,
-        size: int,
-        seed: int,
-        flip: bool,
-        min_area: float,
-        world: World,
+        self, images: ImageSet, framing: Framing, *, size: int, seed: int, flip: bool, min_area: float, world: World
     ) -> None:
         self.images, self.framing, self.size, self.seed = images, framing, size, seed
         self.flip, self.min_area, self.world = flip, min_area, world

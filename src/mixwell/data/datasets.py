@@ -77,7 +77,7 @@ def read_digits() -> Data:
     pixels = large.round().to(torch.uint8).expand(-1, 3, -1, -1)
     names = [f"digit {index}" for index in range(len(pixels))]
     images = ImageSet(list(pixels), names, digits.target.astype(np.int64), [str(k) for k in range(10)])
-    return Data("digits", {"train": images}, flips=False)
+    return Data("digits", {"train": images}, defaults={"flip": False, "epochs": 5})
 
 
 def read_hub(name: str) -> Data:

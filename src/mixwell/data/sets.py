@@ -105,7 +105,7 @@ class Data:
 
     name: str
     splits: dict[str, ImageSet]
-    flips: bool = True
+    defaults: dict[str, Any] = field(default_factory=dict)  # Settings that suit this data better than the usual.
     notes: list[str] = field(default_factory=list)
 
     @property

@@ -51,10 +51,7 @@ def complete(data: Data, val_fraction: float | None, test_fraction: float | None
         found = f"only {classes[present[0]]!r}" if len(present) else "none that are not also in val or test"
         raise ValueError(f"training needs images of two or more classes, but {data.name} has {found}")
 
-    for name, fraction, default, most in (
-        ("test", test_fraction, 0.2, 10_000),
-        ("val", val_fraction, 0.1, 2_000),
-    ):
+    for name, fraction, default, most in (("test", test_fraction, 0.2, 10_000), ("val", val_fraction, 0.1, 2_000)):
         if name not in splits and fraction != 0:
             share = fraction or min(default, most / len(splits["train"]))
             splits["train"], splits[name] = hold_out(splits["train"], share, seed)

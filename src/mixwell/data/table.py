@@ -53,11 +53,7 @@ def _table(file: Path) -> tuple[dict[str, int], int, list[_Row]]:
     for rows in readings:
         for number, row in enumerate(rows[:20]):  # A title may stand above the header.
             if columns := _header(row.cells, file):
-                return (
-                    columns,
-                    len(row.cells),
-                    [below for below in rows[number + 1 :] if below.cells != row.cells],
-                )
+                return (columns, len(row.cells), [below for below in rows[number + 1 :] if below.cells != row.cells])
     for rows in readings:
         if rows and len(rows[0].cells) == 2 and _locate(file, rows[0].cells[0]).is_file():
             return {"path": 0, "label": 1}, 2, rows

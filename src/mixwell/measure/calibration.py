@@ -30,12 +30,7 @@ class Outcomes(NamedTuple):
         logits, labels = _checked(logits, labels)
         log_p = (logits / temperature).log_softmax(1)
         p, true = log_p.exp(), log_p.gather(1, labels[:, None])[:, 0].clamp(min=-1e4)
-        columns = (
-            p.amax(1),
-            (logits.argmax(1) == labels).double(),
-            -true,
-            p.square().sum(1) - 2 * true.exp() + 1,
-        )
+        columns = (p.amax(1), (logits.argmax(1) == labels).double(), -true, p.square().sum(1) - 2 * true.exp() + 1)
         return cls(*(column.numpy() for column in columns))
 
 
@@ -62,13 +57,7 @@ class Calibration:
         table = np.stack([np.bincount(which, w, bins) for w in (None, confidence, correct)], axis=1)
         rms = _rms_error(confidence, correct)
         return cls(
-            len(nll),
-            float(correct.mean()),
-            _ece(table),
-            rms,
-            float(nll.mean()),
-            float(brier.mean()),
-            table.tolist(),
+            len(nll), float(correct.mean()), _ece(table), rms, float(nll.mean()), float(brier.mean()), table.tolist()
         )
 
     @classmethod

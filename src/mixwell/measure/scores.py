@@ -66,20 +66,12 @@ class Scores:
 
     @classmethod
     def build(
-        cls,
-        clean: Calibration,
-        scaled: Calibration | None,
-        temperature: float | None,
-        protocol: dict[str, Any],
+        cls, clean: Calibration, scaled: Calibration | None, temperature: float | None, protocol: dict[str, Any]
     ) -> "Scores":
         """The scores of clean images."""
         measured = _fields(clean, "") | _fields(scaled, "scaled_")
         return cls(
-            accuracy=clean.accuracy,
-            reliability=clean.bins,
-            temperature=temperature,
-            protocol=protocol,
-            **measured,
+            accuracy=clean.accuracy, reliability=clean.bins, temperature=temperature, protocol=protocol, **measured
         )
 
     def to_dict(self) -> dict[str, Any]:

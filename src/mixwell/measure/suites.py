@@ -74,12 +74,7 @@ def generated(clean: Batches, names: Sequence[str], severities: Sequence[int], s
         held = Batches(sample.images, sample.prepare).hold()
         return (CorruptedSet(*key, held, functools.partial(damage, *key)) for key in keys)
 
-    details = {
-        "source": "generated",
-        "table": table_for(*clean.shape[1:]),
-        "images": len(sample.images),
-        "seed": seed,
-    }
+    details = {"source": "generated", "table": table_for(*clean.shape[1:]), "images": len(sample.images), "seed": seed}
     return Suite(sets, keys, details)
 
 

@@ -76,10 +76,7 @@ def single_norm(model: nn.Module) -> nn.Module:
 
 
 def _replace(
-    layer: nn.Module,
-    name: str,
-    convert: Callable[[str, nn.Module], nn.Module | None],
-    seen: dict[nn.Module, nn.Module],
+    layer: nn.Module, name: str, convert: Callable[[str, nn.Module], nn.Module | None], seen: dict[nn.Module, nn.Module]
 ) -> nn.Module:
     """Swap in what `convert` returns, and look inside where it returns None. A shared layer stays shared."""
     if layer not in seen:

@@ -151,29 +151,18 @@ class Objective(nn.Module):
                 views = [transform(view, plan=plan) for view in views]
             elif isinstance(transform, Mixer) and self.mixing:
                 plan = transform.draw(images.shape, generator=generator)
-                views, targets = (
-                    [transform.mix_images(v, plan) for v in views],
-                    transform.mix_targets(targets, plan),
-                )
+                views, targets = ([transform.mix_images(v, plan) for v in views], transform.mix_targets(targets, plan))
         return views, targets
 
     def _views_of(
-        self,
-        viewer: AugMix | AugMax | None,
-        images: Tensor,
-        targets: Tensor,
-        generator: torch.Generator | None,
+        self, viewer: AugMix | AugMax | None, images: Tensor, targets: Tensor, generator: torch.Generator | None
     ) -> list[Tensor]:
         def finish(view: Tensor) -> Tensor:
             return normalise(view, self.mean, self.std)
 
         if isinstance(viewer, AugMax):
             random = [finish(viewer.augmix(images, generator=generator))] if self.consistency else []
-            return [
-                finish(images),
-                *random,
-                viewer(self.model, images, targets, loss=self.loss, generator=generator),
-            ]
+            return [finish(images), *random, viewer(self.model, images, targets, loss=self.loss, generator=generator)]
         if viewer is None:
             return [finish(images)]
         augmented = [viewer(images, generator=generator) for _ in range(2 if self.consistency else 1)]

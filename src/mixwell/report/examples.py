@@ -42,9 +42,9 @@ def augmented(
     objective = Objective(network, method, num_classes=len(classes), mean=mean, std=std, options=options)
     views, targets = objective.views(images, labels, generator=generator)
     pixels = views[-1] * torch.tensor(std).view(-1, 1, 1) + torch.tensor(mean).view(-1, 1, 1)
-    captions = []
+    captions, names = [], [f"“{name}”" if name[:1].isdigit() else name for name in classes]
     for target in targets:
-        shares = [(target[k].item(), classes[k]) for k in target.argsort(descending=True)[:2].tolist()]
+        shares = [(target[k].item(), names[k]) for k in target.argsort(descending=True)[:2].tolist()]
         captions.append(
             " + ".join(name if share > 0.995 else f"{share:.0%} {name}" for share, name in shares if share >= 0.005)
         )
@@ -57,10 +57,7 @@ def examples(job: Job, method: str, network: nn.Module) -> list[Example]:
     train, settings = job.data.splits["train"].sample(500, seed=0), job.settings
     firsts = list({label: row for row, label in reversed(list(enumerate(train.labels.tolist())))}.values())
     rows = list(dict.fromkeys([*sorted(firsts), *range(len(train))]))[:_COUNT]
-    images, labels = (
-        torch.stack([train.read(row, job.framing) for row in rows]),
-        torch.from_numpy(train.labels[rows]),
-    )
+    images, labels = (torch.stack([train.read(row, job.framing) for row in rows]), torch.from_numpy(train.labels[rows]))
     return augmented(
         method,
         network,

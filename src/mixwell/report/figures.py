@@ -55,19 +55,12 @@ def _svg(axes: Axes) -> bytes:
 
 def clean_against_corrupted(methods: list[dict[str, Any]]) -> bytes:
     """One point for each method, with its 95% intervals."""
-    axes, style = (
-        _axes("clean accuracy, %", "corrupted accuracy, %"),
-        styles([row["method"] for row in methods]),
-    )
+    axes, style = (_axes("clean accuracy, %", "corrupted accuracy, %"), styles([row["method"] for row in methods]))
     for row in methods:
         x, y, own = 100 * row["accuracy"], 100 * row["corrupted_accuracy"], style[row["method"]]
         axes.plot(100 * np.array(row["accuracy_interval"]), [y, y], color=own["color"], alpha=0.45, linewidth=1.2)
         axes.plot(
-            [x, x],
-            100 * np.array(row["corrupted_accuracy_interval"]),
-            color=own["color"],
-            alpha=0.45,
-            linewidth=1.2,
+            [x, x], 100 * np.array(row["corrupted_accuracy_interval"]), color=own["color"], alpha=0.45, linewidth=1.2
         )
         axes.plot(x, y, linestyle="", markersize=8, label=row["method"], zorder=3, **own)
     return _svg(axes)
@@ -91,14 +84,7 @@ def reliability(runs: Runs, key: str) -> bytes:
     for (method, own), style in zip(runs.items(), styles(list(runs)).values(), strict=True):
         bins = np.sum([run[key] for run in own], axis=0)
         count, confidence, right = bins[bins[:, 0] >= _FEWEST_IN_A_BIN].T
-        axes.plot(
-            100 * confidence / count,
-            100 * right / count,
-            label=method,
-            markersize=3.5,
-            linewidth=1.2,
-            **style,
-        )
+        axes.plot(100 * confidence / count, 100 * right / count, label=method, markersize=3.5, linewidth=1.2, **style)
     return _svg(axes)
 
 

@@ -62,15 +62,7 @@ def method_sheet(paths: Sequence[Path], methods: Sequence[str], *, size: int, se
     options = each_its_own({"augmax": {"tau": None}})
     columns = [
         augmented(
-            method,
-            network,
-            images,
-            labels,
-            names,
-            mean=[0.5] * 3,
-            std=[0.25] * 3,
-            options=options,
-            generator=generator,
+            method, network, images, labels, names, mean=[0.5] * 3, std=[0.25] * 3, options=options, generator=generator
         )
         for method in methods
     ]

@@ -34,13 +34,7 @@ class Classifier(nn.Module):
     std: Tensor
 
     def __init__(
-        self,
-        network: nn.Module,
-        classes: Sequence[str],
-        framing: Framing,
-        mean: Any,
-        std: Any,
-        run: Path | None = None,
+        self, network: nn.Module, classes: Sequence[str], framing: Framing, mean: Any, std: Any, run: Path | None = None
     ) -> None:
         super().__init__()
         self.network, self.classes, self.framing, self.run = network, list(classes), framing, run

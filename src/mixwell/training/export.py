@@ -44,10 +44,7 @@ def export(run: PathLike, out: PathLike | None = None) -> Path:
     path = Path(model.run or run, "model.onnx") if out is None else Path(out)
     if out is not None and path.exists():
         raise ValueError(f"{path} exists. Remove it, or choose another name")
-    wrapped, size = (
-        _WithProbabilities(model.to(memory_format=torch.contiguous_format)).eval(),
-        model.framing.size,
-    )
+    wrapped, size = (_WithProbabilities(model.to(memory_format=torch.contiguous_format)).eval(), model.framing.size)
     images = torch.rand(3, 3, size, size, generator=torch.Generator().manual_seed(0))
 
     logger = logging.getLogger("torch.onnx")
@@ -67,13 +64,7 @@ def export(run: PathLike, out: PathLike | None = None) -> Path:
             logger.setLevel(level)
     assert program is not None
     proto = program.model_proto
-    for part in (
-        proto.graph,
-        *proto.graph.node,
-        *proto.graph.input,
-        *proto.graph.output,
-        *proto.graph.value_info,
-    ):
+    for part in (proto.graph, *proto.graph.node, *proto.graph.input, *proto.graph.output, *proto.graph.value_info):
         part.ClearField("metadata_props")  # Stack traces, which name the folders of this machine.
     for key, value in {"classes": model.classes, "preprocess": dataclasses.asdict(model.framing)}.items():
         proto.metadata_props.add(key=key, value=json.dumps(value))

@@ -53,10 +53,7 @@ class Job:
             models.timm_config(str(settings.model))  # A misspelt name fails before the images are read.
         found = scan(open_data(source), progress)
         data = complete(
-            found.readable(settings.skip_unreadable),
-            settings.val_fraction,
-            settings.test_fraction,
-            settings.split_seed,
+            found.readable(settings.skip_unreadable), settings.val_fraction, settings.test_fraction, settings.split_seed
         )
         if disputed := [group for group in found.copies() if len({label for *_, label in group}) > 1]:
             data.notes.append(f"Pictures under more than one label: {len(disputed)}, such as {disputed[0][0][1]}.")

@@ -91,8 +91,7 @@ def _steps_in_round(job: Job, history: History, rounds: int) -> int:
     seconds = (60 * settings.minutes - sum(entry["seconds"] for entry in history)) / (rounds - len(history))
     return job.world.on_first(
         lambda: max(
-            1,
-            round(seconds / (history[-1]["seconds"] / history[-1]["steps"] if history else job.seconds_per_step())),
+            1, round(seconds / (history[-1]["seconds"] / history[-1]["steps"] if history else job.seconds_per_step()))
         )
     )
 

@@ -88,7 +88,7 @@ def resolve(settings: Settings, data: Data, ranks: int = 1) -> tuple[Settings, F
         mean, std, batch_size = list(config.mean), list(config.std), 32
         chosen = _FINE_TUNING | {"lr": _fine_tuning_rate(model)} if pretrained else dict(_TIMM_FROM_SCRATCH)
         chosen["pretrained"] = pretrained
-    chosen |= {"image_size": framing.size, "mean": mean, "std": std, "flip": data.flips}
+    chosen |= {"image_size": framing.size, "mean": mean, "std": std, "flip": True} | data.defaults
     if settings.minutes or settings.steps:
         del chosen["epochs"]
     if settings.optimizer not in (None, chosen["optimizer"]):  # A rate for one is far off for the other.

@@ -142,15 +142,8 @@ def gather(given: Mapping[str, Any], config: str | os.PathLike[str] | None, reci
             if key not in KEYS:
                 place = f" Options of {key} go under [options.{key}]." if key in methods.METHODS else ""
                 raise ValueError(f"unknown setting {key!r}.{place or checks.hint(key, KEYS)}")
-        if layer.keys() & {
-            "epochs",
-            "minutes",
-            "steps",
-        }:  # A later length replaces an earlier one of any kind.
+        if layer.keys() & {"epochs", "minutes", "steps"}:  # A later length replaces an earlier one of any kind.
             merged |= {"epochs": None, "minutes": None, "steps": None}
         before, options = merged.get("options", {}), Settings(options=layer.get("options", {})).options
-        merged |= {
-            **layer,
-            "options": before | {name: before.get(name, {}) | dict(o) for name, o in options.items()},
-        }
+        merged |= {**layer, "options": before | {name: before.get(name, {}) | dict(o) for name, o in options.items()}}
     return Settings(**merged)

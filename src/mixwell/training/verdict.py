@@ -87,9 +87,8 @@ def judge(table: list[dict[str, Any]], scores: dict[str, Array]) -> dict[str, An
         for (other, estimate), p in zip(estimates.items(), adjusted, strict=True)
     ]
     ties = [gap["against"] for gap in gaps if gap["p_value"] >= _SIGNIFICANT]
-    above = [
-        gap["against"] for gap in gaps if gap["gap"] < 0 and (seeds < SEEDS_FOR_A_WINNER or gap["against"] not in ties)
-    ]
+    above = [gap["against"] for gap in gaps if gap["gap"] < 0 and gap["against"] not in ties]
+    leads = all(gap["gap"] > 0 for gap in gaps)
 
     detail = f"On test images {name} scores {best['accuracy']:.1%} clean and {best['corrupted_accuracy']:.1%} corrupted"
     if plain := next((row for row in table if row["method"] == "none" and row is not best), None):
@@ -101,17 +100,14 @@ def judge(table: list[dict[str, Any]], scores: dict[str, Array]) -> dict[str, An
     if not gaps:
         kind, headline, advice = "alone", f"Only {name} was trained.", "Name more --methods to compare it."
     elif above:
-        kind, headline = (
-            "unsettled",
-            f"{name} led on validation images, but {_listed(above)} did better on test.",
-        )
+        kind, headline = ("unsettled", f"{name} led on validation images, but {_listed(above)} did better on test.")
         advice = f"No method is a clear choice. {more}."
-    elif seeds < SEEDS_FOR_A_WINNER:
+    elif leads and seeds < SEEDS_FOR_A_WINNER:
         kind, headline = "ahead", f"{name} is ahead in this run."
         close = f"Its lead over {_listed(ties)} is within the noise. " if ties else ""
         advice = f"{close}{'One seed' if seeds == 1 else 'Two seeds'} cannot show that a lead will hold. {more}."
     elif ties:
-        kind, headline = "tie", f"{_listed([name, *ties])} tie."
+        kind, headline = "tie", f"{_listed([name, *ties])} tie{' in this run' if seeds < SEEDS_FOR_A_WINNER else ''}."
         advice = f"{name} led on validation images, but the gap on test is within the noise. {more} and --samples all."
     else:
         kind, headline = "winner", f"{name} wins."

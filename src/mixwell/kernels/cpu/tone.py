@@ -60,11 +60,7 @@ def equalize(src: Array, dst: Array, area: int, counts: Array, table: Array) -> 
         for i in range(area & ~3, area):
             counts[plane[i]] += 1
         for i in range(0, 256, LANES):
-            store(
-                counts,
-                i,
-                load(counts, i) + load(counts, i + 256) + load(counts, i + 512) + load(counts, i + 768),
-            )
+            store(counts, i, load(counts, i) + load(counts, i + 256) + load(counts, i + 512) + load(counts, i + 768))
 
         brightest = 255
         while counts[brightest] == 0:

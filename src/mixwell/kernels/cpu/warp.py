@@ -76,11 +76,7 @@ def shear_rows(src: Array, dst: Array, geometry: Geometry, b: int, c: int) -> No
     height, width, rounding, mask, fill = geometry
     for y in range(height):
         slide = (b * y + c) >> 16
-        shift, fraction, nearest = (
-            (slide + rounding) >> 16,
-            (slide + rounding) >> 8 & mask,
-            (slide + HALF) >> 16,
-        )
+        shift, fraction, nearest = ((slide + rounding) >> 16, (slide + rounding) >> 8 & mask, (slide + HALF) >> 16)
         start = y * width + _clamp(shift, -width - 1, width)
         for x in range(0, width, SHORTS):
             across = _weight(iota_shorts() + (x + shift), fraction, width)

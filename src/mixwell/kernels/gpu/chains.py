@@ -111,11 +111,7 @@ def augment_kernel(
 
 def augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None) -> Tensor:
     """See `reference.augment`."""
-    (count, chains, depth, _), device, interleaved = (
-        program.steps.shape,
-        images.device,
-        is_channels_last(images),
-    )
+    (count, chains, depth, _), device, interleaved = (program.steps.shape, images.device, is_channels_last(images))
     layout = torch.channels_last if interleaved else torch.contiguous_format
     out = torch.empty(
         (count * chains if weights is None else count, *images.shape[1:]),

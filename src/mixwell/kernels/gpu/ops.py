@@ -56,11 +56,7 @@ def _stretch(src: Value, dst: Value, area: Value, op: Value, table: Value) -> No
 @triton.jit
 def _luma(src: Value, i: Value, area: Value, channels: Value) -> Value:
     gap = tl.where(channels >= 3, area, 0)  # With fewer channels all three reads are the first, which is its own luma.
-    red, green, blue = (
-        read(src + i, i < area),
-        read(src + gap + i, i < area),
-        read(src + 2 * gap + i, i < area),
-    )
+    red, green, blue = (read(src + i, i < area), read(src + gap + i, i < area), read(src + 2 * gap + i, i < area))
     return (red * RED + green * GREEN + blue * BLUE + HALF) >> 16
 
 
@@ -114,12 +110,7 @@ def _axis(row: Value, x: Value, y: Value, size: Value, rounding: Value, fraction
     """For one row of the matrix: the two source pixels, the weight of the second, and whether it is inside."""
     u = (tl.load(row) * x >> 16).to(tl.int32) + ((tl.load(row + 1) * y + tl.load(row + 2)) >> 16).to(tl.int32)
     pixel, inside = (u + rounding) >> 16, (u >= -HALF) & (u < (size << 16) - HALF)
-    return (
-        _clamp(pixel, 0, size - 1),
-        _clamp(pixel + 1, 0, size - 1),
-        (u + rounding) >> 8 & fraction_mask,
-        inside,
-    )
+    return (_clamp(pixel, 0, size - 1), _clamp(pixel + 1, 0, size - 1), (u + rounding) >> 8 & fraction_mask, inside)
 
 
 @triton.jit
@@ -141,14 +132,7 @@ def _warp(src: Value, dst: Value, channels: Value, height: Value, width: Value, 
 
 @triton.jit
 def apply(
-    src: Value,
-    dst: Value,
-    channels: Value,
-    height: Value,
-    width: Value,
-    step: Value,
-    sampling: Value,
-    table: Value,
+    src: Value, dst: Value, channels: Value, height: Value, width: Value, step: Value, sampling: Value, table: Value
 ) -> None:
     """One step of a program. `sampling` is the rounding, the fraction mask, and the fill of each channel."""
     op, area = tl.load(step).to(tl.int32), height * width

@@ -21,10 +21,7 @@ def blend_kernel(
 ) -> None:
     """out = (Σ wₖ·stackₖ - offset) / divisor, summed in order. One program for each block of each plane."""
     blocks = tl.cdiv(area, BLOCK)
-    plane, i = (
-        (tl.program_id(0) // blocks).to(tl.int64),
-        tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK),
-    )
+    plane, i = ((tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK))
     n, c = plane // channels, plane % channels
     total = tl.zeros([BLOCK], tl.float32)
     for k in range(chains):

@@ -38,12 +38,7 @@ def table_for(height: int, width: int) -> int:
 
 
 def corrupt(
-    images: Tensor,
-    name: str,
-    *,
-    severity: int = 3,
-    table: int | None = None,
-    generator: torch.Generator | None = None,
+    images: Tensor, name: str, *, severity: int = 3, table: int | None = None, generator: torch.Generator | None = None
 ) -> Tensor:
     """Corrupt a uint8 `(N, C, H, W)` batch or `(C, H, W)` image, grey or RGB, with fresh draws for each image.
 

@@ -7,15 +7,7 @@ from scipy.ndimage import correlate1d
 
 from mixwell.checks import Array
 from mixwell.kernels.cpu.jit import kernel
-from mixwell.measure.corruptions.filters import (
-    Context,
-    bell,
-    correlate,
-    floor_bytes,
-    gaussian,
-    streak,
-    sum_of_zooms,
-)
+from mixwell.measure.corruptions.filters import Context, bell, correlate, floor_bytes, gaussian, streak, sum_of_zooms
 
 
 def gaussian_blur(x: Array, _: Context, sigma: float) -> Array:

@@ -43,9 +43,7 @@ def _smoothing(size: int, sigma: float) -> torch.Tensor:
     offsets = np.arange(-(radius := int(3 * sigma + 0.5)), radius + 1)
     rows, matrix = np.arange(size)[:, None], np.zeros((size, size), np.float32)
     np.add.at(
-        matrix,
-        (rows, np.pad(np.arange(size), radius, "symmetric")[rows + offsets + radius]),
-        bell(sigma, offsets),
+        matrix, (rows, np.pad(np.arange(size), radius, "symmetric")[rows + offsets + radius]), bell(sigma, offsets)
     )
     return torch.from_numpy(matrix)
 

@@ -94,12 +94,7 @@ def _zooms(pixels: Array, rows: Array, columns: Array, out: Array) -> None:
                 top, left = np.int64(rows[zoom, y]), np.int64(columns[zoom, x])
                 down, across = np.float32(rows[zoom, y] - top), np.float32(columns[zoom, x] - left)
                 bottom, right = min(top + 1, height - 1), min(left + 1, width - 1)
-                a, b, c, d = (
-                    pixels[top, left],
-                    pixels[top, right],
-                    pixels[bottom, left],
-                    pixels[bottom, right],
-                )
+                a, b, c, d = (pixels[top, left], pixels[top, right], pixels[bottom, left], pixels[bottom, right])
                 for p in range(planes):
                     upper, lower = a[p] + across * (b[p] - a[p]), c[p] + across * (d[p] - c[p])
                     total[p] += upper + down * (lower - upper)

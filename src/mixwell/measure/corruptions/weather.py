@@ -29,10 +29,7 @@ def snow(
     """Streaked flakes, and the same flakes upside down, over a whitened image."""
     flakes = sum_of_zooms(normal((len(x), 1, *x.shape[2:]), context, mean, deviation), [zoom])
     flakes = streak(
-        floor_bytes(flakes * (flakes >= threshold) * 255),
-        radius,
-        sigma,
-        context.rng.uniform(-135, -45, len(x)),
+        floor_bytes(flakes * (flakes >= threshold) * 255), radius, sigma, context.rng.uniform(-135, -45, len(x))
     )
     whiter = np.maximum(luma(x) * 1.5 + 127.5 - x, 0)
     return x + (1 - keep) * whiter + (flakes + flakes[..., ::-1, ::-1])
@@ -148,14 +145,7 @@ def _water(liquid: Array) -> Array:
 
 
 def spatter(
-    x: Array,
-    context: Context,
-    mean: float,
-    deviation: float,
-    sigma: float,
-    threshold: float,
-    amount: float,
-    mud: bool,
+    x: Array, context: Context, mean: float, deviation: float, sigma: float, threshold: float, amount: float, mud: bool
 ) -> Array:
     """Drops of water at severities 1 to 3, and of mud at 4 and 5."""
     liquid = gaussian(normal((len(x), 1, *x.shape[2:]), context, mean, deviation), sigma)
