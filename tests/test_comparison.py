@@ -61,7 +61,21 @@ def test_finished_runs_are_skipped_and_none_is_dropped(compared, folder, tmp_pat
 def test_methods_share_their_start_and_their_batches(folder, tmp_path):
     """So Mixup that never mixes is the plain run, to the last bit."""
     results = mw.compare(
-        folder, methods="none,mixup", options={"mixup": {"p": 0}}, val_fraction=0, samples=2, out=tmp_path, **TINY
+        folder,
+        methods="none,mixup",
+        options={"mixup": {"p": 0}},
+        val_fraction=0,
+        mean=0,
+        std=1,
+        samples=2,
+        out=tmp_path,
+        **TINY,
     )
     plain, mixup = (mw.load(tmp_path / name / "seed-0").network.head.weight for name in ("none", "mixup"))
     assert torch.equal(plain, mixup) and results["verdict"]["method"] is None
+
+
+def test_stored_settings_repeat_a_comparison(compared, folder, tmp_path):
+    out = shutil.copytree(compared[0], tmp_path / "c")
+    again = mw.compare(folder, config=out / "settings.json", out=out, progress=False, device="cpu")
+    assert again["methods"] == compared[1]["methods"]

@@ -19,7 +19,7 @@ from mixwell.training.folder import RESULTS, SETTINGS, check_same, claim
 from mixwell.training.job import Job
 from mixwell.training.run import PathLike, run
 from mixwell.training.scoring import CORRUPTION_SEED, score_runs
-from mixwell.training.settings import gather
+from mixwell.training.settings import gather, read_config
 from mixwell.training.verdict import summarise
 from mixwell.world import choose_device, join
 
@@ -31,7 +31,7 @@ def compare(
     data: Any = None,
     *,
     methods: str | Sequence[str] | None = None,
-    seeds: int = 1,
+    seeds: int | None = None,
     samples: Samples = None,
     out: PathLike | None = None,
     config: PathLike | None = None,
@@ -43,12 +43,18 @@ def compare(
 ) -> dict[str, Any]:
     """Compare methods, as `mixwell compare` does, and return what it writes to `out/results.json`.
 
-    `methods` are by default the plain run and the five, or the plain run and the `method` of the settings. Each
-    is trained with `seeds` seeds, counting up from `seed`. `samples` is how many test images are corrupted, or
-    "all". `out` is `runs/compare-<data>` by default. The rest is as for `train`. The same call again, or one
-    with more methods or seeds, skips what is finished.
+    `methods` are by default the plain run and the five, or the plain run and the `method` of the settings. Each is
+    trained with `seeds` seeds (one by default), counting up from `seed`. `samples` is how many test images are
+    corrupted, or "all". `out` is `runs/compare-<data>` by default. The rest is as for `train`. The same call again,
+    or one with more methods or seeds, skips what is finished.
     """
     asked, where = gather(settings, config, recipe), choose_device(device)
+    plan = {} if config is None else read_config(config)
+    methods = plan.get("methods") if methods is None else methods
+    seeds = plan.get("seeds", 1) if seeds is None else seeds
+    samples = plan.get("samples") if samples is None else samples
+    if asked.minutes:  # One method's stored steps would not be equal time for the others.
+        asked = asked.replace(steps=None)
     if methods is None:
         methods = DEFAULT_METHODS if asked.method == "none" else ("none", asked.method)
     given = methods.split(",") if isinstance(methods, str) else methods
@@ -63,11 +69,15 @@ def compare(
         folder = Path(out or Path("runs", f"compare-{Path(job.data.name).resolve().stem}"))
         numbers = range(asked.seed, asked.seed + seeds)
         runs = {folder / name / f"seed-{seed}": job.with_run(name, seed) for seed in numbers for name in names}
-        return _compare(job, runs, folder, samples)
+        job.note_unused_options(names)
+        used = {name: own for each in runs.values() for name, own in each.settings.options.items()}
+        record = job.record("comparison") | {"plan": {"methods": names, "seeds": seeds, "samples": samples}}
+        record["settings"] |= {"options": job.settings.replace(options=used).to_dict()["options"]}
+        return _compare(job, runs, folder, record)
 
 
-def _compare(job: Job, runs: dict[Path, Job], folder: Path, samples: Samples) -> dict[str, Any]:
-    record = job.record("comparison")
+def _compare(job: Job, runs: dict[Path, Job], folder: Path, record: dict[str, Any]) -> dict[str, Any]:
+    samples = record["plan"]["samples"]
     shared = {key: value for key, value in record["settings"].items() if key != "options"}  # Runs check their own.
     check_same(folder, record | {"settings": shared})
     for path, own in runs.items():
@@ -85,7 +95,7 @@ def _compare(job: Job, runs: dict[Path, Job], folder: Path, samples: Samples) ->
             run(own, path)
         scored = score_runs(job, list(runs), samples)
         rows = sample_rows(len(scored[0].clean), len(scored[0].corrupted), CORRUPTION_SEED)
-        results: dict[str, Any] = record | {"folder": str(folder)} | summarise(scored, rows)
+        results: dict[str, Any] = record | {"folder": str(folder)} | summarise(scored, rows, job.settings.minutes)
         first = {own.settings.method: path for path, own in reversed(runs.items())}
         pictures = {
             row["method"]: examples(job, row["method"], load(first[row["method"]]).network)

@@ -33,8 +33,14 @@ class Scale(NamedTuple):
 
 def to_device(array: Array, device: torch.device) -> Tensor:
     """Copy a host array to `device` without waiting for the work queued there."""
-    host = torch.from_numpy(np.array(array, order="C"))
-    return (host.pin_memory() if device.type == "cuda" else host).to(device, non_blocking=True)
+    return move(torch.from_numpy(np.array(array, order="C")), device)
+
+
+def move(tensor: Tensor, device: torch.device) -> Tensor:
+    """`tensor.to(device)`. From the host to CUDA it goes through pinned memory, and so does not wait."""
+    if tensor.is_cpu and device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def check_statistics(

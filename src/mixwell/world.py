@@ -61,6 +61,10 @@ def choose_device(name: str | torch.device | None) -> torch.device:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError as error:
         raise ValueError(f"device must be such as 'cpu', 'cuda' or 'cuda:1', got {name!r}") from error
+    if device.type not in ("cpu", "cuda") and device.type != getattr(
+        torch.accelerator.current_accelerator(True), "type", ""
+    ):
+        raise ValueError(f"this machine has no {device.type} device that torch can use")
     if device.type != "cuda":
         return device
     index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index

@@ -101,3 +101,13 @@ def test_normalisation_and_edge_cases():
         mw.AugMax()(Brightness(), scaled, labels)
     with pytest.raises(ValueError, match="from 0 to 1"):
         mw.AugMax()(Brightness(), images, torch.tensor([0, 2]))
+
+
+def test_a_layer_that_overrides_train_is_told_of_both_changes():
+    class Merging(Brightness):
+        def train(self, mode=True):
+            self.merged = not mode
+            return super().train(mode)
+
+    mw.AugMax()(model := Merging(), noise(2, 3, 8, 8), torch.zeros(2).long())
+    assert model.training and not model.merged

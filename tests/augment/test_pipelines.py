@@ -1,5 +1,6 @@
 """The transforms inside torchvision's and timm's pipelines, and beside their own versions."""
 
+import collections
 import pickle
 
 import kornia
@@ -93,6 +94,12 @@ BOXES = tv_tensors.BoundingBoxes([[0, 0, 2, 2]], format="XYXY", canvas_size=(8, 
         (mw.AugMix(), (to_pil(photo()).convert("P"),), "mode P"),
         (mw.AugMix(), (np.zeros((3, 8, 8), np.uint8),), r"\(H, W, C\)"),
         (mw.AugMix(), ("cat.jpg",), "needs images"),
+        (mw.Cutout(), (torch.ones(32, 32, 3),), "permute"),
+        (mw.Cutout(), ([noise(3, 8, 8), noise(3, 9, 9)],), "one shape"),
+        (mw.RandAugment(), ([(noise(3, 8, 8), BOXES)] * 2,), "BoundingBoxes"),
+        (MIXERS[1], (noise(2, 3, 8, 8), torch.arange(2), noise(2, 4, 4)), "masks must match"),
+        (MIXERS[1], ({"image": noise(2, 3, 8, 8), "mask": noise(2, 8, 8), "y": torch.arange(2)},), "needs labels"),
+        (mw.Mixup(regression=True), (noise(2, 3, 8, 8), tv_tensors.Mask(noise(2, 8, 8)), torch.rand(2)), "masks"),
         (MIXERS[0], (to_pil(photo()), 1), "after the DataLoader"),
         (MIXERS[1], (tv_tensors.Image(photo()), torch.arange(3)), "after the DataLoader"),
         (MIXERS[1], ({"image": noise(2, 3, 8, 8), "mask": noise(2, 4, 4)},), "masks must match"),
@@ -171,3 +178,19 @@ def test_the_peers_other_differences():
     torch.testing.assert_close(
         torch.nn.functional.cross_entropy(logits[:4], LABELS[:4]) + 12 * mw.js_divergence(*logits.chunk(3)), theirs
     )
+
+
+def test_collated_spectrograms_each_get_a_hole():
+    assert len(mw.Cutout(size=4)([(torch.ones(16, 16), i) for i in range(8)])[0].unique(dim=0)) > 4
+
+
+def test_a_numpy_batch_of_masks():
+    images = noise(8, 1, 8, 8)
+    mixed, masks = mw.CutMix(side_range=(0.5, 0.5))(images, images[:, 0].numpy())
+    assert np.array_equal(masks, mixed[:, 0])
+
+
+def test_a_mapping_keeps_its_type_and_is_not_changed():
+    given = collections.UserDict(mask=noise(3, 8, 8), input=torch.ones(3, 8, 8))
+    out = mw.Cutout()(given)
+    assert type(out) is type(given) and out["input"].min() == 0 and given["input"].min() == 1

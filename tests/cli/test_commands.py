@@ -3,6 +3,7 @@ import json
 import shutil
 import sys
 
+import numpy as np
 import onnxruntime
 import pytest
 import timm
@@ -107,9 +108,19 @@ def test_check(command, tmp_path):
         ["train", "--epochs", 0],
         ["export", "."],
         ["train", "--device", "tpu7"],
+        ["train", "--device", "xpu"],
+        ["train", "--model", "test_vit", "--image-size", 8],
         ["compare", "--samples", "many"],
     ],
 )
 def test_bad_input_is_one_line(command, arguments):
     err = command(*arguments, status=1).err
     assert err.startswith("error: ") and err.count("\n") == 1
+
+
+def test_train_then_score_on_a_released_benchmark(command, folder, tmp_path):
+    (tmp_path / "C").mkdir()
+    np.save("C/labels.npy", np.zeros(10, np.uint8))
+    np.save("C/fog.npy", np.zeros((10, 16, 16, 3), np.uint8))
+    assert "read from C" in command("train", folder, "--epochs", 1, "--released", "C").out
+    assert json.loads((tmp_path / "runs/none/scores-C.json").read_text())["protocol"]["corruptions"]["images"] == 2

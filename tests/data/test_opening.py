@@ -159,3 +159,29 @@ def test_datasets(tmp_path):
     assert open_data([{"image": noise(3, 4, 4), "label": torch.tensor(2)}]).splits["train"].labels.tolist() == [2]
     with pytest.raises(TypeError, match="class indices"):
         open_data([(noise(3, 4, 4), 0.5)])
+
+
+def test_splits_never_become_classes(tmp_path):
+    with pytest.raises(ValueError, match="in no class folder"):
+        open_data(write_classes(tmp_path / "flat", ["train", "val", "test"], 1))
+    for split in "training_set", "test_set":
+        write_classes(tmp_path / "named" / split, "ab", 1)
+    with pytest.raises(ValueError, match="look like splits"):
+        open_data(tmp_path / "named")
+
+
+def test_a_column_of_splits_under_any_heading(tmp_path):
+    (tmp_path / "x.csv").write_text("path,label,partition\na.png,a,Train\nb.png,a,test\n")
+    assert list(open_data(tmp_path / "x.csv").splits) == ["train", "test"]
+
+
+def test_parquet_with_odd_company(tmp_path):
+    write_parquet(tmp_path / "data/train_0.parquet", [0, 2], names=["crane", "dog", "crane"])
+    write_parquet(tmp_path / "data/train_noisy-00000-of-00001.parquet", [0])
+    write_classes(tmp_path, ["assets"], 1)
+    data = open_data(tmp_path)
+    assert labels_of(data) == ["crane (0)", "crane (2)"] and "train_noisy" in data.notes[0]
+    pq.write_table(
+        pq.read_table(tmp_path / "data/train_0.parquet").replace_schema_metadata(), tmp_path / "bare.parquet"
+    )
+    assert open_data(tmp_path / "bare.parquet").splits["train"].labels.tolist() == [0, 2]

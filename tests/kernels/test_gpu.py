@@ -33,7 +33,7 @@ def test_first_use_catches_wrong_kernels(monkeypatch):
     from mixwell.kernels import gpu, reference
 
     monkeypatch.setattr(gpu, "_INTERPRETED", True)
-    monkeypatch.setattr(gpu, "augment", lambda *arguments: reference.augment(*arguments).flip(3))
+    monkeypatch.setattr(gpu, "augment", lambda *arguments: reference.augment(*arguments[:4]).flip(3))
     with mw.use_backend("triton"), pytest.raises(RuntimeError, match=r'other results.*use_backend\("torch"\)'):
         mw.AugMix()(noise(1, 3, 4, 4))
 

@@ -5,6 +5,7 @@ from helpers import from_pil, noise, small_net, tinted, to_pil, write_classes
 from PIL import Image
 from torch import nn
 from torch.utils.data import TensorDataset
+from torchvision.datasets import ImageFolder
 
 import mixwell as mw
 from mixwell.data.framing import Framing
@@ -128,3 +129,28 @@ def test_images_of_several_sizes():
     with pytest.raises(ValueError, match="preprocess="):
         mw.evaluate(Tint(), data)
     assert mw.evaluate(Tint(), data, preprocess=lambda image: image[:, :8, :8], corruptions=[]).protocol["images"] == 2
+
+
+def test_a_run_is_not_scored_on_its_training_images_in_a_dataset(run, folder):
+    assert mw.evaluate(mw.load(run), ImageFolder(folder), corruptions=[]).protocol["images"] == 9
+
+
+def test_the_temperature_is_never_fitted_on_scored_images(tmp_path):
+    write_classes(tmp_path / "test", count=2)
+    write_classes(tmp_path / "val", count=2, seed=50)
+    assert mw.evaluate(Tint(), tmp_path / "test", validation=tmp_path, corruptions=[]).temperature == 1
+    for dataset, validation in (tmp_path, tmp_path / "test"), (DATA, DATA):
+        with pytest.raises(ValueError, match="none of those that are scored"):
+            mw.evaluate(Tint(), dataset, validation=validation)
+
+
+def test_released_labels_mean_the_right_classes(tmp_path):
+    write_classes(tmp_path / "clean", ["0", "10", "2"], count=1)  # Red, green and blue.
+    (tmp_path / "tree/fog/1/2").mkdir(parents=True)
+    to_pil(tinted(2, 0)).save(tmp_path / "tree/fog/1/2/x.png")
+    assert mw.evaluate(Tint(), tmp_path / "clean", released=tmp_path / "tree").corrupted_accuracy == 1
+    np.save(tmp_path / "brightness.npy", np.stack([np.array(to_pil(tinted(2, 0)))] * 500))
+    np.save(tmp_path / "labels.npy", np.full(500, 1))  # The second by number is "2".
+    assert mw.evaluate(Tint(), tmp_path / "clean", released=tmp_path).corrupted_accuracy == 1
+    with pytest.raises(ValueError, match="must mean other classes"):
+        mw.evaluate(Tint(), DATA, released=tmp_path)

@@ -37,3 +37,9 @@ def test_sure_predictions_have_finite_gradients(logits, wanted):
 def test_bad_shapes(views):
     with pytest.raises(ValueError, match="two or more"):
         mw.js_divergence(*views)
+
+
+def test_sigmoids():
+    sure = torch.full((2, 3), 50.0)
+    assert mw.js_divergence(sure, -sure, multi_label=True).item() == pytest.approx(math.log(2))
+    assert mw.js_divergence(sure[:, :1], -sure[:, :1]).item() == pytest.approx(math.log(2))

@@ -4,6 +4,7 @@ import pytest
 import torch
 from helpers import noise, seeded, small_net
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch.utils.checkpoint import checkpoint
 
 import mixwell as mw
 from mixwell.objective.methods import METHODS
@@ -105,3 +106,31 @@ def test_options_by_name():
 def test_bad_settings(method, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         mw.Objective(small_net(), method, **options)(IMAGES, LABELS)
+
+
+def test_a_cutout_colour_is_normalised_too():
+    [view], _ = mw.Objective(small_net(), mw.Cutout(size=99, fill=153), num_classes=3, **STATISTICS).views(
+        IMAGES, LABELS
+    )
+    torch.testing.assert_close(view, torch.full_like(view, (0.6 - 0.4) / 0.25))
+
+
+def test_checkpointing_never_gives_wrong_gradients():
+    class Checkpointed(torch.nn.Sequential):
+        def forward(self, x):
+            return checkpoint(self[0], x, use_reentrant=False)
+
+    with pytest.raises(ValueError, match="gradient checkpointing"):
+        mw.Objective(Checkpointed(mw.dual_norm(small_net())), "augmax", num_classes=3)(IMAGES, LABELS).loss.backward()
+
+
+def test_a_batch_with_no_channels_is_not_taken_for_one_image():
+    with pytest.raises(ValueError, match=r"\(N, C, H, W\)"):
+        mw.Objective(small_net(), "augmix", num_classes=3)(IMAGES[:, 0], LABELS)
+
+
+def test_a_binary_loss_gets_a_binary_consistency_and_no_ignored_labels():
+    objective = mw.Objective(small_net(1), "augmix", loss=binary_cross_entropy_with_logits)
+    assert objective.multi_label and objective(IMAGES, torch.ones(6, 1)).terms["consistency"] > 0
+    with pytest.raises(ValueError, match="-100"):
+        objective(IMAGES, torch.full((6,), -100))

@@ -15,6 +15,7 @@ from helpers import ROOT, TINY, same_tensors, tinted, write_classes
 
 import mixwell as mw
 from mixwell.training import folder as store
+from mixwell.training.settings import gather
 from mixwell.training.step import Learner
 
 
@@ -185,3 +186,17 @@ def test_a_later_format_is_refused(run, tmp_path):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 2}))
     with pytest.raises(ValueError, match="upgrade mixwell"):
         mw.load(tmp_path / "run")
+
+
+def test_a_run_that_kept_nothing_frees_its_folder(folder, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        fail_at(patch, 0, interrupt)
+        mw.train(folder, out=tmp_path / "run", **TINY)
+    assert mw.train(folder, out=tmp_path / "run", lr=0.01, **TINY)["settings"]["lr"] == 0.01
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    assert mw.train(folder, out=moved, lr=0.01, **TINY)["folder"] == str(moved)
+
+
+def test_stored_choices_do_not_carry_over_to_another_model(run):
+    settings = gather({"model": "resnet50"}, run / "settings.json", None)
+    assert (settings.method, settings.epochs, settings.lr, settings.pretrained) == ("augmax", 6, None, None)

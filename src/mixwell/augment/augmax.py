@@ -14,7 +14,7 @@ from mixwell.augment.augmix import DEFAULT_OPS, AugMix
 from mixwell.augment.base import describe, expect_plan
 from mixwell.augment.branches import auxiliary, evaluating
 from mixwell.augment.chains import ChainPlan
-from mixwell.augment.labels import check_labels, to_targets
+from mixwell.augment.labels import check_labels, check_logits, to_targets
 from mixwell.checks import Array, PerChannel
 from mixwell.kernels.program import encode
 from mixwell.pixels import Scale, check_images, check_statistics, is_channels_last, to_bytes, to_device
@@ -57,6 +57,12 @@ def augmax_mix(
         )
     weights = torch.cat([m[:, None], (1 - m[:, None]) * q.softmax(1)], dim=1).to(chains.device, torch.float32)
     return kernels.blend(to_bytes(chains), weights, Scale.of(*check_statistics(mean, std), chains.shape[2]))
+
+
+def without_ddp(model: nn.Module) -> nn.Module:
+    """The network inside a DDP wrapper, compiled or not. Any other model is returned as it is."""
+    inner = getattr(model, "_orig_mod", model)
+    return inner.module if isinstance(inner, DistributedDataParallel) else model
 
 
 class AugMax(nn.Module):
@@ -150,7 +156,7 @@ class AugMax(nn.Module):
         expect_plan(plan, AugMaxPlan)
         checks.within("the plan's m", plan.m, 0, 1)
         # Through DDP's wrapper, ranks that stop after different numbers of steps would wait on each other.
-        network = model.module if isinstance(model, DistributedDataParallel) else model
+        network = without_ddp(model)
         dtype = images.dtype if images.is_floating_point() else torch.float32
         layout = torch.channels_last if is_channels_last(images) else torch.contiguous_format
 
@@ -171,7 +177,7 @@ class AugMax(nn.Module):
         misses, targets = torch.zeros_like(active), None
         for _ in range(self.steps if len(m) else 0):
             m_now, q_now = m[active].requires_grad_(), q[active].requires_grad_()
-            logits = predict(active, m_now, q_now).float()
+            logits = check_logits(predict(active, m_now, q_now))
             if targets is None:
                 targets = to_targets(labels, logits.shape[1]).to(m.device)
             wanted = targets[active]
@@ -182,7 +188,9 @@ class AugMax(nn.Module):
             if self.stop == "batch":
                 moving.fill_(True)
             # Only signs are used. Undoing the loss's mean keeps half-precision gradients from vanishing.
-            dm, dq = torch.autograd.grad(loss(logits, wanted).sum() * len(active), (m_now, q_now))
+            dm, dq = torch.autograd.grad(loss(logits, wanted).sum() * len(active), (m_now, q_now), allow_unused=True)
+            if dm is None or dq is None:
+                raise ValueError("AugMax needs gradients of the input: freeze layers with requires_grad_, not no_grad")
             active = active[moving]
             m[active] = (m[active] + self.step_size * dm[moving].nan_to_num().sign()).clamp(0, 1)
             q[active] += self.step_size * dq[moving].nan_to_num().sign()

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
 from torch import Tensor, nn
 
 
@@ -14,8 +15,15 @@ class DualNorm(nn.Module):
         super().__init__()
         self.main, self.aux = norm, copy.deepcopy(norm)
         self.training, self.use_aux = norm.training, False
+        self.has_switched = False
 
     def forward(self, x: Tensor) -> Tensor:
+        self.has_switched |= self.use_aux
+        if self.has_switched and not torch.compiler.is_compiling() and torch._C._current_graph_task_id() != -1:
+            raise ValueError(
+                "a dual norm is running inside a backward pass, where it cannot tell which branch the forward pass "
+                "took. Turn gradient checkpointing off, or train without dual_norm"
+            )
         return self.aux(x) if self.use_aux else self.main(x)
 
 
@@ -40,5 +48,6 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     try:
         yield
     finally:
-        for layer, mode in modes:
-            layer.training = mode
+        for layer, mode in modes:  # Parents first, and through train(), which some layers override.
+            if layer.training != mode:
+                layer.train(mode)

@@ -12,6 +12,7 @@ from mixwell.augment.base import Plan, Transform, expect_plan
 from mixwell.augment.cutmix import clip_boxes, draw_below, image_size
 from mixwell.augment.sample import Sample
 from mixwell.checks import Array, PerChannel
+from mixwell.pixels import check_channels_first
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,8 @@ class Cutout(Transform[CutoutPlan]):
         return CutoutPlan(boxes if self.p == 1 else boxes * (rng.random((shape[0], 1, 1)) < self.p))
 
     def _run(self, sample: Sample, plan: CutoutPlan) -> Any:
+        if sample.single:
+            check_channels_first(sample.images)
         masks = None
         if self.mask_fill is not None:
             masks = [cutout(mask, plan, fill=self.mask_fill) for mask in sample.masks]

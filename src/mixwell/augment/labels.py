@@ -16,6 +16,14 @@ def check_labels(labels: Tensor, count: int) -> None:
         raise ValueError(f"labels must have one entry for each of {count} images, got shape {tuple(labels.shape)}")
 
 
+def check_logits(output: object) -> Tensor:
+    """What a model returned, as at least float32."""
+    if not isinstance(output, Tensor) or output.ndim != 2:
+        got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        raise TypeError(f"the model must return an (N, K) tensor of logits, got {got}: wrap it in a module that does")
+    return output.to(torch.promote_types(output.dtype, torch.float32))
+
+
 def to_targets(labels: Tensor, num_classes: int | None, *, label_smoothing: float = 0.0) -> Tensor:
     """Class indices `(N,)`, or soft or multi-hot rows `(N, K)`, as float32 rows.
 

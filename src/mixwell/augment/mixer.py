@@ -27,6 +27,8 @@ def mix_targets(
     labels: Tensor, plan: Pairing, *, num_classes: int | None = None, label_smoothing: float = 0.0
 ) -> Tensor:
     """The `(N, K)` float32 targets that go with the images of a Mixup, CutMix or ResizeMix plan."""
+    if not hasattr(plan, "lam"):
+        raise TypeError(f"plan must be a MixupPlan or a BoxPlan, got {type(plan).__name__}: replay it with plan=")
     check_labels(labels, len(plan.partners))
     return kernels.mixup(to_targets(labels, num_classes, label_smoothing=label_smoothing), plan.partners, plan.lam)
 
@@ -87,10 +89,10 @@ class Mixer(Transform[P]):
 
     def _run(self, sample: Sample, plan: P) -> Any:
         why = "a blend of two has no meaning. CutMix moves masks" if not self.moves_masks else "it would cut them"
-        sample.refuse_geometry(why, masks=not self.moves_masks and not self.regression)
-        masks = sample.masks if self.moves_masks else []
         where = sample.find_labels(dense=self.regression)
-        if where is None and not masks:
+        sample.refuse_geometry(why, masks=not self.moves_masks, but=where)
+        masks = sample.masks if self.moves_masks else []
+        if where is None and (not masks or (self.num_classes and sample.has_other_tensors)):
             raise ValueError(
                 f"{sample.method} needs labels: pass them after the images, or in a dict under 'labels'. "
                 "To mix images alone, draw() a plan and use mixwell.functional"

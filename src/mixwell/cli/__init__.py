@@ -2,6 +2,8 @@
 
 import sys
 
+import torch
+
 from mixwell.cli.commands import app
 from mixwell.progress import printable
 
@@ -14,3 +16,5 @@ def main() -> None:
     except (ValueError, TypeError, OSError, FloatingPointError) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(1)
+    except torch.OutOfMemoryError:
+        sys.exit("error: the GPU ran out of memory. Try a smaller --batch-size or --image-size")

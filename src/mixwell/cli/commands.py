@@ -32,7 +32,7 @@ def compare(
     methods: Annotated[
         str | None, Option(help=f"With commas: {o.METHOD_NAMES}. By default, none and the five.")
     ] = None,
-    seeds: Annotated[int, Option(help="Runs of each method. A winner needs three.")] = 1,
+    seeds: Annotated[int | None, Option(help="Runs of each method, by default 1. A winner needs three.")] = None,
     model: o.Model = None,
     epochs: o.Epochs = None,
     minutes: o.Minutes = None,
@@ -87,7 +87,15 @@ def train(
         output.scores(results["runs"][0])
     else:
         shared: dict[str, Any] = {"skip_unreadable": skip_unreadable, "device": device, "workers": workers}
-        evaluate(results["folder"], data or "digits", released, samples="all", **shared)
+        stored = Path(results["folder"], f"scores-{released.resolve().name}.json")
+        evaluate(
+            results["folder"],
+            data or "digits",
+            released,
+            samples="all",
+            out=None if stored.exists() else stored,
+            **shared,
+        )
     output.say(f"Run: {results['folder']}")
 
 

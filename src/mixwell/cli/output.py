@@ -94,6 +94,7 @@ def scores(found: dict[str, Any]) -> None:
     if protocol.get("baseline") and errors:
         mce, relative = percent(found.get("mce")), percent(found.get("relative_mce"))
         say(f"Against {protocol['baseline']}: mCE {mce}, relative mCE {relative}")
+        say("AlexNet's errors are those on ImageNet-C, so these mean something only for ImageNet.", wrap=True)
     if protocol.get("corruptions"):
         say(describe_corruptions(protocol["corruptions"]), wrap=True)
         if protocol["overlapping_operations"]:

@@ -117,12 +117,16 @@ class _Catching:
             return error
 
 
+def worker_count(batches: Batches | TrainingBatches, asked: int | None) -> int:
+    """None for images in memory. Otherwise as asked, or half of the cores and at most 8."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return 0 if batches.in_memory else min(8, cores // 2) if asked is None else asked
+
+
 def stream(batches: Batches | TrainingBatches, numbers: range, workers: int | None) -> Iterator[Batch]:
     """The batches with these numbers, in order. Images that are not in memory come through workers."""
-    if workers is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        workers = min(8, cores // 2) if len(numbers) > 4 else 0
-    if batches.in_memory or workers == 0:
+    workers = 0 if workers is None and len(numbers) <= 4 else worker_count(batches, workers)
+    if workers == 0:
         yield from (batches[number] for number in numbers)
         return
     dataset: Any = _Catching(batches)

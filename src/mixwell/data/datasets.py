@@ -14,7 +14,7 @@ from torch.utils.data import IterableDataset
 
 from mixwell.data.folders import walk
 from mixwell.data.parquet import read_parquet
-from mixwell.data.sets import Data, ImageSet, class_name
+from mixwell.data.sets import Data, ImageSet, distinct
 
 HUB_NAMES = {"cifar10": "uoft-cs/cifar10", "cifar100": "uoft-cs/cifar100"}
 
@@ -64,7 +64,7 @@ def read_dataset(dataset: Any) -> ImageSet:
         [functools.partial(_image, dataset, index) for index in rows],
         [f"item {index}" for index in rows],
         np.array(labels, np.int64),
-        None if names is None else [class_name(str(name)) for name in names],
+        None if names is None else distinct(names),
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mixwell.data.images import is_picture
-from mixwell.data.sets import Data, ImageSet, class_name, labelled, split_named
+from mixwell.data.sets import Data, ImageSet, class_name, labelled, split_in, split_named
 
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 
@@ -49,13 +49,22 @@ def read_classes(folder: Path, notes: list[str]) -> ImageSet:
     return labelled(names, names, labels)
 
 
+def _refuse_misnamed_splits(root: Path, folders: list[Path]) -> None:
+    """Folders such as training_set and test_set, with the same folders inside, must not become two classes."""
+    inside = [{child.name for child in visible(path) if child.is_dir()} for path in folders if split_in(path.name)]
+    if len(inside) > 1 and set.intersection(*inside):
+        names = " and ".join(path.name for path in folders if split_in(path.name))
+        raise ValueError(f"in {root}, {names} look like splits, not classes: rename them to train, val and test")
+
+
 def read_folders(root: Path) -> Data:
     """A folder of classes, or of splits that each hold classes."""
     notes: list[str] = []
     folders = [path for path in visible(root) if path.is_dir()]
     named = [path for path in folders if split_named(path.name)]
-    # A class may be called "test" or "train" (as in railways). A split holds folders.
-    if not any(child.is_dir() for path in named for child in visible(path)):
+    # A class may be called "test" or "train" (as in railways). A split holds folders, or has only splits beside it.
+    if not (0 < len(named) == len(folders) or any(child.is_dir() for path in named for child in visible(path))):
+        _refuse_misnamed_splits(root, folders)
         return Data(str(root), {"train": read_classes(root, notes)}, notes=notes)
     if stray := [path.name for path in folders if path not in named and any(map(is_picture, walk(path)))]:
         raise ValueError(

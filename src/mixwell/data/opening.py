@@ -10,7 +10,7 @@ from typing import Any
 from mixwell.data.datasets import HUB_NAMES, read_dataset, read_digits, read_hub
 from mixwell.data.folders import read_folders, walk
 from mixwell.data.images import is_picture
-from mixwell.data.parquet import read_parquet
+from mixwell.data.parquet import by_split, read_parquet
 from mixwell.data.sets import SPLITS, Data, split_named
 from mixwell.data.table import read_table
 
@@ -33,7 +33,8 @@ def _open_named(source: str | os.PathLike[str]) -> Data:
     path = Path(name).expanduser()
     if path.is_dir():
         tables = [file for file in walk(path) if file.suffix.lower() == ".parquet"]
-        if tables and not any(is_picture(file) for file in walk(path) if file.parent != path):
+        pictures = (file for file in walk(path) if file.parent != path and is_picture(file))
+        if tables and (any(by_split(tables, path)) or not any(pictures)):
             return read_parquet(tables, path, name)
         return read_folders(path)
     if path.is_file():

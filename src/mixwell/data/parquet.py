@@ -14,16 +14,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mixwell.data.sets import Data, ImageSet, class_name, labelled, split_named
+from mixwell.data.sets import Data, ImageSet, class_name, distinct, labelled, split_named
 from mixwell.files import writing
 
 IN_MEMORY_BYTES = 256 << 20
 """Encoded images stay in memory up to this size. Beyond it they are unpacked once, for random access."""
 
 
-def _split_of(file: Path, root: Path) -> str | None:
-    words = [word for part in file.relative_to(root).parts for word in re.split(r"[-_. ]", part)]
-    return next(filter(None, map(split_named, reversed(words))), None)
+def by_split(files: list[Path], root: Path) -> dict[str | None, list[Path]]:
+    """Group files by the split that they name. Beside a real "test", a "test_noisy" is not one."""
+    for separator in r"[-./\\ ]|_(?=\d)", r"[\W_]":
+        groups: dict[str | None, list[Path]] = defaultdict(list)
+        for file in files:
+            words = re.split(separator, str(file.relative_to(root)))
+            groups[next(filter(None, map(split_named, reversed(words))), None)].append(file)
+        if any(groups):
+            break
+    return groups
 
 
 def _columns(file: Path) -> tuple[str, str, list[str] | None]:
@@ -86,21 +93,17 @@ def _read_split(files: list[Path], root: Path, in_memory: bool) -> ImageSet | No
     if bad := missing or [i for i, label in enumerate(labels) if classes and label not in range(len(classes))]:
         raise ValueError(f"{names[bad[0]]} has the label {labels[bad[0]]!r}, which is no class")
     if classes is None:
-        if all(isinstance(label, int) and 0 <= label < 100_000 for label in labels):  # Indices keep their order.
-            used, index = np.unique(labels, return_inverse=True)
-            return ImageSet(items, names, index.astype(np.int64), [str(label) for label in used])
+        if all(isinstance(label, int) and 0 <= label < 100_000 for label in labels):
+            return ImageSet(items, names, np.array(labels, np.int64), None)
         return labelled(items, names, [class_name(str(label)) for label in labels])
-    return ImageSet(items, names, np.array(labels, np.int64), [class_name(name) for name in classes])
+    return ImageSet(items, names, np.array(labels, np.int64), distinct(classes))
 
 
 def read_parquet(files: list[Path], root: Path, name: str) -> Data:
     """Files whose names give no split are the training split, if none has one."""
-    groups: dict[str | None, list[Path]] = defaultdict(list)
-    for file in files:
-        groups[_split_of(file, root)].append(file)
-    notes = []
+    groups, notes = by_split(files, root), []
     if None in groups and len(groups) > 1:
-        notes.append(f"Left out {groups.pop(None)[0]} and its like: their names hold no train, val or test.")
+        notes.append(f"Left out {groups.pop(None)[0]} and its like: they are not named train, val or test.")
     in_memory, splits = sum(file.stat().st_size for file in files) <= IN_MEMORY_BYTES, {}
     for split, group in groups.items():
         if len(folders := sorted({str(file.parent) for file in group})) > 1:

@@ -1,7 +1,9 @@
 """Labelled images, wherever their pixels are."""
 
 import dataclasses
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +24,18 @@ def split_named(name: str) -> str | None:
     return _SPLIT_NAMES.get(name.strip().lower())
 
 
+def split_in(name: str) -> str | None:
+    """The split that a longer name mentions, as in "seg_train" or "test-set"."""
+    return next(filter(None, map(split_named, re.split(r"[\W_]", name))), None)
+
+
+def distinct(names: Sequence[Any]) -> list[str]:
+    """A list of class names, with the index added to any that occurs twice, as ImageNet's "crane" does."""
+    texts = [class_name(str(name)) for name in names]
+    counts = Counter(texts)
+    return [text if counts[text] == 1 else f"{text} ({index})" for index, text in enumerate(texts)]
+
+
 def class_name(text: str) -> str:
     """One spelling for a name that macOS stores with its accents apart."""
     return unicodedata.normalize("NFC", text)
@@ -32,7 +46,7 @@ class ImageSet:
     """Images with their labels, which index `classes`.
 
     An item is a path, encoded bytes or pixels, or a function that fetches one of those. `names` say where each
-    came from. `classes` is None for a torch Dataset that names none. A scan adds `digests` and `sizes`.
+    came from. `classes` is None where labels are bare indices. A scan adds `digests` and `sizes`.
     """
 
     items: Sequence[Any]
@@ -110,5 +124,7 @@ class Data:
 
     @property
     def classes(self) -> list[str]:
-        """The class names, in the order of the labels."""
-        return list(next(iter(self.splits.values())).classes or ())
+        """The class names, in the order of the labels. Classes with no names go by their numbers."""
+        if named := next(iter(self.splits.values())).classes:
+            return list(named)
+        return [str(k) for k in range(max(int(images.labels.max()) for images in self.splits.values()) + 1)]

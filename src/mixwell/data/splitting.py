@@ -36,11 +36,8 @@ def complete(data: Data, val_fraction: float | None, test_fraction: float | None
     """
     if "train" not in data.splits:
         raise ValueError(f"{data.name} has no training images, only {' and '.join(data.splits)}")
-    splits, notes = dict(data.splits), list(data.notes)
-    if splits["train"].classes is None:
-        numbers = [str(k) for k in range(max(int(images.labels.max()) for images in splits.values()) + 1)]
-        splits = {name: dataclasses.replace(images, classes=numbers) for name, images in splits.items()}
-    classes = splits["train"].classes or ()
+    classes, notes = data.classes, list(data.notes)
+    splits = {name: dataclasses.replace(images, classes=classes) for name, images in data.splits.items()}
 
     for name, others in ("val", ["test"]), ("train", ["val", "test"]):
         taken = {digest for other in others if other in splits for digest in splits[other].digests}

@@ -70,6 +70,9 @@ def _spelling(label: str) -> str | float:
 def read_table(file: Path) -> Data:
     """Paths are relative to the file, or absolute."""
     columns, width, rows = _table(file)
+    for column in set(range(width)) - set(columns.values()):  # A column of splits is one, whatever its heading.
+        if all(column < len(cells) and split_named(cells[column]) for _, cells in rows):
+            columns.setdefault("split", column)
     splits: dict[str, list[tuple[str, str]]] = defaultdict(list)
     spellings: dict[str | float, str] = {}
     for line, cells in rows:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mixwell.checks import Array
 from mixwell.kernels.program import HALF, LUMA, MIXUP_BITS, ONE, Op, Program
-from mixwell.pixels import Scale, is_channels_last, to_device
+from mixwell.pixels import Scale, is_channels_last, move, to_device
 
 # Operations take (n, C, H, W) int32 images and their first argument, shaped (n, 1, 1, 1).
 
@@ -154,4 +154,4 @@ def paste(images: Tensor, partners: Array, boxes: Array) -> Tensor:
 
 def erase(images: Tensor, boxes: Array, fill: Tensor) -> Tensor:
     """`fill` inside the boxes, the image outside."""
-    return torch.where(_covered(images, boxes), fill.to(images.device, non_blocking=True), images)
+    return torch.where(_covered(images, boxes), move(fill, images.device), images)

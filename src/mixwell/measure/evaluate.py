@@ -16,7 +16,7 @@ from mixwell.data.batches import Batches
 from mixwell.data.images import as_image
 from mixwell.data.opening import open_data
 from mixwell.data.scan import scan
-from mixwell.data.sets import Data, ImageSet, joined
+from mixwell.data.sets import Data, ImageSet
 from mixwell.measure import suites
 from mixwell.measure.calibration import Calibration, fit_temperature
 from mixwell.measure.corruptions import BENCHMARK, NAMES, SEVERITIES
@@ -54,7 +54,7 @@ def evaluate(
         model: maps `(N, C, H, W)` floats to logits. If it and the data both have `classes`, they are matched
             by name.
         dataset: a torch Dataset of (image, label), not normalised; or anything that `train` takes, whose test
-            split is used. Of a path, pictures that a loaded run was trained on are left out.
+            split is used. Pictures that a loaded run was trained on are left out.
         mean, std: the model is fed normalised floats; without them, floats in [0, 1].
         preprocess: from one uint8 `(C, H, W)` image to the model's size, before corruption and normalisation.
         validation: images to fit a temperature on. By default a loaded run's own is used.
@@ -86,9 +86,10 @@ def evaluate(
     device = next(iter([*model.parameters(), *model.buffers()]), torch.empty(0)).device
     runner = Runner(model, mean, std, device, batch_size and checks.integer("batch_size", batch_size, 1))
     prepare = functools.partial(_through, preprocess) if preprocess else framing or as_image
-    relabel = functools.partial(_for_model, model)
-    data = _open(dataset, skip_unreadable, say)
-    test, split = _unseen(data, getattr(model, "seen", set()))
+    seen: set[str] = getattr(model, "seen", set())
+    data = _open(dataset, skip_unreadable, say, hashed=bool(seen))
+    test, split = _unseen(data, seen)
+    relabel = functools.partial(_for_model, model, test.classes)
     clean = Batches(relabel(test), prepare)
     say.note(f"Data: {data.name}, {len(test):,} images ({split}).")
     for note in data.notes:
@@ -96,13 +97,18 @@ def evaluate(
 
     result = getattr(model, "result", {})
     temperature = result.get("temperature")
-    if validation is dataset:
-        raise ValueError("validation must not be the images that are scored")
+    tuning = data.splits.get("val") if temperature is None and "test" in data.splits else None
     if validation is not None:
-        tuning = joined(list(_open(validation, skip_unreadable, say).splits.values()))
+        given = _open(validation, skip_unreadable, say).splits
+        tuning = given.get("val") or given.get("train")
+        if (
+            tuning is None
+            or (tuning.names == test.names and validation is dataset)
+            or set(tuning.digests) & set(test.digests)
+        ):
+            raise ValueError("validation must hold images of its own, with none of those that are scored")
+    if tuning is not None:
         temperature = fit_temperature(*runner.logits(Batches(relabel(tuning), prepare), workers, world))
-    elif temperature is None and {"val", "test"} <= data.splits.keys():
-        temperature = fit_temperature(*runner.logits(Batches(relabel(data.splits["val"]), prepare), workers, world))
 
     suite = None
     if names and levels and released:
@@ -126,6 +132,7 @@ def evaluate(
     scores = Scores.build(Calibration.of(plain), scaled and Calibration.of(scaled), temperature, protocol)
     if suite is not None:
         scores = dataclasses.replace(scores, **tally([(runner, temperature)], suite, workers, world, say)[0].fields())
+    _check_released_labels(scores)
     return _against(scores, baseline)
 
 
@@ -145,10 +152,10 @@ def _through(preprocess: Callable[[Any], Any], image: Any) -> Tensor:
     return as_image(preprocess(as_image(image)))
 
 
-def _open(source: Any, skip_unreadable: bool, progress: Progress) -> Data:
-    """Files are checked first. A Dataset is the user's own choice of images, and is taken as it is."""
+def _open(source: Any, skip_unreadable: bool, progress: Progress, *, hashed: bool = False) -> Data:
+    """Files are checked first. A Dataset is taken as it is, unless its pictures must be `hashed`."""
     data = open_data(source)
-    if not isinstance(source, str | os.PathLike):
+    if not (hashed or isinstance(source, str | os.PathLike)):
         return data
     if "test" in data.splits:  # There is no need to read the training images.
         data = dataclasses.replace(data, splits={k: images for k, images in data.splits.items() if k != "train"})
@@ -169,8 +176,11 @@ def _unseen(data: Data, seen: set[str]) -> tuple[ImageSet, str]:
     raise ValueError(f"the model was trained or tuned on every image in {data.name}, so none is left to score")
 
 
-def _for_model(model: nn.Module, images: ImageSet) -> ImageSet:
-    classes = getattr(model, "classes", None)
+def _for_model(model: nn.Module, clean_classes: Sequence[str] | None, images: ImageSet) -> ImageSet:
+    """Labels that index the model's classes. A model that names none is taken to have the clean data's."""
+    classes = getattr(model, "classes", None) or clean_classes
+    if classes and images.classes is None and all(name.isdecimal() for name in classes):
+        images = dataclasses.replace(images, classes=[str(k) for k in range(images.labels.max() + 1)])
     if classes is None or images.classes is None:
         return images
     index = getattr(model, "class_index", None) or {name: k for k, name in enumerate(classes)}
@@ -179,6 +189,16 @@ def _for_model(model: nn.Module, images: ImageSet) -> ImageSet:
     except ValueError as error:
         advice = "Rename the data's classes, or map them with --class-map (from Python, in model.class_index)"
         raise ValueError(f"{error} Its own are such as {classes[0]!r}. {advice}") from error
+
+
+def _check_released_labels(scores: Scores) -> None:
+    """`labels.npy` holds bare indices. The mildest set barely hurts any model, unless they mean other classes."""
+    source, error = scores.protocol["corruptions"] or {}, (scores.errors or {}).get("brightness", {}).get("1", 0)
+    if source.get("source") == "released" and source["images"] >= 100 and 1 - error < scores.accuracy - 0.4:
+        raise ValueError(
+            f"the model scores {scores.accuracy:.0%} on clean images but {1 - error:.0%} on the faintest corruption in "
+            f"{source['folder']}, so its labels must mean other classes. Name the data's classes as the benchmark does"
+        )
 
 
 def _against(scores: Scores, baseline: str | Scores | None) -> Scores:

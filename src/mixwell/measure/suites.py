@@ -94,7 +94,10 @@ def released(
     read: Callable[[str, int], ImageSet]
     if (root / "labels.npy").exists():
         keys = [key for key in wanted if (root / f"{key[0]}.npy").exists()]
-        read = functools.partial(_read_array, root, classes, count, seed)
+        numbered = classes and all(name.isdecimal() for name in classes)  # As folders, "10" sorts before "2".
+        read = functools.partial(
+            _read_array, root, sorted(classes or (), key=int) if numbered else classes, count, seed
+        )
     else:
         folders = {path.name: path for path in (*root.glob("*/*"), *root.glob("*")) if path.name in NAMES}
         keys = [(name, s) for name, s in wanted if name in folders and (folders[name] / str(s)).is_dir()]

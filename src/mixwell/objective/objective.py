@@ -6,21 +6,20 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
-from torch.nn.parallel import DistributedDataParallel
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from mixwell import checks
-from mixwell.augment.augmax import AugMax, Loss
+from mixwell.augment.augmax import AugMax, Loss, without_ddp
 from mixwell.augment.augmix import AugMix
 from mixwell.augment.base import Transform
 from mixwell.augment.branches import auxiliary
-from mixwell.augment.cutout import Cutout
-from mixwell.augment.labels import check_labels, to_targets
+from mixwell.augment.cutout import Cutout, cutout
+from mixwell.augment.labels import IGNORE_INDEX, check_labels, check_logits, to_targets
 from mixwell.augment.mixer import Mixer
 from mixwell.checks import PerChannel
 from mixwell.objective import methods
 from mixwell.objective.losses import js_divergence
-from mixwell.pixels import check_images, check_statistics, normalise
+from mixwell.pixels import check_images, check_statistics, move, normalise
 
 
 class Step(NamedTuple):
@@ -52,6 +51,8 @@ class Objective(nn.Module):
         num_classes: needed for class indices, unless a mixer carries it.
         mean, std: the model is fed normalised floats.
         loss: `(logits, target rows)` to a scalar, in place of cross-entropy.
+        multi_label: the logits are sigmoids', which matters to the consistency loss. By default, true if `loss`
+            is torch's binary cross-entropy.
         label_smoothing: the share of each label that is spread over all classes.
         consistency: the weight of the Jensen-Shannon term: 12 for AugMix, 10 for AugMax. At 0, AugMix trains on
             one augmented view.
@@ -71,15 +72,18 @@ class Objective(nn.Module):
         mean: PerChannel | None = None,
         std: PerChannel | None = None,
         loss: Loss = cross_entropy,
+        multi_label: bool | None = None,
         label_smoothing: float | None = None,
         consistency: float | None = None,
         hard_weight: float | None = None,
         options: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         super().__init__()
-        if not isinstance(model, nn.Module) or isinstance(model, DistributedDataParallel):
+        if not isinstance(model, nn.Module) or without_ddp(model) is not model:
             raise TypeError(f"model must be a bare nn.Module (wrap the Objective in DDP), got {type(model).__name__}")
         self.model, self.loss, self.mixing = model, loss, True
+        binary = loss is binary_cross_entropy_with_logits or isinstance(loss, nn.BCEWithLogitsLoss)
+        self.multi_label = binary if multi_label is None else checks.flag("multi_label", multi_label)
         given, defaults = _transforms(method, options)
         count = _agreed("num_classes", num_classes, given)
         self.num_classes = None if count is None else checks.integer("num_classes", count, 1)
@@ -108,26 +112,25 @@ class Objective(nn.Module):
         """The loss of one batch. `labels` are class indices or rows, on the host or the images' device."""
         prepare = torch.compiler.disable(self.views) if torch.compiler.is_compiling() else self.views
         views, targets = prepare(images, labels, generator=generator)
-        if len(views) == 1:
-            logits = [self.model(views[0])]
-        elif self.adversarial:  # Separate passes, as the authors make them.
-            logits = [self.model(view) for view in views[:-1]]
+        if self.adversarial and len(views) > 1:  # Separate passes, as the authors make them.
+            logits = [check_logits(self.model(view)) for view in views[:-1]]
             with auxiliary(self.model):
-                logits.append(self.model(views[-1]))
+                logits.append(check_logits(self.model(views[-1])))
         else:  # One pass, so that the views share BatchNorm statistics.
-            logits = list(self.model(torch.cat(views)).tensor_split(len(views)))
-        if not isinstance(logits[0], Tensor) or logits[0].shape != targets.shape:
-            got = tuple(logits[0].shape) if isinstance(logits[0], Tensor) else type(logits[0]).__name__
-            raise ValueError(f"the model must return logits of shape {tuple(targets.shape)}, got {got}")
+            together = torch.cat(views) if len(views) > 1 else views[0]
+            logits = list(check_logits(self.model(together)).tensor_split(len(views)))
+        if logits[0].shape != targets.shape:
+            raise ValueError(
+                f"the model must return logits of shape {tuple(targets.shape)}, got {tuple(logits[0].shape)}"
+            )
 
-        logits = [view.to(torch.promote_types(view.dtype, torch.float32)) for view in logits]
         terms = {"classification": self.loss(logits[0], targets)}
         loss = terms["classification"]
         if len(views) > 1 and self.adversarial:
             terms["hard"] = self.loss(logits[-1], targets)
             loss = (1 - self.hard_weight) * loss + self.hard_weight * terms["hard"]
         if len(views) > 1 and self.consistency:
-            terms["consistency"] = js_divergence(*logits)
+            terms["consistency"] = js_divergence(*logits, multi_label=self.multi_label)
             loss = loss + self.consistency * terms["consistency"]
         return Step(loss, logits[0], targets, {name: term.detach() for name, term in terms.items()})
 
@@ -135,10 +138,15 @@ class Objective(nn.Module):
         self, images: Tensor, labels: Tensor, *, generator: torch.Generator | None = None
     ) -> tuple[list[Tensor], Tensor]:
         """What the model will be fed, and the targets. With a consistency loss the clean view comes first."""
-        check_images(images)
+        per_image = any(not isinstance(transform, Mixer) for transform in self.transforms)
+        check_images(images, (4, 5) if per_image or self.mean else None, "(N, C, H, W)")
         check_labels(labels, len(images))
+        if self.multi_label and labels.ndim == 1 and (labels == IGNORE_INDEX).any():
+            raise ValueError(
+                f"a binary loss would read the label {IGNORE_INDEX} as no class present: drop those images"
+            )
         smoothing = self.label_smoothing if self.training else 0.0
-        targets = to_targets(labels, self.num_classes, label_smoothing=smoothing).to(images.device, non_blocking=True)
+        targets = move(to_targets(labels, self.num_classes, label_smoothing=smoothing), images.device)
         active = list(self.transforms) if self.training else []
         for transform in active:
             if not isinstance(transform, AugMix | AugMax | Cutout | Mixer):
@@ -148,11 +156,19 @@ class Objective(nn.Module):
         for transform in active:
             if isinstance(transform, Cutout):
                 plan = transform.draw(images.shape, generator=generator)
-                views = [transform(view, plan=plan) for view in views]
+                views = [cutout(view, plan, fill=self._fill(transform, images)) for view in views]
             elif isinstance(transform, Mixer) and self.mixing:
                 plan = transform.draw(images.shape, generator=generator)
                 views, targets = ([transform.mix_images(v, plan) for v in views], transform.mix_targets(targets, plan))
         return views, targets
+
+    def _fill(self, method: Cutout, images: Tensor) -> PerChannel:
+        """The paper's 0 is the mean colour. Any other fill is a colour of the images as they came."""
+        colour = checks.per_channel("fill", method.fill, images.shape[-3])
+        if not any(colour):
+            return 0
+        pixel = torch.tensor(colour, device="cpu").view(-1, 1, 1) / (255 if images.dtype == torch.uint8 else 1)
+        return normalise(pixel, self.mean, self.std).flatten().tolist()
 
     def _views_of(
         self, viewer: AugMix | AugMax | None, images: Tensor, targets: Tensor, generator: torch.Generator | None

@@ -48,7 +48,7 @@ def seconds_left(job: Job, runs: dict[Path, Job], samples: Samples) -> float:
     for folder, run in runs.items():
         if not (folder / RESULTS).exists():
             steps = sum(settings.steps) if settings.steps else rounds * job.batches.per_epoch
-            whole = 60 * settings.minutes if settings.minutes else steps * step * _cost(run)
+            whole = 60 * settings.minutes if settings.minutes else steps * job.paced(step * _cost(run))
             done = len(read_tensors(folder / CHECKPOINT)[1]) if (folder / CHECKPOINT).exists() else 0
             seconds += (whole + rounds * counts.get("val", 0) * per_image) * (1 - done / rounds)
     return seconds

@@ -35,6 +35,8 @@ def check_same(folder: Path, record: Mapping[str, Any]) -> bool:
             raise ValueError(f"{folder} exists and is not a mixwell run. {advice}")
         return False
     stored = read_json(folder / SETTINGS)
+    if not any(any(folder.rglob(name)) for name in (CHECKPOINT, WEIGHTS, RESULTS)):
+        return False  # It failed before it had anything to keep, and must not stand in the way of another try.
     if stored["kind"] != record["kind"]:
         raise ValueError(f"{folder} holds a {stored['kind']}, not a {record['kind']}. {advice}")
     differences = [

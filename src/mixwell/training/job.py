@@ -2,13 +2,14 @@
 
 import copy
 import dataclasses
+import time
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from mixwell import checks
-from mixwell.data.batches import Batches, TrainingBatches
+from mixwell.data.batches import Batches, TrainingBatches, worker_count
 from mixwell.data.framing import Framing
 from mixwell.data.opening import open_data
 from mixwell.data.scan import scan
@@ -71,7 +72,8 @@ class Job:
         settings, framing = models.resolve(settings, data, world.size)
 
         counts = ", ".join(f"{count:,} {name}" for name, count in summary["counts"].items())  # type: ignore[attr-defined]
-        progress.note(f"Data: {data.name}, {len(data.classes)} classes; {counts}.")
+        some = ", ".join(data.classes[:5]) + (", …" if len(data.classes) > 5 else "")
+        progress.note(f"Data: {data.name}, {len(data.classes)} classes ({some}); {counts}.")
         for note in data.notes:
             progress.note(f"  {note}")
         progress.note(
@@ -99,6 +101,12 @@ class Job:
         make_objective(torch.nn.Identity(), settings, len(self.data.classes))  # Refuses a bad combination now.
         return dataclasses.replace(self, settings=settings, batches=batches)
 
+    def note_unused_options(self, methods: list[str]) -> None:
+        """One file may serve many runs, so options for another method are no error."""
+        used = {part for method in methods for part in split_name(method)}
+        if unused := [name for name in self.settings.options if name not in used]:
+            self.progress.note(f"The options for {', '.join(unused)} are not used: no method of that name is run.")
+
     def record(self, kind: str) -> dict[str, Any]:
         """What `settings.json` holds."""
         framing = dataclasses.asdict(self.framing)
@@ -115,5 +123,13 @@ class Job:
         return Learner(network, self.settings, len(self.data.classes), self.device, World() if alone else self.world)
 
     def seconds_per_step(self) -> float:
-        """Measured on a network that is then dropped."""
-        return self.learner(weights=False, alone=True).seconds_per_step(*self.batches[0])
+        """Measured on a network that is then dropped. With a fast device, loading may be what sets the pace."""
+        computing = self.learner(weights=False, alone=True).seconds_per_step(*self.batches[0])
+        return self.paced(computing)
+
+    def paced(self, computing: float) -> float:
+        """The seconds that a step takes with its loading, which workers do alongside."""
+        start = time.perf_counter()
+        self.batches[1]
+        loading, workers = time.perf_counter() - start, worker_count(self.batches, self.workers)
+        return max(computing, loading / workers) if workers else computing + loading

@@ -71,7 +71,9 @@ def _round(
         if (count - 1 - i) % _STEPS_BETWEEN_CHECKS == 0 and not job.world.average(totals).isfinite().all():
             raise _diverged(job, history)
         advance(1 / count)
-    loss, accuracy = (totals / count).tolist()
+    loss, credit = (totals / count).tolist()
+    smoothing = job.settings.label_smoothing  # It moves a share of each target to the wrong classes.
+    accuracy = (credit - smoothing / len(job.data.classes)) / (1 - smoothing)
     return {
         "epoch": (first + count) / job.batches.per_epoch,
         "steps": count,

@@ -52,6 +52,15 @@ def timm_config(name: str) -> Any:
         raise ValueError(f"timm has no weights called {name!r}. Choose from: {', '.join(tags)}") from error
 
 
+def _check_size(name: str, size: int) -> None:
+    """Not every timm model takes every size."""
+    try:
+        with torch.random.fork_rng([]), torch.no_grad():
+            build(Settings(model=name, image_size=size), 2, weights=False).eval()(torch.zeros(1, 3, size, size))
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"{name} cannot take images of {size} px: {error}") from error
+
+
 def _fine_tuning_rate(name: str) -> float:
     """BatchNorm networks learn too slowly at the rate that transformers and ConvNeXts can bear."""
     with torch.random.fork_rng([]):
@@ -83,6 +92,8 @@ def resolve(settings: Settings, data: Data, ranks: int = 1) -> tuple[Settings, F
         pretrained = bool(config.has_weights) and settings.pretrained is not False
         model = f"{model.split('.')[0]}.{config.tag}" if config.tag else model
         size = settings.image_size or config.input_size[1]
+        if size != config.input_size[1]:
+            _check_size(model, size)
         # Small images are whole pictures already. The central crop is for photographs.
         framing = Framing(size, 1.0 if min(side, size) <= SMALL else min(config.crop_pct, 1.0), config.interpolation)
         mean, std, batch_size = list(config.mean), list(config.std), 32

@@ -44,6 +44,7 @@ def train(
     asked, where = gather(settings, config, recipe), choose_device(device)
     with join(where) as world:
         job = Job.prepare(data, asked, where, world, workers, Progress(progress and world.rank == 0))
+        job.note_unused_options([asked.method])
         return run(job.with_run(asked.method, asked.seed), Path(out or Path("runs", asked.method)))
 
 
@@ -56,7 +57,7 @@ def run(job: Job, folder: Path) -> dict[str, Any]:
             stack.enter_context(claim(folder, job.record("run")))
             if (folder / RESULTS).exists():
                 (folder / CHECKPOINT).unlink(missing_ok=True)
-                return read_json(folder / RESULTS)
+                return read_json(folder / RESULTS) | {"folder": str(folder)}  # It may have been moved.
             splits = {name: {"names": list(s.names), "digests": list(s.digests)} for name, s in job.data.splits.items()}
             write_json(folder / SPLITS, splits, indent=None)
             return None

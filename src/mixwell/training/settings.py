@@ -60,7 +60,8 @@ class Settings:
         for name, check in _CHECKS.items():
             if (value := getattr(self, name)) is not None:
                 check(name, value)
-        check_statistics(self.mean, self.std)
+        for name, values in zip(("mean", "std"), check_statistics(self.mean, self.std), strict=True):
+            object.__setattr__(self, name, values and list(checks.per_channel(name, values, 3)))
         if self.epochs is not None and (self.minutes is not None or self.steps is not None):
             raise ValueError("give epochs or minutes, not both")
         if bool(self.milestones) != (self.schedule == "step"):
@@ -101,7 +102,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(["pretrained", "nesterov", "flip", "skip_unreadable"], checks.flag),
     **dict.fromkeys(["seed", "split_seed", "mix_off_epochs"], partial(checks.integer, low=0)),
     **dict.fromkeys(["minutes", "lr", "head_lr_scale", "gamma"], checks.positive),
-    **dict.fromkeys(["momentum", "warmup", "label_smoothing"], _fraction),
+    **dict.fromkeys(["momentum", "warmup", "label_smoothing"], partial(checks.number, low=0, high=0.999)),
     "epochs": partial(checks.integer, low=1),
     "steps": _each(partial(checks.integer, low=1)),
     "image_size": partial(checks.integer, low=8, high=4096),
@@ -118,11 +119,19 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
 KEYS = [entry.name for entry in dataclasses.fields(Settings)]
 
 
+PLAN_KEYS = ("methods", "seeds", "samples")
+"""What a file may say of a comparison, beside the settings of its runs."""
+_CHOSEN_FOR_THE_MODEL = ("pretrained", "image_size", "mean", "std", "optimizer", "lr", "head_lr_scale", "weight_decay")
+
+
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     """A TOML file of settings, or the `settings.json` of a run or a comparison."""
     file = Path(path)
     if file.suffix == ".json":
-        return read_json(file)["settings"]
+        stored = read_json(file)
+        if "settings" not in stored:
+            raise ValueError(f"{file} holds no settings")
+        return stored["settings"] | stored.get("plan", {})
     try:
         return tomllib.loads(file.read_bytes().decode("utf-8-sig"))
     except ValueError as error:
@@ -133,6 +142,10 @@ def gather(given: Mapping[str, Any], config: str | os.PathLike[str] | None, reci
     """Settings from a recipe, overridden by a file, overridden by the arguments that are not None."""
     from_file = {} if config is None else read_config(config)
     named = from_file.pop("recipe", None)
+    dropped: tuple[str, ...] = PLAN_KEYS
+    if str(config).endswith(".json") and given.get("model") not in (None, from_file["model"]):
+        dropped += _CHOSEN_FOR_THE_MODEL
+    from_file = {key: value for key, value in from_file.items() if key not in dropped}
     layers = [from_file, {key: value for key, value in given.items() if value is not None}]
     if recipe or named:
         layers.insert(0, RECIPES[checks.choice("recipe", recipe or named, RECIPES)])
@@ -141,7 +154,7 @@ def gather(given: Mapping[str, Any], config: str | os.PathLike[str] | None, reci
         for key in layer:
             if key not in KEYS:
                 place = f" Options of {key} go under [options.{key}]." if key in methods.METHODS else ""
-                raise ValueError(f"unknown setting {key!r}.{place or checks.hint(key, KEYS)}")
+                raise ValueError(f"unknown setting {key!r}.{place or checks.hint(key, [*KEYS, *PLAN_KEYS])}")
         if layer.keys() & {"epochs", "minutes", "steps"}:  # A later length replaces an earlier one of any kind.
             merged |= {"epochs": None, "minutes": None, "steps": None}
         before, options = merged.get("options", {}), Settings(options=layer.get("options", {})).options

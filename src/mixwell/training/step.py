@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from mixwell.objective.objective import Objective, Step
+from mixwell.pixels import move
 from mixwell.rng import derive_seed
 from mixwell.training.models import head
 from mixwell.training.settings import Settings
@@ -102,7 +103,7 @@ class Learner:
         seed_all(self.device, self.settings.seed, number, self.world.rank)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * rate_at(progress, self.settings)
-        images = images.to(self.device, non_blocking=True).contiguous(memory_format=torch.channels_last)
+        images = move(images, self.device).contiguous(memory_format=torch.channels_last)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
             step = self._forward(images, labels)
         self.optimizer.zero_grad()

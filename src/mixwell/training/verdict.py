@@ -26,7 +26,7 @@ _AVERAGED = (
 )
 
 
-def summarise(runs: list[ScoredRun], rows: Array) -> dict[str, Any]:
+def summarise(runs: list[ScoredRun], rows: Array, minutes: float | None) -> dict[str, Any]:
     """The `runs`, `methods` and `verdict` of a comparison. `rows` are the test images that were corrupted."""
     by_method: dict[str, list[ScoredRun]] = defaultdict(list)
     for run in runs:
@@ -51,6 +51,8 @@ def summarise(runs: list[ScoredRun], rows: Array) -> dict[str, Any]:
     entries = [run.entry for run in runs]
     verdict = judge(table, scores)
     verdict["cautions"] = cautions(entries)
+    if minutes and (off := [row["method"] for row in table if abs(row["train_seconds"] / 60 / minutes - 1) > 0.1]):
+        verdict["cautions"].append(f"Times were not equal: {_listed(off)} missed the budget by over a tenth.")
     own_runs = [entry for entry in entries if entry["method"] == verdict["method"]]
     verdict["run"] = f"{verdict['method']}/seed-{max(own_runs, key=_validation)['seed']}" if own_runs else None
     return {"runs": entries, "methods": table, "verdict": verdict}
@@ -90,7 +92,10 @@ def judge(table: list[dict[str, Any]], scores: dict[str, Array]) -> dict[str, An
     above = [gap["against"] for gap in gaps if gap["gap"] < 0 and gap["against"] not in ties]
     leads = all(gap["gap"] > 0 for gap in gaps)
 
-    detail = f"On test images {name} scores {best['accuracy']:.1%} clean and {best['corrupted_accuracy']:.1%} corrupted"
+    detail = (
+        f"Chosen on validation images, {name} scores {best['accuracy']:.1%} on clean test images "
+        f"and {best['corrupted_accuracy']:.1%} on corrupted ones"
+    )
     if plain := next((row for row in table if row["method"] == "none" and row is not best), None):
         detail += (
             f", against {plain['accuracy']:.1%} and {plain['corrupted_accuracy']:.1%} with no method, "
@@ -100,7 +105,10 @@ def judge(table: list[dict[str, Any]], scores: dict[str, Array]) -> dict[str, An
     if not gaps:
         kind, headline, advice = "alone", f"Only {name} was trained.", "Name more --methods to compare it."
     elif above:
-        kind, headline = ("unsettled", f"{name} led on validation images, but {_listed(above)} did better on test.")
+        kind, headline = (
+            "unsettled",
+            f"{name} was chosen on validation images, but {_listed(above)} did better on test.",
+        )
         advice = f"No method is a clear choice. {more}."
     elif leads and seeds < SEEDS_FOR_A_WINNER:
         kind, headline = "ahead", f"{name} is ahead in this run."
@@ -108,7 +116,7 @@ def judge(table: list[dict[str, Any]], scores: dict[str, Array]) -> dict[str, An
         advice = f"{close}{'One seed' if seeds == 1 else 'Two seeds'} cannot show that a lead will hold. {more}."
     elif ties:
         kind, headline = "tie", f"{_listed([name, *ties])} tie{' in this run' if seeds < SEEDS_FOR_A_WINNER else ''}."
-        advice = f"{name} led on validation images, but the gap on test is within the noise. {more} and --samples all."
+        advice = f"The gap on test images is within the noise. {more} and --samples all."
     else:
         kind, headline = "winner", f"{name} wins."
         advice = f"Its lead over every other method holds across {seeds} seeds, allowing for the number of methods."

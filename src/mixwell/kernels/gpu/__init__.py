@@ -1,6 +1,7 @@
 """The Triton back end: the default for CUDA tensors. Mixup, CutMix and Cutout stay on plain torch."""
 
 import functools
+import itertools
 
 import numpy as np
 import torch
@@ -38,15 +39,16 @@ def check_device(device: torch.device) -> None:
 
 
 def _agrees_with_torch(device: torch.device) -> bool:
-    """Every operation, the mix, and the search's gradient, on a small batch that spans more than one block."""
+    """Every operation in each build of the kernel, and the search's gradient, on images of over one block."""
     images = torch.from_numpy(np.random.default_rng(0).integers(20, 230, (2, 3, 31, 37), np.uint8))
     magnitudes = np.array([0, 0, 0, 6, 200, 1.4, 0.7, 1.2, 1.8, 11, 0.2, -0.1, 3, -2], float)
     ops = np.resize(np.arange(len(Op)), (2, 3, 3))
-    program, scale = encode(ops, magnitudes[ops], images.shape, 7, "bilinear"), Scale.of(0.4, 0.3, 3)
-    weights = np.tile([0.1, 0.2, 0.3, 0.4], (2, 1))
-    for mix in (fixed_weights(weights), scale), (None, None):
-        wanted = reference.augment(images, program, *mix)
-        if not torch.equal(augment(images.to(device), program, *mix).cpu(), wanted):
+    weights, scale = np.tile([0.1, 0.2, 0.3, 0.4], (2, 1)), Scale.of(0.4, 0.3, 3)
+    for number, build in enumerate(itertools.product([fixed_weights(weights), None], [scale, None])):
+        program = encode(ops, magnitudes[ops], images.shape, 7, "nearest" if number == 2 else "bilinear")
+        batch = images.contiguous(memory_format=torch.channels_last) if number == 0 else images
+        wanted = reference.augment(batch, program, *build)
+        if not torch.equal(augment(batch.to(device), program, *build, 1 + number % 2).cpu(), wanted):
             return False
     results = []
     for function, where in (reference.blend, torch.device("cpu")), (blend, device):

@@ -1,7 +1,7 @@
 """Chains and their mix in one launch.
 
-A fixed number of programs each take one image at a time through all its chains, in scratch of their own. So
-memory does not grow with the batch, and a barrier between steps is all the synchronisation needed: CUDA makes
+Two programs for each processor take one image at a time through all its chains, in scratch of their own. So scratch
+stops growing once the batch fills the GPU, and a barrier between steps is all the synchronisation needed: CUDA makes
 a block's writes visible to that block after one.
 """
 
@@ -109,8 +109,8 @@ def augment_kernel(
         tl.debug_barrier()  # The next image overwrites the slots.
 
 
-def augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None) -> Tensor:
-    """See `reference.augment`."""
+def augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None, programs: int = 0) -> Tensor:
+    """See `reference.augment`. By default there are enough `programs` to fill the GPU."""
     (count, chains, depth, _), device, interleaved = (program.steps.shape, images.device, is_channels_last(images))
     layout = torch.channels_last if interleaved else torch.contiguous_format
     out = torch.empty(
@@ -120,7 +120,7 @@ def augment(images: Tensor, program: Program, weights: Array | None, scale: Scal
         memory_format=layout,
     )
     processors = torch.cuda.get_device_properties(device).multi_processor_count if images.is_cuda else 1
-    programs = min(count, _PROGRAMS_PER_PROCESSOR * processors)
+    programs = programs or min(count, _PROGRAMS_PER_PROCESSOR * processors)
     sampling = np.array([program.rounding, program.fraction_mask, *program.fill], np.int32)
     with torch.cuda.device_of(images):
         augment_kernel[(programs,)](
