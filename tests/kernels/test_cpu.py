@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 import mixwell as mw
-from mixwell.kernels.cpu import jit, memory
+from mixwell.kernels.cpu import chains, jit, memory
 
 SHAPES = st.tuples(st.integers(0, 6), st.integers(1, 4), st.integers(1, 70), st.integers(1, 70))
 LAYOUTS = st.sampled_from(
@@ -49,6 +49,7 @@ def test_kernels_stay_inside_their_scratch(monkeypatch):
         return block[1024:-1024]
 
     monkeypatch.setattr(memory, "aligned_bytes", guarded)
+    monkeypatch.setattr(chains, "_kept", threading.local())
     for shape in (30, 3, 1, 1), (30, 3, 5, 1100), (30, 1, 33, 31):
         for transform in TRANSFORMS:
             transform(noise(*shape))

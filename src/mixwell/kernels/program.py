@@ -95,7 +95,7 @@ def encode(
     _check_steps(codes, amounts)
 
     steps = _SLOPE.take(codes, axis=0)
-    steps *= amounts[:, None]
+    steps *= amounts.repeat(7).reshape(-1, 7)  # Broadcasting over rows of 7 is several times slower.
     steps += _BASE.take(codes, axis=0)
     turned = np.flatnonzero(codes == Op.ROTATE.value)
     if turned.size:

@@ -1,5 +1,7 @@
 """Chains of operations and their mix, one image at a time, so that all of the work stays in cache."""
 
+import threading
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +15,8 @@ from mixwell.kernels.program import HALF, Op, Program
 from mixwell.pixels import Scale, is_channels_last
 
 _BYTES_PER_THREAD = 1 << 17  # Less than this is done before another thread wakes.
+_MOST_KEPT = 16 << 20
+_kept = threading.local()
 
 
 @helper
@@ -133,8 +137,18 @@ def _augment(
                 _write_bytes(result, interleaved, out_bytes[n * outputs + k], area)
 
 
-def _scratch(chains: int, channels: int, height: int, width: int) -> tuple[Array, Array, Tables]:
-    """One thread's working memory: aligned, padded planes with slack before the first and after the last."""
+def _scratch(*sizes: int) -> tuple[Array, Array, Tables]:
+    """This thread's working memory, kept for its next call unless it is large."""
+    if getattr(_kept, "sizes", None) == sizes:
+        return _kept.scratch
+    scratch = _allocate(*sizes)
+    if scratch[0].nbytes <= _MOST_KEPT:
+        _kept.sizes, _kept.scratch = sizes, scratch
+    return scratch
+
+
+def _allocate(chains: int, channels: int, height: int, width: int) -> tuple[Array, Array, Tables]:
+    """Aligned, padded planes with slack before the first and after the last."""
     stride = (height * width + SHORTS + BLOCK - 1) // BLOCK * BLOCK
     columns = max(4 * 256, (width + SHORTS + BLOCK) // BLOCK * BLOCK)
     planes = (chains + 2) * channels * stride

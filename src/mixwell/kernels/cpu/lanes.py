@@ -111,12 +111,6 @@ _operator(operator.eq, _comparison("=="))
 
 
 @intrinsic
-def iota(_: Any) -> Any:
-    """0, 1, ..., 15."""
-    return _define(_lanes, (), lambda e: _VECTOR(list(range(LANES))))
-
-
-@intrinsic
 def iota_shorts(_: Any) -> Any:
     """0, 1, ..., 31."""
     return _define(_shorts, (), lambda e: e.type(list(range(SHORTS))))
@@ -196,14 +190,17 @@ def multiply_high(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def leading(_: Any, mask: Any) -> Any:
-    """How many lanes are true before the first false one."""
+def bits(_: Any, mask: Any) -> Any:
+    """A mask as an integer, with lane 0 in its lowest bit."""
+    return _define(
+        types.int64, (mask,), lambda e: e.ir.zext(e.ir.bitcast(e.mask(0), ir.IntType(e.type.count)), ir.IntType(64))
+    )
 
-    def emit(e: _Emitter) -> Any:
-        bits = e.ir.zext(e.ir.bitcast(e.mask(0), ir.IntType(e.type.count)), ir.IntType(64))
-        return e.ir.cttz(e.ir.not_(bits), cgutils.true_bit)
 
-    return _define(types.int64, (mask,), emit)
+@intrinsic
+def trailing_ones(_: Any, value: Any) -> Any:
+    """How many of an integer's lowest bits are set."""
+    return _define(types.int64, (types.int64,), lambda e: e.ir.cttz(e.ir.not_(e.values[0]), cgutils.false_bit))
 
 
 @intrinsic

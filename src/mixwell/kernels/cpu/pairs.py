@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mixwell.checks import Array
 from mixwell.kernels.cpu import memory, pool
-from mixwell.kernels.cpu.jit import kernel
+from mixwell.kernels.cpu.jit import inline, kernel
 from mixwell.kernels.cpu.lanes import SHORTS, copy, load_shorts, multiply_high, store
 from mixwell.kernels.program import MIXUP_BITS
 from mixwell.pixels import is_channels_last
@@ -57,6 +57,21 @@ def _mixup_floats(images: Array, lam: Array, partners: Array, out: Array, order:
             row[i] = a[i] if own == 1 else a[i] * own + b[i] * other
 
 
+@inline
+def _copy_short(target: Array, to: int, source: Array, start: int, length: int) -> None:
+    """A box's row is too short for a call of memcpy to pay. Copies of a constant size become single moves."""
+    if length >= 64:
+        for i in range(0, length - 64, 64):
+            copy(target, to + i, source, start + i, 64)
+        copy(target, to + length - 64, source, start + length - 64, 64)
+    elif length >= 16:
+        for i in range(0, length - 16, 16):
+            copy(target, to + i, source, start + i, 16)
+        copy(target, to + length - 16, source, start + length - 16, 16)
+    else:
+        copy(target, to, source, start, length)
+
+
 @kernel
 def _paste(images: Array, sources: Array, boxes: Array, item: int, which: Array, out: Array, order: Array) -> None:
     """Copy `(N, planes, H, row bytes)`, then each box from `sources[which[n]]`, whose one row may serve all."""
@@ -69,7 +84,7 @@ def _paste(images: Array, sources: Array, boxes: Array, item: int, which: Array,
             for box in boxes[n]:
                 left, length = box[1] * item, (box[3] - box[1]) * item
                 for y in range(box[0], box[2]):
-                    copy(target, y * row + left, source, y * source_row + left, length)
+                    _copy_short(target, y * row + left, source, y * source_row + left, length)
 
 
 def _bytes(batch: Tensor, channels_last: bool) -> Array:

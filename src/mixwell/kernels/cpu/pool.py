@@ -5,13 +5,13 @@ serial, and this pool runs them side by side. It follows `torch.get_num_threads(
 """
 
 import functools
-import itertools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import torch
+
+_SLICES_PER_THREAD = 12
 
 
 @functools.cache
@@ -24,12 +24,21 @@ if hasattr(os, "register_at_fork"):  # Windows has no fork.
 
 
 def run(work: Callable[[int, int], None], count: int, *, worth: int) -> None:
-    """Call `work(start, stop)` over `range(count)`, in at most `worth` threads, this one included."""
+    """Call `work(start, stop)` over `range(count)` in at most `worth` slices, on this thread and others.
+
+    Images differ in cost, so each thread takes the next slice when it is free.
+    """
     threads = min(torch.get_num_threads(), count, worth)
     if threads <= 1:
         return work(0, count)
-    first, *rest = itertools.pairwise(np.linspace(0, count, threads + 1).astype(int).tolist())
-    futures = [_pool().submit(work, *bounds) for bounds in rest]
-    work(*first)
+    slices = min(_SLICES_PER_THREAD * threads, count, worth) // threads * threads
+    waiting = iter([(count * i // slices, count * (i + 1) // slices) for i in range(slices)])
+
+    def drain() -> None:
+        for start, stop in waiting:
+            work(start, stop)
+
+    futures = [_pool().submit(drain) for _ in range(threads - 1)]
+    drain()
     for future in futures:
         future.result()

@@ -13,14 +13,14 @@ from mixwell.kernels.cpu.lanes import (
     LANES,
     SHORTS,
     Lanes,
+    bits,
     clip,
     gather,
-    iota,
     iota_shorts,
-    leading,
     load,
     load_shorts,
     store,
+    trailing_ones,
     where,
 )
 from mixwell.kernels.program import HALF, ONE
@@ -111,49 +111,65 @@ def shear_columns(src: Array, dst: Array, geometry: Geometry, d: int, f: int, ta
 
 
 @inline
-def _corner_weights(u: Lanes, v: Lanes, geometry: Geometry) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """Of the upper left, upper right, lower left and lower right neighbours of rounded (u, v), out of 2¹⁶."""
-    height, width, _, mask, _ = geometry
+def _corner_weights(u: Lanes, v: Lanes, geometry: Geometry) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
+    """For rounded (u, v): its four neighbours' weights in reading order, out of 2¹⁶, and whether it is inside."""
+    height, width, rounding, mask, _ = geometry
     across, down = _weight(u >> 16, u >> 8 & mask, width), _weight(v >> 16, v >> 8 & mask, height)
     both = across * down
     right, lower = across * 256 - both, down * 256 - both
-    return ONE - right - lower - both, right, lower, both
+    inside = _within(u + (HALF - rounding), width * ONE) & _within(v + (HALF - rounding), height * ONE)
+    return ONE - right - lower - both, right, lower, both, inside
+
+
+@inline
+def _row_by_gathers(src: Array, dst: Array, geometry: Geometry, y: int, us: Array, vs: Array, u0: int, v0: int) -> None:
+    height, width, _, mask, fill = geometry
+    for x in range(0, width, LANES):
+        u, v = load(us, x) + u0, load(vs, x) + v0
+        w00, w01, w10, w11, inside = _corner_weights(u, v, geometry)
+        offsets = clip(v >> 16, -1, height - 1) * width + clip(u >> 16, -1, width - 1)
+        for k in range(len(src)):
+            top = gather(src[k], offsets)
+            bottom = gather(src[k], offsets + width) if mask else top
+            value = (top & 255) * w00 + (top >> 8) * w01 + (bottom & 255) * w10 + (bottom >> 8) * w11
+            store(dst[k], y * width + x, where(inside, value >> 16, fill[k]))
+
+
+@inline
+def _row_by_runs(src: Array, dst: Array, geometry: Geometry, y: int, us: Array, vs: Array, u0: int, v0: int) -> None:
+    """The ends of runs are found for 64 pixels at a time, so that no run has to wait for the one before."""
+    height, width, _, _, fill = geometry
+    x = 0
+    while x < width:
+        first, continues = x, 0  # Bit i: pixel first + i + 1 reads the neighbour of what pixel first + i reads.
+        for i in range(first, min(first + 64, width), LANES):
+            same_row = (load(vs, i + 1) + v0) >> 16 == (load(vs, i) + v0) >> 16
+            next_column = (load(us, i + 1) + (u0 - ONE)) >> 16 == (load(us, i) + u0) >> 16
+            continues |= bits(same_row & next_column) << (i - first)
+        while x < min(first + 64 - LANES + 1, width):
+            w00, w01, w10, w11, inside = _corner_weights(load(us, x) + u0, load(vs, x) + v0, geometry)
+            # An offset that has to be clamped belongs to a run of filled pixels.
+            upper = _clamp(((vs[x] + v0) >> 16) * width + ((us[x] + u0) >> 16), -width - 1 - LANES, height * width)
+            for k in range(len(src)):
+                value = load(src[k], upper) * w00 + load(src[k], upper + 1) * w01
+                value = value + load(src[k], upper + width) * w10 + load(src[k], upper + width + 1) * w11
+                store(dst[k], y * width + x, where(inside, value >> 16, fill[k]))
+            x += 1 + trailing_ones(continues >> (x - first) & (1 << LANES - 1) - 1)
 
 
 @helper
 def affine(src: Array, dst: Array, geometry: Geometry, step: Array, us: Array, vs: Array) -> None:
     """Any matrix. Near the identity, neighbours in the output are neighbours in the source for a run of
     pixels, so four plain loads serve the run. A steep matrix gathers pixel by pixel."""
-    height, width, rounding, mask, fill = geometry
-    steep = abs(step[4]) > _STEEP or step[1] < 0
+    height, width, rounding, _, _ = geometry
     for x in range(width + LANES + 1):
         us[x], vs[x] = step[1] * x >> 16, step[4] * x >> 16
     for y in range(height):
         u0, v0 = ((step[2] * y + step[3]) >> 16) + rounding, ((step[5] * y + step[6]) >> 16) + rounding
-        x = 0
-        while x < width:
-            u, v, to = load(us, x) + u0, load(vs, x) + v0, y * width + x
-            inside = _within(u + (HALF - rounding), width * ONE) & _within(v + (HALF - rounding), height * ONE)
-            w00, w01, w10, w11 = _corner_weights(u, v, geometry)
-            if steep:
-                offsets = clip(v >> 16, -1, height - 1) * width + clip(u >> 16, -1, width - 1)
-                for k in range(len(src)):
-                    top = gather(src[k], offsets)
-                    bottom = gather(src[k], offsets + width) if mask else top
-                    value = (top & 255) * w00 + (top >> 8) * w01 + (bottom & 255) * w10 + (bottom >> 8) * w11
-                    store(dst[k], to, where(inside, value >> 16, fill[k]))
-                x += LANES
-            else:
-                # An offset that has to be clamped belongs to a run of filled pixels.
-                upper = ((vs[x] + v0) >> 16) * width + ((us[x] + u0) >> 16)
-                upper = _clamp(upper, -width - 1 - LANES, height * width)
-                for k in range(len(src)):
-                    value = load(src[k], upper) * w00 + load(src[k], upper + 1) * w01
-                    value = value + load(src[k], upper + width) * w10 + load(src[k], upper + width + 1) * w11
-                    store(dst[k], to, where(inside, value >> 16, fill[k]))
-                same_row = (load(vs, x + 1) + v0) >> 16 == v >> 16
-                next_column = (load(us, x + 1) + (u0 - ONE)) >> 16 == u >> 16
-                x += 1 + leading(same_row & next_column & (iota() < LANES - 1))
+        if abs(step[4]) > _STEEP or step[1] < 0:
+            _row_by_gathers(src, dst, geometry, y, us, vs, u0, v0)
+        else:
+            _row_by_runs(src, dst, geometry, y, us, vs, u0, v0)
 
 
 @helper
