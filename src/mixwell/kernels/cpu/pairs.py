@@ -20,13 +20,13 @@ _BYTES_PER_THREAD = 1 << 21  # These kernels run at the speed of a copy.
 
 @kernel
 def _follow_partners(partners: Array, order: Array, seen: Array) -> None:
-    """Order the batch so that an image comes right after the one that used it as partner, and is in cache."""
-    count = 0
+    """Order the batch so that an image comes right after its partner, which is then in cache."""
+    count = len(partners) - 1
     for first in range(len(partners)):
         n = first
         while not seen[n]:
             seen[n], order[count] = True, n
-            n, count = partners[n], count + 1
+            n, count = partners[n], count - 1
 
 
 @kernel
