@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 from backend_cases import TRANSFORMS, assert_same_bytes, check_backend
@@ -9,9 +10,13 @@ from helpers import ROOT, noise, python, seeded
 
 import mixwell as mw
 
-pytest.importorskip("triton")
+triton = pytest.importorskip("triton")
 
 
+@pytest.mark.skipif(
+    triton.__version__.startswith("3.6") and np.lib.NumpyVersion(np.__version__) >= "2.4.0",
+    reason="this Triton's interpreter cannot loop under this NumPy",
+)
 def test_same_bytes_in_the_interpreter():
     script = ROOT / "tests/backend_cases.py"
     assert "same" in python(script, "triton", TRITON_INTERPRET="1", PYTHONPATH=str(ROOT / "tests"))

@@ -75,7 +75,7 @@ def _smooth(plane: Value, x: Value, i: Value, height: Value, width: Value) -> Va
     inner = (row > 0) & (row < height - 1) & (column > 0) & (column < width - 1)
     total = 4 * x + 6
     for dy in range(-1, 2):
-        for dx in tl.static_range(-1, 2):
+        for dx in range(-1, 2):
             total += read(plane + (i + dy * width + dx), inner)
     return tl.where(inner, total // 13, x)
 
