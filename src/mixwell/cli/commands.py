@@ -168,14 +168,14 @@ def predict(
 def export(
     run: o.Run, out: Annotated[Path | None, Option(help="By default model.onnx in the run's folder.")] = None
 ) -> None:
-    """Write the model as ONNX, with normalisation and class names inside."""
+    """Write the model as ONNX, with normalisation inside."""
     output.say(f"Wrote {mw.export(run, out)}. onnxruntime gives the same logits as torch.")
 
 
 @app.command()
 def preview(
     images: Annotated[
-        list[Path] | None, Argument(help="Up to 8. By default, built-in ones.", metavar="[IMAGE]...")
+        list[Path] | None, Argument(help="Up to 8. By default, built-in ones.", metavar="IMAGE...")
     ] = None,
     methods: Annotated[str, Option(help="The columns, with commas.")] = "none,mixup,cutout,cutmix,augmix,augmax",
     corruptions: Annotated[bool, Option("--corruptions", help="Show the corruptions in place of the methods.")] = False,

@@ -13,7 +13,7 @@ METHOD_NAMES = f"none, {', '.join(METHODS)}; or several joined by +"
 _DATA = "Class folders, a CSV of paths and labels, Parquet files, or a Hugging Face name such as cifar10."
 
 Data = Annotated[str, Argument(help=_DATA, metavar="DATA")]
-OptionalData = Annotated[str | None, Argument(help=f"{_DATA} By default, the built-in digits.", metavar="[DATA]")]
+OptionalData = Annotated[str | None, Argument(help=f"{_DATA} By default, the built-in digits.", metavar="DATA")]
 Run = Annotated[Path, Argument(help="A run's folder, or a comparison's for its recommended model.", metavar="RUN")]
 Model = Annotated[
     str | None, Option(help=f"{', '.join(NETWORKS)}, or any timm name. By default, chosen by image size.")

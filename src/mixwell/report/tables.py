@@ -38,7 +38,7 @@ def method_rows(methods: list[dict[str, Any]]) -> list[dict[str, str]]:
 def describe_corruptions(protocol: dict[str, Any]) -> str:
     """Where the corrupted images came from, in a sentence."""
     kinds, levels = len(protocol["names"]), len(protocol["severities"])
-    sets = f"{kinds} × {levels} corruptions and severities of {protocol['images']:,} images"
+    sets = f"{protocol['images']:,} images × {kinds} corruptions × {levels} severities"
     if protocol["source"] == "released":
         text = f"{sets}, read from {protocol['folder']} (sample seed {protocol['seed']})."
     else:
