@@ -10,6 +10,10 @@ import numpy as np
 
 from benchmarks import photos
 
+_PEAK = """
+def peak():  # In MiB. getrusage would give the parent's, which a new process inherits.
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
+"""
 _START = """
 import time, torch
 start = time.perf_counter()
@@ -18,26 +22,25 @@ mixwell.AugMix()(torch.zeros(3, 32, 32, dtype=torch.uint8))
 print(time.perf_counter() - start)
 """
 _AUGMIX_MEMORY = """
-import resource, torch, mixwell
+import torch, mixwell
 images = torch.randint(256, (640, 3, 224, 224), dtype=torch.uint8)
 mixwell.AugMix()(images[:2])
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before = peak()
 out = mixwell.AugMix()(images)
-print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / out.nbytes)
+print((peak() - before) * 2**20 / out.nbytes)
 """
 _TRAIN = """
-import resource, sys, time, mixwell
+import sys, time, mixwell
 from mixwell.training import run
 start = time.perf_counter()
 mixwell.train(sys.argv[1], model="small", image_size=96, method="cutmix", epochs=1, batch_size=32,
-              workers=1, out=sys.argv[2], progress=False)
-peaks = [resource.getrusage(who).ru_maxrss / 1024 for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
-print(time.perf_counter() - start, *peaks)
+              workers=0, out=sys.argv[2], progress=False)
+print(time.perf_counter() - start, peak())
 """
 
 
 def _run(script, *arguments, **environment):
-    command = [sys.executable, "-c", script, *map(str, arguments)]
+    command = [sys.executable, "-c", _PEAK + script, *map(str, arguments)]
     return [float(word) for word in subprocess.check_output(command, env=os.environ | environment).split()]
 
 
@@ -50,13 +53,13 @@ def start_up():
 
 
 def many_photos(folder):
-    """One epoch of the small network, checks and scoring included, on distinct 320 px JPEGs."""
+    """One epoch of the small network, checks and scoring included, in one process, on distinct 320 px JPEGs."""
     pictures = photos.as_pil(photos.load(folder, 300, 320))
-    yield "\n| photos | seconds | peak memory, MiB | of a worker, MiB |\n| --: | --: | --: | --: |"
+    yield "\n| photos | seconds | peak memory, MiB |\n| --: | --: | --: |"
     for count in 1500, 15_000:
         with tempfile.TemporaryDirectory() as root:
             for index in range(count):
                 (path := Path(root, "data", str(index % 5), f"{index}.jpg")).parent.mkdir(parents=True, exist_ok=True)
                 pictures[index % 300].save(path, quality=45 + index // 300)
-            seconds, own, worker = _run(_TRAIN, Path(root, "data"), Path(root, "run"), OMP_NUM_THREADS="1")
-        yield f"| {count:,} | {seconds:.0f} | {own:,.0f} | {worker:,.0f} |"
+            seconds, peak = _run(_TRAIN, Path(root, "data"), Path(root, "run"), OMP_NUM_THREADS="1")
+        yield f"| {count:,} | {seconds:.0f} | {peak:,.0f} |"

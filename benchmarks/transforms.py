@@ -58,13 +58,14 @@ def _augmix(images, size):
 
 
 def scaling(folder):
-    """Time for each pixel, at ten times the batch and at 2,000 px."""
+    """Time for each 224² pixels, at ten times the batch and on images too large for the cache."""
     ours, usual = mw.AugMix(), photos.load(folder, 64, 224)
-    many, large = usual.repeat(10, 1, 1, 1), photos.load(folder, 8, 2000)
-    times = race({"usual": lambda: ours(usual), "many": lambda: ours(many), "large": lambda: ours(large)}, rounds=7)
-    for work, name, batch in ("batch of 640", "many", many), ("2,000 px", "large", large):
-        scaled = [seconds * usual.numel() / batch.numel() for seconds in times[name]]
-        yield Row(f"AugMix, {work}, per 224² pixels", "batch of 64 at 224 px", scaled, times["usual"], 64, cost=True)
+    batches = {"batch of 64": usual, "batch of 640": usual.repeat(10, 1, 1, 1)}
+    batches |= {"2,000 px": photos.load(folder, 8, 2000), "4,000 px": photos.load(folder, 4, 4000)}
+    times = race({name: lambda batch=batch: ours(batch) for name, batch in batches.items()}, rounds=7)
+    scaled = {name: [t * usual.numel() / batches[name].numel() for t in own] for name, own in times.items()}
+    for name, other in ("batch of 640", "batch of 64"), ("2,000 px", "batch of 64"), ("4,000 px", "2,000 px"):
+        yield Row(f"AugMix per 224² pixels, {name}", other, scaled[name], scaled[other], 64, cost=True)
 
 
 def policies(folder):

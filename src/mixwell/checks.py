@@ -15,7 +15,7 @@ PerChannel = float | Sequence[float]
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """A finite number in [low, high]."""
-    if isinstance(value, bool) or not isinstance(value, Real):
+    if isinstance(value, bool) or not isinstance(value, (float, int, Real)):
         raise TypeError(f"{name} must be a number, got {value!r}")
     if not (math.isfinite(value) and low <= float(value) <= high):
         wanted = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"

@@ -32,7 +32,9 @@ class AugMaxPlan(ChainPlan):
     q: Array
 
     def __post_init__(self) -> None:
-        self._freeze(ops=np.int64, magnitudes=np.float64, m=np.float32, q=np.float32)
+        super().__post_init__()
+        self._freeze(m=np.float32, q=np.float32)
+        checks.within("the plan's m", self.m, 0, 1)
 
 
 def augmax_chains(images: Tensor, plan: ChainPlan, *, fill: PerChannel = 0, interpolation: str = "bilinear") -> Tensor:
@@ -154,7 +156,6 @@ class AugMax(nn.Module):
         check_labels(labels, len(images))
         plan = self.draw(images.shape, generator=generator) if plan is None else plan
         expect_plan(plan, AugMaxPlan)
-        checks.within("the plan's m", plan.m, 0, 1)
         # Through DDP's wrapper, ranks that stop after different numbers of steps would wait on each other.
         network = without_ddp(model)
         dtype = images.dtype if images.is_floating_point() else torch.float32

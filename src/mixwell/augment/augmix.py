@@ -31,7 +31,13 @@ class AugMixPlan(ChainPlan):
     m: Array
 
     def __post_init__(self) -> None:
-        self._freeze(ops=np.int64, magnitudes=np.float64, weights=np.float64, m=np.float64)
+        super().__post_init__()
+        self._freeze(weights=np.float64, m=np.float64)
+        checks.shaped("the plan's weights", self.weights, self.ops.shape[:2])
+        checks.shaped("the plan's m", self.m, self.ops.shape[:1])
+        checks.within("the plan's m", self.m, 0, 1)
+        checks.within("the plan's weights", self.weights, 0, 1 + 1e-6)
+        checks.within("the sum of an image's weights", self.weights.sum(-1), 1 - 1e-6, 1 + 1e-6)
 
 
 def augmix(
@@ -45,11 +51,6 @@ def augmix(
 ) -> Tensor:
     """Apply a plan to `(N, C, H, W)` images or `(N, T, C, H, W)` clips, uint8 or floats in [0, 1]."""
     expect_plan(plan, AugMixPlan)
-    checks.shaped("the plan's weights", plan.weights, plan.ops.shape[:2])
-    checks.shaped("the plan's m", plan.m, plan.ops.shape[:1])
-    checks.within("the plan's m", plan.m, 0, 1)
-    checks.within("the plan's weights", plan.weights, 0, 1 + 1e-6)
-    checks.within("the sum of an image's weights", plan.weights.sum(-1), 1 - 1e-6, 1 + 1e-6)
     m = plan.m[:, None]
     weights = np.concatenate([m, (1 - m) * plan.weights], axis=1)
     return render(images, plan, weights, fill=fill, interpolation=interpolation, mean=mean, std=std)
@@ -126,14 +127,15 @@ class AugMix(Transform[AugMixPlan]):
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> AugMixPlan:
         codes, base, slope, whole = _strengths(self.ops, *image_size(shape).tolist())
+        severity = checks.number("severity", self.severity, 0.1, 10)  # A schedule may have changed it.
         count, (shortest, longest) = shape[0], self.depth
         pick, level = rng.random((2, count, self.width, longest))
         depth = shortest - 1 + rng.random((count, self.width, 1)) * (longest - shortest + 1)
         pick = np.where(np.arange(longest) <= depth, (pick * (len(codes) - 1)).astype(np.int64), len(codes) - 1)
-        change = slope.take(pick) * (0.01 + level * ((self.severity - 0.1) / 10))
+        change = slope.take(pick) * (0.01 + level * ((severity - 0.1) / 10))
         magnitudes = base.take(pick) + np.where(whole.take(pick), np.trunc(change), change)
         weights = rng.dirichlet([self.alpha] * self.width, count)
-        return AugMixPlan(codes.take(pick), magnitudes, weights, rng.beta(self.alpha, self.alpha, count))
+        return AugMixPlan._drawn(codes.take(pick), magnitudes, weights, rng.beta(self.alpha, self.alpha, count))
 
     def _run(self, sample: Sample, plan: AugMixPlan) -> Any:
         sample.refuse_geometry("it blends shifted copies of the image, which no one mask or box describes")

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +17,15 @@ from mixwell.rng import draw_rng
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
     """A frozen record of every random choice for one batch. Fields accept lists, arrays and CPU tensors."""
+
+    @classmethod
+    def _drawn(cls, *arrays: Array) -> Self:
+        """A sampler's own dense arrays are right by construction, so they skip the copies and the checks."""
+        plan = object.__new__(cls)
+        for name, array in zip(cls.__dataclass_fields__, arrays, strict=True):
+            array.setflags(write=False)
+            vars(plan)[name] = array
+        return plan
 
     def _freeze(self, **dtypes: type) -> None:
         for name, dtype in dtypes.items():

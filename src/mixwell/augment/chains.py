@@ -10,7 +10,7 @@ from torch import Tensor
 from mixwell import checks, kernels
 from mixwell.augment.base import Plan, expect_plan
 from mixwell.checks import Array, PerChannel
-from mixwell.kernels.program import Op, encode
+from mixwell.kernels.program import Op, check_steps, encode
 from mixwell.pixels import Scale, check_channels_first, check_images, check_statistics, to_bytes
 
 OP_NAMES = tuple(op.name.lower() for op in Op)
@@ -28,6 +28,7 @@ class ChainPlan(Plan):
 
     def __post_init__(self) -> None:
         self._freeze(ops=np.int64, magnitudes=np.float64)
+        check_steps(self.ops, self.magnitudes)
 
 
 def check_ops(ops: Iterable[str], known: Collection[str] = OP_NAMES) -> tuple[str, ...]:

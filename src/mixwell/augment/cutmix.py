@@ -114,7 +114,7 @@ class CutMix(Mixer[BoxPlan]):
             sides = (low + draw_below(high - low + 1, applied.shape, rng)) * applied[:, None]
             start = draw_below(size - sides + 1, applied.shape, rng)
             boxes = clip_boxes(start, start + sides, size)
-        return BoxPlan(partners, boxes[index] * (partners != np.arange(shape[0]))[:, None], size)
+        return BoxPlan._drawn(partners, boxes[index] * (partners != np.arange(shape[0]))[:, None], size)
 
     def mix_images(self, images: Tensor, plan: BoxPlan) -> Tensor:
         return cutmix(images, plan)

@@ -81,7 +81,7 @@ class Cutout(Transform[CutoutPlan]):
         sides = np.asarray(min(shape[-2:]) // 2 if self.size is None else self.size)
         start = draw_below(size, (shape[0], self.holes), rng) - sides // 2
         boxes = clip_boxes(start, start + sides, size)
-        return CutoutPlan(boxes if self.p == 1 else boxes * (rng.random((shape[0], 1, 1)) < self.p))
+        return CutoutPlan._drawn(boxes if self.p == 1 else boxes * (rng.random((shape[0], 1, 1)) < self.p))
 
     def _run(self, sample: Sample, plan: CutoutPlan) -> Any:
         if sample.single:

@@ -75,7 +75,7 @@ class Mixer(Transform[P]):
         """Each image's partner, which of the draws it uses, and for each draw whether it is applied."""
         index = np.arange(count)
         if self.partners == "pairs":
-            partners = index[::-1]
+            partners = count - 1 - index
         elif self.partners == "permutation":
             partners = rng.permutation(count)
         else:  # One random cycle has no fixed point, and gives each image a uniformly drawn other.

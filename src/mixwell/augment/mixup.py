@@ -64,7 +64,7 @@ class Mixup(Mixer[MixupPlan]):
         partners, index, applied = self._draw_pairs(shape[0], rng)
         lam = draw_lam(self.alpha, applied, rng)[index]
         lam[partners == np.arange(shape[0])] = 1
-        return MixupPlan(partners, lam)
+        return MixupPlan._drawn(partners, lam)
 
     def mix_images(self, images: Tensor, plan: MixupPlan) -> Tensor:
         return mixup(images, plan)

@@ -1,8 +1,8 @@
 """The three back ends behind one interface.
 
 `reference` (torch) defines every function. `cpu` (Numba) and `gpu` (Triton) give the same bytes for the part
-that they cover, and torch takes over for the rest. Everything that a kernel will index with is checked here
-or by `program.encode`.
+that they cover, and torch takes over for the rest. Partners and boxes are checked here, since kernels index with
+them; a program's addresses are clamped by the kernels themselves.
 """
 
 import functools

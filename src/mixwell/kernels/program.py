@@ -60,17 +60,22 @@ class Program(NamedTuple):
 
 INTERPOLATIONS = {"bilinear": (128, 255), "nearest": (HALF, 0)}
 
-# But for rotation, a step is linear in its magnitude: _BASE[op] + magnitude · _SLOPE[op].
+# But for rotation, a step is _BASE[op] with at most two of its zeros replaced by magnitude · slope.
 _UNIT = 2.0**32
-_BASE = np.zeros((len(Op), 7))
+_BASE = np.zeros((len(Op), 7), np.int64)
 _BASE[:, 0] = list(Op)
-_BASE[Op.ROTATE :, [1, 5]] = _UNIT
-_SLOPE = np.zeros((len(Op), 7))
-_SLOPE[[Op.POSTERIZE, Op.SOLARIZE], 1] = 1
-_SLOPE[Op.COLOR : Op.SHARPNESS + 1, 1] = ONE
-_SLOPE[Op.SHEAR_X, [2, 3]] = _UNIT, _UNIT / 2  # The halves put the pivot on the corner, not a pixel's centre.
-_SLOPE[Op.SHEAR_Y, [4, 6]] = _UNIT, _UNIT / 2
-_SLOPE[Op.TRANSLATE_X, 3] = _SLOPE[Op.TRANSLATE_Y, 6] = _UNIT
+_BASE[Op.ROTATE :, [1, 5]] = 1 << 32
+_FIRST = {
+    **dict.fromkeys([Op.POSTERIZE, Op.SOLARIZE], (1, 1)),
+    **dict.fromkeys([Op.COLOR, Op.CONTRAST, Op.BRIGHTNESS, Op.SHARPNESS], (1, ONE)),
+    **{Op.SHEAR_X: (2, _UNIT), Op.SHEAR_Y: (4, _UNIT), Op.TRANSLATE_X: (3, _UNIT), Op.TRANSLATE_Y: (6, _UNIT)},
+}
+# These halves put a shear's pivot on the corner, not on a pixel's centre.
+_SECOND = {Op.SHEAR_X: (3, _UNIT / 2), Op.SHEAR_Y: (6, _UNIT / 2)}
+# Columns and slopes by operation. One with no such term writes 0 to column 2, which is why _FIRST comes last.
+_LINEAR = [
+    tuple(map(np.array, zip(*(terms.get(op, (2, 0.0)) for op in Op), strict=True))) for terms in (_SECOND, _FIRST)
+]
 
 _LOW, _HIGH = np.full(len(Op), -360.0), np.full(len(Op), 360.0)
 _LOW[Op.POSTERIZE : Op.SHARPNESS + 1] = 0
@@ -84,20 +89,19 @@ WHOLE = np.isin(np.arange(len(Op)), [Op.POSTERIZE, Op.SOLARIZE, Op.TRANSLATE_X, 
 def encode(
     ops: Array, magnitudes: Array, shape: tuple[int, ...], fill: checks.PerChannel, interpolation: str
 ) -> Program:
-    """Check `(N, K, D)` operations and magnitudes, and turn them into a program for `(N, C, H, W)` images."""
+    """Turn `(N, K, D)` operations and magnitudes that `check_steps` passes into a program for `(N, C, H, W)` images."""
     count, channels, height, width = shape
     if max(height, width) > MAX_SIDE:
         raise ValueError(f"images can be at most {MAX_SIDE} pixels on a side, got {height}×{width}")
     if ops.ndim != 3 or len(ops) != count or ops.shape[1] == 0:
         raise ValueError(f"the plan's ops must have shape ({count}, chains, depth), got {ops.shape}")
-    checks.shaped("the plan's magnitudes", magnitudes, ops.shape)
     codes, amounts = ops.ravel(), magnitudes.ravel()
-    _check_steps(codes, amounts)
 
-    steps = _SLOPE.take(codes, axis=0)
-    steps *= amounts.repeat(7).reshape(-1, 7)  # Broadcasting over rows of 7 is several times slower.
-    steps += _BASE.take(codes, axis=0)
-    turned = np.flatnonzero(codes == Op.ROTATE.value)
+    steps = _BASE.take(codes, axis=0)
+    flat, starts = steps.ravel(), np.arange(0, steps.size, 7)
+    for columns, slopes in _LINEAR:
+        flat[starts + columns.take(codes)] = (amounts * slopes.take(codes)).astype(np.int64)
+    turned = (codes == int(Op.ROTATE)).nonzero()[0]
     if turned.size:
         angle = np.radians(amounts[turned])
         cos, sin = np.cos(angle) * _UNIT, np.sin(angle) * _UNIT
@@ -105,7 +109,7 @@ def encode(
         steps[turned, 1:] = np.rint([cos, -sin, rest * x + sin * y, sin, cos, rest * y - sin * x]).T
     colour = np.array(check_fill(fill, channels), np.int32)
     sampling = INTERPOLATIONS[checks.choice("interpolation", interpolation, INTERPOLATIONS)]
-    return Program(steps.astype(np.int64).reshape(*ops.shape, 7), colour, *sampling)
+    return Program(steps.reshape(*ops.shape, 7), colour, *sampling)
 
 
 def check_fill(fill: checks.PerChannel, channels: int | None = None) -> tuple[int, ...]:
@@ -118,13 +122,15 @@ def check_fill(fill: checks.PerChannel, channels: int | None = None) -> tuple[in
 
 def fixed_weights(weights: Array) -> Array:
     """Rows of weights that sum to 1, as int32 rows that sum to exactly ONE."""
-    edges = np.rint(weights.cumsum(1) * ONE).astype(np.int32)
-    edges[:, -1] = ONE
-    edges[:, 1:] -= edges[:, :-1].copy()
-    return edges
+    edges = np.zeros((weights.shape[1] + 1, len(weights)))
+    np.rint(weights.T.cumsum(0) * ONE, out=edges[1:])
+    edges[-1] = ONE
+    return (edges[1:] - edges[:-1]).T.astype(np.int32, order="C")
 
 
-def _check_steps(codes: Array, amounts: Array) -> None:
+def check_steps(codes: Array, amounts: Array) -> None:
+    """Every operation exists, and its magnitude is within the range that the arithmetic is defined for."""
+    checks.shaped("the plan's magnitudes", amounts, codes.shape)
     checks.within("the plan's ops", codes, 0, len(Op) - 1)
     good = (amounts >= _LOW.take(codes)) & (amounts <= _HIGH.take(codes))
     good &= (amounts == np.rint(amounts)) | ~WHOLE.take(codes)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mixwell.checks import Array
 from mixwell.kernels.cpu import memory, pool, tone
-from mixwell.kernels.cpu.jit import helper, kernel
+from mixwell.kernels.cpu.jit import helper, inline, kernel
 from mixwell.kernels.cpu.lanes import BLOCK, LANES, SHORTS, copy, load, repeat, store
 from mixwell.kernels.cpu.warp import Geometry, Tables, warp
 from mixwell.kernels.program import HALF, Op, Program
@@ -56,7 +56,7 @@ def _write_floats(src: Array, interleaved: bool, out: Array, area: int, scale: A
                 plane[i] = (np.float32(src[c, i]) - offset) / divisor
 
 
-@helper
+@inline
 def _step(src: Array, dst: Array, geometry: Geometry, step: Array, tables: Tables) -> None:
     height, width = geometry[0], geometry[1]
     op, argument, area = step[0], step[1], height * width
@@ -78,7 +78,7 @@ def _step(src: Array, dst: Array, geometry: Geometry, step: Array, tables: Table
         tone.fade(src, dst, area, tone.mean_luma(src, dst, area) if op == Op.CONTRAST else 0, argument)
 
 
-@helper
+@inline
 def _mix(slots: Array, results: Array, weights: Array, dst: Array) -> None:
     """Σ wₖ·slots[results[k]], rounded. The weights sum to 2¹⁶."""
     for i in range(0, dst.size, BLOCK):

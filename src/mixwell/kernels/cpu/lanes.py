@@ -190,6 +190,33 @@ def multiply_high(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def running_sum(_: Any, value: Any, before: Any) -> Any:
+    """The cumulative sum of the lanes, carried on from the last lane of `before`."""
+
+    def emit(e: _Emitter) -> Any:
+        total = e.vector(0)
+        for shift in 1, 2, 4, 8:
+            lanes = _VECTOR([lane - shift if lane >= shift else LANES for lane in range(LANES)])
+            total = e.ir.add(total, e.ir.shuffle_vector(total, _VECTOR(None), lanes))
+        return e.ir.add(total, e.ir.shuffle_vector(e.vector(1), _VECTOR(None), _VECTOR([LANES - 1] * LANES)))
+
+    return _define(_lanes, (value, before), emit)
+
+
+@intrinsic
+def divide(_: Any, value: Any, divisor: Any) -> Any:
+    """⌊value / divisor⌋ for value ≥ 0, as (value + ½)·(1 / divisor), which stays clear of whole numbers."""
+
+    def emit(e: _Emitter) -> Any:
+        doubles = ir.VectorType(ir.DoubleType(), LANES)
+        inverse = e.ir.fdiv(doubles([1.0] * LANES), e.ir.sitofp(e.vector(1), doubles))
+        middle = e.ir.fadd(e.ir.sitofp(e.vector(0), doubles), doubles([0.5] * LANES))
+        return e.ir.fptosi(e.ir.fmul(middle, inverse), _VECTOR)
+
+    return _define(_lanes, (value, divisor), emit)
+
+
+@intrinsic
 def bits(_: Any, mask: Any) -> Any:
     """A mask as an integer, with lane 0 in its lowest bit."""
     return _define(

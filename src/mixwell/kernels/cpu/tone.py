@@ -4,7 +4,7 @@ import numpy as np
 
 from mixwell.checks import Array
 from mixwell.kernels.cpu.jit import helper, inline
-from mixwell.kernels.cpu.lanes import BLOCK, LANES, Lanes, clip, copy, load, look_up, store
+from mixwell.kernels.cpu.lanes import BLOCK, LANES, Lanes, clip, copy, divide, load, look_up, repeat, running_sum, store
 from mixwell.kernels.program import HALF, LUMA
 
 RED, GREEN, BLUE = LUMA
@@ -69,12 +69,10 @@ def equalize(src: Array, dst: Array, area: int, counts: Array, table: Array) -> 
         if step == 0:
             copy(out, 0, plane, 0, area)
             continue
-        # darker ≤ 510·step and step < 2²⁰, so the product fits and its floor is that of the division.
-        darker, inverse = step // 2, (1 << 50) // step + 1
-        for x in range(brightest + 1):
-            level = darker * inverse >> 50
-            table[x] = level if level < 255 else 255
-            darker += counts[x]
+        total = repeat(step // 2)
+        for x in range(0, 256, LANES):
+            total = running_sum(load(counts, x), total)
+            store(table, x, clip(divide(total - load(counts, x), step), 0, 255))
         for i in range(0, area, BLOCK):
             look_up(out, i, plane, i, table)
 

@@ -172,7 +172,7 @@ def affine(src: Array, dst: Array, geometry: Geometry, step: Array, us: Array, v
             _row_by_runs(src, dst, geometry, y, us, vs, u0, v0)
 
 
-@helper
+@inline
 def warp(src: Array, dst: Array, geometry: Geometry, step: Array, tables: Tables) -> None:
     """Resample through the step's matrix by the cheapest route."""
     a, b, c, d, e, f = step[1], step[2], step[3], step[4], step[5], step[6]
