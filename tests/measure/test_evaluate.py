@@ -114,6 +114,8 @@ def test_an_imagenet_c_tree_is_not_cropped_again(tmp_path):
 def test_classes_are_matched_by_name(tmp_path):
     model = Classifier(Tint(), ["red", "green", "blue"], Framing(16), [0], [1])
     assert mw.evaluate(model, write_classes(tmp_path, ["red", "green"], count=2), corruptions=[]).accuracy == 1
+    with pytest.raises(ValueError, match="3 outputs but the data has 2 classes"):
+        mw.evaluate(Tint(), tmp_path)
     with pytest.raises(ValueError, match="no class 'pink'"):
         mw.evaluate(model, write_classes(tmp_path, ["pink"], count=2))
 

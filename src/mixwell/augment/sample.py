@@ -1,15 +1,13 @@
 """Find the images, labels and masks in whatever a pipeline passes, and give the same kinds back."""
 
 import copy
-import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from mixwell.augment.kinds import kind_of, like, to_tensor
 from mixwell.pixels import check_images
 
 _PICTURES = {"Tensor", "NumPy", "PIL", "Image", "Video"}
@@ -29,12 +27,12 @@ class Sample:
         self._tree: Any = inputs[0] if len(inputs) == 1 else inputs
         if collated := _is_list_of_samples(self._tree):
             self._tree = default_collate(self._tree)
-        self._leaves = [_Leaf(key, value, _kind(value)) for key, value in _leaves(self._tree, "")]
+        self._leaves = [_Leaf(key, value, kind_of(value)) for key, value in _leaves(self._tree, "")]
         self._image = self._find_image()
         _, image, kind = self._leaves[self._image]
         if kind == "PIL" and image.mode not in ("L", "RGB"):
             raise ValueError(f'{method} takes L and RGB images, got mode {image.mode}: convert("RGB") first')
-        tensor = _to_tensor(image)
+        tensor = to_tensor(image)
         one_image = tensor.ndim == 3 and (takes_one_image or kind != "Tensor")
         self.single = not collated and (one_image or (kind, tensor.ndim) == ("Video", 4))
         if not takes_one_image and (self.single or kind in ("PIL", "NumPy")):
@@ -65,7 +63,7 @@ class Sample:
         """The masks, each `(N, ..., H, W)`."""
         masks = []
         for index in self._masks:
-            mask = _to_tensor(self[index], batched=not self.single, mask=True)
+            mask = to_tensor(self[index], batched=not self.single, mask=True)
             masks.append(mask[None] if self.single else mask)
             if len(masks[-1]) != len(self.images) or masks[-1].shape[-2:] != self.images.shape[-2:]:
                 raise ValueError(
@@ -105,7 +103,7 @@ class Sample:
         """The inputs again, with new images, masks and labels. All else passes through."""
         leaves = [leaf.value for leaf in self._leaves]
         for index, batch in zip([self._image, *self._masks], [images, *(masks or [])], strict=False):
-            leaves[index] = _like(batch[0] if self.single else batch, leaves[index])
+            leaves[index] = like(batch[0] if self.single else batch, leaves[index])
         for index, value in (replace or {}).items():
             leaves[index] = value
         return _refill(self._tree, iter(leaves).__next__)
@@ -117,29 +115,17 @@ class _Leaf(NamedTuple):
     kind: str
 
 
-def _kind(leaf: Any) -> str:
-    """Name the type without importing torchvision or Pillow: if one made the object, it is loaded."""
-    if isinstance(leaf, Tensor):
-        if type(leaf) is not Tensor and (tv := sys.modules.get("torchvision.tv_tensors")):
-            names = ("Image", "Video", "Mask", "BoundingBoxes", "KeyPoints")
-            return next((name for name in names if isinstance(leaf, getattr(tv, name))), "Tensor")
-        return "Tensor"
-    if isinstance(leaf, np.ndarray):
-        return "NumPy"
-    return "PIL" if (pil := sys.modules.get("PIL.Image")) and isinstance(leaf, pil.Image) else "other"
-
-
 def _is_list_of_samples(item: Any) -> bool:
     """Whether this is what a DataLoader gives its `collate_fn`. `[images, labels]` is a batch already."""
     if not isinstance(item, list) or not item:
         return False
     if all(isinstance(x, tuple | list | Mapping) for x in item):
         for _, leaf in _leaves(item[0], ""):  # Collating would turn these into tensors that look like others.
-            if (kind := _kind(leaf)) in _GEOMETRY or (kind == "NumPy" and leaf.ndim > 2):
+            if (kind := kind_of(leaf)) in _GEOMETRY or (kind == "NumPy" and leaf.ndim > 2):
                 raise TypeError(f"as a collate_fn, mixwell takes (C, H, W) tensors and their labels, got {kind}")
         return True
     if not all(
-        _kind(x) in ("Tensor", "Image", "Video") and (x.ndim, x.dtype) == (item[0].ndim, item[0].dtype) for x in item
+        kind_of(x) in ("Tensor", "Image", "Video") and (x.ndim, x.dtype) == (item[0].ndim, item[0].dtype) for x in item
     ):
         return False
     if item[0].ndim == 3 and len(shapes := {tuple(x.shape) for x in item}) > 1:
@@ -167,28 +153,3 @@ def _refill(tree: Any, take: Callable[[], Any]) -> Any:
         filled.update({name: _refill(item, take) for name, item in tree.items()})
         return filled
     return take()
-
-
-def _to_tensor(leaf: Any, *, batched: bool = False, mask: bool = False) -> Tensor:
-    """A tensor as it is; a PIL image or an HW, HWC or NHWC array with its channels before H and W."""
-    if isinstance(leaf, Tensor):
-        return leaf if _kind(leaf) == "Tensor" else leaf.as_subclass(Tensor)
-    array = np.require(leaf, requirements=["C", "W"])
-    if batched and array.ndim == 3:  # Masks with no channels.
-        array = array[..., None]
-    if array.ndim not in (2, 3, 4) or (not mask and array.ndim > 2 and array.shape[-3] <= 4 < array.shape[-1]):
-        raise ValueError(f"NumPy images must be (H, W), (H, W, C) or (N, H, W, C), got {array.shape}")
-    return torch.from_numpy(array[..., None] if array.ndim == 2 else array).movedim(-1, -3)
-
-
-def _like(tensor: Tensor, given: Any) -> Any:
-    kind = _kind(given)
-    if kind == "Tensor" or (kind == "PIL" and tensor.is_floating_point()):  # PIL cannot hold normalised floats.
-        return tensor
-    if kind == "NumPy":
-        return np.ascontiguousarray(tensor.movedim(-3, -1).numpy()).reshape(given.shape)
-    if kind == "PIL":
-        image = given.copy()  # Keeps the mode and any palette.
-        image.frombytes(tensor.movedim(-3, -1).numpy().tobytes())
-        return image
-    return sys.modules["torchvision.tv_tensors"].wrap(tensor, like=given)

@@ -14,15 +14,13 @@ from mixwell import checks
 from mixwell.checks import PerChannel
 from mixwell.data.batches import Batches
 from mixwell.data.images import as_image
-from mixwell.data.opening import open_data
-from mixwell.data.scan import scan
-from mixwell.data.sets import Data, ImageSet
 from mixwell.measure import suites
 from mixwell.measure.calibration import Calibration, fit_temperature
 from mixwell.measure.corruptions import BENCHMARK, NAMES, SEVERITIES
 from mixwell.measure.passes import Runner
 from mixwell.measure.robustness import outcomes, tally
 from mixwell.measure.scores import ALEXNET, Baseline, Scores, versions
+from mixwell.measure.selection import labels_for, open_checked, unseen
 from mixwell.pixels import check_statistics
 from mixwell.progress import Progress
 from mixwell.world import World
@@ -87,10 +85,12 @@ def evaluate(
     runner = Runner(model, mean, std, device, batch_size and checks.integer("batch_size", batch_size, 1))
     prepare = functools.partial(_through, preprocess) if preprocess else framing or as_image
     seen: set[str] = getattr(model, "seen", set())
-    data = _open(dataset, skip_unreadable, say, hashed=bool(seen))
-    test, split = _unseen(data, seen)
-    relabel = functools.partial(_for_model, model, test.classes)
+    data = open_checked(dataset, skip_unreadable, say, hashed=bool(seen))
+    test, split = unseen(data, seen)
+    relabel = functools.partial(labels_for, model, test.classes)
     clean = Batches(relabel(test), prepare)
+    if test.digests and test.classes and not hasattr(model, "classes"):
+        _check_class_count(runner(clean[0][0][:1]).shape[-1], test.classes)
     say.note(f"Data: {data.name}, {len(test):,} images ({split}).")
     for note in data.notes:
         say.note(f"  {note}")
@@ -99,7 +99,7 @@ def evaluate(
     temperature = result.get("temperature")
     tuning = data.splits.get("val") if temperature is None and "test" in data.splits else None
     if validation is not None:
-        given = _open(validation, skip_unreadable, say).splits
+        given = open_checked(validation, skip_unreadable, say).splits
         tuning = given.get("val") or given.get("train")
         if (
             tuning is None
@@ -152,43 +152,13 @@ def _through(preprocess: Callable[[Any], Any], image: Any) -> Tensor:
     return as_image(preprocess(as_image(image)))
 
 
-def _open(source: Any, skip_unreadable: bool, progress: Progress, *, hashed: bool = False) -> Data:
-    """Files are checked first. A Dataset is taken as it is, unless its pictures must be `hashed`."""
-    data = open_data(source)
-    if not (hashed or isinstance(source, str | os.PathLike)):
-        return data
-    if "test" in data.splits:  # There is no need to read the training images.
-        data = dataclasses.replace(data, splits={k: images for k, images in data.splits.items() if k != "train"})
-    return scan(data, progress).readable(skip_unreadable)
-
-
-def _unseen(data: Data, seen: set[str]) -> tuple[ImageSet, str]:
-    """The images to score, and their description. For a run's own data that is the run's test split."""
-    for split in ("test", "val", "train"):
-        if (images := data.splits.get(split)) is None:
-            continue
-        rows = [i for i in range(len(images)) if not images.digests or images.digests[i] not in seen]
-        name = "all" if len(data.splits) == 1 and split == "train" else f"the {split} split"
-        if len(rows) == len(images):
-            return images, name
-        if rows:
-            return images.subset(rows), f"{name} but {len(images) - len(rows):,} that the model was trained or tuned on"
-    raise ValueError(f"the model was trained or tuned on every image in {data.name}, so none is left to score")
-
-
-def _for_model(model: nn.Module, clean_classes: Sequence[str] | None, images: ImageSet) -> ImageSet:
-    """Labels that index the model's classes. A model that names none is taken to have the clean data's."""
-    classes = getattr(model, "classes", None) or clean_classes
-    if classes and images.classes is None and all(name.isdecimal() for name in classes):
-        images = dataclasses.replace(images, classes=[str(k) for k in range(images.labels.max() + 1)])
-    if classes is None or images.classes is None:
-        return images
-    index = getattr(model, "class_index", None) or {name: k for k, name in enumerate(classes)}
-    try:
-        return images.relabelled(index, classes, "the model")
-    except ValueError as error:
-        advice = "Rename the data's classes, or map them with --class-map (from Python, in model.class_index)"
-        raise ValueError(f"{error} Its own are such as {classes[0]!r}. {advice}") from error
+def _check_class_count(logits: int, classes: Sequence[str]) -> None:
+    """Files' classes are numbered by their order, which is off as soon as one is missing."""
+    if logits != len(classes):
+        raise ValueError(
+            f"the model has {logits} outputs but the data has {len(classes)} classes. "
+            "Set model.classes to the name of each output, so that they can be matched"
+        )
 
 
 def _check_released_labels(scores: Scores) -> None:

@@ -107,7 +107,7 @@ def judge(table: list[dict[str, Any]], scores: dict[str, Array]) -> dict[str, An
     elif above:
         kind, headline = (
             "unsettled",
-            f"{name} was chosen on validation images, but {_listed(above)} did better on test.",
+            f"{name} is ahead in this run on validation images, but {_listed(above)} did better on test.",
         )
         advice = f"No method is a clear choice. {more}."
     elif leads and seeds < SEEDS_FOR_A_WINNER:
