@@ -43,7 +43,7 @@ def chart(rows):
         micros = {row.against: row.micros(row.theirs) for row in own} | {"mixwell": own[0].micros(own[0].ours)}
         bars = axes.barh(list(micros), [1e6 / t for t in micros.values()], color=["#9aa4af"] * 3 + ["#0072b2"])
         axes.bar_label(bars, fmt="{:,.0f}", padding=3)
-        axes.set_title(f"AugMix at {size} px, images a second on one thread", fontsize=10, loc="left")
+        axes.set_title(f"{size} px: images a second, one thread", fontsize=10, loc="left")
         axes.set(xticks=[], xmargin=0.2)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     figure.savefig(DOCS / "images" / "speed.png", dpi=130)
