@@ -26,7 +26,7 @@ class Sample:
         self.method = method
         self._tree: Any = inputs[0] if len(inputs) == 1 else inputs
         if collated := _is_list_of_samples(self._tree):
-            self._tree = default_collate(self._tree)
+            self._tree = default_collate(list(self._tree))
         self._leaves = [_Leaf(key, value, kind_of(value)) for key, value in _leaves(self._tree, "")]
         self._image = self._find_image()
         _, image, kind = self._leaves[self._image]

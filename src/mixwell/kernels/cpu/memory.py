@@ -13,7 +13,7 @@ _ALIGNMENT = 64
 def aligned_bytes(count: int, slack: int = 0) -> np.ndarray:
     """Uninitialised bytes that start on a cache line, with `slack` more that can be read on either side."""
     memory = np.empty(count + 2 * slack + _ALIGNMENT, np.uint8)
-    first = slack + -(ctypes.addressof(ctypes.c_char.from_buffer(memory)) + slack) % _ALIGNMENT
+    first = slack + -(ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) + slack) % _ALIGNMENT
     return memory[first : first + count]
 
 

@@ -17,7 +17,7 @@ from mixwell.kernels.program import Program
 from mixwell.pixels import Scale, is_channels_last, to_device
 
 # At its own choice of 128 registers, ptxas spills. Fusing a multiply and an add would change the last bit.
-OPTIONS = {"num_warps": 8, "maxnreg": 168, "enable_fp_fusion": False}
+OPTIONS = {"num_warps": 8, "maxnreg": 255, "enable_fp_fusion": False}
 _PROGRAMS_PER_PROCESSOR = 2
 _SIZES = ["count", "chains", "depth", "channels", "height", "width", "interleaved"]
 
