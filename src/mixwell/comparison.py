@@ -9,7 +9,7 @@ from mixwell.data.sets import sample_rows
 from mixwell.files import read_json, write_bytes, write_json
 from mixwell.measure.evaluate import check_samples
 from mixwell.measure.suites import Samples
-from mixwell.objective.methods import split_name
+from mixwell.objective.methods import canonical_name
 from mixwell.progress import Progress, duration
 from mixwell.report import page, tables
 from mixwell.report.examples import examples
@@ -58,7 +58,7 @@ def compare(
     if methods is None:
         methods = DEFAULT_METHODS if asked.method == "none" else ("none", asked.method)
     given = methods.split(",") if isinstance(methods, str) else methods
-    names = list(dict.fromkeys("+".join(split_name(name)) or "none" for name in given))
+    names = list(dict.fromkeys(map(canonical_name, given)))
     checks.integer("the number of methods", len(names), 1)
     checks.integer("seeds", seeds, 1)
     check_samples(samples)

@@ -63,7 +63,7 @@ def sample_size(samples: Samples, side: int) -> int | None:
 
 def generated(clean: Batches, names: Sequence[str], severities: Sequence[int], samples: Samples, seed: int) -> Suite:
     """Corrupt a sample of the images at the network's input size. A batch's draws depend on what it is."""
-    sample = Batches(clean.images.sample(sample_size(samples, min(clean.shape[1:])), seed), clean.prepare)
+    sample = clean.images.sample(sample_size(samples, min(clean.shape[1:])), seed)
     keys = [(name, severity) for name in names for severity in severities]
 
     def damage(name: str, severity: int, number: int, images: Tensor) -> Tensor:
@@ -71,10 +71,10 @@ def generated(clean: Batches, names: Sequence[str], severities: Sequence[int], s
         return corrupt(images, name, severity=severity, generator=generator)
 
     def sets() -> Iterator[CorruptedSet]:
-        held = Batches(sample.images, sample.prepare).hold()
+        held = Batches(sample, clean.prepare).hold()
         return (CorruptedSet(*key, held, functools.partial(damage, *key)) for key in keys)
 
-    details = {"source": "generated", "table": table_for(*clean.shape[1:]), "images": len(sample.images), "seed": seed}
+    details = {"source": "generated", "table": table_for(*clean.shape[1:]), "images": len(sample), "seed": seed}
     return Suite(sets, keys, details)
 
 

@@ -51,6 +51,11 @@ def split_name(name: str) -> list[str]:
     return [part for part in parts if part != "none"]
 
 
+def canonical_name(name: str) -> str:
+    """The one spelling of a name that settings and folders use."""
+    return "+".join(split_name(name)) or "none"
+
+
 def option_names(name: str) -> list[str]:
     """What can be set for one method: its transform's arguments and its loss's."""
     make = METHODS[name].make

@@ -29,7 +29,7 @@ def seconds_left(job: Job, runs: dict[Path, Job], samples: Samples) -> float:
     unscored = [folder for folder in runs if not scores_file(folder, test).exists()]
     if not unscored:
         return 0.0
-    with torch.random.fork_rng([job.device] if job.device.type == "cuda" else []):
+    with job.forked_rng():
         learner = job.with_run("none", 0).learner(weights=False)
         step = learner.seconds_per_step(*job.batches[0])
     runner, images = (
@@ -44,7 +44,7 @@ def seconds_left(job: Job, runs: dict[Path, Job], samples: Samples) -> float:
     counts, settings = job.summary["counts"], job.settings
     scored = 2 * counts["test"] + sum(len(suite.keys) * suite.details["images"] for suite in (test, val) if suite)
     seconds = len(unscored) * scored * per_image
-    rounds = settings.epochs or len(settings.steps or ()) or 10
+    rounds = settings.rounds
     for folder, run in runs.items():
         if not (folder / RESULTS).exists():
             steps = sum(settings.steps) if settings.steps else rounds * job.batches.per_epoch

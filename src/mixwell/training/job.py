@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import time
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -115,6 +116,10 @@ class Job:
     def scoring(self, split: str) -> Batches:
         """A split as the network's input, with no augmentation."""
         return Batches(self.data.splits[split], self.framing)
+
+    def forked_rng(self) -> AbstractContextManager[None]:
+        """Learners seed the global generators. After this block the caller has theirs back."""
+        return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
 
     def learner(self, *, weights: bool = True, alone: bool = False) -> Learner:
         """A fresh network. One seed gives every method the same first weights."""

@@ -21,14 +21,13 @@ from mixwell.training.step import Learner
 
 History = list[dict[str, Any]]
 
-_TIMED_ROUNDS = 10
 _STEPS_BETWEEN_CHECKS = 50  # Looking at the loss waits for a GPU.
 
 
 def fit(job: Job, folder: Path) -> tuple[Learner, History]:
     """Train to the end, from the folder's checkpoint if it has one."""
     settings, world, checkpoint = job.settings, job.world, folder / CHECKPOINT
-    rounds = settings.epochs or len(settings.steps or ()) or _TIMED_ROUNDS
+    rounds = settings.rounds
     label = f"{settings.method}, seed {settings.seed}"
     saved = world.on_first(lambda: read_tensors(checkpoint) if checkpoint.exists() else None)
     learner, history = job.learner(weights=saved is None), []

@@ -51,7 +51,7 @@ def train(
 def run(job: Job, folder: Path) -> dict[str, Any]:
     """Bring the run in `folder` to its end. Rank 0 alone touches the folder."""
     with ExitStack() as stack:
-        stack.enter_context(torch.random.fork_rng([job.device] if job.device.type == "cuda" else []))
+        stack.enter_context(job.forked_rng())
 
         def start() -> dict[str, Any] | None:
             stack.enter_context(claim(folder, job.record("run")))

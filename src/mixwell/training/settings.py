@@ -70,7 +70,12 @@ class Settings:
             raise TypeError(f"options must be a table for each method, such as [options.mixup], got {self.options!r}")
         for name in self.options:
             methods.build(name, self.options)
-        object.__setattr__(self, "method", "+".join(methods.split_name(self.method)) or "none")
+        object.__setattr__(self, "method", methods.canonical_name(self.method))
+
+    @property
+    def rounds(self) -> int:
+        """The parts that a resolved run is cut into: its epochs, or the ten tenths of a timed run."""
+        return self.epochs or len(self.steps or ()) or 10
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON stores them, so that stored and fresh settings compare equal."""
