@@ -15,7 +15,7 @@ from mixwell.world import World, choose_device
 
 
 def steps(cifar, threads):
-    """The network has had two epochs of AugMix. That gives about the accuracy of AugMax's fifth epoch of ten."""
+    """Two epochs of augmix-nojs stand in for a half-trained network."""
     torch.set_num_threads(threads)
     device = choose_device(None)
     with tempfile.TemporaryDirectory() as out:
