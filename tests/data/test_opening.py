@@ -86,6 +86,7 @@ def test_csv_as_spreadsheets_save_it(tmp_path, text):
         (b"path,label\na.png,1\nb.png,1.0\n", "the same class"),
         (b"path,label\na.png,cat,black\n", "more cells"),
         (b"path,label,split\na.png,cat,dev\n", "got 'dev'"),
+        (b"path,label,partition\na.png,cat,train\nb.png,cat,dev\nc.png,cat,test\n", "line 3: .* got 'dev'"),
         (b"path,class,category\na.png,cat,pet\n", "could be the label"),
         (b"path,label\na.png,caf\xe9\n", "CSV UTF-8"),
         (b"x,y\n1,2\n", "needs a header"),
@@ -135,6 +136,22 @@ def test_bad_parquet(tmp_path):
     write_parquet(tmp_path / "b/train.parquet", [0, 1])
     with pytest.raises(ValueError, match="several versions"):
         open_data(tmp_path)
+
+
+def write_bare_parquet(folder, **labels):
+    for split, values in labels.items():
+        write_parquet(file := folder / f"{split}.parquet", values)
+        pq.write_table(pq.read_table(file).replace_schema_metadata(), file)
+    return folder
+
+
+def test_parquet_without_class_names_reads_every_split_alike(tmp_path):
+    data = open_data(write_bare_parquet(tmp_path / "ids", train=[10, 2, 123456], test=[2, 10]))
+    assert labels_of(data) == ["10", "2", "123456"] and labels_of(data, "test") == ["2", "10"]
+    with pytest.raises(ValueError, match="row 1 has the label -1"):
+        open_data(write_bare_parquet(tmp_path / "gap", train=[0, -1, 1], test=[0, 1]))
+    with pytest.raises(ValueError, match="has no class 'ant'"):
+        open_data(write_bare_parquet(tmp_path / "mixed", train=[0, 1], test=["ant", "bee"]))
 
 
 def test_the_hub(tmp_path, monkeypatch):

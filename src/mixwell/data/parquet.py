@@ -7,6 +7,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from mixwell.files import writing
 
 IN_MEMORY_BYTES = 256 << 20
 """Encoded images stay in memory up to this size. Beyond it they are unpacked once, for random access."""
+_UNLABELLED = -1  # As the hub marks it.
 
 
 def by_split(files: list[Path], root: Path) -> dict[str | None, list[Path]]:
@@ -74,29 +76,49 @@ def _unpacked(file: Path, column: str) -> list[Any]:
     return items
 
 
-def _read_split(files: list[Path], root: Path, in_memory: bool) -> ImageSet | None:
+def _labels(file: Path) -> list[Any]:
+    return pq.read_table(file, columns=[_columns(file)[1]]).column(0).to_pylist()
+
+
+def _hold_indices(files: list[Path]) -> bool:
+    """Whether labels are class numbers rather than names. One answer serves all splits, or they would disagree."""
+    labels = {label for file in files for label in _labels(file)} - {None, _UNLABELLED}
+    return all(isinstance(label, int) and 0 <= label < 100_000 for label in labels)
+
+
+def _read_split(files: list[Path], root: Path, in_memory: bool, indices: bool) -> ImageSet | None:
     items: list[Any] = []
     names: list[str] = []
     labels: list[Any] = []
     classes = _columns(files[0])[2]
     for file in files:
-        image_column, label_column, own_classes = _columns(file)
+        image_column, _, own_classes = _columns(file)
         if own_classes != classes:
             raise ValueError(f"{file} and {files[0]} list different classes")
-        values = pq.read_table(file, columns=[label_column]).column(0).to_pylist()
+        values = _labels(file)
         items += _encoded(file, image_column) if in_memory else _unpacked(file, image_column)
         names += [f"{file.relative_to(root)} row {row}" for row in range(len(values))]
         labels += values
-    missing = [i for i, label in enumerate(labels) if label is None or (classes and label == -1)]
-    if len(missing) == len(labels) or set(labels) == {-1}:
+    missing = [i for i, label in enumerate(labels) if label in (None, _UNLABELLED)]
+    if len(missing) == len(labels):
         return None
     if bad := missing or [i for i, label in enumerate(labels) if classes and label not in range(len(classes))]:
-        raise ValueError(f"{names[bad[0]]} has the label {labels[bad[0]]!r}, which is no class")
+        raise ValueError(f"{names[bad[0]]} has the label {labels[bad[0]]!r}, which is no class: label or remove it")
     if classes is None:
-        if all(isinstance(label, int) and 0 <= label < 100_000 for label in labels):
+        if indices:
             return ImageSet(items, names, np.array(labels, np.int64), None)
         return labelled(items, names, [class_name(str(label)) for label in labels])
     return ImageSet(items, names, np.array(labels, np.int64), distinct(classes))
+
+
+@contextmanager
+def _reading(files: list[Path]) -> Iterator[None]:
+    try:
+        yield
+    except pa.ArrowException as error:
+        raise ValueError(
+            f"cannot read the Parquet files in {files[0].parent} ({files[0].name}, ...): {error}"
+        ) from error
 
 
 def read_parquet(files: list[Path], root: Path, name: str) -> Data:
@@ -105,15 +127,15 @@ def read_parquet(files: list[Path], root: Path, name: str) -> Data:
     if None in groups and len(groups) > 1:
         notes.append(f"Left out {groups.pop(None)[0]} and its like: they are not named train, val or test.")
     in_memory, splits = sum(file.stat().st_size for file in files) <= IN_MEMORY_BYTES, {}
-    for split, group in groups.items():
+    indices = True
+    for group in groups.values():
         if len(folders := sorted({str(file.parent) for file in group})) > 1:
             raise ValueError(f"{name} holds several versions of the data: name one of {', '.join(folders)}")
-        try:
-            images = _read_split(group, root, in_memory)
-        except pa.ArrowException as error:
-            raise ValueError(
-                f"cannot read the Parquet files in {group[0].parent} ({group[0].name}, ...): {error}"
-            ) from error
+        with _reading(group):
+            indices &= _hold_indices(group)
+    for split, group in groups.items():
+        with _reading(group):
+            images = _read_split(group, root, in_memory, indices)
         if images is None:
             notes.append(f"Left out the {split or 'only'} split, which has no labels.")
         else:

@@ -70,8 +70,9 @@ def _spelling(label: str) -> str | float:
 def read_table(file: Path) -> Data:
     """Paths are relative to the file, or absolute."""
     columns, width, rows = _table(file)
-    for column in set(range(width)) - set(columns.values()):  # A column of splits is one, whatever its heading.
-        if all(column < len(cells) and split_named(cells[column]) for _, cells in rows):
+    for column in sorted(set(range(width)) - set(columns.values())):  # A column of splits is one, whatever its heading.
+        named = {split_named(cells[column]) if column < len(cells) else None for _, cells in rows}
+        if None not in named or len(named - {None}) > 1:
             columns.setdefault("split", column)
     splits: dict[str, list[tuple[str, str]]] = defaultdict(list)
     spellings: dict[str | float, str] = {}
