@@ -79,3 +79,19 @@ def test_stored_settings_repeat_a_comparison(compared, folder, tmp_path):
     out = shutil.copytree(compared[0], tmp_path / "c")
     again = mw.compare(folder, config=out / "settings.json", out=out, progress=False, device="cpu")
     assert again["methods"] == compared[1]["methods"]
+
+
+def test_an_interrupted_comparison_keeps_its_whole_plan(compared, folder, tmp_path, monkeypatch):
+    out, options = shutil.copytree(compared[0], tmp_path / "c"), SETTINGS["options"] | {"cutout": {"size": 3}}
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(run, "fit", lambda job, path: 1 / 0)
+        mw.compare(folder, methods=[*METHODS, "cutout"], seeds=2, out=out, options=options, **TINY)
+    stored = json.loads((out / "settings.json").read_text())
+    assert stored["settings"]["options"] == options
+    assert stored["plan"] == {"methods": [*METHODS, "cutout"], "seeds": 2, "samples": 6}
+
+
+@pytest.mark.parametrize("command", [mw.train, mw.compare])
+def test_stored_settings_never_fall_to_the_digits(compared, tmp_path, command):
+    with pytest.raises(ValueError, match="name the data too"):
+        command(config=compared[0] / "settings.json", out=tmp_path)

@@ -19,7 +19,7 @@ from mixwell.training.folder import RESULTS, SETTINGS, check_same, claim
 from mixwell.training.job import Job
 from mixwell.training.run import PathLike, run
 from mixwell.training.scoring import CORRUPTION_SEED, score_runs
-from mixwell.training.settings import gather, read_config
+from mixwell.training.settings import check_data_given, gather, read_config
 from mixwell.training.verdict import summarise
 from mixwell.world import choose_device, join
 
@@ -49,37 +49,41 @@ def compare(
     or one with more methods or seeds, skips what is finished.
     """
     asked, where = gather(settings, config, recipe), choose_device(device)
-    plan = {} if config is None else read_config(config)
-    methods = plan.get("methods") if methods is None else methods
-    seeds = plan.get("seeds", 1) if seeds is None else seeds
-    samples = plan.get("samples") if samples is None else samples
-    if asked.minutes:  # One method's stored steps would not be equal time for the others.
-        asked = asked.replace(steps=None)
-    if methods is None:
-        methods = DEFAULT_METHODS if asked.method == "none" else ("none", asked.method)
-    given = methods.split(",") if isinstance(methods, str) else methods
-    names = list(dict.fromkeys(map(canonical_name, given)))
-    checks.integer("the number of methods", len(names), 1)
-    checks.integer("seeds", seeds, 1)
-    check_samples(samples)
+    check_data_given(data, config)
+    plan = _plan({"methods": methods, "seeds": seeds, "samples": samples}, config, asked.method)
+    # One method's stored steps would not be equal time for the others.
+    shared = asked.replace(method="none", steps=None if asked.minutes else asked.steps)
     with join(where) as world:
         if world.size > 1:
             raise ValueError("compare runs in one process. Under torchrun, train each run into <out>/<method>/seed-<n>")
-        job = Job.prepare(data, asked.replace(method="none"), where, world, workers, Progress(progress))
+        job = Job.prepare(data, shared, where, world, workers, Progress(progress))
+        job.note_unused_options(plan["methods"])
         folder = Path(out or Path("runs", f"compare-{Path(job.data.name).resolve().stem}"))
-        numbers = range(asked.seed, asked.seed + seeds)
-        runs = {folder / name / f"seed-{seed}": job.with_run(name, seed) for seed in numbers for name in names}
-        job.note_unused_options(names)
-        used = {name: own for each in runs.values() for name, own in each.settings.options.items()}
-        record = job.record("comparison") | {"plan": {"methods": names, "seeds": seeds, "samples": samples}}
-        record["settings"] |= {"options": job.settings.replace(options=used).to_dict()["options"]}
-        return _compare(job, runs, folder, record)
+        if plan["samples"] is None and (folder / SETTINGS).exists():  # More seeds must not mean fewer images.
+            plan["samples"] = read_json(folder / SETTINGS).get("plan", {}).get("samples")
+        return _compare(job, plan, folder)
 
 
-def _compare(job: Job, runs: dict[Path, Job], folder: Path, record: dict[str, Any]) -> dict[str, Any]:
-    samples = record["plan"]["samples"]
-    shared = {key: value for key, value in record["settings"].items() if key != "options"}  # Runs check their own.
-    check_same(folder, record | {"settings": shared})
+def _plan(given: dict[str, Any], config: PathLike | None, method: str) -> dict[str, Any]:
+    """The methods, seeds and samples: as given, or else the file's, or else the defaults."""
+    defaults = {"methods": DEFAULT_METHODS if method == "none" else ("none", method), "seeds": 1, "samples": None}
+    fallback = defaults | ({} if config is None else read_config(config))
+    plan = {key: fallback[key] if value is None else value for key, value in given.items()}
+    names = plan["methods"].split(",") if isinstance(plan["methods"], str) else plan["methods"]
+    plan["methods"] = list(dict.fromkeys(map(canonical_name, names)))
+    checks.integer("the number of methods", len(plan["methods"]), 1)
+    checks.integer("seeds", plan["seeds"], 1)
+    check_samples(plan["samples"])
+    return plan
+
+
+def _compare(job: Job, plan: dict[str, Any], folder: Path) -> dict[str, Any]:
+    seeds = range(job.settings.seed, job.settings.seed + plan["seeds"])
+    runs = {folder / name / f"seed-{seed}": job.with_run(name, seed) for seed in seeds for name in plan["methods"]}
+    record, samples = job.record("comparison") | {"plan": plan}, plan["samples"]
+    options = record["settings"]["options"]
+    record["settings"]["options"] = {name: options[name] for own in runs.values() for name in own.settings.options}
+    check_same(folder, record)
     for path, own in runs.items():
         check_same(path, own.record("run"))
     reported = read_json(folder / RESULTS)["runs"] if (folder / RESULTS).exists() else []
@@ -88,7 +92,8 @@ def _compare(job: Job, runs: dict[Path, Job], folder: Path, record: dict[str, An
             f"the report in {folder} also covers {', '.join(dropped[:3])}, which this command would drop from it. "
             "Ask for those too, or choose another folder with --out"
         )
-    with claim(folder, record | {"settings": shared}):
+    with claim(folder, record):
+        write_json(folder / SETTINGS, record)  # The plan may have grown.
         if seconds := seconds_left(job, runs, samples):
             job.progress.note(f"Comparing {len(runs)} runs will take about {duration(seconds)}.")
         for path, own in runs.items():
@@ -101,7 +106,6 @@ def _compare(job: Job, runs: dict[Path, Job], folder: Path, record: dict[str, An
             row["method"]: examples(job, row["method"], load(first[row["method"]]).network)
             for row in results["methods"]
         }
-        write_json(folder / SETTINGS, record)
         write_bytes(folder / "results.csv", tables.runs_csv(results["runs"]).encode())
         write_bytes(folder / REPORT, page.render(results, pictures).encode(errors="replace"))
         write_json(folder / RESULTS, results)

@@ -5,6 +5,7 @@ import torch
 from helpers import noise
 
 import mixwell as mw
+from mixwell.files import write_json
 from mixwell.training import models
 from mixwell.training.networks import NETWORKS
 from mixwell.training.recipes import RECIPES
@@ -38,6 +39,18 @@ def test_bad_files(tmp_path, text, message):
     (file := tmp_path / "s.toml").write_text(text)
     with pytest.raises((ValueError, TypeError), match=message):
         gather({}, file, None)
+
+
+def test_stored_steps_stand_only_for_the_run_that_took_them(tmp_path):
+    write_json(file := tmp_path / "settings.json", {"settings": Settings(minutes=1, steps=[5, 4]).to_dict()})
+    assert gather({"seed": 1, "method": "none"}, file, None).steps == [5, 4]
+    for change in {"method": "augmix"}, {"batch_size": 4}, {"model": "wrn-40-2"}:
+        assert (gather(change, file, None).steps, gather(change, file, None).minutes) == (None, 1)
+
+
+def test_a_mixer_that_would_never_mix_is_refused(folder, tmp_path):
+    with pytest.raises(ValueError, match="mixup would never mix"):
+        mw.train(folder, method="mixup", epochs=2, mix_off_epochs=2, out=tmp_path, progress=False)
 
 
 def test_schedules():

@@ -17,6 +17,7 @@ def verdict(accuracies, seeds, validation=None, spread=0.0, seed=0):
 
 
 CLEAR = {"none": 0.6, "mixup": 0.62, "augmix": 0.8}
+PROTOCOL = {"overlapping_operations": [], "device": "cpu", "threads": 2, "ranks": 1, "precision": "fp32"}
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,11 @@ def test_equal_methods_seldom_give_a_winner():
 def test_too_short_for_the_regularisers(train, loss, warned):
     history = [{"val_loss": 1.0}, {"val_loss": loss, "train_accuracy": train, "val_accuracy": 0.82}]
     entries = [
-        {"method": m, "history": history, "val_accuracy": 0.82, "protocol": {"overlapping_operations": []}}
-        for m in ("none", "cutmix")
+        {"method": m, "history": history, "val_accuracy": 0.82, "protocol": PROTOCOL} for m in ("none", "cutmix")
     ]
     assert bool(cautions(entries)) == warned
+
+
+def test_runs_from_different_machines():
+    entries = [{"method": "augmix", "protocol": PROTOCOL | {"precision": kind}} for kind in ("fp32", "bf16")]
+    assert cautions(entries[:1]) == [] and "differ in precision (bf16 and fp32)" in cautions(entries)[0]

@@ -19,7 +19,9 @@ Model = Annotated[
     str | None, Option(help=f"{', '.join(NETWORKS)}, or any timm name. By default, chosen by image size.")
 ]
 Pretrained = Annotated[bool | None, Option(help="Start from timm's weights. By default, wherever they exist.")]
-Epochs = Annotated[int | None, Option(help="By default 10 for small images, and 5 for the digits or when fine-tuning.")]
+Epochs = Annotated[
+    int | None, Option(help="By default 10; 5 for the digits or when fine-tuning; 30 for a timm model from scratch.")
+]
 Minutes = Annotated[float | None, Option(help="Train each run for this long, in place of --epochs.")]
 BatchSize = Annotated[int | None, Option(help="Images in a step, over all ranks.")]
 Rate = Annotated[float | None, Option(help="The peak learning rate.")]

@@ -42,14 +42,20 @@ def check_same(folder: Path, record: Mapping[str, Any]) -> bool:
     differences = [
         f"{key} is {stored['settings'].get(key)!r} there and {value!r} here"
         for key, value in record["settings"].items()
-        if stored["settings"].get(key) != value
-        and not (key == "steps" and value is None and record["settings"]["minutes"])
+        if stored["settings"].get(key) != value and key not in _free_to_differ(record)
     ]
     if stored["data"]["fingerprint"] != record["data"]["fingerprint"]:
         raise ValueError(f"{folder} holds a {stored['kind']} on other images, labels or splits. {advice}")
     if differences:
         raise ValueError(f"{folder} holds a {stored['kind']} with other settings: {'; '.join(differences)}. {advice}")
     return True
+
+
+def _free_to_differ(record: Mapping[str, Any]) -> set[str]:
+    """A comparison may gain methods, whose runs check their own options. A timed run finds its steps as it goes."""
+    settings = record["settings"]
+    free = {"options"} if record["kind"] == "comparison" else set()
+    return free | ({"steps"} if settings["minutes"] and settings["steps"] is None else set())
 
 
 @contextmanager

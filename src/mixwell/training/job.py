@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from mixwell import checks
+from mixwell.augment.mixer import Mixer
 from mixwell.data.batches import Batches, TrainingBatches, worker_count
 from mixwell.data.framing import Framing
 from mixwell.data.opening import open_data
@@ -99,7 +100,9 @@ class Job:
         batches = copy.copy(self.batches)
         batches.seed = seed
         settings = self.settings.replace(method=method, seed=seed, options=options)
-        make_objective(torch.nn.Identity(), settings, len(self.data.classes))  # Refuses a bad combination now.
+        objective = make_objective(torch.nn.Identity(), settings, len(self.data.classes))  # Refuses a bad combination.
+        if settings.mix_off_epochs >= settings.rounds and any(isinstance(t, Mixer) for t in objective.transforms):
+            raise ValueError(f"with mix_off_epochs = {settings.mix_off_epochs}, {method} would never mix: lower it")
         return dataclasses.replace(self, settings=settings, batches=batches)
 
     def note_unused_options(self, methods: list[str]) -> None:

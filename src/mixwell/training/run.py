@@ -17,7 +17,7 @@ from mixwell.progress import Progress
 from mixwell.training.folder import CHECKPOINT, RESULTS, SETTINGS, SPLITS, WEIGHTS, claim, write_tensors
 from mixwell.training.job import Job
 from mixwell.training.loop import History, fit
-from mixwell.training.settings import gather
+from mixwell.training.settings import check_data_given, gather
 from mixwell.training.step import Learner
 from mixwell.world import choose_device, join
 
@@ -42,6 +42,7 @@ def train(
     `out` is `runs/<method>` by default. The same call again carries on from the last checkpoint.
     """
     asked, where = gather(settings, config, recipe), choose_device(device)
+    check_data_given(data, config)
     with join(where) as world:
         job = Job.prepare(data, asked, where, world, workers, Progress(progress and world.rank == 0))
         job.note_unused_options([asked.method])

@@ -143,15 +143,26 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ValueError(f"{file} is not valid TOML in UTF-8: {error}") from error
 
 
+def check_data_given(data: Any, config: str | os.PathLike[str] | None) -> None:
+    """No data means the digits, which nobody wants who passes the settings of a run on other images."""
+    if data is None and str(config).endswith(".json"):
+        name = read_json(Path(str(config)))["data"]["name"]
+        if name != "digits":
+            raise ValueError(f"{config} holds the settings of a run on {name}, but not its images: name the data too")
+
+
 def gather(given: Mapping[str, Any], config: str | os.PathLike[str] | None, recipe: str | None) -> Settings:
     """Settings from a recipe, overridden by a file, overridden by the arguments that are not None."""
     from_file = {} if config is None else read_config(config)
     named = from_file.pop("recipe", None)
+    given = {key: value for key, value in given.items() if value is not None}
+    changed = {key for key, value in given.items() if value != from_file.get(key)}
     dropped: tuple[str, ...] = PLAN_KEYS
-    if str(config).endswith(".json") and given.get("model") not in (None, from_file["model"]):
+    if str(config).endswith(".json") and "model" in changed:
         dropped += _CHOSEN_FOR_THE_MODEL
-    from_file = {key: value for key, value in from_file.items() if key not in dropped}
-    layers = [from_file, {key: value for key, value in given.items() if value is not None}]
+    if from_file.get("minutes") and changed - {"seed"}:  # The stored steps would no longer fill the minutes.
+        dropped += ("steps",)
+    layers = [{key: value for key, value in from_file.items() if key not in dropped}, given]
     if recipe or named:
         layers.insert(0, RECIPES[checks.choice("recipe", recipe or named, RECIPES)])
     merged: dict[str, Any] = {}

@@ -137,6 +137,9 @@ def cautions(entries: list[dict[str, Any]]) -> list[str]:
                 f"overfitting. The plain run had not begun to overfit: its validation loss was still falling, at "
                 f"{train:.1%} training and {val:.1%} validation accuracy. Train for longer before ruling them out."
             )
+    for key in "device", "threads", "ranks", "precision":
+        if len(values := sorted({str(entry["protocol"][key]) for entry in entries})) > 1:
+            notes.append(f"The runs differ in {key} ({_listed(values)}), so their times cannot be compared.")
     overlaps = {e["method"]: ops for e in entries if (ops := e["protocol"]["overlapping_operations"])}
     notes += [
         f"{method} trained with {_listed(ops)}, which resemble test corruptions and flatter its corrupted scores."
