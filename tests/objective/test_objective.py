@@ -32,6 +32,13 @@ def test_augmix_is_the_papers_loss():
     assert augmix.mean == (0.4,)
 
 
+def test_robust_is_one_view_of_one_longer_chain():
+    model, augmix = small_net(), mw.AugMix(width=1, depth=(2, 4), **STATISTICS)
+    view = augmix(IMAGES, generator=seeded())
+    torch.testing.assert_close(loss_of(model, "robust"), cross_entropy(model(view), LABELS))
+    assert not {"color", "contrast", "brightness", "sharpness"} & set(mw.Objective(model, "robust").transforms[0].ops)
+
+
 @pytest.mark.parametrize(("name", "stop", "share"), [("augmax", "image", 0.5), ("augmax-released", "batch", 0)])
 def test_augmax_is_the_papers_loss(name, stop, share):
     model, g = mw.dual_norm(small_net()), seeded()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mixwell.training.verdict import cautions, judge
+from mixwell.training.verdict import cautions, judge, time_cautions
 
 
 def verdict(accuracies, seeds, validation=None, spread=0.0, seed=0):
@@ -58,3 +58,10 @@ def test_too_short_for_the_regularisers(train, loss, warned):
 def test_runs_from_different_machines():
     entries = [{"method": "augmix", "protocol": PROTOCOL | {"precision": kind}} for kind in ("fp32", "bf16")]
     assert cautions(entries[:1]) == [] and "differ in precision (bf16 and fp32)" in cautions(entries)[0]
+
+
+def test_unequal_time():
+    table = [{"method": name, "train_seconds": t} for name, t in (("none", 60), ("robust", 63), ("augmix+mixup", 180))]
+    assert time_cautions(table[:2], None) == time_cautions(table[:2], 1) == []
+    assert "unfair to robust," in time_cautions(table, None)[0]
+    assert time_cautions(table, 1) == ["Times were not equal: augmix+mixup missed the budget by over a tenth."]

@@ -33,6 +33,7 @@ METHODS = {
     "augmix": Method(AugMix),
     "augmax": Method(AugMax),
     "augmix-nojs": Method(AugMix, {"consistency": 0.0}),
+    "robust": Method(partial(AugMix, width=1, depth=(2, 4)), {"consistency": 0.0}),
     "augmax-released": Method(partial(AugMax, stop="batch"), {"hard_weight": 0.0}),
     "randaugment": Method(RandAugment),
     "trivialaugment": Method(TrivialAugment),

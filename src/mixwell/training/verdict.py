@@ -16,6 +16,7 @@ from mixwell.training.scoring import ScoredRun
 SEEDS_FOR_A_WINNER = 3
 _SIGNIFICANT = 0.05
 _REGULARISERS = {"mixup", "cutout", "cutmix", "resizemix"}
+_ONE_VIEW, _THREE_VIEWS = {"robust", "augmix-nojs"}, {"augmix", "augmax", "augmax-released"}
 _OVERFITTING = 0.05  # Training accuracy this far above validation accuracy.
 _AVERAGED = (
     *("accuracy", "corrupted_accuracy", "mean_corruption_error", "mce", "relative_mce"),
@@ -50,9 +51,7 @@ def summarise(runs: list[ScoredRun], rows: Array, minutes: float | None) -> dict
         table.append(row)
     entries = [run.entry for run in runs]
     verdict = judge(table, scores)
-    verdict["cautions"] = cautions(entries)
-    if minutes and (off := [row["method"] for row in table if abs(row["train_seconds"] / 60 / minutes - 1) > 0.1]):
-        verdict["cautions"].append(f"Times were not equal: {_listed(off)} missed the budget by over a tenth.")
+    verdict["cautions"] = cautions(entries) + time_cautions(table, minutes)
     own_runs = [entry for entry in entries if entry["method"] == verdict["method"]]
     verdict["run"] = f"{verdict['method']}/seed-{max(own_runs, key=_validation)['seed']}" if own_runs else None
     return {"runs": entries, "methods": table, "verdict": verdict}
@@ -146,3 +145,19 @@ def cautions(entries: list[dict[str, Any]]) -> list[str]:
         for method, ops in overlaps.items()
     ]
     return notes
+
+
+def time_cautions(table: list[dict[str, Any]], minutes: float | None) -> list[str]:
+    """Where methods had unequal time, and it matters to the verdict."""
+    if minutes:
+        off = [row["method"] for row in table if abs(row["train_seconds"] / 60 / minutes - 1) > 0.1]
+        return [f"Times were not equal: {_listed(off)} missed the budget by over a tenth."] if off else []
+    cheap, costly = (
+        [row["method"] for row in table if kind & set(split_name(row["method"]))] for kind in (_ONE_VIEW, _THREE_VIEWS)
+    )
+    if not cheap or not costly:
+        return []
+    return [
+        f"Equal epochs are unfair to {_listed(cheap)}, whose steps cost far less than those of {_listed(costly)}. "
+        "Compare them with --minutes."
+    ]
