@@ -67,7 +67,7 @@ def compare(
 def _plan(given: dict[str, Any], config: PathLike | None, method: str) -> dict[str, Any]:
     """The methods, seeds and samples: as given, or else the file's, or else the defaults."""
     defaults = {"methods": DEFAULT_METHODS if method == "none" else ("none", method), "seeds": 1, "samples": None}
-    fallback = defaults | ({} if config is None else read_config(config))
+    fallback: dict[str, Any] = defaults | ({} if config is None else read_config(config))
     plan = {key: fallback[key] if value is None else value for key, value in given.items()}
     names = plan["methods"].split(",") if isinstance(plan["methods"], str) else plan["methods"]
     plan["methods"] = list(dict.fromkeys(map(canonical_name, names)))
