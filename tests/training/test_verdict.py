@@ -65,3 +65,8 @@ def test_unequal_time():
     assert time_cautions(table[:2], None) == time_cautions(table[:2], 1) == []
     assert "unfair to robust," in time_cautions(table, None)[0]
     assert time_cautions(table, 1) == ["Times were not equal: augmix+mixup missed the budget by over a tenth."]
+
+
+def test_the_plain_run_is_not_called_none():
+    assert verdict(CLEAR | {"none": 0.9}, 3)["headline"] == "The plain run wins."
+    assert verdict(CLEAR | {"none": 0.799}, 3)["headline"] == "augmix and the plain run tie."

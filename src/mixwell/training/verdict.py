@@ -1,5 +1,6 @@
 """From scored runs to a table of methods, and to what can honestly be said of them."""
 
+import re
 from collections import defaultdict
 from statistics import fmean
 from typing import Any
@@ -62,6 +63,8 @@ def _validation(row: dict[str, Any]) -> float:
 
 
 def _listed(names: list[str]) -> str:
+    """Names as prose, in which "none wins" would say the opposite of what it means."""
+    names = ["the plain run" if name == "none" else name for name in names]
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
@@ -91,8 +94,9 @@ def judge(table: list[dict[str, Any]], scores: dict[str, Array]) -> dict[str, An
     above = [gap["against"] for gap in gaps if gap["gap"] < 0 and gap["against"] not in ties]
     leads = all(gap["gap"] > 0 for gap in gaps)
 
+    chosen = _listed([name])
     detail = (
-        f"Chosen on validation images, {name} scores {best['accuracy']:.1%} on clean test images "
+        f"Chosen on validation images, {chosen} scores {best['accuracy']:.1%} on clean test images "
         f"and {best['corrupted_accuracy']:.1%} on corrupted ones"
     )
     if plain := next((row for row in table if row["method"] == "none" and row is not best), None):
@@ -102,23 +106,24 @@ def judge(table: list[dict[str, Any]], scores: dict[str, Array]) -> dict[str, An
         )
     more = f"To find out, run the same command with --seeds {max(SEEDS_FOR_A_WINNER, seeds + 2)}"
     if not gaps:
-        kind, headline, advice = "alone", f"Only {name} was trained.", "Name more --methods to compare it."
+        kind, headline, advice = "alone", f"Only {chosen} was trained.", "Name more --methods to compare it."
     elif above:
         kind, headline = (
             "unsettled",
-            f"{name} is ahead in this run on validation images, but {_listed(above)} did better on test.",
+            f"{chosen} is ahead in this run on validation images, but {_listed(above)} did better on test.",
         )
         advice = f"No method is a clear choice. {more}."
     elif leads and seeds < SEEDS_FOR_A_WINNER:
-        kind, headline = "ahead", f"{name} is ahead in this run."
+        kind, headline = "ahead", f"{chosen} is ahead in this run."
         close = f"Its lead over {_listed(ties)} is within the noise. " if ties else ""
         advice = f"{close}{'One seed' if seeds == 1 else 'Two seeds'} cannot show that a lead will hold. {more}."
     elif ties:
         kind, headline = "tie", f"{_listed([name, *ties])} tie{' in this run' if seeds < SEEDS_FOR_A_WINNER else ''}."
         advice = f"The gap on test images is within the noise. {more} and --samples all."
     else:
-        kind, headline = "winner", f"{name} wins."
+        kind, headline = "winner", f"{chosen} wins."
         advice = f"Its lead over every other method holds across {seeds} seeds, allowing for the number of methods."
+    headline = re.sub("^the ", "The ", headline)
     return {"kind": kind, "method": name, "headline": headline, "detail": f"{detail}. {advice}", "gaps": gaps}
 
 
