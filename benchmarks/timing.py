@@ -38,7 +38,7 @@ class Row:
         ours, theirs = (f"{t:,.0f}" if t >= 100 else f"{t:.3g}" for t in map(self.micros, (self.ours, self.theirs)))
         target = "" if self.target is None else f"{'≤' if self.cost else '≥'} {self.target:g}"
         target += "" if self.target is None or self.met else " **missed**"
-        unit = "the cost" if self.cost else "the speed" if middle.startswith("0") else "faster"
+        unit = "the cost" if self.cost else "the speed" if self.ratios[1] < 1 else "faster"
         ratio = f"{middle}× {unit} ({low}–{high})"
         return f"| {self.work} | {self.against} | {ours} | {theirs} | {ratio} | {target} |"
 

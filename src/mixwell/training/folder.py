@@ -39,10 +39,11 @@ def check_same(folder: Path, record: Mapping[str, Any]) -> bool:
         return False  # It failed before it had anything to keep, and must not stand in the way of another try.
     if stored["kind"] != record["kind"]:
         raise ValueError(f"{folder} holds a {stored['kind']}, not a {record['kind']}. {advice}")
+    free = _free_to_differ(record)
     differences = [
         f"{key} is {stored['settings'].get(key)!r} there and {value!r} here"
         for key, value in record["settings"].items()
-        if stored["settings"].get(key) != value and key not in _free_to_differ(record)
+        if stored["settings"].get(key) != value and key not in free
     ]
     if stored["data"]["fingerprint"] != record["data"]["fingerprint"]:
         raise ValueError(f"{folder} holds a {stored['kind']} on other images, labels or splits. {advice}")
