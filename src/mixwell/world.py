@@ -1,5 +1,6 @@
 """The processes that share a job: one, or the ranks that torchrun started."""
 
+import importlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -80,6 +81,9 @@ def join(device: torch.device) -> Iterator[World]:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if ours:
+        # DDP imports this module, whose default arguments keep the group of that moment. Its threads would then
+        # outlive `destroy_process_group`, and could abort the process as it exits.
+        importlib.import_module("torch.distributed.nn")
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield World.current()

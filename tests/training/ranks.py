@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Before the group exists: see `world.join`.
 from helpers import TINY, tinted
 from torch import nn
 
@@ -70,6 +71,7 @@ if mode == "all":
     wrapped = nn.parallel.DistributedDataParallel(mw.Objective(network, "augmax", num_classes=2))
     wrapped(torch.stack([tinted(rank, i) for i in range(4)]), torch.full((4,), rank)).loss.backward()
     found["gradients"] = [p.grad.sum().item() for p in network.parameters()]
+    del wrapped  # It holds the group, whose threads must end before the interpreter does.
 mw.train(data, method="augmax", out=out / "augmax", **TINY)
 (out / f"{mode}-{rank}.json").write_text(json.dumps(found))
 dist.destroy_process_group()
