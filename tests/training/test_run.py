@@ -172,7 +172,7 @@ def test_a_dataset_with_no_validation(tmp_path):
 
 def test_a_run_of_format_1_opens():
     """Never regenerate this folder: it stands for what users have stored."""
-    stored = ROOT / "tests/training/format-1"
+    stored = ROOT / "tests/stored/format-1/finished"
     model, wanted = mw.load(stored), json.loads((stored / "expected-logits.json").read_text())
     assert (
         model.classes == ["a", "b", "c"] and model.temperature == model.result["temperature"] and len(model.seen) == 33
