@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from mixwell.data.folders import walk
-from mixwell.data.framing import Framing
 from mixwell.data.images import is_picture
+from mixwell.data.preprocessing import Preprocessing
+from mixwell.data.sources.folders import walk
 
 
 def load(folder: Path | None, count: int, size: int) -> torch.Tensor:
@@ -17,7 +17,7 @@ def load(folder: Path | None, count: int, size: int) -> torch.Tensor:
     paths = list(filter(is_picture, walk(folder or Path(str(files("mixwell.report"))) / "pictures")))
     rng = np.random.default_rng(0)
     return torch.stack(
-        [Framing(size).random(paths[i], 0.5, rng.random(4)) for i in rng.integers(len(paths), size=count)]
+        [Preprocessing(size).random(paths[i], 0.5, rng.random(4)) for i in rng.integers(len(paths), size=count)]
     )
 
 

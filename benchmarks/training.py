@@ -9,8 +9,8 @@ import mixwell as mw
 from benchmarks.timing import Row, race
 from mixwell.progress import Progress
 from mixwell.training.job import Job
+from mixwell.training.learner import Learner
 from mixwell.training.settings import Settings
-from mixwell.training.step import Learner
 from mixwell.world import World, choose_device
 
 

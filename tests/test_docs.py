@@ -11,7 +11,7 @@ import torch
 from helpers import ROOT, noise, small_net, tinted
 
 import mixwell as mw
-from mixwell.objective.methods import METHODS
+from mixwell.methods.table import METHODS
 from mixwell.training.settings import Settings, gather
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

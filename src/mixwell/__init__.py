@@ -4,29 +4,29 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from mixwell import functional
-from mixwell.augment.augmax import AugMax
-from mixwell.augment.augmix import AugMix
-from mixwell.augment.branches import auxiliary
-from mixwell.augment.cutmix import CutMix
-from mixwell.augment.cutout import Cutout
-from mixwell.augment.mixup import Mixup
-from mixwell.augment.oneof import OneOf
-from mixwell.augment.randaugment import RandAugment, TrivialAugment
-from mixwell.augment.resizemix import ResizeMix
 from mixwell.kernels import use_backend
-from mixwell.objective.losses import js_divergence
-from mixwell.objective.norms import dual_norm, single_norm
-from mixwell.objective.objective import Objective, Step
+from mixwell.methods.losses import js_divergence
+from mixwell.methods.norms import dual_norm, single_norm
+from mixwell.methods.objective import Objective, Step
+from mixwell.transforms.augmax import AugMax
+from mixwell.transforms.augmix import AugMix
+from mixwell.transforms.branches import auxiliary
+from mixwell.transforms.cutmix import CutMix
+from mixwell.transforms.cutout import Cutout
+from mixwell.transforms.mixup import Mixup
+from mixwell.transforms.oneof import OneOf
+from mixwell.transforms.randaugment import RandAugment, TrivialAugment
+from mixwell.transforms.resizemix import ResizeMix
 
 if TYPE_CHECKING:
-    from mixwell.comparison import compare
+    from mixwell.api.comparing import compare
     from mixwell.data.images import read_image
-    from mixwell.measure.calibration import calibration, fit_temperature
-    from mixwell.measure.corruptions import corrupt
-    from mixwell.measure.evaluate import evaluate
-    from mixwell.training.classifier import load
-    from mixwell.training.export import export
-    from mixwell.training.predict import predict
+    from mixwell.evaluation.calibration import calibration, fit_temperature
+    from mixwell.evaluation.corruptions import corrupt
+    from mixwell.evaluation.evaluate import evaluate
+    from mixwell.models.classifier import load
+    from mixwell.models.export import export
+    from mixwell.models.predict import predict
     from mixwell.training.run import train
 
 __version__ = "0.1.0"
@@ -64,14 +64,14 @@ __all__ = [
 # These bring in Pillow, SciPy, timm and more, so they load on first use.
 _LAZY = {
     "read_image": "data.images",
-    "calibration": "measure.calibration",
-    "fit_temperature": "measure.calibration",
-    "corrupt": "measure.corruptions",
-    "evaluate": "measure.evaluate",
-    "load": "training.classifier",
-    "compare": "comparison",
-    "export": "training.export",
-    "predict": "training.predict",
+    "calibration": "evaluation.calibration",
+    "fit_temperature": "evaluation.calibration",
+    "corrupt": "evaluation.corruptions",
+    "evaluate": "evaluation.evaluate",
+    "load": "models.classifier",
+    "compare": "api.comparing",
+    "export": "models.export",
+    "predict": "models.predict",
     "train": "training.run",
 }
 

@@ -1,15 +1,15 @@
 """The deterministic half of every method: plans, and the functions that apply them."""
 
-from mixwell.augment.augmax import AugMaxPlan, augmax_chains, augmax_mix
-from mixwell.augment.augmix import AugMixPlan, augmix
-from mixwell.augment.chains import ChainPlan, apply_chain, apply_op
-from mixwell.augment.cutmix import BoxPlan, cutmix
-from mixwell.augment.cutout import CutoutPlan, cutout
-from mixwell.augment.mixer import mix_targets
-from mixwell.augment.mixup import MixupPlan, mixup
-from mixwell.augment.oneof import OneOfPlan
-from mixwell.augment.resizemix import resizemix
 from mixwell.kernels.program import Op
+from mixwell.transforms.augmax import AugMaxPlan, augmax_chains, augmax_mix
+from mixwell.transforms.augmix import AugMixPlan, augmix
+from mixwell.transforms.chains import ChainPlan, apply_chain, apply_op
+from mixwell.transforms.cutmix import BoxPlan, cutmix
+from mixwell.transforms.cutout import CutoutPlan, cutout
+from mixwell.transforms.mixer import mix_targets
+from mixwell.transforms.mixup import MixupPlan, mixup
+from mixwell.transforms.oneof import OneOfPlan
+from mixwell.transforms.resizemix import resizemix
 
 __all__ = [
     "AugMaxPlan",

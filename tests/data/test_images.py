@@ -10,7 +10,7 @@ from PIL import Image
 from torchvision.transforms import v2
 
 import mixwell as mw
-from mixwell.data.framing import Framing
+from mixwell.data.preprocessing import Preprocessing
 
 
 def encoded(image, kind="PNG", **options):
@@ -29,7 +29,7 @@ def test_exif_orientation():
     (exif := Image.Exif())[0x0112] = 6
     content = encoded(to_pil(photo(20, 40)), "JPEG", exif=exif)
     assert torch.equal(mw.read_image(content), from_pil(Image.open(io.BytesIO(content))).rot90(-1, (1, 2)))
-    assert torch.equal(Framing(20)(Image.open(io.BytesIO(content))), Framing(20)(content))
+    assert torch.equal(Preprocessing(20)(Image.open(io.BytesIO(content))), Preprocessing(20)(content))
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
@@ -96,11 +96,11 @@ def test_a_photo_over_pillows_own_limit_loads(monkeypatch):
 def test_reduced_decoding():
     content = encoded(to_pil(photo(800, 1200)), "JPEG")
     assert mw.read_image(content, min_side=150).shape == (3, 200, 300)
-    assert (Framing(64)(content).float() - Framing(64)(mw.read_image(content))).abs().mean() < 1
+    assert (Preprocessing(64)(content).float() - Preprocessing(64)(mw.read_image(content))).abs().mean() < 1
 
 
 @pytest.mark.parametrize("size", [(300, 451), (451, 300), (100, 100)])
 def test_framing_is_resize_and_centre_crop(size):
     image = to_pil(photo(*size))
     wanted = from_pil(v2.CenterCrop(224)(v2.Resize(256, v2.InterpolationMode.BICUBIC)(image)))
-    assert (Framing(224, 0.875)(image).int() - wanted).abs().max() <= 2
+    assert (Preprocessing(224, 0.875)(image).int() - wanted).abs().max() <= 2

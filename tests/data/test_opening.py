@@ -12,9 +12,9 @@ from helpers import noise, tinted, to_pil, write_classes
 from torch.utils.data import Subset
 from torchvision.datasets import ImageFolder
 
-from mixwell.data import parquet
 from mixwell.data.images import as_image
 from mixwell.data.opening import open_data
+from mixwell.data.sources import parquet
 
 
 def labels_of(data, split="train"):

@@ -6,8 +6,8 @@ import torch
 from helpers import write_classes
 
 from mixwell.data.batches import TrainingBatches, stream
-from mixwell.data.framing import Framing
 from mixwell.data.opening import open_data
+from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.scan import scan
 from mixwell.data.splitting import complete, fingerprint
 from mixwell.progress import Progress
@@ -62,7 +62,7 @@ def test_batches_depend_on_neither_workers_nor_ranks(tmp_path, size):
     train = split(write_classes(tmp_path, "ab", 10, (80, 100))).splits["train"]
 
     def batches(world):
-        return TrainingBatches(train, Framing(size), size=6, seed=0, flip=True, min_area=0.3, world=world)
+        return TrainingBatches(train, Preprocessing(size), size=6, seed=0, flip=True, min_area=0.3, world=world)
 
     alone, parallel = (list(stream(batches(World()), range(4), workers)) for workers in (0, 2))
     for step, ((images, labels), other) in enumerate(zip(alone, parallel, strict=True)):

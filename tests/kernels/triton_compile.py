@@ -17,7 +17,7 @@ from mixwell.kernels.gpu import chains, search
 
 def builds():
     for mix, floats in itertools.product([True, False], repeat=2):
-        pointers = {"images": "*u8", "out": "*fp32" if floats else "*u8", "scratch": "*u8", "steps": "*i64"}
+        pointers = {"images": "*u8", "out": "*fp32" if floats else "*u8", "scratch": "*u8", "instructions": "*i64"}
         pointers |= {"weights": "*i32", "sampling": "*i32", "scale": "*fp32"}
         constants = (
             {"MIX": mix, "FLOATS": floats} | ({} if mix else {"weights": None}) | ({} if floats else {"scale": None})

@@ -17,7 +17,7 @@ import mixwell as mw
 from mixwell import files
 from mixwell.data import batches
 from mixwell.training import run
-from mixwell.training.step import Learner
+from mixwell.training.learner import Learner
 
 mode, data, out = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 dist.init_process_group("gloo")

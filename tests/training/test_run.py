@@ -14,9 +14,9 @@ import torch
 from helpers import ROOT, TINY, same_tensors, tinted, write_classes
 
 import mixwell as mw
-from mixwell.training import folder as store
+from mixwell.results import store
+from mixwell.training.learner import Learner
 from mixwell.training.settings import gather
-from mixwell.training.step import Learner
 
 
 def weights(run):
@@ -104,7 +104,7 @@ def test_a_second_process_is_refused_and_kill_9_loses_nothing(folder, tmp_path):
     settings, out = {"model": "small", "epochs": 8, "image_size": 72, "device": "cpu"}, tmp_path / "killed"
     # It hangs in its second epoch, with a worker alive that must not keep the folder locked.
     script = (
-        "import time, mixwell as mw; from mixwell.training.step import Learner as L; step = L.step\n"
+        "import time, mixwell as mw; from mixwell.training.learner import Learner as L; step = L.step\n"
         f"L.step = lambda s, x, y, n, p: (print(flush=True), time.sleep(200)) if n == 1 else step(s, x, y, n, p)\n"
         f"mw.train({str(folder)!r}, out={str(out)!r}, workers=1, progress=False, **{settings})"
     )

@@ -6,11 +6,11 @@ from helpers import noise
 
 import mixwell as mw
 from mixwell.files import write_json
-from mixwell.training import models
-from mixwell.training.networks import NETWORKS
+from mixwell.models.networks import NETWORKS
+from mixwell.training import defaults as models
+from mixwell.training.learner import rate_at
 from mixwell.training.recipes import RECIPES
 from mixwell.training.settings import Settings, gather
-from mixwell.training.step import rate_at
 
 
 def test_flags_override_the_file_which_overrides_the_recipe(tmp_path):
@@ -105,8 +105,8 @@ def test_photographs_get_a_pretrained_network_with_its_own_input(tmp_path):
     from mixwell.progress import Progress
 
     data = scan(open_data([(noise(3, 100, 150, seed=i), i % 2) for i in range(4)]), Progress(False)).data
-    settings, framing = models.resolve(Settings(), data)
+    settings, preprocessing = models.resolve(Settings(), data)
     assert (settings.model, settings.pretrained, settings.mean) == ("resnet18.a1_in1k", True, [0.485, 0.456, 0.406])
-    assert (framing.size, framing.crop, settings.optimizer) == (224, 0.95, "adamw")
+    assert (preprocessing.size, preprocessing.crop, settings.optimizer) == (224, 0.95, "adamw")
     with pytest.raises(ValueError, match="Did you mean 'resnet50'"):
         models.resolve(Settings(model="resnet500"), data)

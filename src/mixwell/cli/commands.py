@@ -117,7 +117,7 @@ def evaluate(
     workers: o.Workers = None,
 ) -> None:
     """Measure a model's accuracy, robustness and calibration."""
-    from mixwell.training.classifier import open_model
+    from mixwell.models.classifier import open_model
 
     _refuse_existing(out)
     scores = mw.evaluate(
@@ -209,7 +209,7 @@ def check(data: o.Data) -> None:
 
     The exit status is 1 if any image is unreadable, is in two splits, or has two labels.
     """
-    from mixwell.data.check import check as look
+    from mixwell.data.findings import check as look
 
     findings = look(data, Progress())
     output.findings(findings)

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from mixwell.objective.methods import METHODS
-from mixwell.training.networks import NETWORKS
+from mixwell.methods.table import METHODS
+from mixwell.models.networks import NETWORKS
 from mixwell.training.recipes import RECIPES
 
 METHOD_NAMES = f"none, {', '.join(METHODS)}; or several joined by +"

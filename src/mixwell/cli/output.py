@@ -16,8 +16,8 @@ from mixwell.progress import printable
 from mixwell.report.tables import describe_corruptions, method_rows, percent, to_csv
 
 if TYPE_CHECKING:
-    from mixwell.data.check import Findings
-    from mixwell.training.predict import Prediction
+    from mixwell.data.findings import Findings
+    from mixwell.models.predict import Prediction
 
 _MOST_LISTED = 20
 

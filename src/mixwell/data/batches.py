@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from mixwell.augment.chains import ChainPlan, apply_chain
 from mixwell.checks import Array
-from mixwell.data.framing import Framing
+from mixwell.data.index import ImageSet
+from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.scan import MEMORY_BYTES, SMALL
-from mixwell.data.sets import ImageSet
 from mixwell.kernels.program import Op
+from mixwell.transforms.chains import ChainPlan, apply_chain
 from mixwell.world import World
 
 Batch = tuple[Tensor, Tensor]
@@ -75,28 +75,36 @@ class TrainingBatches:
     """
 
     def __init__(
-        self, images: ImageSet, framing: Framing, *, size: int, seed: int, flip: bool, min_area: float, world: World
+        self,
+        images: ImageSet,
+        preprocessing: Preprocessing,
+        *,
+        size: int,
+        seed: int,
+        flip: bool,
+        min_area: float,
+        world: World,
     ) -> None:
-        self.images, self.framing, self.size, self.seed = images, framing, size, seed
+        self.images, self.preprocessing, self.size, self.seed = images, preprocessing, size, seed
         self.flip, self.min_area, self.world = flip, min_area, world
         self.per_epoch = len(images) // size
-        self.in_memory = framing.size <= SMALL and len(images) * 3 * framing.size**2 <= MEMORY_BYTES
-        self._pixels = _stack(images, range(len(images)), framing) if self.in_memory else None
+        self.in_memory = preprocessing.size <= SMALL and len(images) * 3 * preprocessing.size**2 <= MEMORY_BYTES
+        self._pixels = _stack(images, range(len(images)), preprocessing) if self.in_memory else None
 
     def __getitem__(self, step: int) -> Batch:
         epoch, position = divmod(step, self.per_epoch)
         mine = slice(self.world.rank, None, self.world.size)
         rows = _shuffled(len(self.images), self.seed, epoch)[position * self.size :][: self.size][mine]
         draws = np.random.default_rng([1, self.seed, epoch, position]).random((self.size, 5))[mine]
-        if self.framing.size <= SMALL:
-            pixels = _stack(self.images, rows, self.framing) if self._pixels is None else self._pixels[rows]
-            reach = self.framing.size // 8
+        if self.preprocessing.size <= SMALL:
+            pixels = _stack(self.images, rows, self.preprocessing) if self._pixels is None else self._pixels[rows]
+            reach = self.preprocessing.size // 8
             shifts = np.floor(draws[:, None, :2] * (2 * reach + 1)) - reach
             pixels = apply_chain(
                 pixels, ChainPlan(np.broadcast_to([Op.TRANSLATE_X, Op.TRANSLATE_Y], shifts.shape), shifts)
             )
         else:
-            crops = [functools.partial(self.framing.random, min_area=self.min_area, draws=own) for own in draws]
+            crops = [functools.partial(self.preprocessing.random, min_area=self.min_area, draws=own) for own in draws]
             pixels = torch.stack([self.images.read(row, crop) for row, crop in zip(rows, crops, strict=True)])
         if self.flip:
             flipped = np.flatnonzero(draws[:, 4] < 0.5)

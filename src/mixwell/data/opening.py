@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mixwell.data.datasets import HUB_NAMES, read_dataset, read_digits, read_hub
-from mixwell.data.folders import read_folders, walk
 from mixwell.data.images import is_picture
-from mixwell.data.parquet import by_split, read_parquet
-from mixwell.data.sets import SPLITS, Data, split_named
-from mixwell.data.table import read_table
+from mixwell.data.index import SPLITS, Data, split_named
+from mixwell.data.sources.datasets import HUB_NAMES, read_dataset, read_digits, read_hub
+from mixwell.data.sources.folders import read_folders, walk
+from mixwell.data.sources.parquet import by_split, read_parquet
+from mixwell.data.sources.table import read_table
 
 
 def open_data(source: Any) -> Data:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from mixwell.data.images import as_rgb
-from mixwell.data.sets import Data, ImageSet
+from mixwell.data.index import Data, ImageSet
 from mixwell.progress import Progress
 
 SMALL = 64

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from mixwell.data.sets import SPLITS, Data, ImageSet
+from mixwell.data.index import SPLITS, Data, ImageSet
 
 
 def hold_out(images: ImageSet, fraction: float, seed: int) -> tuple[ImageSet, ImageSet]:

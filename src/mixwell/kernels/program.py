@@ -1,7 +1,7 @@
 """Image operations as integers: the contract that lets every back end give the same bytes.
 
-A *step* is seven int64s: an operation code and its arguments. A *program* is an `(N, K, D, 7)` array: for
-each of N images, K chains of D steps. All floating-point work ends here, on the host.
+An *instruction* is seven int64s: an operation code and its arguments. A *program* is an `(N, K, D, 7)` array: for
+each of N images, K chains of D instructions. All floating-point work ends here, on the host.
 
 Geometry. The arguments (a, b, c, d, e, f) have 32 fractional bits. Output pixel (x, y) reads the source at
 
@@ -50,9 +50,9 @@ class Op(IntEnum):
 
 
 class Program(NamedTuple):
-    """Checked steps, and how their geometry samples and fills."""
+    """Checked instructions, and how their geometry samples and fills."""
 
-    steps: Array  # (N, K, D, 7) int64
+    instructions: Array  # (N, K, D, 7) int64
     fill: Array  # (C,) int32
     rounding: int  # added to u and v before they are split into pixel and fraction
     fraction_mask: int  # 255 keeps the fraction (bilinear), 0 drops it (nearest)
@@ -60,7 +60,7 @@ class Program(NamedTuple):
 
 INTERPOLATIONS = {"bilinear": (128, 255), "nearest": (HALF, 0)}
 
-# But for rotation, a step is _BASE[op] with at most two of its zeros replaced by magnitude · slope.
+# But for rotation, an instruction is _BASE[op] with at most two of its zeros replaced by magnitude · slope.
 _UNIT = 2.0**32
 _BASE = np.zeros((len(Op), 7), np.int64)
 _BASE[:, 0] = list(Op)
@@ -89,7 +89,7 @@ WHOLE = np.isin(np.arange(len(Op)), [Op.POSTERIZE, Op.SOLARIZE, Op.TRANSLATE_X, 
 def encode(
     ops: Array, magnitudes: Array, shape: tuple[int, ...], fill: checks.PerChannel, interpolation: str
 ) -> Program:
-    """Turn `(N, K, D)` operations and magnitudes that `check_steps` passes into a program for `(N, C, H, W)` images."""
+    """Turn `(N, K, D)` operations and magnitudes, already checked, into a program for `(N, C, H, W)` images."""
     count, channels, height, width = shape
     if max(height, width) > MAX_SIDE:
         raise ValueError(f"images can be at most {MAX_SIDE} pixels on a side, got {height}×{width}")
@@ -97,8 +97,8 @@ def encode(
         raise ValueError(f"the plan's ops must have shape ({count}, chains, depth), got {ops.shape}")
     codes, amounts = ops.ravel(), magnitudes.ravel()
 
-    steps = _BASE.take(codes, axis=0)
-    flat, starts = steps.ravel(), np.arange(0, steps.size, 7)
+    instructions = _BASE.take(codes, axis=0)
+    flat, starts = instructions.ravel(), np.arange(0, instructions.size, 7)
     for columns, slopes in _LINEAR:
         flat[starts + columns.take(codes)] = (amounts * slopes.take(codes)).astype(np.int64)
     turned = (codes == int(Op.ROTATE)).nonzero()[0]
@@ -106,10 +106,10 @@ def encode(
         angle = np.radians(amounts[turned])
         cos, sin = np.cos(angle) * _UNIT, np.sin(angle) * _UNIT
         x, y, rest = (width - 1) / 2, (height - 1) / 2, _UNIT - cos
-        steps[turned, 1:] = np.rint([cos, -sin, rest * x + sin * y, sin, cos, rest * y - sin * x]).T
+        instructions[turned, 1:] = np.rint([cos, -sin, rest * x + sin * y, sin, cos, rest * y - sin * x]).T
     colour = np.array(check_fill(fill, channels), np.int32)
     sampling = INTERPOLATIONS[checks.choice("interpolation", interpolation, INTERPOLATIONS)]
-    return Program(steps.reshape(*ops.shape, 7), colour, *sampling)
+    return Program(instructions.reshape(*ops.shape, 7), colour, *sampling)
 
 
 def check_fill(fill: checks.PerChannel, channels: int | None = None) -> tuple[int, ...]:
@@ -128,7 +128,7 @@ def fixed_weights(weights: Array) -> Array:
     return (edges[1:] - edges[:-1]).T.astype(np.int32, order="C")
 
 
-def check_steps(codes: Array, amounts: Array) -> None:
+def check_operations(codes: Array, amounts: Array) -> None:
     """Every operation exists, and its magnitude is within the range that the arithmetic is defined for."""
     checks.shaped("the plan's magnitudes", amounts, codes.shape)
     checks.within("the plan's ops", codes, 0, len(Op) - 1)

@@ -21,9 +21,9 @@ def _autocontrast(x: Tensor, _: Tensor) -> Tensor:
 def _equalize(x: Tensor, _: Tensor) -> Tensor:
     values = x.flatten(2).long()
     counts = values.new_zeros(*values.shape[:2], 256).scatter_add_(2, values, torch.ones_like(values))
-    step = (values.shape[2] - counts.gather(2, values.amax(2, keepdim=True))) // 255
-    table = ((counts.cumsum(2) - counts + step // 2) // step.clamp(min=1)).clamp(max=255)
-    return torch.where(step > 0, table.gather(2, values), values).view(x.shape)
+    quota = (values.shape[2] - counts.gather(2, values.amax(2, keepdim=True))) // 255
+    table = ((counts.cumsum(2) - counts + quota // 2) // quota.clamp(min=1)).clamp(max=255)
+    return torch.where(quota > 0, table.gather(2, values), values).view(x.shape)
 
 
 def _enhance(x: Tensor, degenerate: Tensor | int, factor: Tensor) -> Tensor:
@@ -89,11 +89,11 @@ def _warp(x: Tensor, matrices: Tensor, program: Program) -> Tensor:
 
 def _chain(images: Tensor, program: Program, chain: int) -> Tensor:
     x = images.to(torch.int32, memory_format=torch.contiguous_format)
-    for steps in program.steps[:, chain].swapaxes(0, 1):
-        kinds = np.minimum(steps[:, 0], Op.ROTATE)  # All geometry is one warp.
+    for instructions in program.instructions[:, chain].swapaxes(0, 1):
+        kinds = np.minimum(instructions[:, 0], Op.ROTATE)  # All geometry is one warp.
         for kind in np.unique(kinds[kinds != Op.IDENTITY]):
             rows = to_device(np.flatnonzero(kinds == kind), x.device)
-            arguments = to_device(steps[kinds == kind, 1:], x.device)
+            arguments = to_device(instructions[kinds == kind, 1:], x.device)
             if kind == Op.ROTATE:
                 x[rows] = _warp(x[rows], arguments, program)
             else:
@@ -103,7 +103,7 @@ def _chain(images: Tensor, program: Program, chain: int) -> Tensor:
 
 def augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None) -> Tensor:
     """Run the chains. With int32 `weights`, mix: w₀·image + Σ wₖ·chainₖ, rounded to a byte."""
-    chains = range(program.steps.shape[1])
+    chains = range(program.instructions.shape[1])
     if weights is None:
         out = torch.stack([_chain(images, program, k).to(torch.uint8) for k in chains], dim=1).flatten(0, 1)
     else:

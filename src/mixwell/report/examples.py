@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from mixwell.objective.methods import METHODS, option_names
-from mixwell.objective.objective import Objective
+from mixwell.methods.objective import Objective
+from mixwell.methods.table import METHODS, option_names
 from mixwell.training.job import Job
 
 _COUNT = 6
@@ -57,7 +57,10 @@ def examples(job: Job, method: str, network: nn.Module) -> list[Example]:
     train, settings = job.data.splits["train"].sample(500, seed=0), job.settings
     firsts = list({label: row for row, label in reversed(list(enumerate(train.labels.tolist())))}.values())
     rows = list(dict.fromkeys([*sorted(firsts), *range(len(train))]))[:_COUNT]
-    images, labels = (torch.stack([train.read(row, job.framing) for row in rows]), torch.from_numpy(train.labels[rows]))
+    images, labels = (
+        torch.stack([train.read(row, job.preprocessing) for row in rows]),
+        torch.from_numpy(train.labels[rows]),
+    )
     return augmented(
         method,
         network,

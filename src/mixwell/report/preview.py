@@ -10,10 +10,10 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from mixwell import checks
-from mixwell.data.framing import Framing
-from mixwell.measure.corruptions import HELD_OUT, NAMES, SEVERITIES, corrupt
+from mixwell.data.preprocessing import Preprocessing
+from mixwell.evaluation.corruptions import HELD_OUT, NAMES, SEVERITIES, corrupt
+from mixwell.models.networks import small
 from mixwell.report.examples import Example, augmented, each_its_own, to_pil
-from mixwell.training.networks import small
 
 MAX_IMAGES = 8
 _TILE, _GAP, _LINE = 168, 8, 24
@@ -24,11 +24,11 @@ def _load(paths: Sequence[Path], size: int) -> tuple[Tensor, list[str]]:
     """The images and their labels. Files are lettered, since the sheet's font cannot show every name."""
     if len(paths) > MAX_IMAGES:
         raise ValueError(f"a sheet holds at most {MAX_IMAGES} images, got {len(paths)}")
-    framing = Framing(checks.integer("size", size, 8, 1024))
+    preprocessing = Preprocessing(checks.integer("size", size, 8, 1024))
     built_in = [(files(__package__) / "pictures" / f"{name}.jpg").read_bytes() for name in _BUILT_IN]
     sources = [*paths, *built_in][: max(len(paths), 2)]  # A lone image is given a partner.
     names = [*string.ascii_uppercase[: len(paths)], *_BUILT_IN][: len(sources)]
-    return torch.stack([framing(source) for source in sources]), names
+    return torch.stack([preprocessing(source) for source in sources]), names
 
 
 def _sheet(rows: list[list[Example]], titles: list[str] | None = None) -> Image.Image:

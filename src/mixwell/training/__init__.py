@@ -1,1 +1,1 @@
-"""Settings, networks, the loop, run folders and comparisons."""
+"""Settings from files and recipes, the training loop, and a run from start to end."""

@@ -10,18 +10,18 @@ from typing import Any
 import torch
 
 from mixwell import checks
-from mixwell.augment.mixer import Mixer
 from mixwell.data.batches import Batches, TrainingBatches, worker_count
-from mixwell.data.framing import Framing
+from mixwell.data.index import Data
 from mixwell.data.opening import open_data
+from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.scan import scan
-from mixwell.data.sets import Data
 from mixwell.data.splitting import complete, fingerprint
-from mixwell.objective.methods import split_name
+from mixwell.methods.table import split_name
 from mixwell.progress import Progress
-from mixwell.training import models
+from mixwell.training import defaults as models
+from mixwell.training.learner import Learner, make_objective, seed_all
 from mixwell.training.settings import Settings
-from mixwell.training.step import Learner, make_objective, seed_all
+from mixwell.transforms.mixer import Mixer
 from mixwell.world import World
 
 
@@ -32,7 +32,7 @@ class Job:
     data: Data
     summary: dict[str, Any]
     settings: Settings
-    framing: Framing
+    preprocessing: Preprocessing
     batches: TrainingBatches
     device: torch.device
     world: World
@@ -71,7 +71,7 @@ class Job:
         if len(set(world.gather(summary["fingerprint"]))) > 1:
             raise ValueError("the ranks see different images: give every node the same data")
         chose_model = settings.model is None
-        settings, framing = models.resolve(settings, data, world.size)
+        settings, preprocessing = models.resolve(settings, data, world.size)
 
         counts = ", ".join(f"{count:,} {name}" for name, count in summary["counts"].items())  # type: ignore[attr-defined]
         some = ", ".join(data.classes[:5]) + (", …" if len(data.classes) > 5 else "")
@@ -80,19 +80,19 @@ class Job:
             progress.note(f"  {note}")
         progress.note(
             f"Model: {settings.model}{', chosen for the image size' if chose_model else ''}; "
-            f"{'pretrained' if settings.pretrained else 'from scratch'}, {framing.size} px, on {device}"
+            f"{'pretrained' if settings.pretrained else 'from scratch'}, {preprocessing.size} px, on {device}"
             f"{f' × {world.size} ranks' if world.size > 1 else ''}."
         )
         batches = TrainingBatches(
             data.splits["train"],
-            framing,
+            preprocessing,
             size=settings.batch_size or 0,
             seed=settings.seed,
             flip=bool(settings.flip),
             min_area=settings.min_crop_area,
             world=world,
         )
-        return cls(data, summary, settings, framing, batches, device, world, workers, progress)
+        return cls(data, summary, settings, preprocessing, batches, device, world, workers, progress)
 
     def with_run(self, method: str, seed: int) -> "Job":
         """The same job for one method and seed, with only that method's options."""
@@ -113,12 +113,12 @@ class Job:
 
     def record(self, kind: str) -> dict[str, Any]:
         """What `settings.json` holds."""
-        framing = dataclasses.asdict(self.framing)
-        return {"kind": kind, "settings": self.settings.to_dict(), "input": framing, "data": self.summary}
+        preprocessing = dataclasses.asdict(self.preprocessing)
+        return {"kind": kind, "settings": self.settings.to_dict(), "input": preprocessing, "data": self.summary}
 
     def scoring(self, split: str) -> Batches:
         """A split as the network's input, with no augmentation."""
-        return Batches(self.data.splits[split], self.framing)
+        return Batches(self.data.splits[split], self.preprocessing)
 
     def forked_rng(self) -> AbstractContextManager[None]:
         """Learners seed the global generators. After this block the caller has theirs back."""

@@ -12,12 +12,12 @@ from typing import Any
 import torch
 
 from mixwell.data.batches import stream
-from mixwell.measure.calibration import calibration
-from mixwell.measure.passes import Runner
+from mixwell.evaluation.calibration import calibration
+from mixwell.evaluation.passes import Runner
 from mixwell.progress import duration
-from mixwell.training.folder import CHECKPOINT, read_tensors, write_tensors
+from mixwell.results.store import CHECKPOINT, read_tensors, write_tensors
 from mixwell.training.job import Job
-from mixwell.training.step import Learner
+from mixwell.training.learner import Learner
 
 History = list[dict[str, Any]]
 

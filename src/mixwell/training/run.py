@@ -7,18 +7,18 @@ from typing import Any
 
 import torch
 
-from mixwell.augment.augmix import ENHANCEMENTS
+from mixwell.evaluation.calibration import calibration, fit_temperature
+from mixwell.evaluation.passes import Runner
+from mixwell.evaluation.scores import Scores, versions
 from mixwell.files import read_json, write_json
-from mixwell.measure.calibration import calibration, fit_temperature
-from mixwell.measure.passes import Runner
-from mixwell.measure.scores import Scores, versions
-from mixwell.objective.norms import single_norm
+from mixwell.methods.norms import single_norm
 from mixwell.progress import Progress
-from mixwell.training.folder import CHECKPOINT, RESULTS, SETTINGS, SPLITS, WEIGHTS, claim, write_tensors
+from mixwell.results.store import CHECKPOINT, RESULTS, SETTINGS, SPLITS, WEIGHTS, claim, write_tensors
 from mixwell.training.job import Job
+from mixwell.training.learner import Learner
 from mixwell.training.loop import History, fit
 from mixwell.training.settings import check_data_given, gather
-from mixwell.training.step import Learner
+from mixwell.transforms.augmix import ENHANCEMENTS
 from mixwell.world import choose_device, join
 
 PathLike = str | os.PathLike[str]

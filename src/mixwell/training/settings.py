@@ -12,7 +12,7 @@ from typing import Any
 
 from mixwell import checks
 from mixwell.files import read_json
-from mixwell.objective import methods
+from mixwell.methods import table as methods
 from mixwell.pixels import check_statistics
 from mixwell.training.recipes import RECIPES
 

@@ -57,11 +57,11 @@ def _write_floats(src: Array, interleaved: bool, out: Array, area: int, scale: A
 
 
 @inline
-def _step(src: Array, dst: Array, geometry: Geometry, step: Array, tables: Tables) -> None:
+def _execute(src: Array, dst: Array, geometry: Geometry, instruction: Array, tables: Tables) -> None:
     height, width = geometry[0], geometry[1]
-    op, argument, area = step[0], step[1], height * width
+    op, argument, area = instruction[0], instruction[1], height * width
     if op >= Op.ROTATE:
-        warp(src, dst, geometry, step, tables)
+        warp(src, dst, geometry, instruction, tables)
     elif op == Op.AUTOCONTRAST:
         tone.autocontrast(src, dst, area)
     elif op == Op.EQUALIZE:
@@ -97,7 +97,7 @@ def _mix(slots: Array, results: Array, weights: Array, dst: Array) -> None:
 def _augment(
     images: Array,
     interleaved: bool,
-    steps: Array,
+    instructions: Array,
     weights: Array,
     geometry: Geometry,
     scale: Array,
@@ -113,18 +113,18 @@ def _augment(
     so that it ends in its own.
     """
     slots, results, tables = scratch
-    chains, depth, area = steps.shape[1], steps.shape[2], geometry[0] * geometry[1]
+    chains, depth, area = instructions.shape[1], instructions.shape[2], geometry[0] * geometry[1]
     outputs = 1 if len(weights) else chains
     for n in range(start, stop):
         _read(images[n], interleaved, slots[0], area)
         for k in range(chains):
             current = left = 0
             for d in range(depth):
-                left += steps[n, k, d, 0] != Op.IDENTITY
+                left += instructions[n, k, d, 0] != Op.IDENTITY
             for d in range(depth):
-                if steps[n, k, d, 0] != Op.IDENTITY:
+                if instructions[n, k, d, 0] != Op.IDENTITY:
                     target = 2 + k if left & 1 else 1
-                    _step(slots[current], slots[target], geometry, steps[n, k, d], tables)
+                    _execute(slots[current], slots[target], geometry, instructions[n, k, d], tables)
                     current, left = target, left - 1
             results[1 + k] = current
         if len(weights):
@@ -161,7 +161,7 @@ def _allocate(chains: int, channels: int, height: int, width: int) -> tuple[Arra
 def augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None) -> Tensor:
     """See `reference.augment`."""
     count, channels, height, width = images.shape
-    chains, size = program.steps.shape[1], channels * height * width
+    chains, size = program.instructions.shape[1], channels * height * width
     channels_last = is_channels_last(images)
     interleaved = channels_last and channels == 3
     out, data = memory.empty(
@@ -173,14 +173,14 @@ def augment(images: Tensor, program: Program, weights: Array | None, scale: Scal
     arguments = (
         np.ascontiguousarray(pixels).reshape(count, size),
         interleaved,
-        program.steps,
+        program.instructions,
         np.empty((0, 0), np.int32) if weights is None else np.ascontiguousarray(weights),
         (height, width, program.rounding, program.fraction_mask, program.fill),
         np.empty((0, 0), np.float32) if scale is None else np.array(scale),
         data.reshape(-1, size) if scale is None else np.empty((0, 0), np.uint8),
         np.empty((0, 0), np.float32) if scale is None else data.view(np.float32).reshape(-1, size),
     )
-    pool.run(
+    pool.share(
         lambda start, stop: _augment(*arguments, _scratch(chains, channels, height, width), start, stop),
         count,
         worth=count * size // _BYTES_PER_THREAD,

@@ -94,10 +94,10 @@ def _bytes(batch: Tensor, channels_last: bool) -> Array:
     return dense.contiguous().view(-1).view(torch.uint8).numpy().reshape(len(batch), planes, batch.shape[-2], -1)
 
 
-def _run(function: Callable[..., None], partners: Array, out: Array, *arguments: Any) -> None:
+def _launch(function: Callable[..., None], partners: Array, out: Array, *arguments: Any) -> None:
     order = np.empty(len(partners), np.int64)
     _follow_partners(partners, order, np.zeros(len(partners), np.bool_))
-    pool.run(
+    pool.share(
         lambda start, stop: function(*arguments, partners, out, order[start:stop]),
         len(order),
         worth=out.nbytes // _BYTES_PER_THREAD,
@@ -110,7 +110,7 @@ def mixup(images: Tensor, partners: Array, lam: Array) -> Tensor:
     out, data = memory.empty(pixels.shape, images.dtype, channels_last)
     rows = np.ascontiguousarray(pixels.transpose(0, 2, 3, 1) if channels_last else pixels).reshape(len(lam), -1)
     function = _mixup_bytes if images.dtype == torch.uint8 else _mixup_floats
-    _run(function, partners, data.view(rows.dtype).reshape(rows.shape), rows, lam)
+    _launch(function, partners, data.view(rows.dtype).reshape(rows.shape), rows, lam)
     return out
 
 
@@ -119,7 +119,7 @@ def _copy_and_paste(images: Tensor, sources: Tensor | None, which: Array, boxes:
     out, data = memory.empty(images.shape, images.dtype, channels_last)
     rows = _bytes(images, channels_last)
     source_rows = rows if sources is None else _bytes(sources, channels_last)
-    _run(_paste, which, data.reshape(rows.shape), rows, source_rows, boxes, rows.shape[3] // images.shape[-1])
+    _launch(_paste, which, data.reshape(rows.shape), rows, source_rows, boxes, rows.shape[3] // images.shape[-1])
     return out
 
 

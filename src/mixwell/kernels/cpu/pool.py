@@ -23,7 +23,7 @@ if hasattr(os, "register_at_fork"):  # Windows has no fork.
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def run(work: Callable[[int, int], None], count: int, *, worth: int) -> None:
+def share(work: Callable[[int, int], None], count: int, *, worth: int) -> None:
     """Call `work(start, stop)` over `range(count)` in at most `worth` slices, on this thread and others.
 
     Images differ in cost, so each thread takes the next slice when it is free.

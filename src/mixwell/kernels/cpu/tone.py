@@ -48,7 +48,7 @@ def autocontrast(src: Array, dst: Array, area: int) -> None:
 
 @helper
 def equalize(src: Array, dst: Array, area: int, counts: Array, table: Array) -> None:
-    """x becomes ⌊(pixels darker than x + step/2) / step⌋, where step = ⌊pixels below the brightest / 255⌋."""
+    """x becomes ⌊(pixels darker than x + quota/2) / quota⌋, where quota = ⌊pixels below the brightest / 255⌋."""
     for c in range(len(src)):
         plane, out = src[c], dst[c]
         # Neighbours are often equal. Four histograms keep their increments from waiting on each other.
@@ -65,14 +65,14 @@ def equalize(src: Array, dst: Array, area: int, counts: Array, table: Array) -> 
         brightest = 255
         while counts[brightest] == 0:
             brightest -= 1
-        step = (area - counts[brightest]) // 255
-        if step == 0:
+        quota = (area - counts[brightest]) // 255
+        if quota == 0:
             copy(out, 0, plane, 0, area)
             continue
-        total = repeat(step // 2)
+        total = repeat(quota // 2)
         for x in range(0, 256, LANES):
             total = running_sum(load(counts, x), total)
-            store(table, x, clip(divide(total - load(counts, x), step), 0, 255))
+            store(table, x, clip(divide(total - load(counts, x), quota), 0, 255))
         for i in range(0, area, BLOCK):
             look_up(out, i, plane, i, table)
 

@@ -31,7 +31,7 @@ Tables = tuple[Array, Array, Array]
 """Scratch: two rows of int32, two of int16, and 256 bytes."""
 
 _UNIT = 1 << 32
-_STEEP = _UNIT // 4  # Beyond this slope, runs are too short to pay.
+_STEEP = _UNIT // 4  # Beyond this slope, spans are too short to pay.
 
 
 @inline
@@ -89,20 +89,20 @@ def shear_rows(src: Array, dst: Array, geometry: Geometry, b: int, c: int) -> No
 @helper
 def shear_columns(src: Array, dst: Array, geometry: Geometry, d: int, f: int, tables: Tables) -> None:
     """u = x, v = y + (d·x + f): each column slides as a whole, with one weight. Columns that slide by the
-    same whole number of rows form a *run*, which reads two plain rows."""
+    same whole number of rows form a *span*, which reads two plain rows."""
     height, width, rounding, mask, fill = geometry
     starts, shifts, weights, nearest = tables[0][0], tables[0][1], tables[1][0], tables[1][1]
-    runs = 0
+    spans = 0
     for x in range(width):
         slide = (d * x >> 16) + (f >> 16)
         shift = (slide + rounding) >> 16
         weights[x], nearest[x] = (slide + rounding) >> 8 & mask, (slide + HALF) >> 16
-        if runs == 0 or shift != shifts[runs - 1] or x - starts[runs - 1] == SHORTS:
-            starts[runs], shifts[runs] = x, shift
-            runs += 1
+        if spans == 0 or shift != shifts[spans - 1] or x - starts[spans - 1] == SHORTS:
+            starts[spans], shifts[spans] = x, shift
+            spans += 1
     for y in range(height):
-        for run in range(runs):
-            x, row = starts[run], y + shifts[run]
+        for span in range(spans):
+            x, row = starts[span], y + shifts[span]
             upper, lower = _clamp(row, 0, height - 1) * width + x, _clamp(row + 1, 0, height - 1) * width + x
             down, inside = load_shorts(weights, x), _within(load_shorts(nearest, x) + y, height)
             for k in range(len(src)):
@@ -136,8 +136,8 @@ def _row_by_gathers(src: Array, dst: Array, geometry: Geometry, y: int, us: Arra
 
 
 @inline
-def _row_by_runs(src: Array, dst: Array, geometry: Geometry, y: int, us: Array, vs: Array, u0: int, v0: int) -> None:
-    """The ends of runs are found for 64 pixels at a time, so that no run has to wait for the one before."""
+def _row_by_spans(src: Array, dst: Array, geometry: Geometry, y: int, us: Array, vs: Array, u0: int, v0: int) -> None:
+    """The ends of spans are found for 64 pixels at a time, so that no span has to wait for the one before."""
     height, width, _, _, fill = geometry
     x = 0
     while x < width:
@@ -148,7 +148,7 @@ def _row_by_runs(src: Array, dst: Array, geometry: Geometry, y: int, us: Array, 
             continues |= bits(same_row & next_column) << (i - first)
         while x < min(first + 64 - LANES + 1, width):
             w00, w01, w10, w11, inside = _corner_weights(load(us, x) + u0, load(vs, x) + v0, geometry)
-            # An offset that has to be clamped belongs to a run of filled pixels.
+            # An offset that has to be clamped belongs to a span of filled pixels.
             upper = _clamp(((vs[x] + v0) >> 16) * width + ((us[x] + u0) >> 16), -width - 1 - LANES, height * width)
             for k in range(len(src)):
                 value = load(src[k], upper) * w00 + load(src[k], upper + 1) * w01
@@ -158,24 +158,27 @@ def _row_by_runs(src: Array, dst: Array, geometry: Geometry, y: int, us: Array, 
 
 
 @helper
-def affine(src: Array, dst: Array, geometry: Geometry, step: Array, us: Array, vs: Array) -> None:
-    """Any matrix. Near the identity, neighbours in the output are neighbours in the source for a run of
-    pixels, so four plain loads serve the run. A steep matrix gathers pixel by pixel."""
+def affine(src: Array, dst: Array, geometry: Geometry, instruction: Array, us: Array, vs: Array) -> None:
+    """Any matrix. Near the identity, neighbours in the output are neighbours in the source for a span of
+    pixels, so four plain loads serve the span. A steep matrix gathers pixel by pixel."""
     height, width, rounding, _, _ = geometry
     for x in range(width + LANES + 1):
-        us[x], vs[x] = step[1] * x >> 16, step[4] * x >> 16
+        us[x], vs[x] = instruction[1] * x >> 16, instruction[4] * x >> 16
     for y in range(height):
-        u0, v0 = ((step[2] * y + step[3]) >> 16) + rounding, ((step[5] * y + step[6]) >> 16) + rounding
-        if abs(step[4]) > _STEEP or step[1] < 0:
+        u0, v0 = (
+            ((instruction[2] * y + instruction[3]) >> 16) + rounding,
+            ((instruction[5] * y + instruction[6]) >> 16) + rounding,
+        )
+        if abs(instruction[4]) > _STEEP or instruction[1] < 0:
             _row_by_gathers(src, dst, geometry, y, us, vs, u0, v0)
         else:
-            _row_by_runs(src, dst, geometry, y, us, vs, u0, v0)
+            _row_by_spans(src, dst, geometry, y, us, vs, u0, v0)
 
 
 @inline
-def warp(src: Array, dst: Array, geometry: Geometry, step: Array, tables: Tables) -> None:
-    """Resample through the step's matrix by the cheapest route."""
-    a, b, c, d, e, f = step[1], step[2], step[3], step[4], step[5], step[6]
+def warp(src: Array, dst: Array, geometry: Geometry, instruction: Array, tables: Tables) -> None:
+    """Resample through the instruction's matrix by the cheapest route."""
+    a, b, c, d, e, f = instruction[1], instruction[2], instruction[3], instruction[4], instruction[5], instruction[6]
     upright = a == _UNIT and e == _UNIT
     if upright and b == 0 and d == 0 and (c | f) % _UNIT == 0:
         translate(src, dst, geometry, c >> 32, f >> 32)
@@ -184,4 +187,4 @@ def warp(src: Array, dst: Array, geometry: Geometry, step: Array, tables: Tables
     elif upright and b == 0 and c == 0 and abs(d) <= _STEEP:
         shear_columns(src, dst, geometry, d, f, tables)
     else:
-        affine(src, dst, geometry, step, tables[0][0], tables[0][1])
+        affine(src, dst, geometry, instruction, tables[0][0], tables[0][1])

@@ -1,8 +1,8 @@
 """Chains and their mix in one launch.
 
 Two programs for each processor take one image at a time through all its chains, in scratch of their own. So scratch
-stops growing once the batch fills the GPU, and a barrier between steps is all the synchronisation needed: CUDA makes
-a block's writes visible to that block after one.
+stops growing once the batch fills the GPU, and a barrier between instructions is all the synchronisation needed:
+CUDA makes a block's writes visible to that block after one.
 """
 
 import numpy as np
@@ -41,7 +41,7 @@ def augment_kernel(
     images: Value,
     out: Value,
     scratch: Value,
-    steps: Value,
+    instructions: Value,
     weights: Value,
     sampling: Value,
     scale: Value,
@@ -63,7 +63,7 @@ def augment_kernel(
         _fetch(images + n * size, slots + size, channels, area, interleaved)
         tl.debug_barrier()
         for k in range(chains):
-            chain = steps + (n * chains.to(tl.int64) + k) * depth * 7
+            chain = instructions + (n * chains.to(tl.int64) + k) * depth * 7
             left = depth * 0
             for d in range(depth):
                 left += (tl.load(chain + 7 * d) != 0).to(tl.int32)
@@ -112,7 +112,11 @@ def augment_kernel(
 
 def augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None, programs: int = 0) -> Tensor:
     """See `reference.augment`. By default there are enough `programs` to fill the GPU."""
-    (count, chains, depth, _), device, interleaved = (program.steps.shape, images.device, is_channels_last(images))
+    (count, chains, depth, _), device, interleaved = (
+        program.instructions.shape,
+        images.device,
+        is_channels_last(images),
+    )
     layout = torch.channels_last if interleaved else torch.contiguous_format
     out = torch.empty(
         (count * chains if weights is None else count, *images.shape[1:]),
@@ -128,7 +132,7 @@ def augment(images: Tensor, program: Program, weights: Array | None, scale: Scal
             images.contiguous(memory_format=layout),
             out,
             images.new_empty(programs * ((chains + 2) * images.shape[1:].numel() + 256)),
-            to_device(program.steps, device),
+            to_device(program.instructions, device),
             None if weights is None else to_device(weights, device),
             to_device(sampling, device),
             None if scale is None else to_device(np.array(scale), device),

@@ -42,9 +42,9 @@ def _stretch(src: Value, dst: Value, area: Value, op: Value, table: Value) -> No
         counts += tl.histogram(read(src + i, i < area), 256)
     counts -= tl.where(levels == 0, tl.cdiv(area, BLOCK) * BLOCK - area, 0)  # The masked reads.
     low, high = tl.min(tl.where(counts > 0, levels, 255)), tl.max(tl.where(counts > 0, levels, 0))
-    step = (area - tl.sum(tl.where(levels == high, counts, 0))) // 255
-    above = tl.where(op == EQUALIZE, tl.cumsum(counts, 0) - counts + step // 2, tl.maximum(levels - low, 0) * 255)
-    below = tl.where(op == EQUALIZE, step, high - low)
+    quota = (area - tl.sum(tl.where(levels == high, counts, 0))) // 255
+    above = tl.where(op == EQUALIZE, tl.cumsum(counts, 0) - counts + quota // 2, tl.maximum(levels - low, 0) * 255)
+    below = tl.where(op == EQUALIZE, quota, high - low)
     tl.store(table + levels, tl.where(below > 0, tl.minimum(above // tl.maximum(below, 1), 255), levels))
     tl.debug_barrier()
     for start in range(0, area, BLOCK):
@@ -132,14 +132,21 @@ def _warp(src: Value, dst: Value, channels: Value, height: Value, width: Value, 
 
 @triton.jit
 def apply(
-    src: Value, dst: Value, channels: Value, height: Value, width: Value, step: Value, sampling: Value, table: Value
+    src: Value,
+    dst: Value,
+    channels: Value,
+    height: Value,
+    width: Value,
+    instruction: Value,
+    sampling: Value,
+    table: Value,
 ) -> None:
-    """One step of a program. `sampling` is the rounding, the fraction mask, and the fill of each channel."""
-    op, area = tl.load(step).to(tl.int32), height * width
+    """One instruction of a program. `sampling` is the rounding, the fraction mask, and the fill of each channel."""
+    op, area = tl.load(instruction).to(tl.int32), height * width
     if op >= ROTATE:
-        _warp(src, dst, channels, height, width, step + 1, sampling)
+        _warp(src, dst, channels, height, width, instruction + 1, sampling)
     elif op >= POSTERIZE:
-        _tone(src, dst, channels, height, width, op, tl.load(step + 1).to(tl.int32))
+        _tone(src, dst, channels, height, width, op, tl.load(instruction + 1).to(tl.int32))
     else:
         for c in range(channels):
             _stretch(src + c * area.to(tl.int64), dst + c * area.to(tl.int64), area, op, table)

@@ -1,0 +1,1 @@
+"""`train`, `compare` and `evaluate` as users call them. Each joins the layers below."""

@@ -1,0 +1,1 @@
+"""Which runs to make, and the verdict on them."""

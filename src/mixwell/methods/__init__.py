@@ -1,0 +1,1 @@
+"""What a training step does under each method, and `Objective`, which runs one."""

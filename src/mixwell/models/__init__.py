@@ -1,0 +1,1 @@
+"""Networks and backbones, and the trained `Classifier`: load, predict and export."""

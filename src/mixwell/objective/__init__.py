@@ -1,1 +1,0 @@
-"""Losses, dual normalisation, and one loss recipe for each method."""

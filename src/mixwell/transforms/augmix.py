@@ -1,0 +1,144 @@
+"""AugMix (Hendrycks et al. 2020): x̃ = m·x + (1 - m)·Σ wₖ·chainₖ(x)."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from mixwell import checks
+from mixwell.checks import Array, PerChannel
+from mixwell.kernels.program import INTERPOLATIONS, WHOLE, Op, check_fill
+from mixwell.pixels import check_statistics
+from mixwell.transforms.base import Transform, expect_plan
+from mixwell.transforms.chains import OP_NAMES, ChainPlan, check_ops, render
+from mixwell.transforms.cutmix import image_size
+from mixwell.transforms.inputs import Inputs
+
+ENHANCEMENTS = ("color", "contrast", "brightness", "sharpness")
+"""The operations that resemble test corruptions, and are off by default."""
+ALL_OPS = OP_NAMES[1:]
+DEFAULT_OPS = tuple(name for name in ALL_OPS if name not in ENHANCEMENTS)
+
+
+@dataclass(frozen=True, eq=False)
+class AugMixPlan(ChainPlan):
+    """Chains; their `(N, chains)` `weights`, which sum to 1; and `m`, `(N,)`, the weight of the image itself."""
+
+    weights: Array
+    m: Array
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._freeze(weights=np.float64, m=np.float64)
+        checks.shaped("the plan's weights", self.weights, self.ops.shape[:2])
+        checks.shaped("the plan's m", self.m, self.ops.shape[:1])
+        checks.within("the plan's m", self.m, 0, 1)
+        checks.within("the plan's weights", self.weights, 0, 1 + 1e-6)
+        checks.within("the sum of an image's weights", self.weights.sum(-1), 1 - 1e-6, 1 + 1e-6)
+
+
+def augmix(
+    images: Tensor,
+    plan: AugMixPlan,
+    *,
+    fill: PerChannel = 0,
+    interpolation: str = "bilinear",
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+) -> Tensor:
+    """Apply a plan to `(N, C, H, W)` images or `(N, T, C, H, W)` clips, uint8 or floats in [0, 1]."""
+    expect_plan(plan, AugMixPlan)
+    m = plan.m[:, None]
+    weights = np.concatenate([m, (1 - m) * plan.weights], axis=1)
+    return render(images, plan, weights, fill=fill, interpolation=interpolation, mean=mean, std=std)
+
+
+@functools.lru_cache(maxsize=256)
+def _strengths(names: tuple[str, ...], height: int, width: int) -> tuple[Array, Array, Array, Array]:
+    """Each operation twice, once for each sign, and identity last: code, base, slope, and whether it is whole.
+
+    At level ℓ the magnitude is base + slope·ℓ, with slope·ℓ cut towards zero if it is whole.
+    """
+    lines = {
+        Op.POSTERIZE: (4, -4),
+        Op.SOLARIZE: (256, -256),
+        Op.ROTATE: (0, 30),
+        Op.SHEAR_X: (0, 0.3),
+        Op.SHEAR_Y: (0, 0.3),
+        Op.TRANSLATE_X: (0, width / 3),
+        Op.TRANSLATE_Y: (0, height / 3),
+        **{Op[name.upper()]: (0.1, 1.8) for name in ENHANCEMENTS},
+    }
+    codes = np.array([*(Op[name.upper()] for name in names for _ in "+-"), Op.IDENTITY])
+    base, slope = np.array([lines.get(code, (0, 0)) for code in codes], float).T.copy()
+    slope[1::2] *= np.where(codes[1::2] >= Op.ROTATE, -1, 1)
+    return codes, base, slope, WHOLE[codes] | (codes == Op.ROTATE)
+
+
+class AugMix(Transform[AugMixPlan]):
+    """Mix each image with chains of operations drawn for it alone. Labels pass through.
+
+    Takes one `(C, H, W)` image, a `(N, C, H, W)` batch or `(N, T, C, H, W)` clips, uint8 or floats in [0, 1];
+    also PIL images and NumPy HWC arrays. Pair it with `js_divergence`, or use `Objective`.
+
+    Args:
+        severity: each operation's level is uniform between 0.1 and this, out of 10.
+        width: the number of chains.
+        depth: operations in a chain: a number, or a (min, max) range to draw from.
+        alpha: the chains' weights are Dirichlet(alpha) and the image's own is Beta(alpha, alpha).
+        ops: the operations to draw from. `all_ops` adds color, contrast, brightness and sharpness to the
+            default nine; they resemble the test corruptions.
+        fill: the colour, in bytes, of what geometry uncovers.
+        interpolation: "bilinear" or "nearest".
+        mean, std: normalise the result, which is then float.
+    """
+
+    def __init__(
+        self,
+        *,
+        severity: float = 3,
+        width: int = 3,
+        depth: int | tuple[int, int] = (1, 3),
+        alpha: float = 1.0,
+        ops: Sequence[str] = DEFAULT_OPS,
+        all_ops: bool = False,
+        fill: PerChannel = 0,
+        interpolation: str = "bilinear",
+        mean: PerChannel | None = None,
+        std: PerChannel | None = None,
+    ) -> None:
+        super().__init__()
+        self.severity = checks.number("severity", severity, 0.1, 10)
+        self.width = checks.integer("width", width, 1, 64)
+        low, high = depth if isinstance(depth, tuple | list) and len(depth) == 2 else (depth, depth)
+        self.depth = checks.integer("depth", low, 1, 64), checks.integer("depth", high, low, 64)
+        self.alpha = checks.positive("alpha", alpha)
+        self.all_ops = checks.flag("all_ops", all_ops)
+        self.ops = check_ops(ops)
+        if all_ops:
+            self.ops += tuple(name for name in ENHANCEMENTS if name not in self.ops)
+        check_fill(fill)
+        self.fill = fill
+        self.interpolation = checks.choice("interpolation", interpolation, INTERPOLATIONS)
+        self.mean, self.std = check_statistics(mean, std)
+
+    def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> AugMixPlan:
+        codes, base, slope, whole = _strengths(self.ops, *image_size(shape).tolist())
+        severity = checks.number("severity", self.severity, 0.1, 10)  # A schedule may have changed it.
+        count, (shortest, longest) = shape[0], self.depth
+        pick, level = rng.random((2, count, self.width, longest))
+        depth = shortest - 1 + rng.random((count, self.width, 1)) * (longest - shortest + 1)
+        pick = np.where(np.arange(longest) <= depth, (pick * (len(codes) - 1)).astype(np.int64), len(codes) - 1)
+        change = slope.take(pick) * (0.01 + level * ((severity - 0.1) / 10))
+        magnitudes = base.take(pick) + np.where(whole.take(pick), np.trunc(change), change)
+        weights = rng.dirichlet([self.alpha] * self.width, count)
+        return AugMixPlan._drawn(codes.take(pick), magnitudes, weights, rng.beta(self.alpha, self.alpha, count))
+
+    def _transform(self, inputs: Inputs, plan: AugMixPlan) -> Any:
+        inputs.refuse_geometry("it blends shifted copies of the image, which no one mask or box describes")
+        return inputs.rebuild(
+            augmix(inputs.images, plan, fill=self.fill, interpolation=self.interpolation, mean=self.mean, std=self.std)
+        )

@@ -1,0 +1,104 @@
+"""RandAugment (Cubuk et al. 2020) and TrivialAugment (Müller and Hutter 2021), with torchvision's strengths."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from mixwell import checks
+from mixwell.checks import Array, PerChannel
+from mixwell.kernels.program import INTERPOLATIONS, Op, check_fill
+from mixwell.pixels import check_statistics
+from mixwell.transforms.base import Transform
+from mixwell.transforms.chains import OP_NAMES, ChainPlan, apply_chain, check_ops
+from mixwell.transforms.cutmix import image_size
+from mixwell.transforms.inputs import Inputs
+
+
+@functools.lru_cache(maxsize=256)
+def _magnitudes(wide: bool, bins: int, height: int, width: int) -> Array:
+    """The `(operation, sign, bin)` table of magnitudes."""
+    level = np.linspace(0, 1, bins)
+    signed = np.stack([level, -level])
+    table = np.zeros((len(Op), 2, bins))
+    table[Op.POSTERIZE] = np.rint(8 - level * (6 if wide else 4))
+    table[Op.SOLARIZE] = np.ceil(255 * (1 - level) - 1e-6)
+    table[Op.COLOR : Op.SHARPNESS + 1] = 1 + signed * (0.99 if wide else 0.9)
+    table[Op.ROTATE] = signed * (135 if wide else 30)
+    table[[Op.SHEAR_X, Op.SHEAR_Y]] = signed * (0.99 if wide else 0.3)
+    for op, side in (Op.TRANSLATE_X, width), (Op.TRANSLATE_Y, height):
+        # In float32, as torchvision has it: its middle bin of 32 falls just short of 16, and gives 15.
+        pixels = torch.linspace(0, 32 if wide else 150 / 331 * side, bins, dtype=torch.float32, device="cpu")
+        table[op] = pixels.trunc().numpy() * [[1], [-1]]
+    return table
+
+
+class RandAugment(Transform[ChainPlan]):
+    """Apply `num_ops` operations, drawn for each image, at strength `magnitude` out of `bins` - 1.
+
+    It takes the inputs that `AugMix` takes, and `ops`, `fill`, `interpolation`, `mean` and `std` mean the same.
+    """
+
+    _wide: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        *,
+        num_ops: int = 2,
+        magnitude: int = 9,
+        bins: int = 31,
+        ops: Sequence[str] = OP_NAMES,
+        fill: PerChannel = 0,
+        interpolation: str = "nearest",
+        mean: PerChannel | None = None,
+        std: PerChannel | None = None,
+    ) -> None:
+        super().__init__()
+        self.num_ops = checks.integer("num_ops", num_ops, 0, 64)
+        self.bins = checks.integer("bins", bins, 2, 1000)
+        self.magnitude = checks.integer("magnitude", magnitude, 0, bins - 1)
+        self.ops = check_ops(ops)
+        check_fill(fill)
+        self.fill = fill
+        self.interpolation = checks.choice("interpolation", interpolation, INTERPOLATIONS)
+        self.mean, self.std = check_statistics(mean, std)
+
+    def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> ChainPlan:
+        table = _magnitudes(self._wide, self.bins, *image_size(shape).tolist())
+        pick, sign, level = rng.random((3, shape[0], 1, self.num_ops))
+        codes = np.array([OP_NAMES.index(name) for name in self.ops])[(pick * len(self.ops)).astype(np.int64)]
+        bins = (level * self.bins).astype(np.int64) if self._wide else self.magnitude
+        return ChainPlan._drawn(codes, table[codes, (sign * 2).astype(np.int64), bins])
+
+    def _transform(self, inputs: Inputs, plan: ChainPlan) -> Any:
+        inputs.refuse_geometry("its operations move the pixels of the image alone")
+        return inputs.rebuild(
+            apply_chain(
+                inputs.images, plan, fill=self.fill, interpolation=self.interpolation, mean=self.mean, std=self.std
+            )
+        )
+
+
+class TrivialAugment(RandAugment):
+    """Apply one operation to each image, at a strength drawn uniformly from `bins` over the wide ranges.
+
+    It takes the inputs that `AugMix` takes, and `ops`, `fill`, `interpolation`, `mean` and `std` mean the same.
+    """
+
+    _wide = True
+
+    def __init__(
+        self,
+        *,
+        bins: int = 31,
+        ops: Sequence[str] = OP_NAMES,
+        fill: PerChannel = 0,
+        interpolation: str = "nearest",
+        mean: PerChannel | None = None,
+        std: PerChannel | None = None,
+    ) -> None:
+        super().__init__(
+            num_ops=1, magnitude=0, bins=bins, ops=ops, fill=fill, interpolation=interpolation, mean=mean, std=std
+        )

@@ -1,0 +1,143 @@
+import copy
+
+import pytest
+import torch
+from helpers import noise, seeded, small_net
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch.utils.checkpoint import checkpoint
+
+import mixwell as mw
+from mixwell.methods.table import METHODS
+
+IMAGES, LABELS = noise(6, 3, 12, 12), torch.arange(6) % 3
+STATISTICS = {"mean": 0.4, "std": 0.25}
+CLEAN = (IMAGES / 255 - 0.4) / 0.25
+
+
+def loss_of(model, method, **options):
+    return mw.Objective(copy.deepcopy(model), method, num_classes=3, **STATISTICS, **options)(
+        IMAGES, LABELS, generator=seeded()
+    ).loss
+
+
+def test_augmix_is_the_papers_loss():
+    model, g, augmix = small_net(), seeded(), mw.AugMix(**STATISTICS)
+    views = [augmix(IMAGES, generator=g) for _ in range(2)]
+    logits = model(torch.cat([CLEAN, *views])).chunk(3)
+    torch.testing.assert_close(
+        loss_of(model, "augmix"), cross_entropy(logits[0], LABELS) + 12 * mw.js_divergence(*logits)
+    )
+    torch.testing.assert_close(loss_of(model, "augmix-nojs"), cross_entropy(model(views[0]), LABELS))
+    torch.testing.assert_close(loss_of(model, augmix, consistency=0), loss_of(model, "augmix-nojs"))
+    assert augmix.mean == (0.4,)
+
+
+def test_robust_is_one_view_of_one_longer_chain():
+    model, augmix = small_net(), mw.AugMix(width=1, depth=(2, 4), **STATISTICS)
+    view = augmix(IMAGES, generator=seeded())
+    torch.testing.assert_close(loss_of(model, "robust"), cross_entropy(model(view), LABELS))
+    assert not {"color", "contrast", "brightness", "sharpness"} & set(mw.Objective(model, "robust").transforms[0].ops)
+
+
+@pytest.mark.parametrize(("name", "stop", "share"), [("augmax", "image", 0.5), ("augmax-released", "batch", 0)])
+def test_augmax_is_the_papers_loss(name, stop, share):
+    model, g = mw.dual_norm(small_net()), seeded()
+    model[1].aux.bias.data += 1
+    got = loss_of(model, name)
+    random = mw.AugMix(**STATISTICS)(IMAGES, generator=g)
+    hard = mw.AugMax(stop=stop, **STATISTICS)(model, IMAGES, LABELS, generator=g)
+    logits = [model(CLEAN), model(random)]
+    with mw.auxiliary(model):
+        logits.append(model(hard))
+    wanted = (1 - share) * cross_entropy(logits[0], LABELS) + share * cross_entropy(logits[2], LABELS)
+    torch.testing.assert_close(got, wanted + 10 * mw.js_divergence(*logits))
+
+
+@pytest.mark.parametrize(
+    "method", ["none", *METHODS, "trivialaugment+cutmix", "augmix+mixup", "augmax+cutout+mixup+cutmix"]
+)
+def test_every_method_trains_and_none_touches_validation(method):
+    model = mw.dual_norm(small_net()) if "augmax" in method else small_net()
+    objective = mw.Objective(model, method, num_classes=3, label_smoothing=0.1, **STATISTICS)
+    step = objective(IMAGES, LABELS)
+    step.loss.backward()
+    assert all(p.grad.isfinite().all() for p in model.parameters()) and step.logits.shape == step.targets.shape == (
+        6,
+        3,
+    )
+    torch.testing.assert_close(objective.eval()(IMAGES, LABELS).loss, cross_entropy(model(CLEAN), LABELS))
+
+
+def test_cutout_fills_with_the_mean_colour():
+    [view], _ = mw.Objective(small_net(), "cutout", num_classes=3, mean=0.41, std=0.25).views(IMAGES, LABELS)
+    assert (view == 0).flatten(1).any(1).all()
+
+
+def test_all_views_share_one_mix():
+    objective = mw.Objective(small_net(), [mw.AugMix(ops=["identity"]), mw.CutMix(num_classes=3, per_sample=True)])
+    views, targets = objective.views(IMAGES, LABELS)
+    assert torch.equal(views[0], views[1]) and torch.equal(views[0], views[2]) and targets.amax(1).min() < 1
+    objective.mixing = False
+    assert torch.equal(objective.views(IMAGES, LABELS)[0][0], IMAGES / 255)
+
+
+def test_accuracy_credits_the_targets_weight():
+    assert mw.Step(torch.zeros(()), torch.tensor([[2.0, 1]]), torch.tensor([[0.7, 0.3]]), {}).accuracy == pytest.approx(
+        0.7
+    )
+
+
+def test_multi_hot_labels_with_their_own_loss():
+    model, rows = small_net(), torch.tensor([[1.0, 1, 0]] * 6)
+    step = mw.Objective(model, "augmax", loss=binary_cross_entropy_with_logits)(IMAGES, rows)
+    torch.testing.assert_close(step.terms["classification"], binary_cross_entropy_with_logits(step.logits, rows))
+
+
+def test_options_by_name():
+    objective = mw.Objective(small_net(), "augmix+mixup", options={"augmix": {"severity": 5, "consistency": 3}})
+    assert objective.consistency == 3 and objective.transforms[0].severity == 5
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "message"),
+    [
+        ("augmux", {}, "Did you mean 'augm"),
+        ("augmix+augmax", {}, "not both"),
+        ("mixup", {"consistency": 1}, "consistency is a setting of"),
+        ("mixup", {"options": {"mixup": {"alfa": 1}}}, "Did you mean 'alpha'"),
+        (mw.Mixup(num_classes=4), {"num_classes": 3}, "given twice"),
+        ("none", {"num_classes": 5}, r"logits of shape \(6, 5\)"),
+        (torch.nn.ReLU(), {}, "a mixwell method"),
+    ],
+)
+def test_bad_settings(method, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        mw.Objective(small_net(), method, **options)(IMAGES, LABELS)
+
+
+def test_a_cutout_colour_is_normalised_too():
+    [view], _ = mw.Objective(small_net(), mw.Cutout(size=99, fill=153), num_classes=3, **STATISTICS).views(
+        IMAGES, LABELS
+    )
+    torch.testing.assert_close(view, torch.full_like(view, (0.6 - 0.4) / 0.25))
+
+
+def test_checkpointing_never_gives_wrong_gradients():
+    class Checkpointed(torch.nn.Sequential):
+        def forward(self, x):
+            return checkpoint(self[0], x, use_reentrant=False)
+
+    with pytest.raises(ValueError, match="gradient checkpointing"):
+        mw.Objective(Checkpointed(mw.dual_norm(small_net())), "augmax", num_classes=3)(IMAGES, LABELS).loss.backward()
+
+
+def test_a_batch_with_no_channels_is_not_taken_for_one_image():
+    with pytest.raises(ValueError, match=r"\(N, C, H, W\)"):
+        mw.Objective(small_net(), "augmix", num_classes=3)(IMAGES[:, 0], LABELS)
+
+
+def test_a_binary_loss_gets_a_binary_consistency_and_no_ignored_labels():
+    objective = mw.Objective(small_net(1), "augmix", loss=binary_cross_entropy_with_logits)
+    assert objective.multi_label and objective(IMAGES, torch.ones(6, 1)).terms["consistency"] > 0
+    with pytest.raises(ValueError, match="-100"):
+        objective(IMAGES, torch.full((6,), -100))
