@@ -1,6 +1,5 @@
 """The docs and the examples run, and cover every public name."""
 
-import dataclasses
 import inspect
 import re
 import runpy
@@ -12,7 +11,8 @@ from helpers import ROOT, noise, small_net, tinted
 
 import mixwell as mw
 from mixwell.methods.table import METHODS
-from mixwell.training.settings import Settings, gather
+from mixwell.results.settings import KEYS, Settings
+from mixwell.training.config import Config, gather
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {ROOT / "examples/shapes.py"})
@@ -33,7 +33,7 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch, f
     for code in blocks(page, "python"):
         exec(compile(code, page.name, "exec"), names)
     for text in blocks(page, "toml"):
-        assert gather(tomllib.loads(text), None, None) != Settings()
+        assert gather({}, Config(tomllib.loads(text)), None).settings != Settings()
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
 
@@ -57,6 +57,4 @@ def test_every_public_name_and_argument_is_in_the_reference(module, name):
 
 def test_every_setting_and_method_is_documented():
     page = (ROOT / "docs/training.md").read_text("utf-8")
-    assert [
-        name for name in [*(field.name for field in dataclasses.fields(Settings)), *METHODS] if f"`{name}`" not in page
-    ] == []
+    assert [name for name in [*KEYS, *METHODS] if f"`{name}`" not in page] == []

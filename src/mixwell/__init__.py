@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from mixwell import functional
 from mixwell.kernels import use_backend
+from mixwell.methods.augmentation import Augmentation
+from mixwell.methods.base import Batch, Method, Stage
 from mixwell.methods.losses import js_divergence
 from mixwell.methods.norms import dual_norm, single_norm
 from mixwell.methods.objective import Objective, Step
@@ -20,27 +22,31 @@ from mixwell.transforms.resizemix import ResizeMix
 
 if TYPE_CHECKING:
     from mixwell.api.comparing import compare
+    from mixwell.api.evaluating import evaluate
+    from mixwell.api.training import train
     from mixwell.data.images import read_image
     from mixwell.evaluation.calibration import calibration, fit_temperature
     from mixwell.evaluation.corruptions import corrupt
-    from mixwell.evaluation.evaluate import evaluate
     from mixwell.models.classifier import load
     from mixwell.models.export import export
     from mixwell.models.predict import predict
-    from mixwell.training.run import train
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AugMax",
     "AugMix",
+    "Augmentation",
+    "Batch",
     "CutMix",
     "Cutout",
+    "Method",
     "Mixup",
     "Objective",
     "OneOf",
     "RandAugment",
     "ResizeMix",
+    "Stage",
     "Step",
     "TrivialAugment",
     "auxiliary",
@@ -67,12 +73,12 @@ _LAZY = {
     "calibration": "evaluation.calibration",
     "fit_temperature": "evaluation.calibration",
     "corrupt": "evaluation.corruptions",
-    "evaluate": "evaluation.evaluate",
+    "evaluate": "api.evaluating",
     "load": "models.classifier",
     "compare": "api.comparing",
     "export": "models.export",
     "predict": "models.predict",
-    "train": "training.run",
+    "train": "api.training",
 }
 
 if not TYPE_CHECKING:

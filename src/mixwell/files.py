@@ -2,14 +2,15 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-FORMAT = 1
-"""The version of run folders and results."""
+PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
+_NUMBERS = re.compile(r"\[\n[-+\d.e,\s]+\]")
 
 
 @contextmanager
@@ -34,19 +35,15 @@ def write_bytes(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def write_json(path: Path, content: dict[str, Any], *, indent: int | None = 1) -> None:
-    """Store `content` with the format version."""
-    write_bytes(path, json.dumps({"format": FORMAT, **content}, indent=indent, allow_nan=False).encode())
+def write_json(path: Path, content: Any, *, indent: int | None = 1) -> None:
+    """Replace `path` atomically. Lists of numbers stay on one line."""
+    text = json.dumps(content, indent=indent, allow_nan=False)
+    write_bytes(path, _NUMBERS.sub(lambda found: "".join(found[0].split()), text).encode())
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """What `write_json` stored. A file from a later release is refused."""
+def read_json(path: Path) -> Any:
+    """With an error that names the file."""
     try:
-        content = json.loads(path.read_bytes())
+        return json.loads(path.read_bytes())
     except ValueError as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from error
-    if not isinstance(content, dict) or "format" not in content:
-        raise ValueError(f"{path} was not written by mixwell: it has no format version")
-    if content["format"] != FORMAT:
-        raise ValueError(f"{path} has format {content['format']!r} and this mixwell reads {FORMAT}: upgrade mixwell")
-    return content

@@ -2,7 +2,7 @@
 
 import time
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich import progress as bars
@@ -14,6 +14,11 @@ _SECONDS_BETWEEN_LINES = 30
 def printable(text: str) -> str:
     """Text with its control characters spelt out, so that a file's name cannot drive a terminal."""
     return "".join(repr(c)[1:-1] if c != "\n" and unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
+
+
+def listed(names: Sequence[str], word: str = "and") -> str:
+    """Such as "a, b and c"."""
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} {word} {names[-1]}"
 
 
 def duration(seconds: float) -> str:

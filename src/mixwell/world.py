@@ -11,6 +11,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from mixwell import checks
+from mixwell.progress import Progress
+
 T = TypeVar("T")
 
 
@@ -54,6 +57,20 @@ class World:
             dist.all_reduce(tensor)
             tensor /= self.size
         return tensor
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where work is done and reported. None of it changes what is computed."""
+
+    device: torch.device
+    world: World
+    workers: int | None
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        if self.workers is not None:
+            checks.integer("workers", self.workers, 0)
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:

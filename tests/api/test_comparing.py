@@ -1,14 +1,18 @@
 import csv
+import html
 import json
 import re
 import shutil
 
+import numpy as np
 import pytest
 import torch
-from helpers import TINY
+from helpers import TINY, write_classes
+from torchvision.transforms import v2
 
 import mixwell as mw
-from mixwell.evaluation import suites
+from mixwell.evaluation import conditions
+from mixwell.results import store
 from mixwell.training import run
 
 SETTINGS = TINY | {"samples": 6, "options": {"augmix": {"all_ops": True}}}
@@ -17,11 +21,11 @@ METHODS = ["none", "cutmix", "augmix"]
 
 @pytest.fixture(scope="module")
 def compared(folder, tmp_path_factory):
-    out, made, corrupt = tmp_path_factory.mktemp("compare"), [], suites.corrupt
+    out, made, corrupt = tmp_path_factory.mktemp("compare"), [], conditions.corrupt
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(suites, "corrupt", lambda *a, **k: made.append(a[1]) or corrupt(*a, **k))
+        patch.setattr(conditions, "corrupt", lambda *a, **k: made.append(a[1]) or corrupt(*a, **k))
         results = mw.compare(folder, methods=METHODS, seeds=2, out=out, **SETTINGS)
-    assert len(made) == 19 * 5  # Once, for all six models.
+    assert len(made) == (15 + 19) * 5  # Once for all six models: test, then validation.
     return out, results
 
 
@@ -41,7 +45,7 @@ def test_results_csv_and_runs_agree(compared, folder):
 def test_the_page(compared):
     out, results = compared
     page = (out / "report.html").read_text("utf-8")
-    assert page.index(results["verdict"]["headline"]) < page.index("<table")
+    assert html.unescape(page).index(results["verdict"]["headline"]) < page.index("<table")
     assert "&lt;b&gt;bold" in page and "<b>" not in page and "猫" in page and "<script" not in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
     assert "augmix trained with color, contrast, brightness and sharpness" in page and str(out.parent) not in page
@@ -59,7 +63,7 @@ def test_finished_runs_are_skipped_and_none_is_dropped(compared, folder, tmp_pat
 
 
 def test_methods_share_their_start_and_their_batches(folder, tmp_path):
-    """So Mixup that never mixes is the plain run, to the last bit."""
+    """So Mixup that never mixes is the baseline, to the last bit."""
     results = mw.compare(
         folder,
         methods="none,mixup",
@@ -95,3 +99,85 @@ def test_an_interrupted_comparison_keeps_its_whole_plan(compared, folder, tmp_pa
 def test_stored_settings_never_fall_to_the_digits(compared, tmp_path, command):
     with pytest.raises(ValueError, match="name the data too"):
         command(config=compared[0] / "settings.json", out=tmp_path)
+
+
+def darken(by):
+    return lambda image: image // by
+
+
+def test_users_own_methods_and_variants_compete(folder, tmp_path, monkeypatch):
+    def compare(by, seeds=1):
+        methods = {"plain": None, "<b>$weak_": mw.Mixup(alpha=0.1), "strong": "mixup(alpha=2)", "mine": darken(by)}
+        options = {"mine": {"consistency": 1}}
+        return mw.compare(folder, methods=methods, options=options, seeds=seeds, samples=1, out=tmp_path, **TINY)
+
+    results = compare(2)
+    assert [run["method"] for run in results["runs"]] == ["plain", "<b>$weak_", "strong", "mine"]
+    assert all(
+        mw.load(tmp_path / row["folder"] / "seed-0").result["method"] == row["method"] for row in results["methods"]
+    )
+    assert results["runs"][3]["protocol"]["baseline"] == "plain" and "<b>$" not in (tmp_path / "report.html").read_text(
+        "utf-8"
+    )
+    with pytest.raises(ValueError, match="'mine' no longer does what it did"):
+        compare(3)
+    with pytest.raises(ValueError, match="was defined in Python"):
+        mw.compare(folder, config=tmp_path / "settings.json", out=tmp_path / "again")
+    monkeypatch.setattr(run, "fit", lambda job, path: pytest.fail("trained again"))
+    assert compare(2)["runs"] == results["runs"]
+
+
+def test_a_callable_repeats_from_the_seed_unless_it_has_its_own_generator(folder, tmp_path):
+    for out in "ab":
+        mw.train(folder, method=v2.ColorJitter(0.5), out=tmp_path / out, **TINY)
+    assert torch.equal(*(mw.load(tmp_path / out).network.head.weight for out in "ab"))
+    with pytest.raises(ValueError, match=r"'ColorJitter' is ColorJitter\(brightness=\(0.5, 1.5\)\) there"):
+        mw.train(folder, method=v2.ColorJitter(0.6), out=tmp_path / "a", **TINY)
+    rng = np.random.default_rng(0)
+    mw.train(folder, method={"own": lambda x: x // int(rng.integers(1, 4))}, out=tmp_path / "c", **TINY)
+    with pytest.raises(ValueError, match="generator of its own"):
+        mw.train(folder, method={"own": lambda x: x // int(rng.integers(1, 4))}, out=tmp_path / "c", **TINY)
+
+
+def test_stored_scores_serve_only_the_same_weights_and_protocol(folder, tmp_path):
+    def compare(**more):
+        return mw.compare(folder, methods="none", out=tmp_path, **TINY | more)["runs"][0]
+
+    first = compare(samples=1)
+    more = compare(samples=9)
+    assert all(
+        more["protocol"][key]["per_image"] > first["protocol"][key]["per_image"]
+        for key in ("corruptions", "val_corruptions")
+    )
+    weights = store.read_tensors(file := tmp_path / "none/seed-0/model.safetensors")
+    store.write_tensors(file, weights | {"head.bias": torch.tensor([1e4, 0, 0])})
+    assert compare()["corrupted_recall"] == [1, 0, 0] != more["corrupted_recall"]
+    file.unlink()
+    for command, where in (mw.compare, {"methods": "none", "out": tmp_path}), (mw.train, {"out": file.parent}):
+        with pytest.raises(ValueError, match=r"model\.safetensors is gone"):
+            command(folder, **where, **TINY)
+
+
+def test_the_users_own_conditions_and_shifted_pictures(folder, tmp_path):
+    night = write_classes(tmp_path / "night", ["=sum(1)", "<b>bold"], 5, seed=9000)
+    for path in (folder / "猫").iterdir():  # Eleven of these were trained or tuned on.
+        shutil.copy(path, (night / "猫").mkdir(exist_ok=True) or night / "猫")
+    shared = TINY | {"methods": "none", "out": tmp_path / "c", "epochs": 6}
+    results = mw.compare(folder, corruptions=["low_light", "spatter"], shifted=[night], **shared)
+    [entry], [row] = results["runs"], results["methods"]
+    assert list(entry["errors"]) == entry["protocol"]["val_corruptions"]["averaged"] == ["low_light", "spatter"]
+    assert entry["shifted"]["night"]["images"] == 13 and "Left out 11" in entry["shifted"]["night"]["notes"][0]
+    low, high = row["shifted"]["night"]["balanced_accuracy_interval"]
+    assert low < row["shifted"]["night"]["balanced_accuracy"] <= high and "night" in (
+        tmp_path / "c/report.html"
+    ).read_text("utf-8")
+    assert (
+        mw.evaluate(mw.load(tmp_path / "c"), folder, corruptions=[], shifted=night).to_dict()["shifted"]
+        == entry["shifted"]
+    )
+    assert mw.compare(folder, **shared)["runs"] == results["runs"]  # The folder remembers both.
+    black = mw.compare(folder, corruptions={"own": torch.zeros_like}, **shared)["runs"][0]["corrupted_accuracy"]
+    same = mw.compare(folder, corruptions={"own": torch.clone}, **shared)["runs"][0]["corrupted_accuracy"]
+    assert (black, same) == (pytest.approx(1 / 3), entry["accuracy"])
+    with pytest.raises(ValueError, match="pass corruptions= again"):
+        mw.compare(folder, **shared)

@@ -1,16 +1,20 @@
+import types
+import weakref
+
 import numpy as np
 import pytest
 import torch
-from helpers import from_pil, noise, small_net, tinted, to_pil, write_classes
+from helpers import from_pil, noise, seeded, small_net, tinted, to_pil, write_classes
 from PIL import Image
 from torch import nn
-from torch.utils.data import TensorDataset
+from torch.utils.data import Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
 import mixwell as mw
 from mixwell.data.preprocessing import Preprocessing
-from mixwell.evaluation.corruptions import BENCHMARK, NAMES
-from mixwell.evaluation.scores import ALEXNET, Baseline
+from mixwell.evaluation.baselines import ALEXNET, Baseline
+from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT
+from mixwell.evaluation.predictor import Predictor
 from mixwell.models.classifier import Classifier
 
 DATA = [(tinted(i % 3, i), i % 3) for i in range(12)]
@@ -29,7 +33,7 @@ class Tint(nn.Module):
 
 
 def test_a_mean_error_is_not_an_mce():
-    ours, theirs = Baseline("ours", 0.1, {"a": 0.4, "b": 0.3}), Baseline("alexnet", 0.4, {"a": 0.8, "b": 0.5})
+    ours, theirs = Baseline(0.1, {"a": 0.4, "b": 0.3}), Baseline(0.4, {"a": 0.8, "b": 0.5})
     assert theirs.ratios(ours, ["a", "b"]) == pytest.approx({"mce": 0.55, "relative_mce": (0.3 / 0.4 + 0.2 / 0.1) / 2})
     assert np.mean(list(ALEXNET.errors.values())) == pytest.approx(0.788993, abs=1e-6)
     plain = mw.evaluate(Tint(), DATA, corruptions=["frost", "saturate"])
@@ -48,7 +52,14 @@ def test_generated_corruptions_say_so():
     scores = mw.evaluate(Tint(), DATA, samples=7, seed=4)
     protocol = scores.protocol["corruptions"]
     assert scores.accuracy == 1 and list(scores.errors) == list(BENCHMARK) and scores.protocol["images"] == 12
-    assert [protocol[key] for key in ("source", "table", "seed", "images", "partial")] == ["generated", 32, 4, 7, False]
+    assert [protocol[key] for key in ("source", "table", "seed", "images", "partial")] == [
+        "generated",
+        32,
+        4,
+        12,
+        False,
+    ]
+    assert protocol["per_image"] == 7 * 75 // 12
     assert "CIFAR" not in str(scores.to_dict())
 
 
@@ -69,24 +80,24 @@ def test_the_model_and_the_global_generator_are_left_alone():
 def test_normalisation():
     model = Tint()
     mw.evaluate(model, [(to_pil(image), label) for image, label in DATA], mean=0.5, std=0.25, corruptions=[])
-    torch.testing.assert_close(model.inputs[0][0], (DATA[0][0] / 255 - 0.5) / 0.25)
+    torch.testing.assert_close(model.inputs[-1][0], (DATA[0][0] / 255 - 0.5) / 0.25)
     with pytest.raises(ValueError, match="give mean= and std="):
         mw.evaluate(model, TensorDataset(torch.randn(4, 3, 8, 8), torch.zeros(4).long()))
 
 
 def test_the_temperature_comes_from_validation_images():
     validation = [(image, label if i % 4 else (label + 1) % 3) for i, (image, label) in enumerate(DATA)]
-    scores = mw.evaluate(Tint(), DATA, validation=validation, corruptions=["fog"])
+    others = [(tinted(i % 3, 100 + i), i % 3) for i in range(12)]
+    scores = mw.evaluate(Tint(), others, validation=validation, corruptions=["fog"])
     logits = Tint()(torch.stack([image for image, _ in DATA]) / 255)
-    assert scores.temperature == pytest.approx(
-        mw.fit_temperature(logits, torch.tensor([k for _, k in validation])), rel=1e-3
-    )
+    best = mw.fit_temperature(logits, torch.tensor([k for _, k in validation]))
+    assert scores.temperature == pytest.approx(best ** (12**2 / (12**2 + 16**2)), rel=1e-3)
     assert scores.scaled_nll > scores.nll and mw.evaluate(Tint(), DATA, corruptions=[]).temperature is None
 
 
 def test_a_cifar_c_folder(tmp_path):
     np.save(tmp_path / "labels.npy", np.array([0, 1] * 5, np.uint8))
-    for name in NAMES:  # Severity 2 has one wrong of its two; the held-out four have all wrong.
+    for name in BENCHMARK + HELD_OUT:  # Severity 2 has one wrong of its two; the held-out four have all wrong.
         tints = [0, 1, 2, 1, 0, 1, 0, 1, 0, 1] if name in BENCHMARK else [2] * 10
         np.save(tmp_path / f"{name}.npy", np.stack([np.array(to_pil(tinted(tint, 0))) for tint in tints]))
     scores = mw.evaluate(Tint(), DATA, released=tmp_path)
@@ -141,7 +152,7 @@ def test_the_temperature_is_never_fitted_on_scored_images(tmp_path):
     write_classes(tmp_path / "test", count=2)
     write_classes(tmp_path / "val", count=2, seed=50)
     assert mw.evaluate(Tint(), tmp_path / "test", validation=tmp_path, corruptions=[]).temperature == 1
-    for dataset, validation in (tmp_path, tmp_path / "test"), (DATA, DATA):
+    for dataset, validation in (tmp_path, tmp_path / "test"), (DATA, DATA), (DATA, Subset(DATA, [3])), (DATA, DATA[:]):
         with pytest.raises(ValueError, match="none of those that are scored"):
             mw.evaluate(Tint(), dataset, validation=validation)
 
@@ -156,3 +167,119 @@ def test_released_labels_mean_the_right_classes(tmp_path):
     assert mw.evaluate(Tint(), tmp_path / "clean", released=tmp_path).corrupted_accuracy == 1
     with pytest.raises(ValueError, match="must mean other classes"):
         mw.evaluate(Tint(), DATA, released=tmp_path)
+
+
+class Table(nn.Module):
+    """Answers with the row of `outputs` that an image's first byte names."""
+
+    def __init__(self, outputs, finish=lambda x: x):
+        super().__init__()
+        self.outputs, self.finish = torch.as_tensor(outputs).float(), finish
+
+    def forward(self, x):
+        return self.finish(self.outputs[(x[:, 0, 0, 0] * 255).round().long()] + 0 * x.mean())
+
+
+def numbered(labels):
+    return [(torch.full((3, 8, 8), index, dtype=torch.uint8), label) for index, label in enumerate(labels)]
+
+
+def test_scores_that_cannot_flatter():
+    scores = mw.evaluate(
+        Table(3 * torch.eye(3)[[0] * 8 + [1, 0]]), numbered([0] * 7 + [1, 1, 2]), corruptions=[torch.clone]
+    )
+    assert scores.confusion == [[7, 0, 0], [1, 1, 0], [1, 0, 0]] and scores.accuracy == 0.8
+    assert (scores.recall, scores.precision) == ([1, 0.5, 0], [7 / 9, 1, None]) and scores.balanced_accuracy == 0.5
+    assert (scores.majority_accuracy, scores.majority_balanced_accuracy) == (0.7, 1 / 3)
+    assert np.array_equal(scores.corrupted_confusion, 5 * np.array(scores.confusion))
+    assert scores.corrupted_balanced_accuracy == 0.5 and scores.selective_accuracy == [0.8] * 50
+
+
+@pytest.mark.parametrize("samples", [1, 3])
+def test_clean_and_corrupted_figures_describe_the_same_images(samples):
+    rng = np.random.default_rng(0)
+    model, data = Table(rng.normal(size=(37, 3))), numbered(rng.integers(0, 3, 37).tolist())
+    scores = mw.evaluate(model, data, corruptions=dict.fromkeys("abcdefghijklmno", torch.clone), samples=samples)
+    assert scores.corrupted_accuracy == pytest.approx(scores.accuracy) and scores.corrupted_recall == scores.recall
+
+
+def test_a_condition_may_take_the_severity():
+    model = Table(9 * torch.eye(2)[[0, 0, 0, 1, 1, 1]])
+    scores = mw.evaluate(model, numbered([0]), corruptions={"up": lambda image, severity: image + severity})
+    assert scores.errors == {"up": {"1": 0, "2": 0, "3": 1, "4": 1, "5": 1}}
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda z: z.softmax(1),
+        lambda z: z.log_softmax(1),
+        lambda z: types.SimpleNamespace(logits=z),
+        lambda z: z[:, 1:] - z[:, :1],
+        lambda z: z[:, 1] - z[:, 0],
+        lambda z: (z[:, 1:] - z[:, :1]).sigmoid().flatten(),
+    ],
+)
+@pytest.mark.parametrize("scale", [3, -0.1], ids=["sure", "small"])
+def test_however_a_model_ends_its_scores_are_right(finish, scale):
+    logits = torch.randn(40, 2, generator=seeded()) * scale + torch.tensor([0, 0.5])
+    labels = torch.arange(40) % 2
+    scores, wanted = (
+        mw.evaluate(Table(logits, finish), numbered(labels), corruptions=[]),
+        mw.calibration(logits, labels),
+    )
+    assert (scores.accuracy, scores.ece, scores.nll) == pytest.approx(
+        (wanted.accuracy, wanted.ece, wanted.nll), abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("labels", [[0, 0, 0, 1], [0, 1, 1, 1], [0, 0, 1, 1]])
+@pytest.mark.parametrize("gap", [0.2, 12])
+def test_four_validation_images_leave_the_temperature_near_one(labels, gap):
+    data = numbered([*labels, 0])
+    assert 0.8 < mw.evaluate(Table([[gap, 0]] * 5), data[4:], validation=data[:4], corruptions=[]).temperature < 1.25
+
+
+def test_preprocess_is_used_on_a_released_tree(tmp_path):
+    write_classes(tmp_path / "c/fog/1", count=1, size=(30, 40))
+    model = Tint()
+    mw.evaluate(
+        model, write_classes(tmp_path / "clean", count=1), released=tmp_path / "c", preprocess=lambda x: x[:, :9, :9]
+    )
+    assert {tuple(batch.shape[2:]) for batch in model.inputs} == {(9, 9)}
+
+
+def test_the_protocol_says_which_classes_compete():
+    model, data = Table([[1, 0, 5, 0], [0, 1, 5, 0]]), numbered([0, 1])
+    every, some = (mw.evaluate(model, data, corruptions=[], restrict_classes=flag) for flag in (False, True))
+    assert (every.accuracy, every.protocol["competing_classes"]) == (0, 4) and "--restrict-classes" in every.protocol[
+        "notes"
+    ][0]
+    assert (some.accuracy, some.protocol["competing_classes"]) == (1, 2) and some.nll == pytest.approx(
+        np.log1p(np.exp(-1))
+    )
+
+
+def test_no_logits_are_kept(monkeypatch):
+    """So memory does not grow with images × classes, for the temperature either."""
+    kept, largest = weakref.WeakSet(), [0]
+    call = Predictor.__call__
+
+    def watched(self, images):
+        kept.add(logits := call(self, images))
+        largest[0] = max(largest[0], sum(map(len, kept)))
+        return logits
+
+    monkeypatch.setattr(Predictor, "__call__", watched)
+    data = [(noise(3, 4, 4, seed=i), i) for i in range(1500)]
+    model = nn.Sequential(nn.Flatten(), nn.Linear(48, 2500))
+    scores = mw.evaluate(model, data[:750], validation=data[750:], corruptions=["contrast"], severities=[1])
+    assert largest[0] <= 250 and scores.confusion is None and len(scores.recall) == 2500
+
+
+@pytest.mark.parametrize("order", [sorted(map(str, range(12))), list(map(str, range(12)))], ids=["text", "number"])
+def test_numbered_folders_in_either_order(tmp_path, order):
+    for output, name in enumerate(order):
+        (tmp_path / name).mkdir()
+        to_pil(numbered(range(12))[output][0]).save(tmp_path / name / "x.png")
+    assert mw.evaluate(Table(9 * torch.eye(12)), tmp_path, corruptions=[]).accuracy == 1

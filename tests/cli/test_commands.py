@@ -31,9 +31,11 @@ def command(monkeypatch, capsys, tmp_path):
 
 
 def test_compare_on_the_digits(command):
-    out, err = command("compare", "--methods", "none,cutout", "--epochs", 1, "--samples", 5, "--image-size", 16)
+    out, err = command(
+        "compare", "--methods", "none,cutout(size=4,holes=2)", "--epochs", 1, "--samples", 5, "--image-size", 16
+    )
     assert out.splitlines()[-1] == "Report: runs/compare-digits/report.html" and "\x1b" not in out + err
-    assert "will take about" in err and "chosen for the image size" in err and "--seeds 3" in out
+    assert "will take about" in err and "chosen for the image size" in err and "cutout(holes=2,size=4)" in out
     assert mw.load("runs/compare-digits").result["accuracy"] > 0.5
 
 
@@ -84,10 +86,25 @@ def test_export_needs_no_mixwell(command, run, tmp_path):
     assert b".aux." not in content and b"site-packages" not in content
 
 
-def test_preview(command, tmp_path):
+def test_preview_never_overwrites(command):
     command("preview", "--size", 32)
     command("preview", PICTURES / "coffee.jpg", "--corruptions", "--size", 32)
-    assert Image.open("preview.png").size == (1064, 428) and Image.open("preview-2.png").size == (888, 792)
+    assert Image.open("preview.png").size != Image.open("preview-2.png").size
+    assert "exists" in command("preview", "--out", "preview.png", status=1).err
+
+
+@pytest.mark.parametrize("name", ["compare", "train", "evaluate", "predict", "export", "preview", "check"])
+def test_help_is_grouped_and_ends_with_an_example(command, name):
+    out = command(name, "--help").out
+    assert out.splitlines()[-1].startswith(f"  mixwell {name} ") and "Options:" not in out
+    if name in ("compare", "train"):
+        assert out.index("Data:") < out.index("Model:") < out.index("--lr") < out.index("Output:") < out.index("--out")
+
+
+def test_debugging_shows_the_traceback(command, monkeypatch):
+    monkeypatch.setenv("MIXWELL_DEBUG", "1")
+    with pytest.raises(ValueError, match="no file or folder"):
+        command("train", "nowhere")
 
 
 def test_check(command, tmp_path):

@@ -5,7 +5,8 @@ import pytest
 import torch
 from helpers import write_classes
 
-from mixwell.data.batches import TrainingBatches, stream
+from mixwell.data.batches import TrainingBatches, class_quotas, stream
+from mixwell.data.index import ImageSet
 from mixwell.data.opening import open_data
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.scan import scan
@@ -70,3 +71,25 @@ def test_batches_depend_on_neither_workers_nor_ranks(tmp_path, size):
         assert torch.equal(images.float().mean((2, 3)).argmax(1), labels)
         assert torch.equal(batches(World(1, 2))[step][0], images[1::2])
     assert not torch.equal(alone[0][0], alone[2][0])
+
+
+@pytest.mark.parametrize("size", [16, 72])
+@pytest.mark.parametrize("flip", [False, True])
+def test_half_of_the_images_are_mirrored_if_asked(size, flip):
+    ramp = torch.linspace(50, 250, size).to(torch.uint8).expand(3, size, size)
+    images = ImageSet([ramp] * 400, ["ramp"] * 400, np.zeros(400, np.int64), None)
+    pixels, _ = TrainingBatches(images, Preprocessing(size), size=400, seed=0, flip=flip, min_area=0.3, world=World())[
+        0
+    ]
+    mirrored = pixels[:, 0, size // 2, size // 3] > pixels[:, 0, size // 2, -size // 3]
+    assert mirrored.float().mean() == pytest.approx(0.5 * flip, abs=0.07 * flip)
+
+
+def test_rare_classes_are_drawn_more_often_and_no_image_is_forgotten():
+    labels = np.repeat([0, 2], [900, 100])
+    images, quotas = ImageSet([torch.zeros(3, 8, 8).byte()] * 1000, [""] * 1000, labels, None), class_quotas(labels, 3)
+    batches = TrainingBatches(
+        images, Preprocessing(8), size=10, seed=0, flip=False, min_area=1, world=World(), quotas=quotas
+    )
+    assert np.bincount(labels[batches.order(0)]).tolist() == quotas.tolist() == [750, 0, 250]
+    assert len({*batches.order(0), *batches.order(1)}) == 1000

@@ -10,7 +10,7 @@ from PIL import Image
 from scipy import ndimage, stats
 
 import mixwell as mw
-from mixwell.evaluation.corruptions import NAMES, filters, table_for
+from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT, NAMES, filters, table_for
 
 DETERMINISTIC = [
     "defocus_blur",
@@ -22,7 +22,7 @@ DETERMINISTIC = [
     "gaussian_blur",
     "saturate",
 ]
-RANDOM = [name for name in NAMES if name not in DETERMINISTIC]
+RANDOM = [name for name in BENCHMARK + HELD_OUT if name not in DETERMINISTIC]
 
 
 @needs_shared

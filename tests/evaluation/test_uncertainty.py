@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from mixwell.evaluation.uncertainty import Estimate, balanced, holm
+from mixwell.evaluation.calibration import class_weights
+from mixwell.evaluation.uncertainty import Estimate, holm
 
 
 def test_one_seed_is_the_usual_interval():
@@ -22,15 +23,21 @@ def test_intervals_cover_when_both_images_and_seeds_vary():
     assert 0.94 <= np.mean(covered) < 1
 
 
+def test_with_one_seed_the_p_value_is_students():
+    gaps = np.random.default_rng(0).normal(3, 20, 200)
+    assert Estimate.of(gaps[None]).p_value == pytest.approx(stats.ttest_1samp(gaps, 0).pvalue, rel=1e-3)
+    assert Estimate.of(np.zeros((3, 9))).p_value == 1
+
+
 def test_holm():
     assert holm([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
 
 
-def test_balanced_scores_have_the_right_mean_and_spread():
-    rng, estimates = np.random.default_rng(0), []
-    for _ in range(500):
-        clean = (rng.random((1, 1000)) < 0.8).astype(float)
-        corrupted = clean[:, :100] * rng.random((1, 100))
-        estimates.append(Estimate.of(balanced(clean, corrupted, np.arange(100))))
-        assert estimates[-1].value == pytest.approx((clean.mean() + corrupted.mean()) / 2)
+def test_a_weighted_mean_has_the_right_spread():
+    rng, labels = np.random.default_rng(0), np.repeat([0, 1], [900, 100])
+    estimates = [
+        Estimate.of((rng.random((1, 1000)) < np.where(labels, 0.6, 0.7)).astype(float), class_weights(labels))
+        for _ in range(500)
+    ]
+    assert np.mean([e.value for e in estimates]) == pytest.approx(0.65, abs=0.005)
     assert np.mean([e.error for e in estimates]) == pytest.approx(np.std([e.value for e in estimates]), rel=0.1)

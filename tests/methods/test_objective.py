@@ -36,7 +36,7 @@ def test_robust_is_one_view_of_one_longer_chain():
     model, augmix = small_net(), mw.AugMix(width=1, depth=(2, 4), **STATISTICS)
     view = augmix(IMAGES, generator=seeded())
     torch.testing.assert_close(loss_of(model, "robust"), cross_entropy(model(view), LABELS))
-    assert not {"color", "contrast", "brightness", "sharpness"} & set(mw.Objective(model, "robust").transforms[0].ops)
+    assert mw.Objective(model, "robust").method.resembles == {}
 
 
 @pytest.mark.parametrize(("name", "stop", "share"), [("augmax", "image", 0.5), ("augmax-released", "batch", 0)])
@@ -95,7 +95,7 @@ def test_multi_hot_labels_with_their_own_loss():
 
 def test_options_by_name():
     objective = mw.Objective(small_net(), "augmix+mixup", options={"augmix": {"severity": 5, "consistency": 3}})
-    assert objective.consistency == 3 and objective.transforms[0].severity == 5
+    assert objective.consistency == 3 and objective.method.lead.transforms[0].severity == 5
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,8 @@ def test_options_by_name():
         ("mixup", {"options": {"mixup": {"alfa": 1}}}, "Did you mean 'alpha'"),
         (mw.Mixup(num_classes=4), {"num_classes": 3}, "given twice"),
         ("none", {"num_classes": 5}, r"logits of shape \(6, 5\)"),
-        (torch.nn.ReLU(), {}, "a mixwell method"),
+        (3, {}, "a callable on one image"),
+        (mw.Mixup, {}, "call it to make one"),
     ],
 )
 def test_bad_settings(method, options, message):

@@ -21,8 +21,8 @@ from mixwell.training.learner import Learner
 
 mode, data, out = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 dist.init_process_group("gloo")
-rank, found = dist.get_rank(), {"weights": {}, "writes": 0}
-step, score, writing, make = Learner.step, run._score, files.writing, batches.Batches.__init__
+rank, current, found = dist.get_rank(), [], {"weights": {}, "writes": 0}
+step, score, writing, make = Learner.step, run.single_norm, files.writing, batches.Batches.__init__
 
 
 def dying_step(self, images, labels, number, progress):
@@ -31,10 +31,15 @@ def dying_step(self, images, labels, number, progress):
     return step(self, images, labels, number, progress)
 
 
-def recording_score(job, learner, history):
-    content = b"".join(tensor.numpy().tobytes() for tensor in learner.network.state_dict().values())
-    found["weights"][job.settings.method] = hashlib.sha256(content).hexdigest()
-    return score(job, learner, history)
+def recording_score(network):
+    content = b"".join(tensor.numpy().tobytes() for tensor in network.state_dict().values())
+    found["weights"][current[0]] = hashlib.sha256(content).hexdigest()
+    return score(network)
+
+
+def train(method, name):
+    current[:] = [method]
+    mw.train(data, method=method, out=out / name, **TINY)
 
 
 def counting(path):
@@ -47,7 +52,7 @@ def small_batches(self, *arguments):
     self.size = 2  # So that the ranks get unequal numbers of them.
 
 
-Learner.step, run._score, files.writing, batches.Batches.__init__ = (
+Learner.step, run.single_norm, files.writing, batches.Batches.__init__ = (
     dying_step,
     recording_score,
     counting,
@@ -55,8 +60,8 @@ Learner.step, run._score, files.writing, batches.Batches.__init__ = (
 )
 if mode == "all":
     for method in "none", "mixup", "cutout", "cutmix", "augmix", "augmax-released":
-        mw.train(data, method=method, out=out / method, **TINY)
-    mw.train(data, method="augmax", out=out / "whole", **TINY)
+        train(method, method)
+    train("augmax", "whole")
     found["whole"] = found["weights"]["augmax"]
 
     torch.manual_seed(0)
@@ -72,6 +77,6 @@ if mode == "all":
     wrapped(torch.stack([tinted(rank, i) for i in range(4)]), torch.full((4,), rank)).loss.backward()
     found["gradients"] = [p.grad.sum().item() for p in network.parameters()]
     del wrapped  # It holds the group, whose threads must end before the interpreter does.
-mw.train(data, method="augmax", out=out / "augmax", **TINY)
+train("augmax", "augmax")
 (out / f"{mode}-{rank}.json").write_text(json.dumps(found))
 dist.destroy_process_group()

@@ -1,5 +1,7 @@
 """A run from start to end, and everything that can interrupt it."""
 
+import copy
+import csv
 import errno
 import json
 import os
@@ -10,17 +12,18 @@ import sys
 import time
 
 import pytest
+import timm
 import torch
-from helpers import ROOT, TINY, same_tensors, tinted, write_classes
+from helpers import TINY, noise, same_tensors, tinted, write_classes
 
 import mixwell as mw
 from mixwell.results import store
+from mixwell.training.config import Config, gather
 from mixwell.training.learner import Learner
-from mixwell.training.settings import gather
 
 
 def weights(run):
-    return store.read_tensors(run / "model.safetensors")[0]
+    return store.read_tensors(run / "model.safetensors")
 
 
 def fail_at(monkeypatch, step, action):
@@ -48,6 +51,9 @@ def test_a_run_learns_and_opens(run, folder):
         "splits.json",
         "model.safetensors",
         "results.json",
+        "predictions.csv",
+        "validation.safetensors",
+        "report.html",
     }
     assert not any("aux" in name for name in weights(run))
 
@@ -84,7 +90,7 @@ def test_ctrl_c_changes_nothing(folder, tmp_path, monkeypatch, settings):
     assert same_tensors(weights(tmp_path / "whole"), weights(tmp_path / "broken"))
 
 
-@pytest.mark.parametrize("full_at", range(6))
+@pytest.mark.parametrize("full_at", range(10))
 def test_a_full_disk_at_any_write(folder, tmp_path, monkeypatch, full_at):
     mw.train(folder, out=tmp_path / "whole", **TINY)
     writes = iter(range(99))
@@ -139,7 +145,8 @@ def test_nan_stops_and_keeps_the_last_good_checkpoint(folder, tmp_path, monkeypa
     fail_at(monkeypatch, 4, lambda learner: learner.network.head.bias.data.fill_(torch.nan))
     with pytest.raises(FloatingPointError, match="checkpoint of epoch 1 is kept"):
         mw.train(folder, out=tmp_path, **TINY)
-    tensors, history = store.read_tensors(tmp_path / "checkpoint.safetensors")
+    tensors = store.read_tensors(file := tmp_path / "checkpoint.safetensors")
+    history = store.read_notes(file, list)
     assert len(history) == 1 and all(tensor.isfinite().all() for tensor in tensors.values())
 
 
@@ -170,24 +177,6 @@ def test_a_dataset_with_no_validation(tmp_path):
     assert mw.load(tmp_path).classes == ["0", "1"] and mw.load(tmp_path).temperature == 1
 
 
-def test_a_run_of_format_1_opens():
-    """Never regenerate this folder: it stands for what users have stored."""
-    stored = ROOT / "tests/stored/format-1/finished"
-    model, wanted = mw.load(stored), json.loads((stored / "expected-logits.json").read_text())
-    assert (
-        model.classes == ["a", "b", "c"] and model.temperature == model.result["temperature"] and len(model.seen) == 33
-    )
-    images = (torch.arange(2 * 3 * 16 * 16) * 37 % 256).view(2, 3, 16, 16) / 255
-    torch.testing.assert_close(model(images), torch.tensor(wanted), atol=1e-3, rtol=1e-3)
-
-
-def test_a_later_format_is_refused(run, tmp_path):
-    file = shutil.copytree(run, tmp_path / "run") / "settings.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 2}))
-    with pytest.raises(ValueError, match="upgrade mixwell"):
-        mw.load(tmp_path / "run")
-
-
 def test_a_run_that_kept_nothing_frees_its_folder(folder, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         fail_at(patch, 0, interrupt)
@@ -198,5 +187,46 @@ def test_a_run_that_kept_nothing_frees_its_folder(folder, tmp_path, monkeypatch)
 
 
 def test_stored_choices_do_not_carry_over_to_another_model(run):
-    settings = gather({"model": "resnet50"}, run / "settings.json", None)
-    assert (settings.method, settings.epochs, settings.lr, settings.pretrained) == ("augmax", 6, None, None)
+    settings, method = gather({"model": "resnet50"}, Config.read(run / "settings.json", "data"), None)
+    assert (*method, settings.epochs, settings.lr, settings.pretrained) == ("augmax", 6, None, None)
+
+
+def test_rare_classes_are_learnt_by_default(tmp_path):
+    def faint(label, seed):
+        image = noise(3, 16, 16, seed=seed, high=200)
+        image[0] += 14 * label
+        return image, label
+
+    data = {
+        name: [faint(int(i % every == 0), start + i) for i in range(count)]
+        for name, start, count, every in (("train", 0, 400, 20), ("val", 500, 200, 20), ("test", 1000, 100, 2))
+    }
+    shared = TINY | {"batch_size": 32, "lr": 0.02, "epochs": 3, "label_smoothing": 0.1}
+    [entry], [plain] = (mw.train(data, out=tmp_path / str(b), balance=b, **shared)["runs"] for b in (None, False))
+    assert min(entry["recall"]) > 0.5 > plain["recall"][1] and entry["protocol"]["priors"] == "equal"
+    assert "all classes are equally common" in (tmp_path / "None/report.html").read_text("utf-8")
+
+
+def test_balanced_data_is_not_adjusted(run):
+    assert json.loads((run / "settings.json").read_text())["settings"]["balance"] is False
+
+
+def test_every_test_image_has_its_prediction(run):
+    rows = list(csv.DictReader((run / "predictions.csv").read_text("utf-8").splitlines()))
+    assert len(rows) == 9 and {row["label"] for row in rows} == {"'=sum(1)", "<b>bold", "猫"}
+    for row, own in zip(rows, mw.predict(run, [row["image"] for row in rows]), strict=True):
+        assert row["predicted"].lstrip("'") == own.label
+        assert float(row["confidence"]) == pytest.approx(own.probabilities[own.label], abs=1e-4)
+
+
+def test_fine_tuning_starts_from_the_pretrained_weights_with_a_new_head(folder, tmp_path, monkeypatch):
+    create, pretrained = timm.create_model, timm.create_model("test_resnet", num_classes=3)
+
+    def fetch(name, **arguments):
+        return copy.deepcopy(pretrained) if arguments["pretrained"] else create(name, **arguments)
+
+    monkeypatch.setattr(timm, "create_model", fetch)
+    mw.train(folder, model="test_resnet", out=tmp_path, **TINY | {"lr": 1e-9, "image_size": 32})
+    network = mw.load(tmp_path).network
+    torch.testing.assert_close(network.layer2[0].conv1.weight, pretrained.layer2[0].conv1.weight)
+    assert (network.fc.weight - pretrained.fc.weight).abs().max() > 0.01

@@ -1,16 +1,27 @@
 import math
 
+import msgspec
 import pytest
 import torch
 from helpers import noise
 
 import mixwell as mw
-from mixwell.files import write_json
+from mixwell.models.building import build_network
 from mixwell.models.networks import NETWORKS
-from mixwell.training import defaults as models
-from mixwell.training.learner import rate_at
+from mixwell.models.providers import provider_for
+from mixwell.progress import Progress
+from mixwell.results import store
+from mixwell.results.records import Setup
+from mixwell.results.settings import Settings
+from mixwell.training import config
+from mixwell.training.learner import lr_factor
+from mixwell.training.preparing import prepare
 from mixwell.training.recipes import RECIPES
-from mixwell.training.settings import Settings, gather
+from mixwell.world import Runtime, World
+
+
+def gather(given, file, recipe):
+    return config.gather(given, config.Config.read(file, "data"), recipe).settings
 
 
 def test_flags_override_the_file_which_overrides_the_recipe(tmp_path):
@@ -30,7 +41,14 @@ def test_flags_override_the_file_which_overrides_the_recipe(tmp_path):
         ("[options.mixp]\nalpha = 1", "Did you mean 'mixup'"),
         ("[mixup]\nalpha = 1", r"under \[options.mixup\]"),
         ("[options.mixup]\nalpha = -1", "alpha must be"),
-        ('flip = "no"', "True or False"),
+        ('flip = "no"', "flip must be True or False, got 'no'"),
+        ("epochs = 0", "epochs must be a whole number, at least 1, got 0"),
+        ("epochs = 1.5", "epochs must be a whole number"),
+        ("momentum = 1", "momentum must be a number, at least 0 and under 1, got 1"),
+        ("lr = inf", "lr must be finite"),
+        ('optimizer = "adam"', "one of adamw, sgd, got 'adam'. Did you mean 'adamw'"),
+        ("steps = [3, 0]", "steps must be a list in which each is a whole number, at least 1"),
+        ("options = 3", "a table for each method"),
         ("epochs = 1\nminutes = 1", "not both"),
         ("epochs = ", "not valid TOML"),
     ],
@@ -38,11 +56,14 @@ def test_flags_override_the_file_which_overrides_the_recipe(tmp_path):
 def test_bad_files(tmp_path, text, message):
     (file := tmp_path / "s.toml").write_text(text)
     with pytest.raises((ValueError, TypeError), match=message):
-        gather({}, file, None)
+        mw.train(config=file, out=tmp_path / "run")
 
 
-def test_stored_steps_stand_only_for_the_run_that_took_them(tmp_path):
-    write_json(file := tmp_path / "settings.json", {"settings": Settings(minutes=1, steps=[5, 4]).to_dict()})
+def test_stored_steps_stand_only_for_the_run_that_took_them(tmp_path, run):
+    setup = msgspec.structs.replace(
+        store.read(run / "settings.json", Setup), settings=Settings(minutes=1, steps=[5, 4])
+    )
+    store.write(file := tmp_path / "settings.json", setup)
     assert gather({"seed": 1, "method": "none"}, file, None).steps == [5, 4]
     for change in {"method": "augmix"}, {"batch_size": 4}, {"model": "wrn-40-2"}:
         assert (gather(change, file, None).steps, gather(change, file, None).minutes) == (None, 1)
@@ -54,11 +75,11 @@ def test_a_mixer_that_would_never_mix_is_refused(folder, tmp_path):
 
 
 def test_schedules():
-    assert [rate_at(p, gather({}, None, "cutout")) for p in (0.29, 0.31, 0.61, 0.81)] == pytest.approx(
+    assert [lr_factor(p, gather({}, None, "cutout")) for p in (0.29, 0.31, 0.61, 0.81)] == pytest.approx(
         [1, 0.2, 0.04, 0.008]
     )
-    assert rate_at(0.25, gather({}, None, "augmix")) == pytest.approx((1 + math.sqrt(0.5)) / 2)
-    assert [rate_at(p, Settings(schedule="linear", warmup=0.2)) for p in (0.1, 0.2, 0.6)] == pytest.approx(
+    assert lr_factor(0.25, gather({}, None, "augmix")) == pytest.approx((1 + math.sqrt(0.5)) / 2)
+    assert [lr_factor(p, Settings(schedule="linear", warmup=0.2)) for p in (0.1, 0.2, 0.6)] == pytest.approx(
         [0.5, 1, 0.5]
     )
 
@@ -81,7 +102,7 @@ def test_each_recipe_takes_a_few_steps(tmp_path, recipe):
 def test_the_papers_networks(name, parameters, dubin):
     with torch.device("meta"):
         assert sum(p.numel() for p in NETWORKS[name](10).parameters()) == parameters
-        network = models.build(Settings(model=name, method="augmax"), 10)
+        network = build_network(provider_for(name), Settings(), 10, weights=False, dual=True)
     assert sum(isinstance(layer, torch.nn.InstanceNorm2d) for layer in network.modules()) == dubin
 
 
@@ -100,13 +121,10 @@ def test_augmax_on_a_layernorm_network(folder, tmp_path):
 
 
 def test_photographs_get_a_pretrained_network_with_its_own_input(tmp_path):
-    from mixwell.data.opening import open_data
-    from mixwell.data.scan import scan
-    from mixwell.progress import Progress
-
-    data = scan(open_data([(noise(3, 100, 150, seed=i), i % 2) for i in range(4)]), Progress(False)).data
-    settings, preprocessing = models.resolve(Settings(), data)
+    data = [(noise(3, 100, 110, seed=i), i % 2) for i in range(8)]
+    job = prepare(data, Settings(), None, runtime := Runtime(torch.device("cpu"), World(), 0, Progress(False)))
+    settings, preprocessing = job.settings, job.preprocessing
     assert (settings.model, settings.pretrained, settings.mean) == ("resnet18.a1_in1k", True, [0.485, 0.456, 0.406])
     assert (preprocessing.size, preprocessing.crop, settings.optimizer) == (224, 0.95, "adamw")
     with pytest.raises(ValueError, match="Did you mean 'resnet50'"):
-        models.resolve(Settings(model="resnet500"), data)
+        prepare(data, Settings(model="resnet500"), None, runtime)

@@ -1,6 +1,7 @@
 """The transforms inside torchvision's and timm's pipelines, and beside their own versions."""
 
 import collections
+import copy
 import pickle
 
 import kornia
@@ -118,13 +119,17 @@ def test_what_makes_no_sense_is_refused(transform, inputs, message):
 @pytest.mark.parametrize("method", ["augmix+cutmix", "augmax"])
 def test_beside_and_inside_torch_compile(method):
     model, images, labels = mw.dual_norm(small_net()), noise(4, 3, 8, 8), torch.arange(4) % 3
-    model.eval()
-    losses = []
+    found = []
     for inner, outer in (False, False), (True, False), (False, True):
-        objective = mw.Objective(torch.compile(model, backend="eager") if inner else model, method, num_classes=3)
-        step = (torch.compile(objective, backend="eager") if outer else objective)(images, labels, generator=seeded())
-        losses.append(step.loss.item())
-    assert losses == pytest.approx([losses[0]] * 3)
+        own = copy.deepcopy(model)
+        objective = mw.Objective(torch.compile(own, backend="aot_eager") if inner else own, method, num_classes=3)
+        step = (torch.compile(objective, backend="aot_eager") if outer else objective)(
+            images, labels, generator=seeded()
+        )
+        step.loss.backward()
+        found.append([step.loss, [p.grad for p in own.parameters()], list(own.buffers())])
+    assert any(grad is not None and grad.abs().max() > 1e-3 for grad in found[0][1])
+    torch.testing.assert_close(found[1:], [found[0]] * 2)
     compiled = torch.compile(lambda x: mw.Cutout()(x, generator=seeded()) * 2, backend="eager")
     assert torch.equal(compiled(images), mw.Cutout()(images, generator=seeded()) * 2)
 
@@ -153,7 +158,6 @@ def test_torchvision_and_timm_mix_as_we_do(theirs, partners, smoothing, boxed):
     np.random.seed(0)  # noqa: NPY002 (timm draws from it)
     given = BATCH.clone()
     mixed, targets = theirs(given, LABELS)
-    assert (mixed is given) == isinstance(theirs, timm.data.Mixup)
     lam = (targets[0, 0].item() - smoothing / 6) / (1 - smoothing)
     plan = f.BoxPlan(partners, [box_of(mixed)] * 6, (32, 32)) if boxed else f.MixupPlan(partners, [lam] * 6)
     ours = (mw.CutMix if boxed else mw.Mixup)(num_classes=6, label_smoothing=smoothing)(BATCH, LABELS, plan=plan)
@@ -165,14 +169,11 @@ def test_kornias_lambda_is_the_partners_weight():
     torch.testing.assert_close(f.mixup(BATCH, f.MixupPlan(packed[:, 1].long(), 1 - packed[:, 2])), mixed)
 
 
-def test_the_peers_other_differences():
-    copies = photo().expand(12, -1, -1, -1)
-    assert v2.AugMix().all_ops and len(v2.TrivialAugmentWide()(copies).unique(dim=0)) == 1
-    assert len(mw.TrivialAugment()(copies).unique(dim=0)) > 6
-    with pytest.raises(AssertionError, match="even"):
-        timm.data.Mixup(num_classes=6)(BATCH[:5].clone(), LABELS[:5])
-    with pytest.raises(RuntimeError):
-        v2.MixUp(num_classes=6)(BATCH.byte(), LABELS)
+def test_each_image_of_a_batch_gets_its_own_draw():
+    assert len(mw.TrivialAugment()(photo().expand(12, -1, -1, -1)).unique(dim=0)) > 6
+
+
+def test_the_consistency_loss_is_timms():
     logits = torch.randn(12, 6)
     theirs = timm.loss.JsdCrossEntropy(3, alpha=12, smoothing=0)(logits, LABELS[:4].repeat(3))
     torch.testing.assert_close(

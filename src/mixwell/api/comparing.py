@@ -1,38 +1,46 @@
 """Train every method alike, score them on the same images, and write the report."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from mixwell import checks
+from mixwell.api.training import check_entries, the_one
 from mixwell.comparison.estimate import seconds_left
-from mixwell.comparison.scoring import CORRUPTION_SEED, score_runs
-from mixwell.comparison.verdict import summarise
-from mixwell.data.index import sample_rows
-from mixwell.evaluation.evaluate import check_samples
-from mixwell.evaluation.suites import Samples
-from mixwell.files import read_json, write_bytes, write_json
-from mixwell.methods.table import canonical_name
-from mixwell.models.classifier import load
+from mixwell.comparison.grid import check_folder, lay_out, setup_of
+from mixwell.comparison.scoring import Exam, score_runs
+from mixwell.comparison.summary import summarise
+from mixwell.data.batches import Batches
+from mixwell.data.opening import name_of_data
+from mixwell.evaluation.conditions import Corruptions, corrupters
+from mixwell.evaluation.corruptions import NAMES
+from mixwell.evaluation.scoring import ShiftedImages
+from mixwell.evaluation.selection import Classes, named_sources, open_shifted
+from mixwell.evaluation.suites import Samples, check_samples
+from mixwell.files import PathLike
+from mixwell.methods.entries import Entry, entries
+from mixwell.methods.table import DEFAULT_METHODS
 from mixwell.progress import Progress, duration
-from mixwell.report import page, tables
-from mixwell.report.examples import examples
-from mixwell.results.store import RESULTS, SETTINGS, check_same, claim
+from mixwell.report.writing import write_comparison_report
+from mixwell.results import store
+from mixwell.results.records import Grid, Results, Setup, fields_of
+from mixwell.training.config import Asked, Config, gather
 from mixwell.training.job import Job
-from mixwell.training.run import PathLike, run
-from mixwell.training.settings import check_data_given, gather, read_config
-from mixwell.world import choose_device, join
-
-DEFAULT_METHODS = ("none", "mixup", "cutout", "cutmix", "augmix", "augmax")
-REPORT = "report.html"
+from mixwell.training.preparing import prepare
+from mixwell.training.resuming import claim, stored_runs
+from mixwell.training.run import train_run
+from mixwell.world import Runtime, choose_device, join
 
 
 def compare(
     data: Any = None,
     *,
-    methods: str | Sequence[str] | None = None,
+    methods: Any = None,
     seeds: int | None = None,
     samples: Samples = None,
+    corruptions: Corruptions | None = None,
+    shifted: Any = None,
     out: PathLike | None = None,
     config: PathLike | None = None,
     recipe: str | None = None,
@@ -43,70 +51,92 @@ def compare(
 ) -> dict[str, Any]:
     """Compare methods, as `mixwell compare` does, and return what it writes to `out/results.json`.
 
-    `methods` are by default the plain run and the five, or the plain run and the `method` of the settings. Each is
-    trained with `seeds` seeds (one by default), counting up from `seed`. `samples` is how many test images are
-    corrupted, or "all". `out` is `runs/compare-<data>` by default. The rest is as for `train`. The same call again,
-    or one with more methods or seeds, skips what is finished.
+    `methods` is text such as "none,mixup(alpha=0.2)", a list, or a dict whose keys name the runs and whose values
+    are anything that `Objective` takes. By default they are the baseline and the five, or the baseline and the
+    `method` of the settings. Each is trained with `seeds` seeds (one by default), counting up from `seed`.
+    `samples`, `corruptions` and `shifted` are as for `evaluate`. `out` is `runs/compare-<data>` by default. The rest
+    is as for `train`. The same call again, or one with more methods or seeds, skips what is finished.
     """
-    asked, where = gather(settings, config, recipe), choose_device(device)
-    check_data_given(data, config)
-    plan = _plan({"methods": methods, "seeds": seeds, "samples": samples}, config, asked.method)
+    file, where = Config.read(config, data), choose_device(device)
+    asked, folder = (
+        gather(settings, file, recipe),
+        Path(out or Path("runs", f"compare-{Path(name_of_data(data)).resolve().stem}")),
+    )
+    among, scoring = (
+        _methods(methods, asked, file),
+        _scoring(folder, file, samples=samples, corruptions=corruptions, shifted=shifted),
+    )
+    seeds = checks.integer("seeds", file.values.get("seeds", 1) if seeds is None else seeds, 1)
+    check_samples(scoring["samples"])
+    chosen = None if scoring["corruptions"] is None else corrupters(scoring["corruptions"])
+    checks.integer("the number of corruptions", 1 if chosen is None else len(chosen), 1)
+    sources = named_sources(scoring["shifted"])
+    grid = Grid(
+        methods=[entry.name for entry in among],
+        seeds=seeds,
+        samples=scoring["samples"],
+        corruptions=None if chosen is None else list(chosen),
+        shifted={name: os.fspath(own) if isinstance(own, str | os.PathLike) else None for name, own in sources.items()},
+    )
     # One method's stored steps would not be equal time for the others.
-    shared = asked.replace(method="none", steps=None if asked.minutes else asked.steps)
+    shared = asked.settings.replace(steps=None) if asked.settings.minutes else asked.settings
     with join(where) as world:
         if world.size > 1:
             raise ValueError("compare runs in one process. Under torchrun, train each run into <out>/<method>/seed-<n>")
-        job = Job.prepare(data, shared, where, world, workers, Progress(progress))
-        job.note_unused_options(plan["methods"])
-        folder = Path(out or Path("runs", f"compare-{Path(job.data.name).resolve().stem}"))
-        if plan["samples"] is None and (folder / SETTINGS).exists():  # More seeds must not mean fewer images.
-            plan["samples"] = read_json(folder / SETTINGS).get("plan", {}).get("samples")
-        return _compare(job, plan, folder)
+        runtime = Runtime(where, world, workers, Progress(progress))
+        check_entries(among, shared, runtime.progress)
+        job = prepare(data, shared, next(iter(stored_runs(folder)), None), runtime)
+        exam = Exam.of(job, chosen, grid.samples, _open_shifted(job, sources))
+        return store.as_stored(_compare(job, lay_out(job, among, seeds, folder), grid, exam, folder))
 
 
-def _plan(given: dict[str, Any], config: PathLike | None, method: str) -> dict[str, Any]:
-    """The methods, seeds and samples: as given, or else the file's, or else the defaults."""
-    defaults = {"methods": DEFAULT_METHODS if method == "none" else ("none", method), "seeds": 1, "samples": None}
-    fallback: dict[str, Any] = defaults | ({} if config is None else read_config(config))
-    plan = {key: fallback[key] if value is None else value for key, value in given.items()}
-    names = plan["methods"].split(",") if isinstance(plan["methods"], str) else plan["methods"]
-    plan["methods"] = list(dict.fromkeys(map(canonical_name, names)))
-    checks.integer("the number of methods", len(plan["methods"]), 1)
-    checks.integer("seeds", plan["seeds"], 1)
-    check_samples(plan["samples"])
-    return plan
+def _methods(given: Any, asked: Asked, file: Config) -> list[Entry]:
+    if given is not None:
+        return entries(given)
+    if "methods" in file.values:
+        return entries(file.methods(file.values["methods"]))
+    one, baseline = the_one(asked.method), Entry.of(None)
+    return entries(DEFAULT_METHODS) if one.text == baseline.text else entries(dict([baseline, one]))
 
 
-def _compare(job: Job, plan: dict[str, Any], folder: Path) -> dict[str, Any]:
-    seeds = range(job.settings.seed, job.settings.seed + plan["seeds"])
-    runs = {folder / name / f"seed-{seed}": job.with_run(name, seed) for seed in seeds for name in plan["methods"]}
-    record, samples = job.record("comparison") | {"plan": plan}, plan["samples"]
-    options = record["settings"]["options"]
-    record["settings"]["options"] = {name: options[name] for own in runs.values() for name in own.settings.options}
-    check_same(folder, record)
-    for path, own in runs.items():
-        check_same(path, own.record("run"))
-    reported = read_json(folder / RESULTS)["runs"] if (folder / RESULTS).exists() else []
-    if dropped := [name for e in reported if folder / (name := f"{e['method']}/seed-{e['seed']}") not in runs]:
-        raise ValueError(
-            f"the report in {folder} also covers {', '.join(dropped[:3])}, which this command would drop from it. "
-            "Ask for those too, or choose another folder with --out"
+def _scoring(folder: Path, file: Config, **given: Any) -> dict[str, Any]:
+    """As given, or else the file's, or else the folder's: adding seeds must not mean scoring on other images."""
+    grid = store.read(folder / store.SETTINGS, Setup).grid if (folder / store.SETTINGS).exists() else None
+    kept = fields_of(grid) if grid and any(folder.rglob(store.RESULTS)) else {}
+    for key, value in (kept | file.values).items():
+        if key in given and given[key] is None:
+            given[key] = value
+            in_python = [name for name in value or () if name not in NAMES] if key == "corruptions" and grid else []
+            in_python += [name for name, own in value.items() if own is None] if isinstance(value, Mapping) else []
+            if in_python and value == kept.get(key):
+                raise ValueError(
+                    f"{folder} was scored on {in_python[0]!r}, which was given in Python: pass {key}= again"
+                )
+    return given
+
+
+def _open_shifted(job: Job, sources: Mapping[str, Any]) -> dict[str, ShiftedImages]:
+    seen = {digest for name, images in job.data.splits.items() if name != "test" for digest in images.digests}
+    found = {}
+    for name, source in sources.items():
+        images, notes = open_shifted(
+            source, Classes.of(job.data.classes), seen, job.settings.skip_unreadable, job.runtime
         )
-    with claim(folder, record):
-        write_json(folder / SETTINGS, record)  # The plan may have grown.
-        if seconds := seconds_left(job, runs, samples):
-            job.progress.note(f"Comparing {len(runs)} runs will take about {duration(seconds)}.")
-        for path, own in runs.items():
-            run(own, path)
-        scored = score_runs(job, list(runs), samples)
-        rows = sample_rows(len(scored[0].clean), len(scored[0].corrupted), CORRUPTION_SEED)
-        results: dict[str, Any] = record | {"folder": str(folder)} | summarise(scored, rows, job.settings.minutes)
-        first = {own.settings.method: path for path, own in reversed(runs.items())}
-        pictures = {
-            row["method"]: examples(job, row["method"], load(first[row["method"]]).network)
-            for row in results["methods"]
-        }
-        write_bytes(folder / "results.csv", tables.runs_csv(results["runs"]).encode())
-        write_bytes(folder / REPORT, page.render(results, pictures).encode(errors="replace"))
-        write_json(folder / RESULTS, results)
-    return read_json(folder / RESULTS)
+        job.runtime.progress.note(" ".join([f"Shifted: {name}, {len(images):,} pictures.", *notes]))
+        found[name] = ShiftedImages(Batches(images, job.preprocessing), notes)
+    return found
+
+
+def _compare(job: Job, runs: dict[Path, Job], grid: Grid, exam: Exam, folder: Path) -> Results:
+    setup = setup_of(job, runs, grid)
+    check_folder(folder, setup, runs)
+    with claim(folder, setup):
+        store.write(folder / store.SETTINGS, setup)  # The grid may have grown.
+        if seconds := seconds_left(job, runs, exam):
+            job.runtime.progress.note(f"Comparing {len(runs)} runs will take about {duration(seconds)}.")
+        scored = score_runs(exam, {path: (own, train_run(own, path)) for path, own in runs.items()})
+        summary = summarise(scored, folder, chosen_conditions=grid.corruptions is not None)
+        results = Results(**fields_of(setup), folder=str(folder), **summary._asdict())
+        write_comparison_report(scored, results)
+        store.write(folder / store.RESULTS, results)
+    return results

@@ -3,21 +3,28 @@
 import io
 import itertools
 import os
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option, Typer
+import msgspec
+from typer import Argument, Exit, Typer
 
 import mixwell as mw
 from mixwell.cli import options as o
 from mixwell.cli import output
-from mixwell.files import write_bytes, write_json
+from mixwell.cli.options import DATA, MODEL, OUTPUT, SCORING, TRAINING, option
+from mixwell.files import write_bytes
+from mixwell.methods.table import DEFAULT_METHODS
 from mixwell.progress import Progress
+from mixwell.results import store
+from mixwell.results.records import Results
 from mixwell.world import choose_device
 
 app = Typer(
     help="Train image classifiers with Mixup, Cutout, CutMix, AugMix and AugMax, and find out which is best.",
+    epilog="Example: mixwell compare photos/",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -26,22 +33,30 @@ app = Typer(
 )
 
 
-@app.command()
+def command(example: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """A command whose help ends with `example`."""
+    return app.command(cls=o.Grouped, epilog=example)
+
+
+@command('mixwell compare photos/ --methods "none,mixup(alpha=0.2),augmix" --seeds 3')
 def compare(
     data: o.OptionalData = None,
     methods: Annotated[
-        str | None, Option(help=f"With commas: {o.METHOD_NAMES}. By default, none and the five.")
+        str | None, option(TRAINING, f"With commas: {o.METHOD_NAMES}. By default, {','.join(DEFAULT_METHODS)}.")
     ] = None,
-    seeds: Annotated[int | None, Option(help="Runs of each method, by default 1. A winner needs three.")] = None,
+    seeds: Annotated[int | None, option(TRAINING, "Runs of each method, by default 1. A winner needs three.")] = None,
     model: o.Model = None,
     epochs: o.Epochs = None,
     minutes: o.Minutes = None,
-    out: Annotated[Path | None, Option(help="By default runs/compare-<data>. Finished runs there are kept.")] = None,
+    out: Annotated[Path | None, option(OUTPUT, "By default runs/compare-<data>. Finished runs there are kept.")] = None,
+    corruptions: o.Corruptions = None,
+    shifted: o.Shifted = None,
     samples: o.Samples = None,
+    batch_size: o.BatchSize = None,
+    lr: o.LearningRate = None,
+    balance: o.Balance = None,
     config: o.Config = None,
     recipe: o.Recipe = None,
-    batch_size: o.BatchSize = None,
-    lr: o.Rate = None,
     image_size: o.ImageSize = None,
     pretrained: o.Pretrained = None,
     flip: o.Flip = None,
@@ -51,23 +66,26 @@ def compare(
     workers: o.Workers = None,
 ) -> None:
     """Train with each method, say which is best, and write a report."""
-    output.comparison(mw.compare(**o.as_arguments(locals())))
+    output.comparison(msgspec.convert(mw.compare(**o.as_arguments(locals())), Results))
 
 
-@app.command()
+@command("mixwell train photos/ --method augmix --epochs 10")
 def train(
     data: o.OptionalData = None,
-    method: Annotated[str | None, Option(help=f"{o.METHOD_NAMES}. By default, none.")] = None,
+    method: Annotated[str | None, option(TRAINING, f"{o.METHOD_NAMES}. By default, none.")] = None,
     model: o.Model = None,
     epochs: o.Epochs = None,
     minutes: o.Minutes = None,
-    seed: Annotated[int | None, Option(help="Of the weights and every draw, but not the split. By default 0.")] = None,
-    out: Annotated[Path | None, Option(help="By default runs/<method>. An unfinished run there carries on.")] = None,
+    seed: Annotated[
+        int | None, option(TRAINING, "Seeds the weights and every draw, but not the split. By default 0.")
+    ] = None,
+    out: Annotated[Path | None, option(OUTPUT, "By default runs/<method>. An unfinished run there is resumed.")] = None,
+    released: o.Released = None,
+    batch_size: o.BatchSize = None,
+    lr: o.LearningRate = None,
+    balance: o.Balance = None,
     config: o.Config = None,
     recipe: o.Recipe = None,
-    released: Annotated[Path | None, Option(help="Then score on all of this CIFAR-10-C or ImageNet-C folder.")] = None,
-    batch_size: o.BatchSize = None,
-    lr: o.Rate = None,
     image_size: o.ImageSize = None,
     pretrained: o.Pretrained = None,
     flip: o.Flip = None,
@@ -76,65 +94,64 @@ def train(
     device: o.Device = None,
     workers: o.Workers = None,
 ) -> None:
-    """Train with one method. Under torchrun, on several GPUs or machines."""
+    """Train with one method, and write a report. Under torchrun, on several GPUs or machines."""
     flags = {name: value for name, value in locals().items() if name != "released"}
     if released is not None and not released.is_dir():
         raise ValueError(f"there is no folder {released}")
-    results = mw.train(**o.as_arguments(flags))
+    results = msgspec.convert(mw.train(**o.as_arguments(flags)), Results)
     if os.environ.get("RANK", "0") != "0":
         return
-    if released is None:
-        output.scores(results["runs"][0])
-    else:
+    if released is not None:
         shared: dict[str, Any] = {"skip_unreadable": skip_unreadable, "device": device, "workers": workers}
-        stored = Path(results["folder"], f"scores-{released.resolve().name}.json")
-        evaluate(
-            results["folder"],
-            data or "digits",
-            released,
-            samples="all",
-            out=None if stored.exists() else stored,
-            **shared,
-        )
-    output.say(f"Run: {results['folder']}")
+        stored = Path(results.folder, f"scores-{released.resolve().name}.json")
+        out = None if stored.exists() else stored
+        evaluate(results.folder, data or "digits", released=released, samples="all", out=out, **shared)
+    output.run(results, with_scores=released is None)
 
 
-@app.command()
+@command("mixwell evaluate runs/augmix photos/ --corruptions low_light,motion_blur")
 def evaluate(
     model: Annotated[str, Argument(help="A run's folder, or a pretrained timm name.", metavar="MODEL")],
     data: o.Data,
+    corruptions: o.Corruptions = None,
+    shifted: o.Shifted = None,
     released: o.Released = None,
-    corruptions: Annotated[str | None, Option(help="With commas, or 'none'. By default, the 15.")] = None,
     samples: o.Samples = None,
-    seed: Annotated[int, Option(help="Of the sample and the corruptions.")] = 0,
-    baseline: Annotated[str | None, Option(help="alexnet gives ImageNet's mCE.")] = None,
+    seed: Annotated[int, option(SCORING, "Seeds the corruptions. By default 0.")] = 0,
+    baseline: Annotated[str | None, option(SCORING, "alexnet gives ImageNet's mean corruption error, mCE.")] = None,
     class_map: Annotated[
-        Path | None, Option(help="JSON from the data's class names to the model's, or to indices.")
+        Path | None, option(MODEL, "A JSON file from the data's class names to the model's, or to indices.")
     ] = None,
-    out: Annotated[Path | None, Option(help="Also write the scores to this new JSON file.")] = None,
+    restrict_classes: Annotated[
+        bool, option(MODEL, "Let the model answer only the data's classes, as for ImageNet-R.", "--restrict-classes")
+    ] = False,
+    out: Annotated[Path | None, option(OUTPUT, "Also write the scores to this new JSON file.")] = None,
     skip_unreadable: o.SkipUnreadable = False,
     device: o.Device = None,
     workers: o.Workers = None,
 ) -> None:
-    """Measure a model's accuracy, robustness and calibration."""
-    from mixwell.models.classifier import open_model
+    """Measure a model's accuracy, robustness and calibration. --corruptions none scores clean images only."""
+    from mixwell.models.opening import open_model
 
     _refuse_existing(out)
+    classifier = open_model(model, class_map).to(choose_device(device))
     scores = mw.evaluate(
-        open_model(model, class_map).to(choose_device(device)),
+        classifier,
         data,
         released=released,
         corruptions=[] if corruptions == "none" else o.listed(corruptions),
+        shifted=shifted,
         samples=o.sample_count(samples),
         seed=seed,
         baseline=baseline,
+        restrict_classes=restrict_classes,
         skip_unreadable=skip_unreadable,
         workers=workers,
         progress=True,
-    ).to_dict()
-    output.scores(scores)
+    )
+    output.scores(scores, classifier.classes)
     if out is not None:
-        write_json(out, {"kind": "evaluation", "model": model, **scores})
+        store.write(out, {"kind": "evaluation", "model": model, **scores.to_dict()})
 
 
 class Format(StrEnum):
@@ -143,47 +160,53 @@ class Format(StrEnum):
     json = "json"
 
 
-@app.command()
+@command("mixwell predict runs/augmix new-photos/ --format csv > labels.csv")
 def predict(
     run: o.Run,
     files: Annotated[list[Path], Argument(help="Pictures, or folders of them.", metavar="FILE...")],
-    style: Annotated[Format, Option("--format", help="How to print.")] = Format.table,
-    top: Annotated[int, Option(help="Classes to show for each picture.")] = 1,
+    style: Annotated[Format, option(OUTPUT, "How to print. By default, a table.", "--format")] = Format.table,
+    top: Annotated[int, option(OUTPUT, "Classes to show for each picture. By default 1.")] = 1,
+    min_accuracy: Annotated[
+        float | None, option(OUTPUT, "Mark pictures as unsure, so that the others are right this often, such as 0.98.")
+    ] = None,
     skip_unreadable: o.SkipUnreadable = False,
     device: o.Device = None,
 ) -> None:
     """Print each picture's class and its calibrated probability."""
-    model = mw.load(run).to(choose_device(device))
-    predictions = mw.predict(model, files, top=top, skip_unreadable=skip_unreadable)
-    say = Progress()
-    if "temperature" not in model.result:
-        say.note("This run had no validation images, so its probabilities are not calibrated.")
+    from mixwell.models.predict import notes_on
+
+    model, say = mw.load(run).to(choose_device(device)), Progress()
+    for note in notes_on(model, min_accuracy):
+        say.note(note)
+    predictions = mw.predict(model, files, top=top, min_accuracy=min_accuracy, skip_unreadable=skip_unreadable)
     for prediction in predictions:
         if prediction.error:
             say.note(f"Skipped: {prediction.error}")
-    output.predictions([prediction for prediction in predictions if not prediction.error], style)
+    output.predictions([own for own in predictions if not own.error], style, with_unsure=min_accuracy is not None)
 
 
-@app.command()
+@command("mixwell export runs/augmix")
 def export(
-    run: o.Run, out: Annotated[Path | None, Option(help="By default model.onnx in the run's folder.")] = None
+    run: o.Run, out: Annotated[Path | None, option(OUTPUT, "By default model.onnx in the run's folder.")] = None
 ) -> None:
     """Write the model as ONNX, with normalisation inside."""
     output.say(f"Wrote {mw.export(run, out)}. onnxruntime gives the same logits as torch.")
 
 
-@app.command()
+@command('mixwell preview cat.jpg dog.jpg --methods "none,cutmix,augmix(severity=8)"')
 def preview(
     images: Annotated[
         list[Path] | None, Argument(help="Up to 8. By default, built-in ones.", metavar="IMAGE...")
     ] = None,
-    methods: Annotated[str, Option(help="The columns, with commas.")] = "none,mixup,cutout,cutmix,augmix,augmax",
-    corruptions: Annotated[bool, Option("--corruptions", help="Show the corruptions in place of the methods.")] = False,
-    severity: Annotated[int, Option(help="Of the corruptions, 1 to 5.")] = 3,
-    size: Annotated[int, Option(help="The side at which the images are changed.")] = 224,
-    seed: Annotated[int, Option(help="Another seed gives other draws.")] = 0,
+    methods: Annotated[str, option(OUTPUT, f"The columns, with commas: {o.METHOD_NAMES}.")] = ",".join(DEFAULT_METHODS),
+    corruptions: Annotated[
+        bool, option(OUTPUT, "Show the corruptions in place of the methods.", "--corruptions")
+    ] = False,
+    severity: Annotated[int, option(OUTPUT, "The strength of the corruptions, 1 to 5. By default 3.")] = 3,
+    size: Annotated[int, option(DATA, "The side at which the images are changed. By default 224.")] = 224,
+    seed: Annotated[int, option(OUTPUT, "Another seed gives other draws.")] = 0,
     out: Annotated[
-        Path | None, Option(help="A new .png or .jpg file. By default preview.png, or the next free name.")
+        Path | None, option(OUTPUT, "A new .png or .jpg file. By default preview.png, or the next free name.")
     ] = None,
 ) -> None:
     """Draw a labelled sheet of what the methods or the corruptions do."""
@@ -197,13 +220,13 @@ def preview(
     if corruptions:
         sheet = corruption_sheet(images or [], severity=severity, size=size, seed=seed)
     else:
-        sheet = method_sheet(images or [], o.listed(methods) or ["none"], size=size, seed=seed)
+        sheet = method_sheet(images or [], methods, size=size, seed=seed)
     sheet.save(content := io.BytesIO(), kind, quality=90)
     write_bytes(out, content.getvalue())
     output.say(f"Wrote {out}")
 
 
-@app.command()
+@command("mixwell check photos/")
 def check(data: o.Data) -> None:
     """Report classes, sizes, unreadable files, duplicates and leaks.
 

@@ -1,47 +1,127 @@
-"""The arguments that several commands share."""
+"""The arguments that several commands share, each under its heading in --help."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+import typer
+from typer import Argument
+from typer.core import TyperCommand
 
 from mixwell.methods.table import METHODS
 from mixwell.models.networks import NETWORKS
 from mixwell.training.recipes import RECIPES
 
-METHOD_NAMES = f"none, {', '.join(METHODS)}; or several joined by +"
-_DATA = "Class folders, a CSV of paths and labels, Parquet files, or a Hugging Face name such as cifar10."
+DATA, MODEL, TRAINING, SCORING, OUTPUT, MACHINE = _HEADINGS = (
+    "Data",
+    "Model",
+    "Training",
+    "Scoring",
+    "Output",
+    "Machine",
+)
+
+
+def option(heading: str, text: str, *names: str, metavar: str | None = None) -> Any:
+    """A flag, listed under `heading`."""
+    return typer.Option(*names, help=text, rich_help_panel=heading, metavar=metavar, show_default=False)
+
+
+class Grouped(TyperCommand):
+    """Plain help with the flags under their headings, and the example as it was written."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        groups: dict[str, list[Any]] = {heading: [] for heading in ("Arguments", *_HEADINGS, "Help")}
+        for parameter in self.get_params(ctx):
+            heading = (
+                "Arguments" if parameter.param_type_name == "argument" else getattr(parameter, "rich_help_panel", None)
+            )
+            groups[heading or "Help"] += filter(None, [parameter.get_help_record(ctx)])
+        for heading, records in groups.items():
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records)
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Example"):
+            formatter.write(f"  {self.epilog}\n")
+
+
+METHOD_NAMES = (
+    f"none (the baseline), {', '.join(METHODS)}. Join several with +, and give options in brackets: mixup(alpha=0.2)"
+)
+_DATA = "A folder of pictures, a table of labels, Parquet files, or a Hugging Face name such as cifar10."
 
 Data = Annotated[str, Argument(help=_DATA, metavar="DATA")]
 OptionalData = Annotated[str | None, Argument(help=f"{_DATA} By default, the built-in digits.", metavar="DATA")]
 Run = Annotated[Path, Argument(help="A run's folder, or a comparison's for its recommended model.", metavar="RUN")]
-Model = Annotated[
-    str | None, Option(help=f"{', '.join(NETWORKS)}, or any timm name. By default, chosen by image size.")
-]
-Pretrained = Annotated[bool | None, Option(help="Start from timm's weights. By default, wherever they exist.")]
-Epochs = Annotated[
-    int | None, Option(help="By default 10; 5 for the digits or when fine-tuning; 30 for a timm model from scratch.")
-]
-Minutes = Annotated[float | None, Option(help="Train each run for this long, in place of --epochs.")]
-BatchSize = Annotated[int | None, Option(help="Images in a step, over all ranks.")]
-Rate = Annotated[float | None, Option(help="The peak learning rate.")]
-ImageSize = Annotated[int | None, Option(help="The network's input side. By default, the model's own.")]
-Flip = Annotated[bool | None, Option(help="Mirror half of the training images. On, but for the digits.")]
+
 ValFraction = Annotated[
-    float | None, Option(help="The share held out if the data has no validation split; 0 for none.")
+    float | None, option(DATA, "The share held out for validation if the data has none; 0 for none.")
 ]
-Config = Annotated[Path | None, Option(help="A TOML file of settings, or a run's settings.json. Flags override it.")]
-Recipe = Annotated[str | None, Option(help=f"A paper's settings: {', '.join(RECIPES)}.")]
-SkipUnreadable = Annotated[bool, Option("--skip-unreadable", help="Go on without images that cannot be read.")]
-Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. By default, CUDA where present.")]
-Workers = Annotated[int | None, Option(help="Processes that load photographs. They do not change the result.")]
+SkipUnreadable = Annotated[bool, option(DATA, "Go on without images that cannot be read.", "--skip-unreadable")]
+Flip = Annotated[bool | None, option(DATA, "Mirror half of the training images. On, but for the digits.")]
+
+Model = Annotated[
+    str | None, option(MODEL, f"{', '.join(NETWORKS)}, or any timm name. By default, chosen by image size.")
+]
+Pretrained = Annotated[bool | None, option(MODEL, "Start from pretrained weights. By default, wherever they exist.")]
+ImageSize = Annotated[int | None, option(MODEL, "The side of the network's input. By default, the model's own.")]
+
+Epochs = Annotated[
+    int | None,
+    option(
+        TRAINING,
+        "Passes over the data. By default 10; 5 for the digits or when fine-tuning; 30 for a timm model from scratch.",
+    ),
+]
+Minutes = Annotated[float | None, option(TRAINING, "Train each run for this long, in place of --epochs.")]
+BatchSize = Annotated[int | None, option(TRAINING, "Images in a step, over all ranks.")]
+LearningRate = Annotated[
+    float | None, option(TRAINING, "The peak learning rate. By default, one that suits the model.")
+]
+Balance = Annotated[
+    bool | None,
+    option(TRAINING, "Adjust the loss so that rare classes are learnt. By default, where classes are unbalanced."),
+]
+Config = Annotated[
+    Path | None, option(TRAINING, "A TOML file of settings, or a run's settings.json. Flags override it.")
+]
+Recipe = Annotated[str | None, option(TRAINING, f"A paper's network and settings: {', '.join(RECIPES)}.")]
+
 Samples = Annotated[
-    str | None, Option(metavar="N|all", help="Test images to corrupt. By default 1,000 up to 64 px, and 200 above.")
+    str | None,
+    option(
+        SCORING,
+        "How many corrupted images to score: as many as N images under every condition would give, spread over all "
+        "test images. By default 1,000 up to 64 px, and 200 above. 'all' is every image under every condition.",
+        metavar="N|all",
+    ),
 ]
-Released = Annotated[Path | None, Option(help="Score on this CIFAR-10-C, CIFAR-100-C or ImageNet-C folder.")]
+Corruptions = Annotated[
+    str | None,
+    option(
+        SCORING,
+        "The conditions that matter to you, with commas, such as low_light,motion_blur. "
+        "By default, the 15 common corruptions.",
+    ),
+]
+Shifted = Annotated[
+    list[Path] | None,
+    option(
+        SCORING,
+        "Also score on these real pictures from another camera, site or season, in class folders. Repeatable.",
+        metavar="DIR",
+    ),
+]
+Released = Annotated[
+    Path | None, option(SCORING, "Score on the files of this CIFAR-10-C, CIFAR-100-C or ImageNet-C folder.")
+]
+
+Device = Annotated[str | None, option(MACHINE, "Such as cpu or cuda:1. By default, CUDA where present.")]
+Workers = Annotated[int | None, option(MACHINE, "Processes that load photographs. They do not change the result.")]
 
 
-def sample_count(text: str | None) -> int | str | None:
+def sample_count(text: str | None) -> Any:
     """A number where it is one."""
     return int(text) if text and text.isdecimal() else text
 
@@ -53,5 +133,5 @@ def listed(text: str | None) -> list[str] | None:
 
 def as_arguments(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags that were given, as arguments of `train` or `compare`. The rest must not override a file."""
-    parsers = {"methods": listed, "samples": sample_count, "skip_unreadable": lambda given: given or None}
+    parsers = {"corruptions": listed, "samples": sample_count, "skip_unreadable": lambda given: given or None}
     return {name: parsers[name](value) if name in parsers else value for name, value in flags.items()}

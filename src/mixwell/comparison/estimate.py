@@ -1,54 +1,44 @@
 """How long a comparison will take, from a few timed steps."""
 
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
-import torch
-
-from mixwell.comparison.scoring import make_suites, scores_file
-from mixwell.evaluation.passes import Runner
-from mixwell.evaluation.suites import Samples
-from mixwell.results.store import CHECKPOINT, RESULTS, read_tensors
+from mixwell.comparison.scoring import Exam
+from mixwell.evaluation.predictor import Predictor
+from mixwell.results import store
+from mixwell.results.records import Epoch
+from mixwell.rng import forked_torch
 from mixwell.training.job import Job
-from mixwell.training.learner import make_objective
-from mixwell.transforms.augmax import AugMax
-
-_SEARCH_STEP = 0.55  # Of a plain step: no weight gradients, and some images have stopped.
 
 
-def _cost(job: Job) -> float:
-    """One step of the job's method, in plain steps."""
-    objective = make_objective(torch.nn.Identity(), job.settings, len(job.data.classes))
-    search = sum(method.steps for method in objective.transforms if isinstance(method, AugMax))
-    return (3 if objective.consistency else 2 if objective.adversarial else 1) + _SEARCH_STEP * search
-
-
-def seconds_left(job: Job, runs: dict[Path, Job], samples: Samples) -> float:
-    """Training and scoring for the runs, less what their folders hold already."""
-    test, val = make_suites(job, samples)
-    unscored = [folder for folder in runs if not scores_file(folder, test).exists()]
+def seconds_left(baseline: Job, runs: Mapping[Path, Job], exam: Exam) -> float:
+    """Training and scoring for one model's runs, less what their folders hold already."""
+    unscored = [folder for folder in runs if not ((file := exam.file(folder)) and file.exists())]
     if not unscored:
         return 0.0
-    with job.forked_rng():
-        learner = job.with_run("none", 0).learner(weights=False)
-        step = learner.seconds_per_step(*job.batches[0])
-    runner, images = (
-        Runner(learner.network, job.settings.mean, job.settings.std, job.device),
-        job.scoring("test")[0][0],
-    )
-    runner(images)
+    settings, device = baseline.settings, baseline.runtime.device
+    with forked_torch(device):
+        learner = baseline.learner(weights=False, alone=True)
+        step = learner.seconds_per_step(*baseline.batches[0])
+    predictor, images = Predictor(learner.network, settings.mean, settings.std, device), baseline.scoring("test")[0][0]
+    predictor(images)
     start = time.perf_counter()
-    runner(images)
+    predictor(images)
     per_image = (time.perf_counter() - start) / len(images)
 
-    counts, settings = job.summary["counts"], job.settings
-    scored = 2 * counts["test"] + sum(len(suite.keys) * suite.details["images"] for suite in (test, val) if suite)
-    seconds = len(unscored) * scored * per_image
-    rounds = settings.rounds
-    for folder, run in runs.items():
-        if not (folder / RESULTS).exists():
-            steps = sum(settings.steps) if settings.steps else rounds * job.batches.per_epoch
-            whole = 60 * settings.minutes if settings.minutes else steps * job.paced(step * _cost(run))
-            done = len(read_tensors(folder / CHECKPOINT)[1]) if (folder / CHECKPOINT).exists() else 0
-            seconds += (whole + rounds * counts.get("val", 0) * per_image) * (1 - done / rounds)
+    seconds, counts, intervals = len(unscored) * exam.passes * per_image, baseline.summary.counts, settings.intervals
+    steps = sum(settings.steps) if settings.steps else intervals * baseline.batches.per_epoch
+    scoring = per_image * (counts["test"] + (intervals + 2) * counts.get("val", 0))
+    for folder, job in runs.items():
+        if not (folder / store.RESULTS).exists():
+            if settings.minutes:
+                training = 60 * settings.minutes
+            else:  # Users' own code may cost more than the passes that it declares.
+                training = steps * (
+                    job.seconds_per_step() if job.entry.text is None else job.paced(step * job.method.cost)
+                )
+            checkpoint = folder / store.CHECKPOINT
+            done = len(store.read_notes(checkpoint, list[Epoch])) if checkpoint.exists() else 0
+            seconds += (training + scoring) * (1 - done / intervals)
     return seconds

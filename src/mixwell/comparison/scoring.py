@@ -1,75 +1,133 @@
-"""Score the runs of a comparison on the very same corrupted images, and keep the scores with each run."""
+"""Score the runs of a comparison on the very same images, and keep what was found with each run."""
 
+import dataclasses
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from mixwell.checks import Array
-from mixwell.evaluation import suites
+from mixwell.evaluation.conditions import Corrupter, corrupters
 from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT, SEVERITIES
-from mixwell.evaluation.passes import Runner
-from mixwell.evaluation.robustness import outcomes, tally
-from mixwell.files import read_json, write_json
-from mixwell.models.classifier import load
-from mixwell.results.store import RESULTS, read_tensors, write_tensors
+from mixwell.evaluation.scoring import Scored, ShiftedImages, TestSet, score
+from mixwell.evaluation.suites import Samples, default_samples, generated
+from mixwell.results import store
+from mixwell.results.records import Results, RunResult
+from mixwell.results.scores import Scores
 from mixwell.training.job import Job
+from mixwell.training.run import held_out, record, subject_of, test_set
 
-CORRUPTION_SEED = 0
+_SEED = 0
 
 
 class ScoredRun(NamedTuple):
-    """A run's entry in the results, and for each test image whether it was right: clean, and corrupted."""
+    """A run, its `result`, and its scores image by image on each split that is held out."""
 
-    entry: dict[str, Any]
-    clean: Array
-    corrupted: Array
-
-
-def make_suites(job: Job, samples: suites.Samples) -> tuple[suites.Suite, suites.Suite | None]:
-    """The 15 corruptions of test images, to report; the 4 held-out ones of validation images, to choose by."""
-    test = suites.generated(job.scoring("test"), BENCHMARK, SEVERITIES, samples, CORRUPTION_SEED)
-    if "val" not in job.data.splits:
-        return test, None
-    return test, suites.generated(job.scoring("val"), HELD_OUT, SEVERITIES, samples, CORRUPTION_SEED)
+    job: Job
+    folder: Path
+    result: RunResult
+    splits: dict[str, Scored]
+    shifted_labels: dict[str, Array]
 
 
-def scores_file(folder: Path, test: suites.Suite) -> Path:
-    """Each sample size has a file of its own, so that a larger one loses nothing."""
-    return folder / f"scores-{test.details['images']}.safetensors"
+@dataclass(frozen=True)
+class Exam:
+    """The test and validation images of one model's runs, and a `key` that differs whenever those do."""
+
+    splits: dict[str, TestSet]
+    key: str
+
+    @classmethod
+    def of(
+        cls, job: Job, chosen: Mapping[str, Corrupter] | None, samples: Samples, shifted: Mapping[str, ShiftedImages]
+    ) -> "Exam":
+        """Test images get the benchmark's 15 corruptions, and validation images all 19. Or both get those `chosen`.
+
+        Validation images have the budget of the four held-out corruptions, whose mean is the one that is reported.
+        """
+        splits = {split: test_set(job, split) for split in held_out(job)}
+        test = splits["test"].clean
+        suite = generated(test, chosen or corrupters(BENCHMARK), SEVERITIES, samples, _SEED)
+        splits["test"] = dataclasses.replace(splits["test"], suite=suite, shifted=shifted)
+        if "val" in splits:
+            every, budget = chosen or corrupters([*BENCHMARK, *HELD_OUT]), samples
+            if not chosen and samples != "all":
+                budget = -(-(samples or default_samples(min(test.shape[1:]))) * len(HELD_OUT) // len(every))
+            suite = generated(splits["val"].clean, every, SEVERITIES, budget, _SEED, None if chosen else HELD_OUT)
+            splits["val"] = dataclasses.replace(splits["val"], suite=suite)
+
+        key = hashlib.sha256(ascii([job.summary.fingerprint, job.preprocessing]).encode())
+        key.update(ascii([own.suite and own.suite.protocol for own in splits.values()]).encode())
+        for name, own in shifted.items():
+            key.update(ascii([name, own.batches.images.digests, own.batches.images.labels.tolist()]).encode())
+        for corrupter in (chosen or {}).values():  # A user's callable is known by what it does.
+            for severity in SEVERITIES:
+                key.update(corrupter(test[0][0], severity, torch.Generator().manual_seed(0)).numpy().tobytes())
+        return cls(splits, key.hexdigest())
+
+    @property
+    def passes(self) -> int:
+        """The images that each model is shown."""
+        sets = self.splits.values()
+        corrupted = sum(own.suite.passes for own in sets if own.suite)
+        shifted = sum(len(images.batches.images) for own in sets for images in own.shifted.values())
+        return corrupted + shifted + sum(len(own.clean.images) for own in sets)
+
+    def file(self, folder: Path) -> Path | None:
+        """Where the scores of these very weights on these very images are kept. None before there are weights."""
+        if not (folder / store.RESULTS).exists():
+            return None
+        with (folder / store.WEIGHTS).open("rb") as weights:
+            key = hashlib.file_digest(weights, lambda: hashlib.sha256(self.key.encode()))
+        return folder / f"scores-{key.hexdigest()[:12]}.safetensors"
 
 
-def score_runs(job: Job, folders: list[Path], samples: suites.Samples) -> list[ScoredRun]:
-    """Runs that were scored before are read back: their images came from the same seed."""
-    test, val = make_suites(job, samples)
-    if pending := [folder for folder in folders if not scores_file(folder, test).exists()]:
-        _measure(job, pending, test, val)
-    runs = []
-    for folder in folders:
-        tensors, measured = read_tensors(scores_file(folder, test))
-        results = read_json(folder / RESULTS)
-        entry = results["runs"][0]
-        entry["protocol"] |= measured.pop("protocol")
-        entry |= measured
-        write_json(folder / RESULTS, results)
-        runs.append(ScoredRun(entry, tensors["clean"].double().numpy(), tensors["corrupted"].numpy()))
-    return runs
-
-
-def _measure(job: Job, folders: list[Path], test: suites.Suite, val: suites.Suite | None) -> None:
-    loaded = [load(folder).to(job.device) for folder in folders]
-    models = [
-        (Runner(m.network, job.settings.mean, job.settings.std, job.device), m.result.get("temperature"))
-        for m in loaded
+def score_runs(exam: Exam, runs: Mapping[Path, tuple[Job, Results]]) -> list[ScoredRun]:
+    """The runs of one model. Those that were scored before on the same images are read back."""
+    files = {folder: file for folder in runs if (file := exam.file(folder))}
+    found = {folder: _read(file) for folder, file in files.items() if file.exists()}
+    if pending := {folder: run for folder, run in runs.items() if folder not in found}:
+        subjects = [subject_of(job, folder, results.runs[0]) for folder, (job, results) in pending.items()]
+        runtime = next(iter(pending.values()))[0].runtime
+        each = {
+            split: score(subjects, own, runtime, f"Scoring on {split} images") for split, own in exam.splits.items()
+        }
+        for index, folder in enumerate(pending):
+            found[folder] = {split: scored[index] for split, scored in each.items()}
+            if "val" in each:
+                found[folder]["test"].scores.protocol["val_corruptions"] = each["val"][index].scores.protocol[
+                    "corruptions"
+                ]
+            _write(files[folder], found[folder])
+    labels = {name: own.batches.images.labels for name, own in exam.splits["test"].shifted.items()}
+    return [
+        ScoredRun(
+            job, folder, record(job, folder, results.runs[0].history, found[folder]).runs[0], found[folder], labels
+        )
+        for folder, (job, results) in runs.items()
     ]
-    clean = outcomes(models, job.scoring("test"), job.workers, job.world)
-    shared = job.workers, job.world, job.progress
-    corrupted = tally(models, test, *shared, label="Scoring on corrupted test images")
-    held_out = val and tally(models, val, *shared, headline=HELD_OUT, label="Scoring on corrupted validation images")
-    for index, folder in enumerate(folders):
-        measured = corrupted[index].fields()
-        measured["protocol"] = {"corruptions": test.protocol, "val_corruptions": val and val.details}
-        if held_out:
-            measured["val_corrupted_accuracy"] = held_out[index].fields()["corrupted_accuracy"]
-        right = {"clean": clean[index][0].correct.astype(bool), "corrupted": corrupted[index].per_image}
-        write_tensors(scores_file(folder, test), {key: torch.from_numpy(v) for key, v in right.items()}, measured)
+
+
+_ARRAYS = ("predicted", "confidence", "right", "tried")
+
+
+def _write(file: Path, splits: dict[str, Scored]) -> None:
+    arrays = {f"{split}/{name}": getattr(own, name) for split, own in splits.items() for name in _ARRAYS}
+    arrays |= {f"shifted/{index}": right for index, right in enumerate(splits["test"].shifted.values())}
+    tensors = {name: torch.tensor(array) for name, array in arrays.items()}
+    store.write_tensors(file, tensors, {split: own.scores for split, own in splits.items()})
+
+
+def _read(file: Path) -> dict[str, Scored]:
+    arrays = {name: tensor.numpy() for name, tensor in store.read_tensors(file).items()}
+    return {
+        split: Scored(
+            scores,
+            **{name: arrays[f"{split}/{name}"] for name in _ARRAYS},
+            shifted={name: arrays[f"shifted/{index}"] for index, name in enumerate(scores.shifted or ())},
+        )
+        for split, scores in store.read_notes(file, dict[str, Scores]).items()
+    }

@@ -1,168 +1,190 @@
-"""From scored runs to a table of methods, and to what can honestly be said of them."""
+"""What can honestly be said of the methods: which to use, how sure that is, and what would settle it."""
 
-import re
-from collections import defaultdict
-from statistics import fmean
-from typing import Any
-
-import numpy as np
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from mixwell.checks import Array
-from mixwell.comparison.scoring import ScoredRun
-from mixwell.evaluation.corruptions import BENCHMARK
-from mixwell.evaluation.scores import Baseline
-from mixwell.evaluation.uncertainty import Estimate, balanced, holm
-from mixwell.methods.table import split_name
+from mixwell.evaluation.uncertainty import Estimate, holm
+from mixwell.progress import listed
+from mixwell.results.records import Gap, MethodResult, Verdict
+from mixwell.results.scores import Scores
 
 SEEDS_FOR_A_WINNER = 3
 _SIGNIFICANT = 0.05
-_REGULARISERS = {"mixup", "cutout", "cutmix", "resizemix"}
-_ONE_VIEW, _THREE_VIEWS = {"robust", "augmix-nojs"}, {"augmix", "augmax", "augmax-released"}
-_OVERFITTING = 0.05  # Training accuracy this far above validation accuracy.
-_AVERAGED = (
-    *("accuracy", "corrupted_accuracy", "mean_corruption_error", "mce", "relative_mce"),
-    *("ece", "rms_calibration_error", "nll", "brier"),
-    *("corrupted_ece", "corrupted_rms_calibration_error", "corrupted_nll", "corrupted_brier"),
-    *("temperature", "scaled_ece", "scaled_corrupted_ece", "val_accuracy", "val_corrupted_accuracy"),
-    *("train_seconds", "steps"),
-)
+_DETECTABLE = 2.8  # A gap of this many standard errors is significant four times in five.
+_SMALLEST_GAP = 0.01  # Settling a smaller one is not worth more images.
+_ALIKE = 1.2  # Costs within this factor count as the same.
 
 
-def summarise(runs: list[ScoredRun], rows: Array, minutes: float | None) -> dict[str, Any]:
-    """The `runs`, `methods` and `verdict` of a comparison. `rows` are the test images that were corrupted."""
-    by_method: dict[str, list[ScoredRun]] = defaultdict(list)
-    for run in runs:
-        by_method[run.entry["method"]].append(run)
-    if "none" in by_method:
-        for own in by_method.values():
-            for run, plain in zip(own, by_method["none"], strict=True):  # Each against the plain run of its seed.
-                ours, theirs = (Baseline.of("none", r.entry["accuracy"], r.entry["errors"]) for r in (run, plain))
-                run.entry.update(theirs.ratios(ours, list(BENCHMARK)))
-                run.entry["protocol"]["baseline"] = "none"
-    table, scores = [], {}
-    for method, own in by_method.items():
-        clean, corrupted = np.stack([run.clean for run in own]), np.stack([run.corrupted for run in own])
-        scores[method] = balanced(clean, corrupted, rows)
-        row: dict[str, Any] = {"method": method, "seeds": len(own)}
-        for key in _AVERAGED:
-            values = [run.entry.get(key) for run in own]
-            row[key] = None if None in values else fmean(values)  # type: ignore[arg-type]
-        row["accuracy_interval"] = Estimate.of(clean).interval()
-        row["corrupted_accuracy_interval"] = Estimate.of(corrupted).interval()
-        table.append(row)
-    entries = [run.entry for run in runs]
-    verdict = judge(table, scores)
-    verdict["cautions"] = cautions(entries) + time_cautions(table, minutes)
-    own_runs = [entry for entry in entries if entry["method"] == verdict["method"]]
-    verdict["run"] = f"{verdict['method']}/seed-{max(own_runs, key=_validation)['seed']}" if own_runs else None
-    return {"runs": entries, "methods": table, "verdict": verdict}
+class Contender(NamedTuple):
+    """One method on one model. `validation` and `test` are `(seeds, images)`: the mean of clean and corrupted accuracy.
+
+    `never_predicted` lists the classes of test images that its `best_run` never answers.
+    """
+
+    name: str
+    row: MethodResult
+    cost: float
+    validation: Array | None
+    test: Array
+    best_run: str
+    never_predicted: Sequence[str] = ()
+
+    @property
+    def prose(self) -> str:
+        """Its name in a sentence, in which "none wins" would say the opposite of what it means."""
+        return "the baseline" if self.name == "none" else self.name
 
 
-def _validation(row: dict[str, Any]) -> float:
-    return (row["val_accuracy"] + row["val_corrupted_accuracy"]) / 2
+class Trivial(NamedTuple):
+    """The scores of always answering `label`, the commonest class in training."""
+
+    label: str
+    accuracy: float
+    balanced_accuracy: float
 
 
-def _listed(names: list[str]) -> str:
-    """Names as prose, in which "none wins" would say the opposite of what it means."""
-    names = ["the plain run" if name == "none" else name for name in names]
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+def never_predicted(scores: Scores, classes: Sequence[str]) -> list[str]:
+    """The classes of test images that a model never answers."""
+    each = zip(classes, scores.recall or (), scores.precision or (), strict=True)
+    return [name for name, recall, precision in each if recall is not None and precision is None]
 
 
-def judge(table: list[dict[str, Any]], scores: dict[str, Array]) -> dict[str, Any]:
+def quoted(classes: Sequence[str]) -> str:
+    """The first few, as alternatives."""
+    return listed([f"“{name}”" for name in classes[:3]] + [f"{len(classes) - 3} more"] * (len(classes) > 3), "or")
+
+
+def judge(contenders: Sequence[Contender], weights: Mapping[str, Array], trivial: Trivial) -> Verdict:
     """Choose on validation images, then test that choice against every other method on test images.
 
-    The measure is the mean of clean and corrupted accuracy. `scores` has it for each seed and test image.
+    `weights` gives each split's images the weights under which every class counts alike.
     """
-    if table[0]["val_accuracy"] is None:
+    if "val" not in weights:
         detail = "Choosing on test images would flatter the choice. Run again with a validation split."
-        return {
-            "kind": "unchosen",
-            "method": None,
-            "headline": "No method is recommended.",
-            "detail": detail,
-            "gaps": [],
-        }
-    best = max(table, key=_validation)
-    name, seeds = best["method"], best["seeds"]
-    estimates = {other: Estimate.of(scores[name] - own) for other, own in scores.items() if other != name}
-    adjusted = holm([estimate.p_value for estimate in estimates.values()])
-    gaps: list[dict[str, Any]] = [
-        {"against": other, "gap": estimate.value, "interval": estimate.interval(-1, 1), "p_value": p}
-        for (other, estimate), p in zip(estimates.items(), adjusted, strict=True)
+        alarm = _alarm(contenders, None, trivial)
+        headline = alarm[1] if alarm else "No method is recommended."
+        return Verdict(kind="unchosen", method=None, headline=headline, detail=detail)
+    best, tied = choose(contenders, weights["val"])
+    others = [other for other in contenders if other is not best]
+    estimates = [Estimate.of(best.test - other.test, weights["test"]) for other in others]
+    gaps = [
+        Gap(against=other.name, gap=estimate.value, interval=estimate.interval(-1, 1), p_value=p)
+        for other, estimate, p in zip(others, estimates, holm([own.p_value for own in estimates]), strict=True)
     ]
-    ties = [gap["against"] for gap in gaps if gap["p_value"] >= _SIGNIFICANT]
-    above = [gap["against"] for gap in gaps if gap["gap"] < 0 and gap["against"] not in ties]
-    leads = all(gap["gap"] > 0 for gap in gaps)
-
-    chosen = _listed([name])
-    detail = (
-        f"Chosen on validation images, {chosen} scores {best['accuracy']:.1%} on clean test images "
-        f"and {best['corrupted_accuracy']:.1%} on corrupted ones"
+    kind, headline, advice = _standing(best, others, gaps)
+    sentences = [_scores(best, contenders), _tie(best, tied, len(weights["val"])), advice]
+    seeds = None
+    if kind not in ("winner", "alone"):
+        closest = min(zip(others, estimates, strict=True), key=lambda pair: pair[1].value)
+        seeds, settling = _to_settle(*closest, best.row.seeds, len(weights["test"]))
+        sentences.append(settling)
+    if alarm := _alarm(contenders, best, trivial):
+        sentences.insert(0, _capital(alarm[2]))
+        kind, headline = alarm[:2]
+    return Verdict(
+        kind=kind,
+        method=best.row.method,
+        name=best.name,
+        headline=_capital(headline),
+        detail=" ".join(filter(None, sentences)),
+        gaps=gaps,
+        tied=[other.name for other in tied],
+        more_seeds=seeds,
+        run=best.best_run,
     )
-    if plain := next((row for row in table if row["method"] == "none" and row is not best), None):
-        detail += (
-            f", against {plain['accuracy']:.1%} and {plain['corrupted_accuracy']:.1%} with no method, "
-            f"for {best['train_seconds'] / plain['train_seconds']:.1f}× the training time"
-        )
-    more = f"To find out, run the same command with --seeds {max(SEEDS_FOR_A_WINNER, seeds + 2)}"
+
+
+def choose(contenders: Sequence[Contender], weights: Array) -> tuple[Contender, list[Contender]]:
+    """The cheapest within one standard error of the best on validation images, and the others that are within it."""
+    scores = {own.name: own.validation for own in contenders if own.validation is not None}
+    ranked = sorted(contenders, key=lambda own: -Estimate.of(scores[own.name], weights).value)
+    gaps = (Estimate.of(scores[ranked[0].name] - scores[own.name], weights) for own in ranked)
+    tied = [own for own, gap in zip(ranked, gaps, strict=True) if gap.value <= gap.error]
+    best = next(own for own in tied if own.cost <= _ALIKE * min(other.cost for other in tied))
+    return best, [own for own in tied if own is not best]
+
+
+def _capital(sentence: str) -> str:
+    """Names keep their case."""
+    return f"The {sentence[4:]}" if sentence.startswith("the ") else sentence
+
+
+def _standing(best: Contender, others: Sequence[Contender], gaps: Sequence[Gap]) -> tuple[str, str, str]:
+    """The verdict's kind, its headline, and a sentence on how sure it is."""
+    seeds, chosen = best.row.seeds, best.prose
+    close = [other.prose for other, gap in zip(others, gaps, strict=True) if gap.p_value >= _SIGNIFICANT]
+    above = [other.prose for other, gap in zip(others, gaps, strict=True) if gap.p_value < _SIGNIFICANT and gap.gap < 0]
     if not gaps:
-        kind, headline, advice = "alone", f"Only {chosen} was trained.", "Name more --methods to compare it."
-    elif above:
-        kind, headline = (
-            "unsettled",
-            f"{chosen} is ahead in this run on validation images, but {_listed(above)} did better on test.",
-        )
-        advice = f"No method is a clear choice. {more}."
-    elif leads and seeds < SEEDS_FOR_A_WINNER:
-        kind, headline = "ahead", f"{chosen} is ahead in this run."
-        close = f"Its lead over {_listed(ties)} is within the noise. " if ties else ""
-        advice = f"{close}{'One seed' if seeds == 1 else 'Two seeds'} cannot show that a lead will hold. {more}."
-    elif ties:
-        kind, headline = "tie", f"{_listed([name, *ties])} tie{' in this run' if seeds < SEEDS_FOR_A_WINNER else ''}."
-        advice = f"The gap on test images is within the noise. {more} and --samples all."
-    else:
-        kind, headline = "winner", f"{chosen} wins."
-        advice = f"Its lead over every other method holds across {seeds} seeds, allowing for the number of methods."
-    headline = re.sub("^the ", "The ", headline)
-    return {"kind": kind, "method": name, "headline": headline, "detail": f"{detail}. {advice}", "gaps": gaps}
+        return "alone", f"Only {chosen} was trained.", "Name more --methods to compare it."
+    if above:
+        headline = f"{chosen} was chosen on validation images, but {listed(above)} did better on test."
+        return "unsettled", headline, "No method is a clear choice."
+    if seeds < SEEDS_FOR_A_WINNER and all(gap.gap > 0 for gap in gaps):
+        noise = f"Its lead over {listed(close)} is within the noise. " if close else ""
+        advice = f"{noise}{'One seed' if seeds == 1 else 'Two seeds'} cannot show that a lead will hold."
+        return "ahead", f"{chosen} is ahead in this run.", advice
+    if close:
+        rivals = close if len(close) <= 3 else [f"{len(close)} other methods"]
+        headline = f"{listed([chosen, *rivals])} tie{' in this run' if seeds < SEEDS_FOR_A_WINNER else ''}."
+        return "tie", headline, "The gaps between them on test images are within the noise."
+    advice = f"Its lead over every other method holds across {seeds} seeds, allowing for the number of methods."
+    return "winner", f"{chosen} wins.", advice
 
 
-def cautions(entries: list[dict[str, Any]]) -> list[str]:
-    """What makes this comparison unfair to some method, or too kind to it."""
-    notes = []
-    curves = [entry["history"] for entry in entries if entry["method"] == "none" and entry["val_accuracy"] is not None]
-    regularisers = list(dict.fromkeys(e["method"] for e in entries if _REGULARISERS & set(split_name(e["method"]))))
-    if curves and regularisers:
-        train, val = (fmean(curve[-1][key] for curve in curves) for key in ("train_accuracy", "val_accuracy"))
-        improving = all(curve[-1]["val_loss"] <= curve[(len(curve) - 1) // 2]["val_loss"] for curve in curves)
-        if improving and train - val < _OVERFITTING and train < 0.995:
-            notes.append(
-                f"These runs are too short to be fair to {_listed(regularisers)}, which work by holding back "
-                f"overfitting. The plain run had not begun to overfit: its validation loss was still falling, at "
-                f"{train:.1%} training and {val:.1%} validation accuracy. Train for longer before ruling them out."
-            )
-    for key in "device", "threads", "ranks", "precision":
-        if len(values := sorted({str(entry["protocol"][key]) for entry in entries})) > 1:
-            notes.append(f"The runs differ in {key} ({_listed(values)}), so their times cannot be compared.")
-    overlaps = {e["method"]: ops for e in entries if (ops := e["protocol"]["overlapping_operations"])}
-    notes += [
-        f"{method} trained with {_listed(ops)}, which resemble test corruptions and flatter its corrupted scores."
-        for method, ops in overlaps.items()
-    ]
-    return notes
-
-
-def time_cautions(table: list[dict[str, Any]], minutes: float | None) -> list[str]:
-    """Where methods had unequal time, and it matters to the verdict."""
-    if minutes:
-        off = [row["method"] for row in table if abs(row["train_seconds"] / 60 / minutes - 1) > 0.1]
-        return [f"Times were not equal: {_listed(off)} missed the budget by over a tenth."] if off else []
-    cheap, costly = (
-        [row["method"] for row in table if kind & set(split_name(row["method"]))] for kind in (_ONE_VIEW, _THREE_VIEWS)
+def _scores(best: Contender, contenders: Sequence[Contender]) -> str:
+    row = best.row
+    text = (
+        f"Use {best.prose}: its balanced accuracy is {row.balanced_accuracy:.1%} on clean test images "
+        f"and {row.corrupted_balanced_accuracy:.1%} on corrupted ones"
     )
-    if not cheap or not costly:
-        return []
-    return [
-        f"Equal epochs are unfair to {_listed(cheap)}, whose steps cost far less than those of {_listed(costly)}. "
-        "Compare them with --minutes."
-    ]
+    baseline = next((own for own in contenders if own.row.baseline), best)
+    if baseline is not best:
+        text += (
+            f", against {baseline.row.balanced_accuracy:.1%} and {baseline.row.corrupted_balanced_accuracy:.1%} for "
+            f"{baseline.prose}, at {row.train_seconds / baseline.row.train_seconds:.1f}× the training time"
+        )
+    return f"{text}."
+
+
+def _tie(best: Contender, tied: Sequence[Contender], images: int) -> str:
+    if not tied:
+        return ""
+    cheaper = any(other.cost > _ALIKE * best.cost for other in tied)
+    why = "none of them is cheaper to train" if cheaper else "it scores highest there"
+    return f"The {images:,} validation images cannot tell it from {listed([other.prose for other in tied])}, and {why}."
+
+
+def _to_settle(rival: Contender, gap: Estimate, seeds: int, images: int) -> tuple[int | None, str]:
+    """How many seeds to run next, and a sentence on the seeds and images that would settle the closest gap."""
+    size = max(abs(gap.value), _SMALLEST_GAP)
+    excess = (_DETECTABLE * gap.error / size) ** 2  # How many times too large the variance is.
+    needs, more_seeds = [], max(seeds, SEEDS_FOR_A_WINNER)
+    if excess * gap.from_images > 0.75:  # Seeds alone could hardly do it.
+        needs.append(f"about {float(f'{images * max(excess, 1.5):.2g}'):,.0f} test images in place of {images:,}")
+        more_seeds = max(more_seeds, math.ceil(seeds * excess * (1 - gap.from_images)))
+    else:
+        more_seeds = max(
+            more_seeds, seeds + 1, math.ceil(seeds * excess * (1 - gap.from_images) / (1 - excess * gap.from_images))
+        )
+    needs += [f"--seeds {more_seeds}"] if more_seeds > seeds else []
+    points = f"{100 * size:.1f} points" if size > _SMALLEST_GAP else "one point"
+    return (
+        more_seeds if more_seeds > seeds else None,
+        f"To settle a gap of {points} to {rival.prose} would take {listed(needs)}.",
+    )
+
+
+def _alarm(contenders: Sequence[Contender], best: Contender | None, trivial: Trivial) -> tuple[str, str, str] | None:
+    """The kind, headline and first sentence of a verdict on models that should not be used as they are."""
+    if not any((own.row.balanced_accuracy_interval or [0])[0] > trivial.balanced_accuracy for own in contenders):
+        detail = (
+            f"That answer scores {trivial.accuracy:.1%} accuracy and {trivial.balanced_accuracy:.1%} balanced "
+            "accuracy. Train for longer, or add images, before you use any of them."
+        )
+        return "trivial", f"No model clearly beats always answering “{trivial.label}”.", detail
+    if best and (missing := best.never_predicted):
+        detail = "Its scores hide that. Train for longer, or add images of what it misses."
+        return "missing classes", f"The best model, {best.prose}, never predicts {quoted(missing)}.", detail
+    return None

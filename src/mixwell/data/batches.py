@@ -52,19 +52,28 @@ class Batches:
         """Whether loading is too quick to be worth a worker."""
         return bool(self.held) or (not isinstance(self.images.items[0], str) and max(self.shape) <= SMALL)
 
+    def rows(self, number: int) -> Array:
+        """The positions of a batch's images."""
+        return np.arange(number * self.size, min((number + 1) * self.size, len(self.images)))
+
     def __len__(self) -> int:
         return -(-len(self.images) // self.size)
 
     def __getitem__(self, number: int) -> Batch:
         if self.held:
             return self.held[number]
-        rows = np.arange(number * self.size, min((number + 1) * self.size, len(self.images)))
+        rows = self.rows(number)
         return _stack(self.images, rows, self.prepare), torch.from_numpy(self.images.labels[rows])
 
 
-@functools.lru_cache(maxsize=2)
-def _shuffled(count: int, seed: int, epoch: int) -> Array:
-    return np.random.default_rng([0, seed, epoch]).permutation(count)
+def class_quotas(labels: Array, classes: int) -> Array:
+    """How many images of each class an epoch holds where classes are unbalanced: in proportion to √(their number).
+
+    That is half of the way to equal shares. A rare class then has a part in most steps without being learnt by heart,
+    and logit adjustment goes the rest of the way.
+    """
+    counts = np.bincount(labels, minlength=classes)
+    return np.ceil(len(labels) * np.sqrt(counts) / np.sqrt(counts).sum()).astype(np.int64)
 
 
 class TrainingBatches:
@@ -72,6 +81,7 @@ class TrainingBatches:
 
     Small images are shifted by up to an eighth of their side, which at 32 px is the usual padding of 4. Larger
     ones get a random resized crop. The images left over after an epoch's last whole batch differ each epoch.
+    With `quotas`, an epoch takes so many of each class, and the next goes on where it stopped.
     """
 
     def __init__(
@@ -84,17 +94,32 @@ class TrainingBatches:
         flip: bool,
         min_area: float,
         world: World,
+        quotas: Array | None = None,
     ) -> None:
         self.images, self.preprocessing, self.size, self.seed = images, preprocessing, size, seed
         self.flip, self.min_area, self.world = flip, min_area, world
+        self.quotas = quotas
+        self._order: tuple[Any, Array] = None, np.empty(0)
         self.per_epoch = len(images) // size
         self.in_memory = preprocessing.size <= SMALL and len(images) * 3 * preprocessing.size**2 <= MEMORY_BYTES
         self._pixels = _stack(images, range(len(images)), preprocessing) if self.in_memory else None
 
+    def order(self, epoch: int) -> Array:
+        """The positions of an epoch's images."""
+        if self._order[0] != (self.seed, epoch):
+            rows = np.arange(len(self.images))
+            if self.quotas is not None:
+                rows = np.lexsort((np.random.default_rng([2, self.seed]).random(len(rows)), self.images.labels))
+                counts = np.bincount(self.images.labels, minlength=len(self.quotas))
+                each = zip(np.split(rows, np.cumsum(counts)[:-1]), self.quotas, strict=True)
+                rows = np.concatenate([own.take(epoch * quota + np.arange(quota), mode="wrap") for own, quota in each])
+            self._order = (self.seed, epoch), rows[np.random.default_rng([0, self.seed, epoch]).permutation(len(rows))]
+        return self._order[1]
+
     def __getitem__(self, step: int) -> Batch:
         epoch, position = divmod(step, self.per_epoch)
         mine = slice(self.world.rank, None, self.world.size)
-        rows = _shuffled(len(self.images), self.seed, epoch)[position * self.size :][: self.size][mine]
+        rows = self.order(epoch)[position * self.size :][: self.size][mine]
         draws = np.random.default_rng([1, self.seed, epoch, position]).random((self.size, 5))[mine]
         if self.preprocessing.size <= SMALL:
             pixels = _stack(self.images, rows, self.preprocessing) if self._pixels is None else self._pixels[rows]

@@ -75,12 +75,14 @@ class ImageSet:
     def subset(self, rows: Array | Sequence[int]) -> "ImageSet":
         """The images at these positions."""
         columns = ("items", "names", "digests", "sizes")
-        picked: dict[str, Any] = {key: [values[i] for i in rows] for key in columns if (values := getattr(self, key))}
+        picked: dict[str, Any] = {
+            key: [values[i] for i in rows] for key in columns if len(values := getattr(self, key))
+        }
         return dataclasses.replace(self, labels=self.labels[np.asarray(rows, np.int64)], **picked)
 
-    def sample(self, count: int | None, seed: int) -> "ImageSet":
+    def at_random(self, count: int | None, seed: int) -> "ImageSet":
         """At most `count` images, drawn without replacement and kept in order. None takes all."""
-        return self.subset(sample_rows(len(self), count, seed))
+        return self.subset(np.sort(np.random.default_rng(seed).permutation(len(self))[:count]))
 
     def relabelled(self, index_of: Mapping[str, int], classes: Sequence[str], owner: str) -> "ImageSet":
         """The same images with labels that index `classes`, matched by name."""
@@ -92,11 +94,6 @@ class ImageSet:
             )
         table = np.array([index_of.get(name, -1) for name in self.classes], np.int64)
         return dataclasses.replace(self, labels=table[self.labels], classes=classes)
-
-
-def sample_rows(total: int, count: int | None, seed: int) -> Array:
-    """The sorted positions of a seeded sample."""
-    return np.sort(np.random.default_rng(seed).permutation(total)[:count])
 
 
 def labelled(items: Sequence[Any], names: Sequence[str], labels: Sequence[str]) -> ImageSet:

@@ -24,8 +24,15 @@ def open_data(source: Any) -> Data:
         splits = {split_named(str(key)) or "": read_dataset(dataset) for key, dataset in given.items()}
         if "" in splits or len(splits) != len(given) or not splits:
             raise ValueError(f"a dict of Datasets has the keys train, val and test, got {list(given)}")
-        data = Data(type(next(iter(given.values()))).__name__, splits)
+        data = Data(name_of_data(source), splits)
     return _aligned(data)
+
+
+def name_of_data(source: Any) -> str:
+    """What `open_data` will call it."""
+    if source is None or isinstance(source, str | os.PathLike):
+        return os.fspath("digits" if source is None else source)
+    return type(next(iter(source.values()), None) if isinstance(source, Mapping) else source).__name__
 
 
 def _open_named(source: str | os.PathLike[str]) -> Data:

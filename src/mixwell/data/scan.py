@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from mixwell.data.images import as_rgb
+from mixwell.data.images import as_image, as_rgb
 from mixwell.data.index import Data, ImageSet
 from mixwell.progress import Progress
 
@@ -54,11 +55,21 @@ def _inspect(images: ImageSet, keep_bytes: int, index: int) -> tuple[Any, str, t
         pixels = images.read(index, as_rgb)
     except ValueError as error:
         return str(error)
-    array = np.ascontiguousarray(pixels.permute(1, 2, 0).numpy())
-    digest = hashlib.sha256(repr(array.shape).encode())
-    digest.update(array.data)
-    keep = max(array.shape[:2]) <= SMALL and array.nbytes <= keep_bytes
-    return pixels if keep else images.items[index], digest.hexdigest()[:16], array.shape[:2]
+    keep = max(pixels.shape[1:]) <= SMALL and pixels.numel() <= keep_bytes
+    return pixels if keep else images.items[index], digest(pixels), (pixels.shape[1], pixels.shape[2])
+
+
+def digest(pixels: torch.Tensor) -> str:
+    """The first 16 hex digits of the SHA-256 of an image's (H, W, C) shape and bytes. Grey counts as RGB."""
+    array = np.ascontiguousarray((pixels.expand(3, -1, -1) if len(pixels) == 1 else pixels).permute(1, 2, 0).numpy())
+    hashed = hashlib.sha256(repr(array.shape).encode())
+    hashed.update(array.data)
+    return hashed.hexdigest()[:16]
+
+
+def digests_of(images: ImageSet) -> Sequence[str]:
+    """Those of a scan, or of images that have had none."""
+    return images.digests or [digest(images.read(row, as_image)) for row in range(len(images))]
 
 
 def scan(data: Data, progress: Progress) -> Scan:

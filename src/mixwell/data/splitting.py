@@ -3,10 +3,11 @@
 import dataclasses
 import hashlib
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from mixwell.data.index import SPLITS, Data, ImageSet
+from mixwell.data.index import SPLITS, Data, ImageSet, joined
 
 
 def hold_out(images: ImageSet, fraction: float, seed: int) -> tuple[ImageSet, ImageSet]:
@@ -64,3 +65,28 @@ def fingerprint(data: Data) -> str:
     """A hash of every picture, label and split, in order. It does not depend on where the files are."""
     parts = [(name, list(images.digests), images.labels.tolist()) for name, images in data.splits.items()]
     return hashlib.sha256(ascii((data.classes, parts)).encode()).hexdigest()[:16]
+
+
+def restore(data: Data, classes: Sequence[str], splits: Mapping[str, Sequence[str]]) -> Data | None:
+    """Scanned data in a stored run's splits, given as digests. None if it does not hold just those pictures."""
+    if sorted(classes) != sorted(data.classes):
+        return None
+    index = {name: k for k, name in enumerate(classes)}
+    parts = [dataclasses.replace(images, classes=data.classes) for images in data.splits.values()]
+    pool = joined(parts).relabelled(index, classes, "the run")
+    origins = np.repeat(list(data.splits), [len(images) for images in parts])
+    rows_of: dict[str, list[int]] = defaultdict(list)
+    for row, digest in enumerate(pool.digests):
+        rows_of[digest].append(row)
+    if rows_of.keys() != {digest for digests in splits.values() for digest in digests}:
+        return None
+    restored = {}
+    for name, digests in splits.items():
+        rows = []
+        for digest in digests:
+            if not (free := rows_of[digest]):
+                return None
+            rows.append(next((row for row in free if origins[row] == name), free[0]))  # Copies may differ in label.
+            free.remove(rows[-1])
+        restored[name] = pool.subset(rows)
+    return dataclasses.replace(data, splits=restored)

@@ -1,1 +1,1 @@
-"""Corruptions, calibration and evaluation."""
+"""Corruptions, calibration, intervals, and the one path that scores a model."""

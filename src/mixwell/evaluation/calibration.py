@@ -1,10 +1,9 @@
 """How well a model's confidence matches its accuracy."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
@@ -13,7 +12,8 @@ from mixwell.checks import Array
 
 BINS = 15
 _RMS_BIN_SIZE = 100
-_TEMPERATURES = (0.05, 20.0)
+_LOG_TEMPERATURES = np.linspace(np.log(0.05), np.log(20), 61)  # The middle one is T = 1.
+_HALF_TRUSTED = 16  # With this many images, a run takes its temperature half of the way from 1 to the best fit.
 
 
 class Outcomes(NamedTuple):
@@ -23,6 +23,7 @@ class Outcomes(NamedTuple):
     correct: Array
     nll: Array
     brier: Array
+    predicted: Array
 
     @classmethod
     def of(cls, logits: Tensor, labels: Tensor, temperature: float = 1.0) -> "Outcomes":
@@ -30,8 +31,18 @@ class Outcomes(NamedTuple):
         logits, labels = _checked(logits, labels)
         log_p = (logits / temperature).log_softmax(1)
         p, true = log_p.exp(), log_p.gather(1, labels[:, None])[:, 0].clamp(min=-1e4)
-        columns = (p.amax(1), (logits.argmax(1) == labels).double(), -true, p.square().sum(1) - 2 * true.exp() + 1)
-        return cls(*(column.numpy() for column in columns))
+        predicted, brier = logits.argmax(1), p.square().sum(1) - 2 * true.exp() + 1
+        return cls(*(column.double().numpy() for column in (p.amax(1), predicted == labels, -true, brier, predicted)))
+
+    def take(self, rows: Array) -> "Outcomes":
+        """Those at these positions, or under this mask."""
+        return Outcomes(*(column[rows] for column in self))
+
+
+def class_weights(labels: Array) -> Array:
+    """A weight for each image, with mean 1, under which every class that is there counts alike."""
+    counts = np.bincount(labels)
+    return len(labels) / (np.count_nonzero(counts) * counts[labels])
 
 
 @dataclass(frozen=True)
@@ -50,24 +61,16 @@ class Calibration:
     bins: list[list[float]]
 
     @classmethod
-    def of(cls, outcomes: Outcomes, bins: int = BINS) -> "Calibration":
-        """Score one set."""
-        confidence, correct, nll, brier = outcomes
+    def of(cls, outcomes: Outcomes, bins: int = BINS, weights: Array | None = None) -> "Calibration":
+        """Score one set. `weights` apply to the bins and to ECE."""
+        confidence, correct, nll, brier, _ = outcomes
+        weights = np.ones(len(nll)) if weights is None else weights
         which = np.clip(np.ceil(confidence * bins).astype(int) - 1, 0, bins - 1)  # Bins are (low, high].
-        table = np.stack([np.bincount(which, w, bins) for w in (None, confidence, correct)], axis=1)
+        table = np.stack([np.bincount(which, weights * own, bins) for own in (1, confidence, correct)], axis=1)
         rms = _rms_error(confidence, correct)
         return cls(
             len(nll), float(correct.mean()), _ece(table), rms, float(nll.mean()), float(brier.mean()), table.tolist()
         )
-
-    @classmethod
-    def pooled(cls, parts: list["Calibration"]) -> "Calibration":
-        """Several sets as one. ECE is over all their predictions; the other scores are means of the sets'."""
-        table = np.sum([part.bins for part in parts], axis=0)
-        accuracy, rms, nll, brier = np.mean(
-            [(p.accuracy, p.rms_calibration_error, p.nll, p.brier) for p in parts], 0
-        ).tolist()
-        return cls(sum(part.count for part in parts), accuracy, _ece(table), rms, nll, brier, table.tolist())
 
 
 def _ece(table: Array) -> float:
@@ -109,14 +112,36 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> float:
     With no mistake among them the NLL falls without end as T shrinks, which says nothing of the right T: then
     it is 1.
     """
-    from scipy.optimize import minimize_scalar
+    return TemperatureFit.of(logits, labels).best()
 
-    logits, labels = _checked(logits, labels)
-    if torch.equal(logits.argmax(1), labels):
-        return 1.0
 
-    def nll(log_t: float) -> float:
-        return cross_entropy(logits / np.exp(log_t), labels).item()
+class TemperatureFit(NamedTuple):
+    """All that fitting a temperature needs, as sums over images, so that no logits have to be kept."""
 
-    best = minimize_scalar(nll, bounds=np.log(_TEMPERATURES), method="bounded")
-    return float(np.exp(best.x)) if best.fun < nll(0) else 1.0
+    nll: Any  # At each of `_LOG_TEMPERATURES`.
+    mistakes: Any
+    weight: Any
+    squared_weight: Any
+
+    @classmethod
+    def of(cls, logits: Tensor, labels: Tensor, weights: Array | None = None) -> "TemperatureFit":
+        """From `(N, K)` logits, `(N,)` class indices and each image's weight."""
+        logits, labels = _checked(logits, labels)
+        weights = np.ones(len(labels)) if weights is None else weights
+        logits = (logits - logits.amax(1, keepdim=True)).clamp(min=-1e4)
+        nll = [cross_entropy(logits / t, labels, reduction="none").numpy() @ weights for t in np.exp(_LOG_TEMPERATURES)]
+        return cls(np.array(nll), int((logits.argmax(1) != labels).sum()), weights.sum(), weights @ weights)
+
+    def best(self) -> float:
+        """The temperature with the least NLL, or 1 if there was no mistake."""
+        from scipy.interpolate import CubicSpline
+
+        fine = np.linspace(_LOG_TEMPERATURES[0], _LOG_TEMPERATURES[-1], 60_001)
+        curve = CubicSpline(_LOG_TEMPERATURES, self.nll)(fine)
+        gains = curve.min() < self.nll[len(self.nll) // 2] - 1e-9
+        return float(np.clip(np.exp(fine[curve.argmin()]), 0.05, 20)) if self.mistakes and gains else 1.0
+
+    def cautious(self) -> float:
+        """The best fit, pulled towards 1 where images are few: on four, it lands anywhere from 0.1 to 12."""
+        count = self.weight**2 / self.squared_weight  # Kish's effective sample size.
+        return float(self.best() ** (count**2 / (count**2 + _HALF_TRUSTED**2)))

@@ -2,28 +2,58 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from torch import nn
+import numpy as np
 
-from mixwell.data.index import Data, ImageSet
+from mixwell.data.batches import Batches
+from mixwell.data.index import Data, ImageSet, joined
 from mixwell.data.opening import open_data
-from mixwell.data.scan import scan
-from mixwell.progress import Progress
+from mixwell.data.scan import digests_of, scan
+from mixwell.evaluation.predictor import Predictor, over_batches
+from mixwell.world import Runtime
+
+ShiftedSources = Any
+"""Anything that names data, a list of those, or a dict of them by name."""
 
 
-def open_checked(source: Any, skip_unreadable: bool, progress: Progress, *, hashed: bool = False) -> Data:
+class Classes(NamedTuple):
+    """The name of each of a model's outputs, and the output that each name stands for. Some have several names."""
+
+    names: Sequence[str]
+    outputs: Mapping[str, int]
+
+    @classmethod
+    def of(cls, names: Sequence[Any], index: Mapping[str, int] | None = None) -> "Classes":
+        """Without an `index`, each name stands for its position."""
+        return cls(texts := [str(name) for name in names], index or {name: k for k, name in enumerate(texts)})
+
+    def relabel(self, images: ImageSet) -> ImageSet:
+        """The images with labels that index the outputs. Bare indices stay, unless the names are numbers too."""
+        if images.classes is None and all(name.isdecimal() for name in self.names):
+            images = dataclasses.replace(images, classes=[str(k) for k in range(images.labels.max() + 1)])
+        if images.classes is None:
+            return images
+        try:
+            return images.relabelled(self.outputs, self.names, "the model")
+        except ValueError as error:
+            advice = "Rename the data's classes, or map them with --class-map (from Python, in model.class_index)"
+            raise ValueError(f"{error} Its own are such as {self.names[0]!r}. {advice}") from error
+
+
+def open_checked(source: Any, skip_unreadable: bool, runtime: Runtime, *, hashed: bool = False) -> Data:
     """Files are checked first. A Dataset is taken as it is, unless its pictures must be `hashed`."""
     data = open_data(source)
     if not (hashed or isinstance(source, str | os.PathLike)):
         return data
     if "test" in data.splits:  # There is no need to read the training images.
         data = dataclasses.replace(data, splits={k: images for k, images in data.splits.items() if k != "train"})
-    return scan(data, progress).readable(skip_unreadable)
+    return scan(data, runtime.progress).readable(skip_unreadable)
 
 
-def unseen(data: Data, seen: set[str]) -> tuple[ImageSet, str]:
+def unseen(data: Data, seen: Collection[str]) -> tuple[ImageSet, str]:
     """The images to score, and their description. For a run's own data that is the run's test split."""
     for split in ("test", "val", "train"):
         if (images := data.splits.get(split)) is None:
@@ -37,16 +67,52 @@ def unseen(data: Data, seen: set[str]) -> tuple[ImageSet, str]:
     raise ValueError(f"the model was trained or tuned on every image in {data.name}, so none is left to score")
 
 
-def labels_for(model: nn.Module, clean_classes: Sequence[str] | None, images: ImageSet) -> ImageSet:
-    """Labels that index the model's classes. A model that names none is taken to have the clean data's."""
-    classes = getattr(model, "classes", None) or clean_classes
-    if classes and images.classes is None and all(name.isdecimal() for name in classes):
-        images = dataclasses.replace(images, classes=[str(k) for k in range(images.labels.max() + 1)])
-    if classes is None or images.classes is None:
-        return images
-    index = getattr(model, "class_index", None) or {name: k for k, name in enumerate(classes)}
-    try:
-        return images.relabelled(index, classes, "the model")
-    except ValueError as error:
-        advice = "Rename the data's classes, or map them with --class-map (from Python, in model.class_index)"
-        raise ValueError(f"{error} Its own are such as {classes[0]!r}. {advice}") from error
+def apart_from(images: ImageSet, others: ImageSet) -> ImageSet:
+    """Those of `images` that are not among `others`, pixel for pixel."""
+    taken = set(digests_of(others))
+    return images.subset([row for row, digest in enumerate(digests_of(images)) if digest not in taken])
+
+
+def named_sources(given: ShiftedSources) -> dict[str, Any]:
+    """A folder goes by its own name, or by its whole path where two have the same."""
+    if given is None or isinstance(given, Mapping):
+        return {str(name): source for name, source in (given or {}).items()}
+    sources = list(given) if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(source, str | os.PathLike) for source in sources):
+        raise TypeError('shifted must be a list of folders, or a dict that names its data, such as {"night": dataset}')
+    names = [Path(source).resolve().name for source in sources]
+    return {name if names.count(name) == 1 else str(own): own for name, own in zip(names, sources, strict=True)}
+
+
+def open_shifted(
+    source: Any, classes: Classes | None, seen: Collection[str], skip_unreadable: bool, runtime: Runtime
+) -> tuple[ImageSet, list[str]]:
+    """Every picture of `source` that the model has not seen, with the model's labels; and notes on the rest."""
+    data = scan(open_data(source), runtime.progress).readable(skip_unreadable)
+    images = joined(list(data.splits.values()))
+    kept = images.subset([row for row, digest in enumerate(images.digests) if digest not in seen])
+    if not len(kept.labels):
+        raise ValueError(f"every picture in {data.name} is one that the model was trained or tuned on")
+    leaks = [f"Left out {len(images) - len(kept):,} pictures that the model was trained or tuned on."]
+    return classes.relabel(kept) if classes else kept, data.notes + leaks * (len(kept) < len(images))
+
+
+def guess_classes(predictor: Predictor, clean: Batches, runtime: Runtime) -> tuple[Classes, list[str]]:
+    """For a model that does not name its outputs, and files whose classes go by the order of their names.
+
+    Folders 0 to 11 have two orders: by number, and as text, which torchvision's ImageFolder uses. Only the model's
+    answers can tell which it was trained with.
+    """
+    names, outputs = list(clean.images.classes or ()), predictor(clean[0][0][:1]).shape[1]
+    if outputs != len(names):  # The order is off as soon as one class is missing.
+        raise ValueError(
+            f"the model has {outputs} outputs but the data has {len(names)} classes. "
+            "Set model.classes to the name of each output, so that they can be matched"
+        )
+    if not all(name.isdecimal() for name in names) or (by_number := sorted(names, key=int)) == names:
+        return Classes.of(names), []
+    some = Batches(clean.images.at_random(1000, seed=0), clean.prepare)
+    said = np.concatenate(over_batches(some, lambda _, images, __: predictor(images).argmax(1).numpy(), runtime))
+    right = [np.sum(Classes.of(order).relabel(some.images).labels == said) for order in (by_number, names)]
+    order, how = (by_number, "by number") if right[0] >= right[1] else (names, "as text, with 10 before 2")
+    return Classes.of(order), [f"The model's outputs are taken as the classes sorted {how}, which fits its answers."]

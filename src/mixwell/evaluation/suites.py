@@ -1,140 +1,142 @@
-"""Sets of corrupted images: generated from clean ones, or read from the released benchmarks."""
+"""Corrupted images to score on, and which image is seen under which condition.
 
-import dataclasses
-import functools
-from collections.abc import Callable, Iterator, Sequence
+A *condition* is one corruption at one severity. The budget of forward passes is `samples` × the number of conditions.
+It is spread over all images, since a second image tells more than a second corruption of the first.
+"""
+
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mixwell import checks
 from mixwell.checks import Array
 from mixwell.data.batches import Batches
-from mixwell.data.images import as_image
-from mixwell.data.index import ImageSet, sample_rows
-from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.scan import SMALL
-from mixwell.data.sources.folders import read_classes
-from mixwell.evaluation.corruptions import BENCHMARK, NAMES, SEVERITIES, corrupt, table_for
+from mixwell.evaluation.conditions import Corrupter
+from mixwell.evaluation.corruptions import BENCHMARK, NAMES, SEVERITIES, table_for
+from mixwell.results.scores import Corruptions
 from mixwell.rng import derive_seed
 
-Samples = int | str | None
-"""How many images to corrupt: a number, "all", or None for the default."""
-Prepare = Callable[[Any], Tensor]
+Samples = int | Literal["all"] | None
+"""The budget, as a number of images under every condition; "all"; or None for the default."""
+Condition = tuple[str, int]
 
 
-class CorruptedSet(NamedTuple):
-    """One corruption at one severity: `damage(number, images)` of each of `batches`."""
+class Piece(NamedTuple):
+    """Corrupted images, with each one's position among the suite's conditions and among the clean images."""
 
-    name: str
-    severity: int
+    conditions: Array
+    rows: Array
+    images: Tensor
+    labels: Tensor
+
+
+class Block(NamedTuple):
+    """Images to load, and `pieces(number, images, labels)`: the corrupted images that come of each batch."""
+
     batches: Batches
-    damage: Callable[[int, Tensor], Tensor] = lambda _, images: images
+    pieces: Callable[[int, Tensor, Tensor], Iterator[Piece]]
 
 
 @dataclass(frozen=True)
 class Suite:
-    """Sets that are made one at a time, and the record of how."""
+    """`schedule` is `(images, conditions)`: whether that image is scored under that condition.
 
-    sets: Callable[[], Iterator[CorruptedSet]]
-    keys: list[tuple[str, int]]
-    details: dict[str, Any]
+    `averaged` names the corruptions that the means cover, and `source` says where the images come from.
+    """
+
+    blocks: Callable[[], Iterator[Block]]
+    conditions: list[Condition]
+    schedule: Array
+    averaged: list[str]
+    source: Corruptions
 
     @property
-    def protocol(self) -> dict[str, Any]:
-        """`partial` says that some of the benchmark's 15 × 5 sets are missing."""
-        missing = [name for name in BENCHMARK if not all((name, s) in self.keys for s in SEVERITIES)]
-        return {
-            **self.details,
-            "names": list(dict.fromkeys(name for name, _ in self.keys)),
-            "severities": sorted({severity for _, severity in self.keys}),
-            "partial": bool(missing),
-            "missing": missing,
-        }
+    def names(self) -> list[str]:
+        """The corruptions, in order."""
+        return list(dict.fromkeys(name for name, _ in self.conditions))
+
+    @property
+    def images(self) -> int:
+        """The number of clean images behind the corrupted ones."""
+        return len(self.schedule)
+
+    @property
+    def passes(self) -> int:
+        """The number of corrupted images."""
+        return int(self.schedule.sum())
+
+    @property
+    def protocol(self) -> Corruptions:
+        """What the results record."""
+        missing = [name for name in BENCHMARK if not all((name, s) in self.conditions for s in SEVERITIES)]
+        return self.source | Corruptions(
+            images=self.images,
+            per_image=self.passes // self.images,
+            names=self.names,
+            averaged=self.averaged,
+            severities=sorted({severity for _, severity in self.conditions}),
+            partial=bool(missing),
+            missing=missing,
+        )
 
 
-def sample_size(samples: Samples, side: int) -> int | None:
-    """By default 1,000 small images or 200 larger ones. None stands for all."""
-    return None if samples == "all" else int(samples or (1000 if side <= SMALL else 200))
+def check_samples(samples: object) -> None:
+    """A positive number, "all" or None."""
+    if samples not in (None, "all"):
+        checks.integer('samples (or "all")', samples, 1)
 
 
-def generated(clean: Batches, names: Sequence[str], severities: Sequence[int], samples: Samples, seed: int) -> Suite:
-    """Corrupt a sample of the images at the network's input size. A batch's draws depend on what it is."""
-    sample = clean.images.sample(sample_size(samples, min(clean.shape[1:])), seed)
-    keys = [(name, severity) for name in names for severity in severities]
-
-    def damage(name: str, severity: int, number: int, images: Tensor) -> Tensor:
-        generator = torch.Generator().manual_seed(derive_seed(seed, NAMES.index(name), severity, number))
-        return corrupt(images, name, severity=severity, generator=generator)
-
-    def sets() -> Iterator[CorruptedSet]:
-        held = Batches(sample, clean.prepare).hold()
-        return (CorruptedSet(*key, held, functools.partial(damage, *key)) for key in keys)
-
-    details = {"source": "generated", "table": table_for(*clean.shape[1:]), "images": len(sample), "seed": seed}
-    return Suite(sets, keys, details)
+def default_samples(side: int) -> int:
+    """For inputs whose shorter side is `side`."""
+    return 1000 if side <= SMALL else 200
 
 
-def released(
-    root: Path,
+def make_schedule(labels: Array, conditions: Sequence[Condition], samples: Samples, side: int, seed: int) -> Array:
+    """Every image gets equally many conditions, and every condition its share of each class, to within one image.
+
+    The images, ordered by class, take turns along a cycle of the conditions in which both the corruption and the
+    severity change at every position. So each image's own few are a fair mixture too.
+    """
+    count, total = len(labels), len(conditions)
+    budget = total * (count if samples == "all" else samples or default_samples(side))
+    each = min(max(budget // count, -(-total // count)), total)
+    names = list(dict.fromkeys(name for name, _ in conditions))
+    levels = sorted({severity for _, severity in conditions})
+    turns = [((levels.index(s) - names.index(name)) % len(levels), names.index(name)) for name, s in conditions]
+    cycle = np.array(sorted(range(total), key=turns.__getitem__))
+    order = np.lexsort((np.random.default_rng(seed).random(count), labels))
+    schedule = np.zeros((count, total), bool)
+    schedule[order[:, None], cycle[np.arange(count * each).reshape(count, each) % total]] = True
+    return schedule
+
+
+def generated(
     clean: Batches,
-    relabel: Callable[[ImageSet], ImageSet],
-    classes: Sequence[str] | None,
-    wanted: list[tuple[str, int]],
+    corrupters: Mapping[str, Corrupter],
+    severities: Sequence[int],
     samples: Samples,
     seed: int,
+    averaged: Sequence[str] | None = None,
 ) -> Suite:
-    """A CIFAR-10-C folder of `.npy` files, whose labels index `classes`, or an ImageNet-C tree."""
-    if not root.is_dir():
-        raise ValueError(f"there is no folder {root}")
-    count, prepare = sample_size(samples, min(clean.shape[1:])), clean.prepare
-    read: Callable[[str, int], ImageSet]
-    if (root / "labels.npy").exists():
-        keys = [key for key in wanted if (root / f"{key[0]}.npy").exists()]
-        numbered = classes and all(name.isdecimal() for name in classes)  # As folders, "10" sorts before "2".
-        read = functools.partial(
-            _read_array, root, sorted(classes or (), key=int) if numbered else classes, count, seed
-        )
-    else:
-        folders = {path.name: path for path in (*root.glob("*/*"), *root.glob("*")) if path.name in NAMES}
-        keys = [(name, s) for name, s in wanted if name in folders and (folders[name] / str(s)).is_dir()]
-        # The files were cropped before they were corrupted. A second resize and crop would be another test.
-        prepare = dataclasses.replace(prepare, crop=1.0) if isinstance(prepare, Preprocessing) else as_image
+    """Corrupt at the network's input size. A batch's draws depend on the seed, its number and the condition."""
+    conditions = [(name, severity) for name in corrupters for severity in severities]
+    schedule = make_schedule(clean.images.labels, conditions, samples, min(clean.shape[1:]), seed)
 
-        def read(name: str, severity: int) -> ImageSet:
-            return read_classes(folders[name] / str(severity), []).sample(count, seed)
+    def pieces(number: int, images: Tensor, labels: Tensor) -> Iterator[Piece]:
+        rows = clean.rows(number)
+        for index, (name, severity) in enumerate(conditions):
+            if len(mine := np.flatnonzero(schedule[rows, index])):
+                key = NAMES.index(name) if name in NAMES else zlib.crc32(ascii(name).encode())
+                generator = torch.Generator().manual_seed(derive_seed(seed, key, severity, number))
+                damaged = corrupters[name](images[mine], severity, generator)
+                yield Piece(np.full(len(mine), index), rows[mine], damaged, labels[mine])
 
-    if not keys:
-        raise ValueError(f"{root} holds neither <corruption>.npy with labels.npy, nor <corruption>/<severity>/<class>/")
-    size, tree_classes = len(first := read(*keys[0])), first.classes
-
-    def sets() -> Iterator[CorruptedSet]:
-        for name, severity in keys:
-            images = read(name, severity)
-            if len(images) != size or images.classes != tree_classes:
-                raise ValueError(
-                    f"{name} at severity {severity} in {root} has other classes or counts than {keys[0][0]}"
-                )
-            yield CorruptedSet(name, severity, Batches(relabel(images), prepare))
-
-    return Suite(sets, keys, {"source": "released", "folder": str(root), "images": size, "seed": seed})
-
-
-def _read_array(
-    root: Path, classes: Sequence[str] | None, count: int | None, seed: int, name: str, severity: int
-) -> ImageSet:
-    """Severity s fills the s-th fifth of the rows."""
-    file, labels = root / f"{name}.npy", np.load(root / "labels.npy").astype(np.int64)
-    pixels: Array = np.load(file, mmap_mode="r")
-    if pixels.dtype != np.uint8 or pixels.ndim != 4 or len(pixels) % 5 or labels.shape != pixels.shape[:1]:
-        raise ValueError(
-            f"{file} must be uint8 (5·n, H, W, 3) with a label for each row, "
-            f"got {pixels.dtype} {pixels.shape} and {len(labels)} labels"
-        )
-    if classes is not None and labels.max() >= len(classes):
-        raise ValueError(f"{root} has labels up to {labels.max()}, but the clean data has {len(classes)} classes")
-    rows = sample_rows(len(pixels) // 5, count, seed) + (severity - 1) * (len(pixels) // 5)
-    return ImageSet([pixels[row] for row in rows], [f"{file} row {row}" for row in rows], labels[rows], classes)
+    source = Corruptions(source="generated", table=table_for(*clean.shape[1:]), seed=seed)
+    averaged = list(corrupters if averaged is None else averaged)
+    return Suite(lambda: iter([Block(clean, pieces)]), conditions, schedule, averaged, source)

@@ -3,41 +3,63 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.optimize import brentq
+from scipy.special import stdtrit
 
 from mixwell.checks import Array
 
+_LEAST_P = 1e-12
+
 
 class Estimate(NamedTuple):
-    """A mean, its standard error, and the degrees of freedom of that error."""
+    """A mean, and for each source of chance, images first, its variance and that variance's degrees of freedom."""
 
     value: float
-    error: float
-    freedom: float
+    variances: Array
+    freedoms: Array
 
     @classmethod
-    def of(cls, scores: Array) -> "Estimate":
+    def of(cls, scores: Array, weights: Array | None = None) -> "Estimate":
         """From `(seeds, images)` scores, or from the difference of two methods' scores on the same ones.
 
-        The variances of the two margins add (Welch-Satterthwaite). Each holds the seed-by-image noise, so the
-        sum errs on the wide side. With one seed only the images count. Two pseudo-counts keep the error from
-        vanishing when every answer is right.
+        The variances of the two margins add. Each holds the seed-by-image noise, so the sum errs on the wide side.
+        With one seed only the images count. Two pseudo-counts keep the error from vanishing when every answer is
+        right. `weights`, with mean 1, make it a weighted mean over the images.
         """
         seeds, images = scores.shape
-        parts = [((scores.mean(0).var() * images / max(images - 1, 1) + 2 / images) / images, max(images - 1, 1))]
-        parts += [(scores.mean(1).var(ddof=1) / seeds, seeds - 1)] if seeds > 1 else []
-        variance = sum(part for part, _ in parts)
-        return cls(float(scores.mean()), float(variance**0.5), float(variance**2 / sum(v**2 / n for v, n in parts)))
+        weights = np.ones(images) if weights is None else weights
+        by_seed, effective = np.average(scores, 1, weights), images**2 / (weights @ weights)
+        spread = np.square(weights * (scores.mean(0) - by_seed.mean())).sum() / max(images - 1, 1) / images
+        parts = [(spread + 2 / (effective * images), max(effective - 1, 1))]
+        parts += [(by_seed.var(ddof=1) / seeds, seeds - 1)] if seeds > 1 else []
+        return cls(float(by_seed.mean()), *np.array(parts).T)
+
+    @property
+    def error(self) -> float:
+        """The standard error."""
+        return float(self.variances.sum() ** 0.5)
+
+    @property
+    def from_images(self) -> float:
+        """The share of the variance that is the images'. The rest is the seeds'."""
+        return float(self.variances[0] / self.variances.sum())
+
+    def _reach(self, risk: float) -> float:
+        """Banerjee's (1961) bound. Welch's approximation covers too seldom where three seeds happen to agree."""
+        return float((stdtrit(self.freedoms, risk / 2) ** 2 @ self.variances) ** 0.5)
 
     def interval(self, low: float = 0.0, high: float = 1.0) -> list[float]:
         """The 95% interval, kept within [low, high]."""
-        reach = float(stdtrit(self.freedom, 0.975)) * self.error
-        return [max(self.value - reach, low), min(self.value + reach, high)]
+        return [max(self.value - self._reach(0.05), low), min(self.value + self._reach(0.05), high)]
 
     @property
     def p_value(self) -> float:
-        """Two-sided, against a true value of 0."""
-        return 2 * float(stdtr(self.freedom, -abs(self.value) / self.error))
+        """Two-sided, against a true value of 0: the risk at which the interval just reaches it."""
+        if self._reach(_LEAST_P) <= abs(self.value):
+            return _LEAST_P
+        if abs(self.value) <= self._reach(1.0):
+            return 1.0
+        return float(np.exp(brentq(lambda log_p: self._reach(np.exp(log_p)) - abs(self.value), np.log(_LEAST_P), 0)))
 
 
 def holm(p_values: list[float]) -> list[float]:
@@ -45,14 +67,3 @@ def holm(p_values: list[float]) -> list[float]:
     order = np.argsort(p_values)
     adjusted = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
     return np.minimum(adjusted, 1)[np.argsort(order)].tolist()
-
-
-def balanced(clean: Array, corrupted: Array, rows: Array) -> Array:
-    """Scores for each image whose mean is that of clean and corrupted accuracy, with the right variance.
-
-    `clean` is `(seeds, N)`; `corrupted` is `(seeds, n)`, for the sample at `rows`.
-    """
-    mean = corrupted.mean(1, keepdims=True)
-    spread = np.repeat(mean, clean.shape[1], axis=1)
-    spread[:, rows] += (corrupted - mean) * clean.shape[1] / len(rows)
-    return (clean + spread) / 2

@@ -1,83 +1,131 @@
-"""The methods by name. A new method is one file in `augment` and one row here."""
+"""The one table of methods, and the way from a name, a transform or a callable to a `Method`."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from functools import partial
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from torch import nn
-
 from mixwell import checks
+from mixwell.methods import names
+from mixwell.methods.adversarial import Adversarial
+from mixwell.methods.augmentation import Augmentation, Views
+from mixwell.methods.base import Method
+from mixwell.methods.combination import Combination
+from mixwell.methods.erasing import Erasing
+from mixwell.methods.mixing import Mixing
 from mixwell.transforms.augmax import AugMax
 from mixwell.transforms.augmix import AugMix
 from mixwell.transforms.cutmix import CutMix
 from mixwell.transforms.cutout import Cutout
 from mixwell.transforms.mixer import Mixer
 from mixwell.transforms.mixup import Mixup
-from mixwell.transforms.oneof import OneOf
 from mixwell.transforms.randaugment import RandAugment, TrivialAugment
 from mixwell.transforms.resizemix import ResizeMix
 
+Options = Mapping[str, Mapping[str, Any]]
+"""Options for each method by name: `{"augmix": {"severity": 5}}`."""
 
-class Method(NamedTuple):
-    """A transform, and the settings of `Objective` that go with it."""
 
-    make: Callable[..., nn.Module]
-    loss_options: Mapping[str, Any] = {}
+class Row(NamedTuple):
+    """A transform, the step that trains with it, and the options in which this method differs from their defaults."""
+
+    transform: type[Any]
+    step: Callable[..., Method]
+    options: Mapping[str, Any] = {}
 
 
 METHODS = {
-    "mixup": Method(Mixup),
-    "cutout": Method(Cutout),
-    "cutmix": Method(CutMix),
-    "augmix": Method(AugMix),
-    "augmax": Method(AugMax),
-    "augmix-nojs": Method(AugMix, {"consistency": 0.0}),
-    "robust": Method(partial(AugMix, width=1, depth=(2, 4)), {"consistency": 0.0}),
-    "augmax-released": Method(partial(AugMax, stop="batch"), {"hard_weight": 0.0}),
-    "randaugment": Method(RandAugment),
-    "trivialaugment": Method(TrivialAugment),
-    "resizemix": Method(ResizeMix),
+    "mixup": Row(Mixup, Mixing),
+    "cutout": Row(Cutout, Erasing),
+    "cutmix": Row(CutMix, Mixing),
+    "augmix": Row(AugMix, Views, {"consistency": 12}),
+    "augmax": Row(AugMax, Adversarial),
+    "augmix-nojs": Row(AugMix, Views),
+    "robust": Row(AugMix, Views, {"width": 1, "depth": (2, 4)}),
+    "augmax-released": Row(AugMax, Adversarial, {"stop": "batch", "hard_weight": 0}),
+    "randaugment": Row(RandAugment, Augmentation),
+    "trivialaugment": Row(TrivialAugment, Augmentation),
+    "resizemix": Row(ResizeMix, Mixing),
 }
+BASELINE = "none"
+DEFAULT_METHODS = (BASELINE, "mixup", "cutout", "cutmix", "augmix", "augmax")
 
-_LOSS_OPTIONS = {AugMix: ["consistency"], AugMax: ["consistency", "hard_weight"]}
-_OBJECTIVES_OWN = {"num_classes", "label_smoothing", "regression", "mask_fill", "mean", "std"}
-
-
-def split_name(name: str) -> list[str]:
-    """The methods in a name such as "trivialaugment+cutmix". There are none in "none"."""
-    parts = [checks.choice("method", part.strip().lower(), ["none", *METHODS]) for part in name.split("+")]
-    if len(set(parts)) < len(parts):
-        raise ValueError(f"the method {name!r} names one part twice")
-    return [part for part in parts if part != "none"]
+_BY_TYPE = (*METHODS.values(), Row(Mixer, Mixing), Row(object, Augmentation))
+"""A configured transform trains as the first row of its type does."""
+_OBJECTIVES_OWN = {"num_classes", "label_smoothing", "regression", "mask_fill", "mean", "std", "resembles"}
 
 
-def canonical_name(name: str) -> str:
-    """The one spelling of a name that settings and folders use."""
-    return "+".join(split_name(name)) or "none"
+def terms(text: str) -> list[names.Term]:
+    """The methods in a name such as "trivialaugment+cutmix". There are none in the baseline's."""
+    found = names.parse(text)
+    for term in found:
+        checks.choice("method", term.name, [BASELINE, *METHODS])
+        if term.name == BASELINE and term.options:
+            raise ValueError(f"the baseline has no options, got {term}")
+    if len(set(map(str, found))) < len(found):
+        raise ValueError(f"the method {text!r} names one part twice")
+    return [term for term in found if term.name != BASELINE]
 
 
-def option_names(name: str) -> list[str]:
-    """What can be set for one method: its transform's arguments and its loss's."""
-    make = METHODS[name].make
-    arguments = [key for key in inspect.signature(make).parameters if key not in _OBJECTIVES_OWN]
-    return arguments + _LOSS_OPTIONS.get(getattr(make, "func", make), [])  # type: ignore[arg-type]
+def canonical_name(text: str) -> str:
+    """The one spelling of a name that settings and results use."""
+    return "+".join(map(str, terms(text))) or BASELINE
 
 
-def build(name: str, options: Mapping[str, Mapping[str, Any]]) -> tuple[list[nn.Module], dict[str, Any]]:
-    """The transforms in `name` and their loss options, given `options` for each method by name.
+def names_in(method: Any) -> list[str]:
+    """The rows that anything `build` takes refers to by name."""
+    if isinstance(method, str):
+        return [term.name for term in terms(method)]
+    return [name for part in method for name in names_in(part)] if isinstance(method, list | tuple) else []
 
-    Several mixers in one name take turns at random, as Mixup and CutMix do in the standard recipes.
+
+def _keywords(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.kind == p.KEYWORD_ONLY and p.name not in _OBJECTIVES_OWN]
+
+
+def _from_row(row: Row, options: Mapping[str, Any], transform: Any = None) -> Method:
+    options = {**row.options, **options}
+    of_the_step = {key: options.pop(key) for key in _keywords(row.step) if key in options}
+    return row.step(row.transform(**options) if transform is None else transform, **of_the_step)
+
+
+def _parts(method: Any, options: Options) -> list[Method]:
+    if isinstance(method, str):
+        parts = []
+        for name, own in terms(method):
+            given, row = {**options.get(name, {}), **own}, METHODS[name]
+            for key in given:
+                checks.choice(f"{name} option", key, _keywords(row.transform) + _keywords(row.step))
+            parts.append(_from_row(row, given))
+        return parts
+    if isinstance(method, Method):
+        return [method]
+    if isinstance(method, Sequence) and not callable(method):
+        return [part for item in method for part in _parts(item, options)]
+    return [_from_row(next(row for row in _BY_TYPE if isinstance(method, row.transform)), {}, method)]
+
+
+def build(method: Any, options: Options | None = None, **weights: float | None) -> Combination:
+    """From a name, a transform, a callable on one image, a `Method`, or a list of those.
+
+    `weights`, such as `consistency`, go to the part that makes the loss. What the caller gave is neither copied nor
+    changed, so a setting that they change later takes effect.
     """
-    for method in options:
-        checks.choice("method in options", method, METHODS)
-    transforms = []
-    loss_options: dict[str, Any] = {}
-    for part in split_name(name):
-        make, defaults = METHODS[part]
-        given = {checks.choice(f"{part} option", k, option_names(part)): v for k, v in options.get(part, {}).items()}
-        loss_options |= {**defaults, **{key: given.pop(key) for key in _LOSS_OPTIONS[AugMax] if key in given}}
-        transforms.append(make(**given))
-    if len(mixers := [t for t in transforms if isinstance(t, Mixer)]) > 1:
-        transforms = [*(t for t in transforms if not isinstance(t, Mixer)), OneOf(mixers)]
-    return transforms, loss_options
+    for name in options or {}:
+        checks.choice("method in options", name, METHODS)
+    combination = Combination(_parts(method, options or {}))
+    lead, given = combination.lead, {key: value for key, value in weights.items() if value is not None}
+    for key, value in given.items():
+        if key in _keywords(type(lead)) and not _among(lead, method):
+            setattr(lead, key, checks.number(key, value, 0, 1 if key == "hard_weight" else math.inf))
+        elif getattr(lead, key, 0 if key == "consistency" else None) != value:
+            whose = "carries its own" if hasattr(lead, key) else "has no such setting"
+            raise ValueError(f"{key} is a setting of a method's loss, and {combination} {whose}")
+    return combination
+
+
+def _among(part: Method, given: Any) -> bool:
+    if isinstance(given, Combination):
+        return any(part is own for own in given.parts)
+    return any(_among(part, item) for item in given) if isinstance(given, list | tuple) else part is given

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mixwell.files import write_bytes
+from mixwell.files import PathLike, write_bytes
 from mixwell.models.classifier import Classifier, load
-from mixwell.training.run import PathLike
 
 _TOLERANCE = 1e-3  # Relative to the largest logit.
 

@@ -14,7 +14,7 @@ def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1, groups: int
 
 
 class _Peaks(nn.Module):
-    """Each channel's maximum. It learns faster than the mean, once scaled down to suit the head's rate."""
+    """Each channel's maximum. It learns faster than the mean, once scaled down to suit the head's learning rate."""
 
     def forward(self, x: Tensor) -> Tensor:
         return adaptive_max_pool2d(x, 1).flatten(1) * 0.25

@@ -1,14 +1,15 @@
 """What a method does to some images, exactly as training would."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from mixwell.methods.base import Method
 from mixwell.methods.objective import Objective
-from mixwell.methods.table import METHODS, option_names
+from mixwell.rng import seeded_globals
 from mixwell.training.job import Job
 
 _COUNT = 6
@@ -27,7 +28,7 @@ def to_pil(pixels: Tensor) -> Image.Image:
 
 
 def augmented(
-    method: str,
+    method: Method,
     network: nn.Module,
     images: Tensor,
     labels: Tensor,
@@ -35,13 +36,12 @@ def augmented(
     *,
     mean: Sequence[float],
     std: Sequence[float],
-    options: Mapping[str, Any],
     generator: torch.Generator,
 ) -> list[Example]:
     """The most augmented view of each uint8 image, captioned with its target."""
-    objective = Objective(network, method, num_classes=len(classes), mean=mean, std=std, options=options)
+    objective = Objective(network, method.for_display(), num_classes=len(classes), mean=mean, std=std)
     views, targets = objective.views(images, labels, generator=generator)
-    pixels = views[-1] * torch.tensor(std).view(-1, 1, 1) + torch.tensor(mean).view(-1, 1, 1)
+    pixels = views[-1].detach() * torch.tensor(std).view(-1, 1, 1) + torch.tensor(mean).view(-1, 1, 1)
     captions, names = [], [f"“{name}”" if name[:1].isdigit() else name for name in classes]
     for target in targets:
         shares = [(target[k].item(), names[k]) for k in target.argsort(descending=True)[:2].tolist()]
@@ -52,29 +52,17 @@ def augmented(
     return [Example(to_pil(image), caption) for image, caption in zip(pixels, captions, strict=True)]
 
 
-def examples(job: Job, method: str, network: nn.Module) -> list[Example]:
-    """One of the job's training images from each of a few classes. Mixers draw for each, to show their range."""
-    train, settings = job.data.splits["train"].sample(500, seed=0), job.settings
+def examples(job: Job, network: nn.Module) -> list[Example]:
+    """One of the job's training images from each of a few classes."""
+    train, settings = job.data.splits["train"].at_random(500, seed=0), job.settings
     firsts = list({label: row for row, label in reversed(list(enumerate(train.labels.tolist())))}.values())
     rows = list(dict.fromkeys([*sorted(firsts), *range(len(train))]))[:_COUNT]
     images, labels = (
         torch.stack([train.read(row, job.preprocessing) for row in rows]),
         torch.from_numpy(train.labels[rows]),
     )
-    return augmented(
-        method,
-        network,
-        images,
-        labels,
-        job.data.classes,
-        mean=settings.mean or (),
-        std=settings.std or (),
-        options=each_its_own(settings.options),
-        generator=torch.Generator().manual_seed(1),
-    )
-
-
-def each_its_own(options: Mapping[str, Any]) -> dict[str, Any]:
-    """`options`, with one draw for each image wherever the default is one for the batch."""
-    mixers = [name for name in METHODS if "per_sample" in option_names(name)]
-    return {**options, **{name: {**options.get(name, {}), "per_sample": True} for name in mixers}}
+    mean, std, generator = settings.mean or (), settings.std or (), torch.Generator().manual_seed(1)
+    with seeded_globals(0, torch.device("cpu")):
+        return augmented(
+            job.method, network.eval(), images, labels, job.data.classes, mean=mean, std=std, generator=generator
+        )

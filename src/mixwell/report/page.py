@@ -2,76 +2,115 @@
 
 import base64
 import io
-from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
-from mixwell.report import figures, tables
+from mixwell.progress import duration
+from mixwell.report import advice, classes, figures, tables
 from mixwell.report.examples import Example
+from mixwell.report.mistakes import Mistake
+from mixwell.results.records import Results, RunResult
+from mixwell.results.scores import EQUAL_PRIORS
+
+Runs = dict[str, list[RunResult]]
+"""Each method's runs."""
 
 _FULL_COLOUR = 0.15  # The heat map is darkest at this gap in accuracy.
-_WIDEST = 192
+_WIDEST = 160
+
+
+class Pictures(NamedTuple):
+    """What each method does to some training images; one run's surest mistakes; and labels that every run disputes."""
+
+    examples: Mapping[str, Sequence[Example]]
+    mistakes: Sequence[Mistake]
+    suspects: Sequence[Mistake]
 
 
 def _uri(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def _picture(example: Example) -> dict[str, Any]:
+def _picture_uri(example: Example) -> str:
     image, out = example.image.copy(), io.BytesIO()
     image.thumbnail((_WIDEST, _WIDEST))
-    kind = "png" if image.width <= 64 else "jpeg"
-    image.save(out, kind, quality=90)
-    return {"uri": _uri(kind, out.getvalue()), "caption": example.caption, "small": kind == "png"}
+    kind = "png" if max(image.size) <= 64 else "jpeg"
+    image.save(out, kind, quality=85)
+    return _uri(kind, out.getvalue())
 
 
-def _heat_map(runs: figures.Runs) -> list[dict[str, Any]]:
-    """Accuracy on each corruption, coloured by its gap to the plain run, or without one to the row's mean."""
+def _heat_map(runs: Runs, baseline: str | None) -> list[dict[str, Any]]:
+    """Accuracy on each corruption, coloured by its gap to the baseline, or without one to the row's mean."""
     rows = []
-    for name in next(iter(runs.values()))[0]["errors"]:
-        accuracy = {m: 1 - fmean(e for run in own for e in run["errors"][name].values()) for m, own in runs.items()}
-        reference = accuracy.get("none", fmean(accuracy.values()))
-        cells = []
-        for value in accuracy.values():
-            hue, strength = (
-                "0, 114, 178" if value > reference else "213, 94, 0",
-                min(abs(value - reference) / _FULL_COLOUR, 1),
-            )
-            cells.append({"text": f"{100 * value:.0f}", "colour": f"rgba({hue}, {0.6 * strength:.2f})"})
+    for name in next(iter(runs.values()))[0].errors or ():
+        errors = {method: [e for run in own for e in (run.errors or {})[name].values()] for method, own in runs.items()}
+        accuracy = {method: 1 - fmean(own) for method, own in errors.items()}
+        reference = accuracy[baseline] if baseline else fmean(accuracy.values())
+        cells = [
+            {
+                "text": f"{100 * value:.0f}",
+                "colour": f"rgba({'0, 114, 178' if value > reference else '213, 94, 0'}, "
+                f"{0.6 * min(abs(value - reference) / _FULL_COLOUR, 1):.2f})",
+                "trained_on": name in (runs[method][0].protocol.get("resembles") or ()),
+            }
+            for method, value in accuracy.items()
+        ]
         rows.append({"name": name.replace("_", " "), "cells": cells})
     return rows
 
 
-def render(results: dict[str, Any], pictures: dict[str, list[Example]]) -> str:
-    """The page for a comparison's results."""
-    runs: figures.Runs = defaultdict(list)
-    for run in results["runs"]:
-        runs[run["method"]].append(run)
-    charts = {
-        "scatter": figures.clean_against_corrupted(results["methods"]),
-        "severity": figures.by_severity(runs),
-        "reliability": figures.reliability(runs, "reliability"),
-        "corrupted_reliability": figures.reliability(runs, "corrupted_reliability"),
-        "train": figures.learning_curves(runs, "train_accuracy", "training accuracy, %", 100),
-    }
-    if results["methods"][0]["val_accuracy"] is not None:
-        charts["val"] = figures.learning_curves(runs, "val_accuracy", "validation accuracy, %", 100)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("mixwell.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+def _charts(results: Results, every: list[figures.Series], balanced: str) -> dict[str, bytes]:
+    charts = {"train": figures.learning_curves(every, "train_accuracy", "training accuracy, %")}
+    if results.runs[0].val_accuracy is not None:
+        charts["val"] = figures.learning_curves(every, "val_accuracy", "validation accuracy, %")
+    for prefix in ("", "corrupted_") if results.methods else ("",):
+        charts[f"{prefix}reliability"] = figures.reliability(every, f"{prefix}{balanced}reliability")
+        charts[f"{prefix}selective"] = figures.selective(every, f"{prefix}selective_accuracy")
+    if results.methods:
+        charts["scatter"] = figures.clean_against_corrupted(every, results.methods)
+        charts["severity"] = figures.by_severity(every)
+    return charts
+
+
+def render(results: Results, runs: Runs, shown: RunResult, pictures: Pictures) -> str:
+    """The page for a comparison or for one run. Classes and mistakes are those of the run `shown`."""
+    rows = dict(zip(runs, results.methods, strict=False))
+    baseline = next((name for name, row in rows.items() if row.baseline), None)
+    series, verdict = figures.series(runs, baseline), results.verdict
+    balanced = "balanced_" * (shown.protocol.get("priors") == EQUAL_PRIORS)
+    headline, detail = (
+        (verdict.headline, verdict.detail) if verdict else advice.run_headline(shown, results.data.classes)
     )
-    environment.filters["percent"] = tables.percent
-    protocol = results["runs"][0]["protocol"]
-    return environment.get_template("report.html").render(
-        **results,
-        title=PurePath(results["data"]["name"]).name or results["data"]["name"],
-        rows=tables.method_rows(results["methods"]),
-        colours={method: style["color"] for method, style in figures.styles(list(runs)).items()},
-        charts={name: _uri("svg+xml", svg) for name, svg in charts.items()},
-        heat_map=_heat_map(runs),
-        pictures={method: [_picture(example) for example in own] for method, own in pictures.items()},
-        protocol=protocol,
-        corruptions=tables.describe_corruptions(protocol["corruptions"]),
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("mixwell.report"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters |= {"percent": tables.percent, "span": tables.span, "duration": duration, "uri": _picture_uri}
+    corruptions = shown.protocol.get("corruptions") if verdict else None
+    return environment.get_template("page.html").render(
+        title=PurePath(results.data.name).name or results.data.name,
+        headline=headline,
+        detail=detail,
+        commands=advice.next_commands(results, advice.nearby),
+        settings=results.settings,
+        data=results.data,
+        notes=[note.replace(results.data.name, PurePath(results.data.name).name) for note in results.data.notes],
+        definitions=results.definitions,
+        verdict=verdict,
+        rows=rows,
+        baseline=baseline,
+        series=series,
+        seeds=sorted({run.seed for run in results.runs}),
+        shown=shown,
+        shown_name=next(name for name, own in runs.items() if any(run is shown for run in own)),
+        balanced=balanced,
+        charts={name: _uri("svg+xml", svg) for name, svg in _charts(results, list(series.values()), balanced).items()},
+        heat_map=_heat_map(runs, baseline) if verdict else [],
+        class_rows=classes.class_rows(shown, results.data.classes),
+        confused=classes.most_confused(shown, results.data.classes),
+        pictures=pictures,
+        corruptions=corruptions and tables.describe_corruptions(corruptions),
     )

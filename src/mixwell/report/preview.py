@@ -4,6 +4,7 @@ import string
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import torch
 from PIL import Image, ImageDraw, ImageFont
@@ -12,8 +13,10 @@ from torch import Tensor
 from mixwell import checks
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.evaluation.corruptions import HELD_OUT, NAMES, SEVERITIES, corrupt
+from mixwell.methods.entries import Entry
+from mixwell.methods.names import split
 from mixwell.models.networks import small
-from mixwell.report.examples import Example, augmented, each_its_own, to_pil
+from mixwell.report.examples import Example, augmented, to_pil
 
 MAX_IMAGES = 8
 _TILE, _GAP, _LINE = 168, 8, 24
@@ -39,7 +42,8 @@ def _sheet(rows: list[list[Example]], titles: list[str] | None = None) -> Image.
     draw = ImageDraw.Draw(sheet)
     for column, title in enumerate(titles or ()):
         centre = _GAP + column * (_TILE + _GAP) + _TILE // 2
-        draw.text((centre, _GAP + _LINE // 2), title, "#111", ImageFont.load_default(17), anchor="mm")
+        points = min(17, 17 * _TILE / ImageFont.load_default(17).getlength(title))
+        draw.text((centre, _GAP + _LINE // 2), title, "#111", ImageFont.load_default(points), anchor="mm")
     for r, row in enumerate(rows):
         for column, (image, caption) in enumerate(row):
             x, y = _GAP + column * (_TILE + _GAP), top + r * (_TILE + _LINE + 4)
@@ -49,30 +53,26 @@ def _sheet(rows: list[list[Example]], titles: list[str] | None = None) -> Image.
     return sheet
 
 
-def method_sheet(paths: Sequence[Path], methods: Sequence[str], *, size: int, seed: int) -> Image.Image:
+def method_sheet(paths: Sequence[Path], methods: str, *, size: int, seed: int) -> Image.Image:
     """A column for each method and a row for each image, with the mixed labels underneath.
 
-    A method named several times is drawn afresh each time. AugMax searches against an untrained network.
+    A method named several times is drawn afresh each time. One that needs a network gets an untrained one.
     """
     images, names = _load(paths, size)
     generator, labels = torch.Generator().manual_seed(seed), torch.arange(len(images))
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         network = small(len(names))
-    options = each_its_own({"augmax": {"tau": None}})
-    columns = [
-        augmented(
-            method, network, images, labels, names, mean=[0.5] * 3, std=[0.25] * 3, options=options, generator=generator
-        )
-        for method in methods
-    ]
-    return _sheet(
-        [list(row) for row in zip(*columns, strict=True)], ["original" if m == "none" else m for m in methods]
-    )
+    among = [Entry.of(text) for text in split(methods, ",") if text] or [Entry.of(None)]
+    built = [entry.build({}) for entry in among]
+    statistics: dict[str, Any] = {"mean": [0.5] * 3, "std": [0.25] * 3}
+    columns = [augmented(method, network, images, labels, names, **statistics, generator=generator) for method in built]
+    titles = ["original" if method.is_baseline else entry.name for entry, method in zip(among, built, strict=True)]
+    return _sheet([list(row) for row in zip(*columns, strict=True)], titles)
 
 
 def corruption_sheet(paths: Sequence[Path], *, severity: int, size: int, seed: int) -> Image.Image:
-    """Each image, and all 19 corruptions of it, five to a row."""
+    """Each image, and every corruption of it, six to a row."""
     checks.integer("severity", severity, min(SEVERITIES), max(SEVERITIES))
     generator, tiles = torch.Generator().manual_seed(seed), []
     for image in _load(paths, size)[0][: max(len(paths), 1)]:
@@ -80,4 +80,5 @@ def corruption_sheet(paths: Sequence[Path], *, severity: int, size: int, seed: i
         for name in NAMES:
             damaged = corrupt(image, name, severity=severity, generator=generator)
             tiles.append(Example(to_pil(damaged), f"{name} (held out)" if name in HELD_OUT else name))
-    return _sheet([tiles[start : start + 5] for start in range(0, len(tiles), 5)])
+        tiles.append(Example(Image.new("RGB", (1, 1), "white"), ""))  # The next image starts a row.
+    return _sheet([tiles[start : start + 6] for start in range(0, len(tiles), 6)])

@@ -1,11 +1,10 @@
 """The numbers as rows of text, for the terminal and the page alike, and as CSV."""
 
-import csv
-import io
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from mixwell.progress import duration
+from mixwell.results.predictions import to_csv
+from mixwell.results.records import RunResult
+from mixwell.results.scores import Corruptions
 
 
 def percent(value: float | None) -> str:
@@ -13,60 +12,40 @@ def percent(value: float | None) -> str:
     return "–" if value is None else f"{100 * value:.1f}"
 
 
-def span(interval: Sequence[float]) -> str:
+def span(interval: Sequence[float] | None) -> str:
     """An interval of fractions, in per cent."""
-    return f"{percent(interval[0])}–{percent(interval[1])}"
+    return f"{percent(interval[0])}–{percent(interval[1])}" if interval else "–"
 
 
-def method_rows(methods: list[dict[str, Any]]) -> list[dict[str, str]]:
-    """The headline table."""
-    return [
-        {
-            "method": row["method"],
-            "clean": percent(row["accuracy"]),
-            "clean_interval": span(row["accuracy_interval"]),
-            "corrupted": percent(row["corrupted_accuracy"]),
-            "corrupted_interval": span(row["corrupted_accuracy_interval"]),
-            "ece": percent(row["ece"]),
-            "corrupted_ece": percent(row["corrupted_ece"]),
-            "time": duration(row["train_seconds"]),
-        }
-        for row in methods
-    ]
-
-
-def describe_corruptions(protocol: dict[str, Any]) -> str:
-    """Where the corrupted images came from, in a sentence."""
-    kinds, levels = len(protocol["names"]), len(protocol["severities"])
-    sets = f"{protocol['images']:,} images × {kinds} corruptions × {levels} severities"
+def describe_corruptions(protocol: Corruptions) -> str:
+    """Where the corrupted images came from, in a few sentences."""
+    names, levels = protocol["names"], len(protocol["severities"])
+    each = "all" if protocol["per_image"] >= len(names) * levels else f"{protocol['per_image']} of the"
+    kinds = ", ".join(names) if len(names) <= 4 else f"{len(names)} corruptions"
+    text = f"{protocol['images']:,} images, each under {each} {len(names) * levels} conditions "
+    text += f"({kinds} × {levels} severities), "
     if protocol["source"] == "released":
-        text = f"{sets}, read from {protocol['folder']} (sample seed {protocol['seed']})."
+        text += f"read from {protocol['folder']} (seed {protocol['seed']})."
     else:
-        text = (
-            f"{sets}, generated with the {protocol['table']} px constants and seed {protocol['seed']}. "
+        text += (
+            f"generated with the {protocol['table']} px constants and seed {protocol['seed']}. "
             "They are not a released benchmark's files."
         )
-    return text + (
-        f" Partial: {len(protocol['missing'])} of the 15 are missing or incomplete." if protocol["partial"] else ""
+    if apart := [name for name in names if name not in protocol["averaged"]]:
+        text += f" The means leave out {', '.join(apart)}."
+    return (
+        text
+        + f" Partial: {len(protocol['missing'])} of the benchmark's 15 are missing or incomplete." * protocol["partial"]
     )
 
 
-def to_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-
-    def cell(value: Any) -> Any:
-        return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
-
-    out = io.StringIO()
-    csv.writer(out, lineterminator="\n").writerows([cell(value) for value in row] for row in (header, *rows))
-    return out.getvalue()
-
-
-def runs_csv(runs: list[dict[str, Any]]) -> str:
-    """A row for each run, with every single number of its entry and its error on each corrupted set."""
+def runs_csv(runs: Sequence[RunResult]) -> str:
+    """A row for each run, with every single number of its result and its error under each condition."""
     flat = [
-        {key: value for key, value in run.items() if not isinstance(value, dict | list)}
-        | {f"error_{name}_{level}": error for name, row in run["errors"].items() for level, error in row.items()}
+        {"method": run.method, "seed": run.seed}
+        | {key: value for key, value in run.to_dict().items() if not isinstance(value, dict | list)}
+        | {f"shifted_{name}_balanced_accuracy": own.balanced_accuracy for name, own in (run.shifted or {}).items()}
+        | {f"error_{name}_{level}": error for name, row in (run.errors or {}).items() for level, error in row.items()}
         for run in runs
     ]
     header = list(dict.fromkeys(key for row in flat for key in row))

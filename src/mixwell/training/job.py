@@ -1,143 +1,162 @@
-"""Data that is checked and split, with the settings resolved for it: what runs are made from."""
+"""Data that is checked and split, with a model and the settings resolved for both: what runs are made from."""
 
 import copy
 import dataclasses
+import functools
 import time
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from torch import nn
 
-from mixwell import checks
 from mixwell.data.batches import Batches, TrainingBatches, worker_count
 from mixwell.data.index import Data
-from mixwell.data.opening import open_data
 from mixwell.data.preprocessing import Preprocessing
-from mixwell.data.scan import scan
-from mixwell.data.splitting import complete, fingerprint
-from mixwell.methods.table import split_name
-from mixwell.progress import Progress
-from mixwell.training import defaults as models
-from mixwell.training.learner import Learner, make_objective, seed_all
-from mixwell.training.settings import Settings
-from mixwell.transforms.mixer import Mixer
-from mixwell.world import World
+from mixwell.methods.combination import Combination
+from mixwell.methods.entries import Entry
+from mixwell.methods.objective import Objective
+from mixwell.models.building import build_network
+from mixwell.models.providers import Provider
+from mixwell.results.records import DataSummary, Definition, Input, Setup
+from mixwell.results.settings import Settings
+from mixwell.rng import derive_seed, forked_torch, seed_torch, seeded_globals
+from mixwell.training.learner import Learner
+from mixwell.world import Runtime, World
+
+_PROBED_PIXELS = 1 << 19  # Those of the images on which a user's own method is recognised, up to 256 images.
 
 
 @dataclass(frozen=True)
 class Job:
-    """The runs of a comparison share all of this but the method and the seed."""
+    """One run. The runs of a comparison share all of this but the method and the seed."""
 
     data: Data
-    summary: dict[str, Any]
+    summary: DataSummary
     settings: Settings
+    provider: Provider
     preprocessing: Preprocessing
     batches: TrainingBatches
-    device: torch.device
-    world: World
-    workers: int | None
-    progress: Progress
+    runtime: Runtime
+    entry: Entry = Entry.of(None)  # noqa: RUF009 (a tuple)
 
-    @classmethod
-    def prepare(
-        cls,
-        source: Any,
-        settings: Settings,
-        device: torch.device,
-        world: World,
-        workers: int | None,
-        progress: Progress,
-    ) -> "Job":
-        """Open, check and split the data, and choose what the settings leave open."""
-        if workers is not None:
-            checks.integer("workers", workers, 0)
-        if settings.model not in (None, *models.NETWORKS):
-            models.timm_config(str(settings.model))  # A misspelt name fails before the images are read.
-        found = scan(open_data(source), progress)
-        data = complete(
-            found.readable(settings.skip_unreadable), settings.val_fraction, settings.test_fraction, settings.split_seed
-        )
-        if disputed := [group for group in found.copies() if len({label for *_, label in group}) > 1]:
-            data.notes.append(f"Pictures under more than one label: {len(disputed)}, such as {disputed[0][0][1]}.")
-        summary = {
-            "name": data.name,
-            "fingerprint": fingerprint(data),
-            "classes": data.classes,
-            "counts": {name: len(images) for name, images in data.splits.items()},
-            "skipped": len(found.unreadable),
-            "notes": data.notes,
-        }
-        if len(set(world.gather(summary["fingerprint"]))) > 1:
-            raise ValueError("the ranks see different images: give every node the same data")
-        chose_model = settings.model is None
-        settings, preprocessing = models.resolve(settings, data, world.size)
+    def with_method(self, entry: Entry) -> "Job":
+        """The same job for another method, with only that method's options."""
+        settings = self.settings.replace(method=entry.name, options=entry.own_options(self.settings.options))
+        job = dataclasses.replace(self, settings=settings, entry=entry)
+        job.objective(nn.Identity())  # Refuses a bad combination.
+        if settings.mix_off_epochs >= settings.intervals and job.method.mixes:
+            raise ValueError(f"with mix_off_epochs = {settings.mix_off_epochs}, {entry.name} would never mix: lower it")
+        if entry.is_custom and job.definition.behaviour is None:
+            self.runtime.progress.note(
+                f"{entry.name} draws from a generator of its own, so its runs can be neither repeated nor resumed. "
+                "Draw from the global generators of torch, NumPy or Python, or seed yours from one of them."
+            )
+        return job
 
-        counts = ", ".join(f"{count:,} {name}" for name, count in summary["counts"].items())  # type: ignore[attr-defined]
-        some = ", ".join(data.classes[:5]) + (", …" if len(data.classes) > 5 else "")
-        progress.note(f"Data: {data.name}, {len(data.classes)} classes ({some}); {counts}.")
-        for note in data.notes:
-            progress.note(f"  {note}")
-        progress.note(
-            f"Model: {settings.model}{', chosen for the image size' if chose_model else ''}; "
-            f"{'pretrained' if settings.pretrained else 'from scratch'}, {preprocessing.size} px, on {device}"
-            f"{f' × {world.size} ranks' if world.size > 1 else ''}."
-        )
-        batches = TrainingBatches(
-            data.splits["train"],
-            preprocessing,
-            size=settings.batch_size or 0,
-            seed=settings.seed,
-            flip=bool(settings.flip),
-            min_area=settings.min_crop_area,
-            world=world,
-        )
-        return cls(data, summary, settings, preprocessing, batches, device, world, workers, progress)
+    def with_seed(self, seed: int) -> "Job":
+        """The same job with other first weights, batches and draws."""
+        job = copy.copy(self)  # It keeps the method and its definition.
+        vars(job).update(settings=self.settings.replace(seed=seed), batches=copy.copy(self.batches))
+        job.batches.seed = seed
+        return job
 
-    def with_run(self, method: str, seed: int) -> "Job":
-        """The same job for one method and seed, with only that method's options."""
-        options = {name: own for name, own in self.settings.options.items() if name in split_name(method)}
-        batches = copy.copy(self.batches)
-        batches.seed = seed
-        settings = self.settings.replace(method=method, seed=seed, options=options)
-        objective = make_objective(torch.nn.Identity(), settings, len(self.data.classes))  # Refuses a bad combination.
-        if settings.mix_off_epochs >= settings.rounds and any(isinstance(t, Mixer) for t in objective.transforms):
-            raise ValueError(f"with mix_off_epochs = {settings.mix_off_epochs}, {method} would never mix: lower it")
-        return dataclasses.replace(self, settings=settings, batches=batches)
+    @property
+    def contender(self) -> str:
+        """What a comparison calls the runs that differ only in their seed."""
+        return self.entry.name
 
-    def note_unused_options(self, methods: list[str]) -> None:
-        """One file may serve many runs, so options for another method are no error."""
-        used = {part for method in methods for part in split_name(method)}
-        if unused := [name for name in self.settings.options if name not in used]:
-            self.progress.note(f"The options for {', '.join(unused)} are not used: no method of that name is run.")
+    @property
+    def relative_cost(self) -> float:
+        """The cost of training, beside that of the comparison's other runs."""
+        return 1.0 if self.settings.minutes else self.method.cost
 
-    def record(self, kind: str) -> dict[str, Any]:
+    @property
+    def label(self) -> str:
+        """What progress calls this run."""
+        return f"{self.contender}, seed {self.settings.seed}"
+
+    @functools.cached_property
+    def method(self) -> Combination:
+        """What a step does."""
+        return self.entry.build(self.settings.options)
+
+    @functools.cached_property
+    def definition(self) -> Definition:
+        """What the method does to the first training images, and the loss that comes of it."""
+        train = self.data.splits["train"]
+        count = int(np.clip(_PROBED_PIXELS // self.preprocessing.size**2, 16, 256))
+        images = torch.stack([train.read(i % len(train), self.preprocessing) for i in range(count)])
+        labels = torch.from_numpy(train.labels[np.arange(count) % len(train)])
+
+        def behaviour() -> list[float]:
+            with seeded_globals(0, torch.device("cpu")):
+                objective = self.objective(self.network(weights=False)).train()
+                views, targets = objective.views(images, labels)
+                loss = objective(images[:8], labels[:8]).loss.item()
+            values = torch.cat([*(view.detach().flatten() for view in views), targets.flatten()]).double().numpy()
+            signs = (np.random.default_rng(seed).integers(0, 2, len(values)) * 2 - 1 for seed in range(4))
+            return np.nan_to_num([loss, *(own @ values / len(values) ** 0.5 for own in signs)]).round(6).tolist()
+
+        first, second = behaviour(), behaviour()
+        repeats = np.allclose(first, second, atol=1e-4)
+        description = self.entry.text or repr(self.method)
+        return Definition(description=description, text=self.entry.text, behaviour=first if repeats else None)
+
+    def setup(self) -> Setup:
         """What `settings.json` holds."""
-        preprocessing = dataclasses.asdict(self.preprocessing)
-        return {"kind": kind, "settings": self.settings.to_dict(), "input": preprocessing, "data": self.summary}
+        return Setup(
+            kind="run",
+            settings=self.settings,
+            input=Input(**dataclasses.asdict(self.preprocessing)),
+            data=self.summary,
+            definitions={self.entry.name: self.definition} if self.entry.is_custom else {},
+        )
 
     def scoring(self, split: str) -> Batches:
         """A split as the network's input, with no augmentation."""
         return Batches(self.data.splits[split], self.preprocessing)
 
-    def forked_rng(self) -> AbstractContextManager[None]:
-        """Learners seed the global generators. After this block the caller has theirs back."""
-        return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
+    @property
+    def class_counts(self) -> Any:
+        """The number of training images in each class."""
+        return np.bincount(self.data.splits["train"].labels, minlength=len(self.data.classes))
+
+    def network(self, *, weights: bool) -> nn.Module:
+        """A fresh network, from the global generator."""
+        classes, dual = len(self.data.classes), self.method.needs_dual_norm
+        return build_network(self.provider, self.settings, classes, weights=weights, dual=dual)
+
+    def objective(self, network: nn.Module) -> Objective:
+        """The loss that the settings describe."""
+        settings = self.settings
+        return Objective(
+            network,
+            self.method,
+            num_classes=len(self.data.classes),
+            mean=settings.mean,
+            std=settings.std,
+            label_smoothing=settings.label_smoothing or None,
+            class_counts=self.batches.quotas,
+        )
 
     def learner(self, *, weights: bool = True, alone: bool = False) -> Learner:
         """A fresh network. One seed gives every method the same first weights."""
-        seed_all(self.device, self.settings.seed)
-        network = models.build(self.settings, len(self.data.classes), weights=weights)
-        return Learner(network, self.settings, len(self.data.classes), self.device, World() if alone else self.world)
+        device = self.runtime.device
+        seed_torch(derive_seed(self.settings.seed), device)
+        network = self.network(weights=weights)
+        world = World() if alone else self.runtime.world
+        return Learner(self.objective(network), self.provider.head(network), self.settings, device, world)
 
     def seconds_per_step(self) -> float:
         """Measured on a network that is then dropped. With a fast device, loading may be what sets the pace."""
-        computing = self.learner(weights=False, alone=True).seconds_per_step(*self.batches[0])
-        return self.paced(computing)
+        with forked_torch(self.runtime.device):
+            return self.paced(self.learner(weights=False, alone=True).seconds_per_step(*self.batches[0]))
 
     def paced(self, computing: float) -> float:
         """The seconds that a step takes with its loading, which workers do alongside."""
         start = time.perf_counter()
         self.batches[1]
-        loading, workers = time.perf_counter() - start, worker_count(self.batches, self.workers)
+        loading, workers = time.perf_counter() - start, worker_count(self.batches, self.runtime.workers)
         return max(computing, loading / workers) if workers else computing + loading

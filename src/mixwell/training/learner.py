@@ -11,9 +11,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from mixwell.methods.objective import Objective, Step
 from mixwell.pixels import move
-from mixwell.rng import derive_seed
-from mixwell.training.defaults import head
-from mixwell.training.settings import Settings
+from mixwell.results.settings import Settings
+from mixwell.rng import derive_seed, seed_torch
 from mixwell.world import World
 
 _NO_BUFFER_BROADCAST: dict[str, Any] = {
@@ -32,7 +31,7 @@ def uses_bf16(settings: Settings, device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def rate_at(progress: float, settings: Settings) -> float:
+def lr_factor(progress: float, settings: Settings) -> float:
     """The learning rate, as a fraction of its peak, at `progress` in [0, 1]."""
     warmup = settings.warmup or 0.0
     if progress < warmup:
@@ -43,16 +42,9 @@ def rate_at(progress: float, settings: Settings) -> float:
     return 1 - decayed if settings.schedule == "linear" else (1 + math.cos(math.pi * decayed)) / 2
 
 
-def seed_all(device: torch.device, *keys: int) -> None:
-    """Seed the host's generator and the device's, for the methods' draws and for dropout."""
-    torch.default_generator.manual_seed(seed := derive_seed(*keys))
-    if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed)
-
-
-def _optimizer(network: nn.Module, settings: Settings) -> torch.optim.Optimizer:
-    """SGD decays every parameter, as the papers do. AdamW leaves biases and norms alone, as is usual."""
-    new, sgd = set(head(network).parameters()), settings.optimizer == "sgd"
+def _optimizer(network: nn.Module, head: nn.Module, settings: Settings) -> torch.optim.Optimizer:
+    """SGD applies weight decay to every parameter, as the papers do. AdamW leaves biases and norms alone."""
+    new, sgd = set(head.parameters()), settings.optimizer == "sgd"
     groups: dict[tuple[bool, bool], list[Tensor]] = {}
     for parameter in network.parameters():
         groups.setdefault((parameter in new, sgd or parameter.ndim > 1), []).append(parameter)
@@ -71,28 +63,15 @@ def _optimizer(network: nn.Module, settings: Settings) -> torch.optim.Optimizer:
     return torch.optim.AdamW(described, betas=(settings.momentum, 0.999))
 
 
-def make_objective(network: nn.Module, settings: Settings, classes: int) -> Objective:
-    """The loss that `settings` describe."""
-    return Objective(
-        network,
-        settings.method,
-        num_classes=classes,
-        mean=settings.mean,
-        std=settings.std,
-        label_smoothing=settings.label_smoothing,
-        options=settings.options,
-    )
-
-
 class Learner:
     """A network with its objective and optimiser."""
 
     def __init__(
-        self, network: nn.Module, settings: Settings, classes: int, device: torch.device, world: World
+        self, objective: Objective, head: nn.Module, settings: Settings, device: torch.device, world: World
     ) -> None:
-        self.network, self.settings, self.device, self.world = network.to(device), settings, device, world
-        self.objective = make_objective(network, settings, classes).train()
-        self.optimizer = _optimizer(network, settings)
+        self.objective, self.network = objective.to(device).train(), objective.model
+        self.settings, self.device, self.world = settings, device, world
+        self.optimizer = _optimizer(self.network, head, settings)
         self.bf16 = uses_bf16(settings, device)
         self._forward: nn.Module = self.objective
         if world.size > 1:  # Each rank keeps its own running statistics, and `average_buffers` joins them.
@@ -100,9 +79,9 @@ class Learner:
 
     def step(self, images: Tensor, labels: Tensor, number: int, progress: float) -> Step:
         """Learn from one uint8 batch. Its draws depend on the seed, the step's number and the rank."""
-        seed_all(self.device, self.settings.seed, number, self.world.rank)
+        seed_torch(derive_seed(self.settings.seed, number, self.world.rank), self.device)
         for group in self.optimizer.param_groups:
-            group["lr"] = group["peak"] * rate_at(progress, self.settings)
+            group["lr"] = group["peak"] * lr_factor(progress, self.settings)
         images = move(images, self.device).contiguous(memory_format=torch.channels_last)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
             step = self._forward(images, labels)

@@ -3,7 +3,15 @@
 from typing import Any
 
 # The papers train on every training image, in float32, with no warm-up.
-_PAPER = {"optimizer": "sgd", "lr": 0.1, "warmup": 0.0, "val_fraction": 0.0, "precision": "fp32", "pretrained": False}
+_PAPER = {
+    "optimizer": "sgd",
+    "lr": 0.1,
+    "warmup": 0.0,
+    "val_fraction": 0.0,
+    "precision": "fp32",
+    "pretrained": False,
+    "balance": False,
+}
 _HALF = {"mean": [0.5] * 3, "std": [0.5] * 3}
 
 RECIPES: dict[str, dict[str, Any]] = {

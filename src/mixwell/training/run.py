@@ -1,112 +1,140 @@
 """Train one method with one seed, score it, and store it."""
 
-import os
+import dataclasses
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import torch
+from torch import nn
 
-from mixwell.evaluation.calibration import calibration, fit_temperature
-from mixwell.evaluation.passes import Runner
-from mixwell.evaluation.scores import Scores, versions
-from mixwell.files import read_json, write_json
+from mixwell.evaluation.predictor import Predictor
+from mixwell.evaluation.scoring import Scored, Subject, TestSet, score, tune_temperature
 from mixwell.methods.norms import single_norm
-from mixwell.progress import Progress
-from mixwell.results.store import CHECKPOINT, RESULTS, SETTINGS, SPLITS, WEIGHTS, claim, write_tensors
+from mixwell.models.classifier import restore_network
+from mixwell.results import store
+from mixwell.results.predictions import write_predictions
+from mixwell.results.records import Epoch, Members, Results, RunResult, fields_of
+from mixwell.results.scores import EQUAL_PRIORS, TRAINING_PRIORS, Protocol
+from mixwell.results.store import CHECKPOINT, PREDICTIONS, RESULTS, SETTINGS, SPLITS, VALIDATION, WEIGHTS
+from mixwell.rng import forked_torch
 from mixwell.training.job import Job
-from mixwell.training.learner import Learner
-from mixwell.training.loop import History, fit
-from mixwell.training.settings import check_data_given, gather
-from mixwell.transforms.augmix import ENHANCEMENTS
-from mixwell.world import choose_device, join
+from mixwell.training.learner import uses_bf16
+from mixwell.training.loop import fit
+from mixwell.training.resuming import claim
+from mixwell.world import World
 
-PathLike = str | os.PathLike[str]
-
-
-def train(
-    data: Any = None,
-    *,
-    out: PathLike | None = None,
-    config: PathLike | None = None,
-    recipe: str | None = None,
-    device: str | None = None,
-    workers: int | None = None,
-    progress: bool = True,
-    **settings: Any,
-) -> dict[str, Any]:
-    """Train one method, as `mixwell train` does, and return what it writes to `out/results.json`.
-
-    `data` is a folder, a CSV file, a name on the Hugging Face hub, a torch Dataset or a dict of them by split;
-    None is the digits. `settings` are the fields of `Settings`, and override those of `config` and `recipe`.
-    `out` is `runs/<method>` by default. The same call again carries on from the last checkpoint.
-    """
-    asked, where = gather(settings, config, recipe), choose_device(device)
-    check_data_given(data, config)
-    with join(where) as world:
-        job = Job.prepare(data, asked, where, world, workers, Progress(progress and world.rank == 0))
-        job.note_unused_options([asked.method])
-        return run(job.with_run(asked.method, asked.seed), Path(out or Path("runs", asked.method)))
+_OF_THE_TRAINING = ("overlapping_operations", "resembles", "priors", "device", "threads", "ranks", "precision")
 
 
-def run(job: Job, folder: Path) -> dict[str, Any]:
+def train_run(job: Job, folder: Path) -> Results:
     """Bring the run in `folder` to its end. Rank 0 alone touches the folder."""
+    runtime = job.runtime
     with ExitStack() as stack:
-        stack.enter_context(job.forked_rng())
+        stack.enter_context(forked_torch(runtime.device))
 
-        def start() -> dict[str, Any] | None:
-            stack.enter_context(claim(folder, job.record("run")))
+        def start() -> Results | None:
+            stack.enter_context(claim(folder, job.setup()))
             if (folder / RESULTS).exists():
                 (folder / CHECKPOINT).unlink(missing_ok=True)
-                return read_json(folder / RESULTS) | {"folder": str(folder)}  # It may have been moved.
-            splits = {name: {"names": list(s.names), "digests": list(s.digests)} for name, s in job.data.splits.items()}
-            write_json(folder / SPLITS, splits, indent=None)
+                results = msgspec.structs.replace(
+                    store.read(folder / RESULTS, Results), folder=str(folder)
+                )  # If moved.
+                return results if (folder / PREDICTIONS).exists() else _score_again(job, folder, results.runs[0])
+            splits = {name: Members(list(own.names), list(own.digests)) for name, own in job.data.splits.items()}
+            store.write(folder / SPLITS, splits, indent=None)
             return None
 
-        if (results := job.world.on_first(start)) is not None:
-            job.progress.note(f"{job.settings.method}, seed {job.settings.seed}: finished already.")
-            return results
+        if (finished := runtime.world.on_first(start)) is not None:
+            runtime.progress.note(f"{job.label}: finished already.")
+            return finished
         learner, history = fit(job, folder)
-        entry = _score(job, learner, history)
+        network, protocol = single_norm(learner.network), _protocol(job)
+        runtime.world.on_first(lambda: store.write_tensors(folder / WEIGHTS, network.state_dict()))
+        predictor, temperature = _predictor(job, network), None
+        if "val" in job.data.splits:
+            temperature = tune_temperature(predictor, job.scoring("val"), protocol["priors"], runtime)
+        subject = Subject(predictor, len(job.data.classes), temperature, protocol)
+        scored = {split: score([subject], test_set(job, split), runtime)[0] for split in held_out(job)}
 
-        def finish() -> dict[str, Any]:
-            record = job.record("run")
-            if job.settings.minutes:
-                record["settings"]["steps"] = [part["steps"] for part in history]
-                write_json(folder / SETTINGS, record)
-            write_tensors(folder / WEIGHTS, single_norm(learner.network).state_dict())
-            write_json(folder / RESULTS, {**record, "folder": str(folder), "runs": [entry]})
+        def finish() -> Results:
+            results = record(job, folder, history, scored)
             (folder / CHECKPOINT).unlink()
-            return read_json(folder / RESULTS)
+            return results
 
-        return job.world.on_first(finish)
+        return runtime.world.on_first(finish)
 
 
-def _score(job: Job, learner: Learner, history: History) -> dict[str, Any]:
-    """The run's entry in `results.json`: the last epoch on the test split, in float32."""
-    runner = Runner(learner.network, job.settings.mean, job.settings.std, job.device)
-    temperature = None
-    if "val" in job.data.splits:
-        temperature = fit_temperature(*runner.logits(job.scoring("val"), job.workers, job.world))
-    logits, labels = runner.logits(job.scoring("test"), job.workers, job.world)
-    used = {op for method in learner.objective.transforms.modules() for op in getattr(method, "ops", ())}
-    protocol = {
-        "data": job.data.name,
-        "images": len(labels),
-        "overlapping_operations": [op for op in ENHANCEMENTS if op in used],
-        "device": torch.cuda.get_device_name(job.device) if job.device.type == "cuda" else job.device.type,
-        "threads": torch.get_num_threads(),
-        "ranks": job.world.size,
-        "precision": "bf16" if learner.bf16 else "fp32",
-        "versions": versions(),
-    }
-    scaled = None if temperature is None else calibration(logits, labels, temperature=temperature)
-    return {
-        "method": job.settings.method,
-        "seed": job.settings.seed,
-        **Scores.build(calibration(logits, labels), scaled, temperature, protocol).to_dict(),
-        "val_accuracy": history[-1].get("val_accuracy"),
-        "train_seconds": sum(entry["seconds"] for entry in history),
-        "steps": sum(entry["steps"] for entry in history),
-        "history": history,
-    }
+def _score_again(job: Job, folder: Path, result: RunResult) -> Results:
+    """Give a finished run the files and scores that it lacks. Those that it has stay as they are."""
+    alone = dataclasses.replace(job.runtime, world=World())  # Only rank 0 can see the weights.
+    subject = subject_of(job, folder, result)
+    scored = {split: score([subject], test_set(job, split), alone)[0] for split in held_out(job)}
+    return record(job, folder, result.history, scored, kept=result)
+
+
+def held_out(job: Job) -> list[str]:
+    """The splits that are scored."""
+    return [split for split in job.data.splits if split != "train"]
+
+
+def test_set(job: Job, split: str) -> TestSet:
+    """The clean images of a split."""
+    return TestSet(job.scoring(split), Protocol(data=job.data.name), commonest=int(job.class_counts.argmax()))
+
+
+def subject_of(job: Job, folder: Path, result: RunResult) -> Subject:
+    """A finished run, to be scored again."""
+    network = restore_network(job.provider, job.settings, len(job.data.classes), folder).to(job.runtime.device)
+    protocol: Protocol = {key: value for key, value in result.protocol.items() if key in _OF_THE_TRAINING}  # type: ignore[assignment]
+    return Subject(_predictor(job, network), len(job.data.classes), result.temperature, protocol)
+
+
+def record(
+    job: Job, folder: Path, history: list[Epoch], scored: dict[str, Scored], kept: RunResult | None = None
+) -> Results:
+    """Store what scoring found. `results.json` comes last, since it marks the run as finished."""
+    setup, test, val = job.setup(), scored["test"], scored.get("val")
+    if job.settings.minutes:
+        setup = msgspec.structs.replace(setup, settings=job.settings.replace(steps=[epoch.steps for epoch in history]))
+    store.write(folder / SETTINGS, setup)
+    images = job.data.splits["test"]
+    write_predictions(
+        folder / PREDICTIONS, images.names, images.labels, test.predicted, test.confidence, job.data.classes
+    )
+    if val is not None:
+        correct = val.predicted == job.data.splits["val"].labels
+        store.write_tensors(
+            folder / VALIDATION, {"confidence": torch.tensor(val.confidence), "correct": torch.tensor(correct)}
+        )
+    result = RunResult(
+        **fields_of(test.scores),
+        method=job.settings.method,
+        seed=job.settings.seed,
+        val_accuracy=val and val.scores.accuracy,
+        val_corrupted_accuracy=val and val.scores.corrupted_accuracy,
+        train_seconds=sum(epoch.seconds for epoch in history),
+        steps=sum(epoch.steps for epoch in history),
+        history=history,
+    )
+    result = msgspec.structs.replace(result, **fields_of(kept)) if kept else result
+    results = Results(**fields_of(setup), folder=str(folder), runs=[result])
+    store.write(folder / RESULTS, results)
+    return results
+
+
+def _predictor(job: Job, network: nn.Module) -> Predictor:
+    return Predictor(network, job.settings.mean, job.settings.std, job.runtime.device)
+
+
+def _protocol(job: Job) -> Protocol:
+    device, resembles = job.runtime.device, job.method.resembles
+    return Protocol(
+        overlapping_operations=list(resembles or ()),
+        resembles=None if resembles is None else list(dict.fromkeys(c for own in resembles.values() for c in own)),
+        priors=EQUAL_PRIORS if job.settings.balance else TRAINING_PRIORS,
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        threads=torch.get_num_threads(),
+        ranks=job.runtime.world.size,
+        precision="bf16" if uses_bf16(job.settings, device) else "fp32",
+    )

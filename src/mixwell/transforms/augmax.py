@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,13 +16,12 @@ from mixwell.kernels.program import encode
 from mixwell.pixels import Scale, check_images, check_statistics, is_channels_last, to_bytes, to_device
 from mixwell.rng import draw_rng
 from mixwell.transforms.augmix import DEFAULT_OPS, AugMix
-from mixwell.transforms.base import describe, expect_plan
+from mixwell.transforms.base import describe, expect_plan, outside_graph
 from mixwell.transforms.branches import auxiliary, evaluating
 from mixwell.transforms.chains import ChainPlan
-from mixwell.transforms.labels import check_labels, check_logits, to_targets
-
-Loss = Callable[[Tensor, Tensor], Tensor]
-"""`(logits, target rows)` to a loss."""
+from mixwell.transforms.criterion import Criterion, Loss
+from mixwell.transforms.labels import check_labels, to_targets
+from mixwell.transforms.outputs import read_logits, two_classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +67,11 @@ def without_ddp(model: nn.Module) -> nn.Module:
     return inner.module if isinstance(inner, DistributedDataParallel) else model
 
 
+def _of_the_chains(name: str) -> Any:
+    """A setting that lives in `AugMax.augmix`, so that setting it on either takes effect."""
+    return property(lambda self: getattr(self.augmix, name), lambda self, value: setattr(self.augmix, name, value))
+
+
 class AugMax(nn.Module):
     """Search for the mix of each image's chains that maximises the loss: `AugMax()(model, images, labels)`.
 
@@ -83,6 +88,10 @@ class AugMax(nn.Module):
 
     The other arguments describe the chains, as in `AugMix`.
     """
+
+    severity, width, depth, ops, fill, interpolation = map(
+        _of_the_chains, ("severity", "width", "depth", "ops", "fill", "interpolation")
+    )
 
     def __init__(
         self,
@@ -138,10 +147,9 @@ class AugMax(nn.Module):
         plan: AugMaxPlan | None = None,
     ) -> Tensor:
         """The hardest mixes found. `labels` are class indices or rows; `loss` is what the search maximises."""
-        call = torch.compiler.disable(self._call) if torch.compiler.is_compiling() else self._call
-        return call(model, images, labels, loss, generator, plan)
+        return outside_graph(self.hardest)(model, images, labels, loss, generator, plan, self.mean, self.std)
 
-    def _call(
+    def hardest(
         self,
         model: nn.Module,
         images: Tensor,
@@ -149,7 +157,10 @@ class AugMax(nn.Module):
         loss: Loss,
         generator: torch.Generator | None,
         plan: AugMaxPlan | None,
+        mean: PerChannel | None,
+        std: PerChannel | None,
     ) -> Tensor:
+        """The call itself, normalised as the caller says."""
         if not isinstance(model, nn.Module):
             raise TypeError(f"AugMax is called with (model, images, labels), got {type(model).__name__} first")
         check_images(images, (4,), "(N, C, H, W)")
@@ -162,10 +173,10 @@ class AugMax(nn.Module):
         layout = torch.channels_last if is_channels_last(images) else torch.contiguous_format
 
         def mix(chains: Tensor, m: Tensor, q: Tensor) -> Tensor:
-            return augmax_mix(chains, m, q, mean=self.mean, std=self.std).to(dtype).contiguous(memory_format=layout)
+            return augmax_mix(chains, m, q, mean=mean, std=std).to(dtype).contiguous(memory_format=layout)
 
         with torch.inference_mode(False), torch.enable_grad(), evaluating(network), auxiliary(network):
-            chains = augmax_chains(images, plan, fill=self.augmix.fill, interpolation=self.augmix.interpolation)
+            chains = augmax_chains(images, plan, fill=self.fill, interpolation=self.interpolation)
             m, q = to_device(plan.m, images.device), to_device(plan.q, images.device)
             self._search(lambda rows, m, q: network(mix(chains[rows], m, q)), m, q, labels, loss)
             return mix(chains, m, q)
@@ -178,8 +189,11 @@ class AugMax(nn.Module):
         misses, targets = torch.zeros_like(active), None
         for _ in range(self.steps if len(m) else 0):
             m_now, q_now = m[active].requires_grad_(), q[active].requires_grad_()
-            logits = check_logits(predict(active, m_now, q_now))
+            logits = read_logits(predict(active, m_now, q_now))
+            if labels.shape[1:] != (1,):  # One logit with one column of labels is a sigmoid's, as it stands.
+                logits = two_classes(logits)
             if targets is None:
+                loss = Criterion.of(loss, labels, logits.shape[1])
                 targets = to_targets(labels, logits.shape[1]).to(m.device)
             wanted = targets[active]
             misses[active] += wanted.gather(1, logits.argmax(1, keepdim=True))[:, 0] < wanted.amax(1)

@@ -1,9 +1,8 @@
 """AugMix (Hendrycks et al. 2020): x̃ = m·x + (1 - m)·Σ wₖ·chainₖ(x)."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -12,13 +11,10 @@ from mixwell import checks
 from mixwell.checks import Array, PerChannel
 from mixwell.kernels.program import INTERPOLATIONS, WHOLE, Op, check_fill
 from mixwell.pixels import check_statistics
-from mixwell.transforms.base import Transform, expect_plan
-from mixwell.transforms.chains import OP_NAMES, ChainPlan, check_ops, render
+from mixwell.transforms.base import ImageTransform, expect_plan
+from mixwell.transforms.chains import ENHANCEMENTS, OP_NAMES, ChainPlan, check_ops, render, resemblances
 from mixwell.transforms.cutmix import image_size
-from mixwell.transforms.inputs import Inputs
 
-ENHANCEMENTS = ("color", "contrast", "brightness", "sharpness")
-"""The operations that resemble test corruptions, and are off by default."""
 ALL_OPS = OP_NAMES[1:]
 DEFAULT_OPS = tuple(name for name in ALL_OPS if name not in ENHANCEMENTS)
 
@@ -78,7 +74,12 @@ def _strengths(names: tuple[str, ...], height: int, width: int) -> tuple[Array, 
     return codes, base, slope, WHOLE[codes] | (codes == Op.ROTATE)
 
 
-class AugMix(Transform[AugMixPlan]):
+def _depths(depth: int | tuple[int, int]) -> tuple[int, int]:
+    low, high = depth if isinstance(depth, tuple | list) and len(depth) == 2 else (depth, depth)
+    return checks.integer("depth", low, 1, 64), checks.integer("depth", high, low, 64)
+
+
+class AugMix(ImageTransform[AugMixPlan]):
     """Mix each image with chains of operations drawn for it alone. Labels pass through.
 
     Takes one `(C, H, W)` image, a `(N, C, H, W)` batch or `(N, T, C, H, W)` clips, uint8 or floats in [0, 1];
@@ -95,6 +96,8 @@ class AugMix(Transform[AugMixPlan]):
         interpolation: "bilinear" or "nearest".
         mean, std: normalise the result, which is then float.
     """
+
+    why_no_masks = "it blends shifted copies of the image, which no one mask or box describes"
 
     def __init__(
         self,
@@ -113,8 +116,7 @@ class AugMix(Transform[AugMixPlan]):
         super().__init__()
         self.severity = checks.number("severity", severity, 0.1, 10)
         self.width = checks.integer("width", width, 1, 64)
-        low, high = depth if isinstance(depth, tuple | list) and len(depth) == 2 else (depth, depth)
-        self.depth = checks.integer("depth", low, 1, 64), checks.integer("depth", high, low, 64)
+        self.depth = _depths(depth)
         self.alpha = checks.positive("alpha", alpha)
         self.all_ops = checks.flag("all_ops", all_ops)
         self.ops = check_ops(ops)
@@ -126,9 +128,9 @@ class AugMix(Transform[AugMixPlan]):
         self.mean, self.std = check_statistics(mean, std)
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> AugMixPlan:
-        codes, base, slope, whole = _strengths(self.ops, *image_size(shape).tolist())
+        codes, base, slope, whole = _strengths(tuple(self.ops), *image_size(shape).tolist())
         severity = checks.number("severity", self.severity, 0.1, 10)  # A schedule may have changed it.
-        count, (shortest, longest) = shape[0], self.depth
+        count, (shortest, longest) = shape[0], self.depth if type(self.depth) is tuple else _depths(self.depth)
         pick, level = rng.random((2, count, self.width, longest))
         depth = shortest - 1 + rng.random((count, self.width, 1)) * (longest - shortest + 1)
         pick = np.where(np.arange(longest) <= depth, (pick * (len(codes) - 1)).astype(np.int64), len(codes) - 1)
@@ -137,8 +139,9 @@ class AugMix(Transform[AugMixPlan]):
         weights = rng.dirichlet([self.alpha] * self.width, count)
         return AugMixPlan._drawn(codes.take(pick), magnitudes, weights, rng.beta(self.alpha, self.alpha, count))
 
-    def _transform(self, inputs: Inputs, plan: AugMixPlan) -> Any:
-        inputs.refuse_geometry("it blends shifted copies of the image, which no one mask or box describes")
-        return inputs.rebuild(
-            augmix(inputs.images, plan, fill=self.fill, interpolation=self.interpolation, mean=self.mean, std=self.std)
-        )
+    @property
+    def resembles(self) -> Mapping[str, Sequence[str]]:
+        return resemblances(self.ops)
+
+    def _render(self, images: Tensor, plan: AugMixPlan, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
+        return augmix(images, plan, fill=self.fill, interpolation=self.interpolation, mean=mean, std=std)

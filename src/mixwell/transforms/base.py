@@ -2,14 +2,14 @@
 
 import dataclasses
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from mixwell.checks import Array
+from mixwell.checks import Array, PerChannel
 from mixwell.rng import draw_rng
 from mixwell.transforms.inputs import Inputs
 
@@ -46,6 +46,12 @@ class Plan:
 
 
 P = TypeVar("P", bound=Plan)
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def outside_graph(function: F) -> F:
+    """Under `torch.compile`, `function` as a graph break: plans are drawn on the host."""
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
 
 
 class Transform(nn.Module, Generic[P]):
@@ -64,9 +70,7 @@ class Transform(nn.Module, Generic[P]):
 
     def forward(self, *inputs: Any, generator: torch.Generator | None = None, plan: P | None = None) -> Any:
         """Apply a fresh plan, or replay `plan`."""
-        if torch.compiler.is_compiling():  # Plans are drawn on the host, outside the graph.
-            return torch.compiler.disable(self._call)(inputs, generator, plan)
-        return self._call(inputs, generator, plan)
+        return outside_graph(self._call)(inputs, generator, plan)
 
     def _call(self, arguments: tuple[Any, ...], generator: torch.Generator | None, plan: P | None) -> Any:
         inputs = Inputs(arguments, type(self).__name__, takes_one_image=self.takes_one_image)
@@ -80,6 +84,36 @@ class Transform(nn.Module, Generic[P]):
 
     def extra_repr(self) -> str:
         return describe(self, inspect.signature(type(self)).parameters)
+
+
+class ImageTransform(Transform[P]):
+    """A transform that changes each image by itself, keeps its label, and can normalise in the same pass."""
+
+    mean: tuple[float, ...] | None
+    std: tuple[float, ...] | None
+    why_no_masks: ClassVar[str] = "it moves the pixels of the image alone"
+
+    @property
+    def resembles(self) -> Mapping[str, Sequence[str]]:
+        """For each of its operations that is like some test corruptions, their names."""
+        return {}
+
+    def augment(
+        self,
+        images: Tensor,
+        generator: torch.Generator | None,
+        mean: PerChannel | None = None,
+        std: PerChannel | None = None,
+    ) -> Tensor:
+        """A fresh draw on a batch, normalised as the caller says and not as the transform's own settings do."""
+        return self._render(images, self.draw(images.shape, generator=generator), mean, std)
+
+    def _render(self, images: Tensor, plan: P, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
+        raise NotImplementedError
+
+    def _transform(self, inputs: Inputs, plan: P) -> Any:
+        inputs.refuse_geometry(self.why_no_masks)
+        return inputs.rebuild(self._render(inputs.images, plan, self.mean, self.std))
 
 
 def describe(method: object, names: Iterable[str]) -> str:

@@ -14,6 +14,18 @@ from mixwell.pixels import Scale, check_channels_first, check_images, check_stat
 from mixwell.transforms.base import Plan, expect_plan
 
 OP_NAMES = tuple(op.name.lower() for op in Op)
+ENHANCEMENTS = {
+    "color": ("saturate",),
+    "contrast": ("contrast", "fog"),
+    "brightness": ("brightness",),
+    "sharpness": ("defocus_blur", "gaussian_blur"),
+}
+"""The operations that resemble test corruptions, and which."""
+
+
+def resemblances(ops: Collection[str]) -> dict[str, tuple[str, ...]]:
+    """The part of `ENHANCEMENTS` that is among `ops`."""
+    return {name: corruptions for name, corruptions in ENHANCEMENTS.items() if name in ops}
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,12 +16,10 @@ def check_labels(labels: Tensor, count: int) -> None:
         raise ValueError(f"labels must have one entry for each of {count} images, got shape {tuple(labels.shape)}")
 
 
-def check_logits(output: object) -> Tensor:
-    """What a model returned, as at least float32."""
-    if not isinstance(output, Tensor) or output.ndim != 2:
-        got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
-        raise TypeError(f"the model must return an (N, K) tensor of logits, got {got}: wrap it in a module that does")
-    return output.to(torch.promote_types(output.dtype, torch.float32))
+def are_indices(labels: Tensor, num_classes: int | None) -> bool:
+    """Whether labels are class indices: `(N,)`, or a column of integers where there are several classes."""
+    is_column = labels.shape[1:] == (1,) and labels.dtype in _INDEX_TYPES
+    return labels.ndim == 1 or (is_column and (num_classes or 1) > 1)
 
 
 def to_targets(labels: Tensor, num_classes: int | None, *, label_smoothing: float = 0.0) -> Tensor:
@@ -30,15 +28,30 @@ def to_targets(labels: Tensor, num_classes: int | None, *, label_smoothing: floa
     The index -100 gives a row of zeros, which adds nothing to cross-entropy. Rows are never renormalised;
     smoothing spreads a share of each row's own sum over all classes.
     """
-    if labels.ndim == 1:
-        targets = _one_hot(labels, num_classes)
+    if are_indices(labels, num_classes):
+        targets = _one_hot(labels.flatten(), num_classes)
     elif labels.ndim == 2:
         targets = _rows(labels, num_classes)
     else:
         raise ValueError(f"labels must be (N,) class indices or (N, K) rows, got shape {tuple(labels.shape)}")
-    if label_smoothing:
-        targets = targets * (1 - label_smoothing) + targets.mean(1, keepdim=True) * label_smoothing
-    return targets
+    return smoothed(targets, label_smoothing, None)
+
+
+def smoothed(targets: Tensor, label_smoothing: float, priors: Tensor | None) -> Tensor:
+    """With a share of each row spread over the classes: evenly, or by their `priors`."""
+    return targets * (1 - label_smoothing) + _spread(targets, priors) * label_smoothing if label_smoothing else targets
+
+
+def _spread(targets: Tensor, priors: Tensor | None) -> Tensor:
+    """What label smoothing moves each row towards. It is the same for a row that was smoothed already."""
+    if priors is None:
+        return targets.mean(1, keepdim=True).expand_as(targets)
+    return targets.sum(1, keepdim=True) * priors
+
+
+def unsmoothed(targets: Tensor, label_smoothing: float, priors: Tensor | None) -> Tensor:
+    """The rows as they were before smoothing."""
+    return (targets - label_smoothing * _spread(targets, priors)) / ((1 - label_smoothing) or 1)
 
 
 def _one_hot(labels: Tensor, num_classes: int | None) -> Tensor:
@@ -66,7 +79,7 @@ def _rows(labels: Tensor, num_classes: int | None) -> Tensor:
     if num_classes is not None and labels.shape[1] != num_classes:
         raise ValueError(f"label rows must have num_classes={num_classes} columns, got {tuple(labels.shape)}")
     if num_classes is None and labels.shape[1] == 1 and labels.dtype in _INDEX_TYPES:
-        raise ValueError("integer labels of shape (N, 1) are ambiguous: squeeze class indices, or pass num_classes=1")
+        raise ValueError("integer labels of shape (N, 1) are ambiguous: pass num_classes")
     rows = labels.float()
     if not ((rows >= 0) & (rows <= 1 + 1e-5)).all():
         raise ValueError(

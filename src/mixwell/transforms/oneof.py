@@ -42,10 +42,12 @@ class OneOf(Mixer[OneOfPlan]):
     a choice at all. The mixers must agree on `num_classes` and `label_smoothing`.
     """
 
+    agreed: tuple[str, ...] = ("num_classes", "label_smoothing", "regression")
+
     def __init__(self, mixers: Sequence[Mixer[Any]], *, weights: Sequence[float] | None = None, p: float = 1.0) -> None:
         if not isinstance(mixers, Sequence) or not mixers or not all(isinstance(m, Mixer) for m in mixers):
             raise TypeError(f"mixers must be a list of Mixup, CutMix or ResizeMix objects, got {mixers!r}")
-        for name in ("num_classes", "label_smoothing", "regression"):
+        for name in self.agreed:
             if len(values := {getattr(mixer, name) for mixer in mixers}) > 1:
                 raise ValueError(f"the mixers must agree on {name}, got {values}")
         super().__init__(

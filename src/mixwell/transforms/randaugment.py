@@ -1,20 +1,20 @@
 """RandAugment (Cubuk et al. 2020) and TrivialAugment (Müller and Hutter 2021), with torchvision's strengths."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from mixwell import checks
 from mixwell.checks import Array, PerChannel
 from mixwell.kernels.program import INTERPOLATIONS, Op, check_fill
 from mixwell.pixels import check_statistics
-from mixwell.transforms.base import Transform
-from mixwell.transforms.chains import OP_NAMES, ChainPlan, apply_chain, check_ops
+from mixwell.transforms.base import ImageTransform
+from mixwell.transforms.chains import OP_NAMES, ChainPlan, apply_chain, check_ops, resemblances
 from mixwell.transforms.cutmix import image_size
-from mixwell.transforms.inputs import Inputs
 
 
 @functools.lru_cache(maxsize=256)
@@ -35,7 +35,7 @@ def _magnitudes(wide: bool, bins: int, height: int, width: int) -> Array:
     return table
 
 
-class RandAugment(Transform[ChainPlan]):
+class RandAugment(ImageTransform[ChainPlan]):
     """Apply `num_ops` operations, drawn for each image, at strength `magnitude` out of `bins` - 1.
 
     It takes the inputs that `AugMix` takes, and `ops`, `fill`, `interpolation`, `mean` and `std` mean the same.
@@ -72,13 +72,12 @@ class RandAugment(Transform[ChainPlan]):
         bins = (level * self.bins).astype(np.int64) if self._wide else self.magnitude
         return ChainPlan._drawn(codes, table[codes, (sign * 2).astype(np.int64), bins])
 
-    def _transform(self, inputs: Inputs, plan: ChainPlan) -> Any:
-        inputs.refuse_geometry("its operations move the pixels of the image alone")
-        return inputs.rebuild(
-            apply_chain(
-                inputs.images, plan, fill=self.fill, interpolation=self.interpolation, mean=self.mean, std=self.std
-            )
-        )
+    @property
+    def resembles(self) -> Mapping[str, Sequence[str]]:
+        return resemblances(self.ops)
+
+    def _render(self, images: Tensor, plan: ChainPlan, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
+        return apply_chain(images, plan, fill=self.fill, interpolation=self.interpolation, mean=mean, std=std)
 
 
 class TrivialAugment(RandAugment):

@@ -1,4 +1,4 @@
-"""The common corruptions: 15 for the benchmark and 4 held out for validation, at 5 severities.
+"""The common corruptions: 15 for the benchmark, 4 held out for validation and 3 of our own, at 5 severities.
 
 Each is a function of `(n, C, H, W)` uint8 pixels, a `Context` and its constants. It returns bytes, or floats on
 the scale of bytes, which are clipped and then rounded down as the benchmark's generator does.
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mixwell import checks
-from mixwell.evaluation.corruptions import blur, digital, noise, weather
+from mixwell.evaluation.corruptions import blur, camera, digital, noise, weather
 from mixwell.evaluation.corruptions.constants import CONSTANTS
 from mixwell.evaluation.corruptions.filters import Context
 from mixwell.pixels import check_images
@@ -23,10 +23,11 @@ _FUNCTIONS = {
         *(weather.snow, weather.frost, weather.fog, digital.brightness),
         *(digital.contrast, digital.elastic_transform, digital.pixelate, digital.jpeg_compression),
         *(noise.speckle_noise, blur.gaussian_blur, weather.spatter, digital.saturate),
+        *(camera.low_light, camera.color_cast, camera.rotation),
     )
 }
 NAMES = tuple(_FUNCTIONS)
-BENCHMARK, HELD_OUT = NAMES[:15], NAMES[15:]
+BENCHMARK, HELD_OUT = NAMES[:15], NAMES[15:19]
 SEVERITIES = (1, 2, 3, 4, 5)
 _CHUNK = 1 << 19  # Values at a time, so that temporaries stay in cache.
 

@@ -127,5 +127,12 @@ CONSTANTS: dict[str, dict[int, list[Any]]] = {
         64: [(0.3, 0), (0.1, 0), (2, 0), (5, 0.1), (30, 0.2)],
         224: [(0.3, 0), (0.1, 0), (2, 0), (5, 0.1), (20, 0.2)],
     },
+    # Our own. Smaller images are averages of more sensor pixels, and so less noisy.
+    "low_light": {
+        side: [(exposure, electrons) for exposure in (0.5, 0.27, 0.13, 0.06, 0.025)]
+        for side, electrons in {32: 4000, 64: 2500, 224: 1200}.items()
+    },
+    "color_cast": {side: [0.08, 0.15, 0.23, 0.32, 0.45] for side in (32, 64, 224)},
+    "rotation": {side: [3, 6, 10, 15, 20] for side in (32, 64, 224)},
 }
 # fmt: on

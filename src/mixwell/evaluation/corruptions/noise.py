@@ -11,10 +11,10 @@ from mixwell.evaluation.corruptions.filters import Context
 from mixwell.kernels.cpu.jit import kernel
 
 
-def normal(shape: tuple[int, ...], context: Context, mean: float, deviation: float) -> Array:
+def normal(shape: tuple[int, ...], context: Context, mean: float, std: float) -> Array:
     """float32 normal draws. torch makes them several times faster than NumPy."""
     generator = torch.Generator().manual_seed(int(context.rng.integers(2**63)))
-    return torch.from_numpy(np.empty(shape, np.float32)).normal_(mean, deviation, generator=generator).numpy()
+    return torch.from_numpy(np.empty(shape, np.float32)).normal_(mean, std, generator=generator).numpy()
 
 
 def gaussian_noise(x: Array, context: Context, sigma: float) -> Array:
@@ -36,17 +36,17 @@ def impulse_noise(x: Array, context: Context, chance: float) -> Array:
 
 
 @functools.cache
-def _poisson_tables(rate: int) -> tuple[Array, Array]:
+def _poisson_tables(photons: int) -> tuple[Array, Array]:
     """For each byte: the distribution function of its count, and where to start searching it for each u·256."""
-    cumulative = pdtr(np.arange(rate + 1), np.arange(256)[:, None] * rate / 255).astype(np.float32)
-    cumulative[:, -1] = 1  # Every count from `rate` up gives white.
+    cumulative = pdtr(np.arange(photons + 1), np.arange(256)[:, None] * photons / 255).astype(np.float32)
+    cumulative[:, -1] = 1  # Every count from `photons` up gives white.
     starts = [np.searchsorted(row, np.arange(256) / 256, side="right") for row in cumulative]
     return cumulative, np.array(starts, np.uint16)
 
 
 @kernel
-def _invert(values: Array, draws: Array, cumulative: Array, starts: Array, rate: int, out: Array) -> None:
-    gain = 255 / rate + 1e-9
+def _invert(values: Array, draws: Array, cumulative: Array, starts: Array, photons: int, out: Array) -> None:
+    gain = 255 / photons + 1e-9
     for i in range(len(values)):
         value, u = values[i], draws[i]
         count = np.uint64(starts[value, np.uint32(u * np.float32(256))])
@@ -55,8 +55,8 @@ def _invert(values: Array, draws: Array, cumulative: Array, starts: Array, rate:
         out[i] = np.int64(count * gain)
 
 
-def shot_noise(x: Array, context: Context, rate: int) -> Array:
-    """Poisson(rate·x) / rate, by inverting the distribution function, since x has only 256 values."""
+def shot_noise(x: Array, context: Context, photons: int) -> Array:
+    """Poisson(photons·x) / photons, by inverting the distribution function, since x has only 256 values."""
     out = np.empty_like(x)
-    _invert(x.reshape(-1), context.rng.random(x.size, np.float32), *_poisson_tables(rate), rate, out.reshape(-1))
+    _invert(x.reshape(-1), context.rng.random(x.size, np.float32), *_poisson_tables(photons), photons, out.reshape(-1))
     return out

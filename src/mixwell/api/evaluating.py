@@ -1,0 +1,200 @@
+"""Accuracy, robustness and calibration of any classifier."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mixwell import checks
+from mixwell.checks import PerChannel
+from mixwell.data.batches import Batches
+from mixwell.data.images import as_image
+from mixwell.data.index import Data, ImageSet
+from mixwell.evaluation import selection
+from mixwell.evaluation.baselines import ALEXNET, Baseline, against
+from mixwell.evaluation.conditions import Corruptions, corrupters
+from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT, SEVERITIES
+from mixwell.evaluation.predictor import Predictor
+from mixwell.evaluation.released import check_released_labels, released_suite
+from mixwell.evaluation.scoring import ShiftedImages, Subject, TestSet, score, tune_temperature
+from mixwell.evaluation.selection import Classes
+from mixwell.evaluation.suites import Samples, check_samples, generated
+from mixwell.files import PathLike
+from mixwell.models.classifier import Classifier
+from mixwell.pixels import check_statistics
+from mixwell.progress import Progress
+from mixwell.results.scores import Protocol, Scores
+from mixwell.world import Runtime, World
+
+Prepare = Callable[[Any], Tensor]
+
+
+class _Known(NamedTuple):
+    """What is known of a model. `uncropped` prepares pictures that were cropped already."""
+
+    classes: Classes | None
+    prepare: Prepare = as_image
+    uncropped: Prepare = as_image
+    seen: Collection[str] = ()
+    temperature: float | None = None
+    protocol: Protocol = Protocol()
+
+
+def evaluate(
+    model: nn.Module,
+    dataset: Any,
+    *,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+    preprocess: Callable[[Any], Any] | None = None,
+    validation: Any = None,
+    corruptions: Corruptions | None = None,
+    severities: Sequence[int] = SEVERITIES,
+    released: PathLike | None = None,
+    shifted: Any = None,
+    samples: Samples = None,
+    seed: int = 0,
+    baseline: str | Scores | None = None,
+    restrict_classes: bool = False,
+    skip_unreadable: bool = False,
+    batch_size: int | None = None,
+    workers: int | None = None,
+    distributed: bool = False,
+    progress: bool = False,
+) -> Scores:
+    """Score `model`, on its own device, on every image: clean, and under some of the corruptions each.
+
+    Args:
+        model: maps `(N, C, H, W)` floats to logits. If it and the data both have `classes`, they are matched
+            by name.
+        dataset: a torch Dataset of (image, label), not normalised; or anything that `train` takes, whose test
+            split is used. Pictures that a loaded run was trained on are left out.
+        mean, std: the model is fed normalised floats; without them, floats in [0, 1].
+        preprocess: from one uint8 `(C, H, W)` image to the model's size, before corruption and normalisation.
+        validation: images to fit a temperature on. By default a loaded run's own is used.
+        corruptions: names, and callables on one image, or a dict that names them. By default the 15, or with
+            `released` all that are there. Pass `[]` for none.
+        released: a CIFAR-10-C or ImageNet-C folder to read, in place of generating the corruptions.
+        shifted: folders of real pictures from elsewhere, or a dict of any data by name. Each is scored apart.
+        samples: the budget of corrupted images, as so many images under every condition; it is spread over all
+            images. By default 1,000 up to 64 px and 200 above. "all" is every image under every condition.
+        seed: of the corruptions, and of which image gets which.
+        baseline: "alexnet" (for ImageNet), or another model's scores. Only then is there an mCE.
+        restrict_classes: only the classes that the data holds may be predicted, as for ImageNet-R.
+        batch_size: the most images in one pass. It does not change which images are made.
+        distributed: share the work among the ranks of the default process group, which must all call this.
+    """
+    mean, std = check_statistics(mean, std)
+    known = _known(model, mean, preprocess)
+    named = corrupters(corruptions if corruptions is not None else [*BENCHMARK, *HELD_OUT] if released else BENCHMARK)
+    if not isinstance(severities, Sequence) or isinstance(severities, str):
+        raise TypeError(f"severities must be a list, got {severities!r}")
+    levels = list(dict.fromkeys(checks.integer("severities", level, 1, 5) for level in severities))
+    check_samples(samples)
+    checks.integer("seed", seed, 0)
+    if not isinstance(baseline, Scores | None):
+        checks.choice("baseline", baseline, ["alexnet"])
+    device = next(iter([*model.parameters(), *model.buffers()]), torch.empty(0)).device
+    runtime = Runtime(device, World.current() if distributed else World(), workers, Progress(progress))
+    predictor = Predictor(model, mean, std, device, batch_size and checks.integer("batch_size", batch_size, 1))
+
+    data = selection.open_checked(dataset, skip_unreadable, runtime, hashed=bool(known.seen))
+    test, split = selection.unseen(data, known.seen)
+    classes, notes = known.classes or (test.classes and Classes.of(test.classes)) or None, list(data.notes)
+    if known.classes is None and test.classes and test.digests:
+        classes, guessed = selection.guess_classes(predictor, Batches(test, known.prepare), runtime)
+        notes += guessed
+    relabel = classes.relabel if classes else lambda images: images
+    clean = Batches(relabel(test), known.prepare)
+    outputs, present = predictor(clean[0][0][:1]).shape[1], np.unique(clean.images.labels)
+    if checks.flag("restrict_classes", restrict_classes):
+        checks.within(f"labels for {outputs} logits", present, 0, outputs - 1)
+        predictor.competing = present.tolist()
+        notes.append(f"Only the data's {len(present):,} classes compete, of the model's {outputs:,}.")
+    elif len(present) < outputs:
+        notes.append(
+            f"All {outputs:,} of the model's classes compete, although the data holds {len(present):,}. "
+            "To let only those compete, as for ImageNet-R, pass --restrict-classes."
+        )
+    runtime.progress.note("\n  ".join([f"Data: {data.name}, {len(test):,} images ({split}).", *notes]))
+
+    temperature = known.temperature
+    if tuning := _tuning(data, test, validation, temperature, skip_unreadable, runtime):
+        tuned = Batches(relabel(tuning), known.prepare)
+        temperature = tune_temperature(predictor, tuned, known.protocol.get("priors"), runtime)
+    suite = None
+    if named and levels and released:
+        wanted = [(name, level) for name in named for level in levels]
+        suite = released_suite(Path(released), clean, known.uncropped, relabel, test.classes, wanted, samples, seed)
+    elif named and levels:
+        # Beside the benchmark's own corruptions, the held-out ones stay out of the mean.
+        averaged = [name for name in named if name not in HELD_OUT]
+        is_benchmark = averaged and set(averaged) <= set(BENCHMARK)
+        suite = generated(clean, named, levels, samples, seed, averaged if is_benchmark else None)
+    if isinstance(baseline, Scores) and baseline.protocol.get("corruptions") != (suite and suite.protocol):
+        raise ValueError("the baseline was scored on other corrupted images: use the same samples, seed and source")
+    elsewhere = {}
+    for name, source in selection.named_sources(shifted).items():
+        images, left_out = selection.open_shifted(source, classes, known.seen, skip_unreadable, runtime)
+        elsewhere[name] = ShiftedImages(Batches(images, known.prepare), left_out)
+
+    protocol = Protocol(data=data.name, split=split, notes=notes, corruptions=None, baseline=None)
+    protocol["competing_classes"] = len(predictor.competing or range(outputs))
+    subject = Subject(predictor, outputs, temperature, Protocol(overlapping_operations=None) | known.protocol)
+    scores = score([subject], TestSet(clean, protocol, suite, elsewhere), runtime, "Scoring corrupted images")[0].scores
+    check_released_labels(scores)
+    if baseline is None:
+        return scores
+    return (
+        against(scores, Baseline.of(baseline), "another model")
+        if isinstance(baseline, Scores)
+        else against(scores, ALEXNET, baseline)
+    )
+
+
+def _known(model: nn.Module, mean: PerChannel | None, preprocess: Callable[[Any], Any] | None) -> _Known:
+    """A loaded run says everything. Any other model may name its `classes`, and give more names in `class_index`."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    if isinstance(run := getattr(model, "_orig_mod", model), Classifier):  # It may be compiled.
+        if mean is not None:
+            raise ValueError("a loaded run normalises its own input: leave out mean and std")
+        trained = run.record.protocol if run.record else Protocol()
+        known = _Known(
+            Classes.of(run.classes, run.class_index),
+            run.preprocessing,
+            dataclasses.replace(run.preprocessing, crop=1.0),
+            run.seen,
+            run.record.temperature if run.record else None,
+            {key: trained[key] for key in ("overlapping_operations", "resembles", "priors") if key in trained},  # type: ignore[arg-type]
+        )
+    else:
+        names = getattr(model, "classes", None)
+        known = _Known(Classes.of(names, getattr(model, "class_index", None)) if names else None)
+    through = functools.partial(_through, preprocess)
+    return known._replace(prepare=through, uncropped=through) if preprocess else known
+
+
+def _through(preprocess: Any, image: Any) -> Tensor:
+    return as_image(preprocess(as_image(image)))
+
+
+def _tuning(
+    data: Data, test: ImageSet, validation: Any, temperature: float | None, skip_unreadable: bool, runtime: Runtime
+) -> ImageSet | None:
+    """The images to fit a temperature on: those given, or for a model without one the data's validation split."""
+    if validation is None:
+        if temperature is not None or not {"val", "test"} <= data.splits.keys():
+            return None
+        own = selection.apart_from(data.splits["val"], test)
+        return own if len(own.labels) else None
+    splits = selection.open_checked(validation, skip_unreadable, runtime).splits
+    given = splits.get("val") or splits.get("train")
+    if given is None or len(selection.apart_from(given, test).labels) < len(given):
+        raise ValueError("validation must hold images of its own, with none of those that are scored")
+    return given

@@ -1,0 +1,96 @@
+"""From scored runs to a table of methods and a verdict."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from mixwell.checks import Array
+from mixwell.comparison.cautions import cautions
+from mixwell.comparison.scoring import ScoredRun
+from mixwell.comparison.verdict import Contender, Trivial, judge, never_predicted
+from mixwell.evaluation.baselines import Baseline, against
+from mixwell.evaluation.calibration import class_weights
+from mixwell.evaluation.uncertainty import Estimate
+from mixwell.results.records import MethodResult, RunResult, ShiftedMean, Verdict
+
+
+class Summary(NamedTuple):
+    """The parts of a comparison's results."""
+
+    runs: list[RunResult]
+    methods: list[MethodResult]
+    verdict: Verdict
+
+
+def summarise(runs: Sequence[ScoredRun], folder: Path, *, chosen_conditions: bool) -> Summary:
+    """Unless the user has chosen the conditions, the choice leaves out those that any method trains on."""
+    runs = [_against_the_baseline(run, runs) for run in runs]
+    groups: dict[str, list[ScoredRun]] = defaultdict(list)
+    for run in runs:
+        groups[run.job.contender].append(run)
+    unfair = set() if chosen_conditions else {name for run in runs for name in run.result.protocol["resembles"] or ()}
+    contenders = [_contender(own, folder, unfair) for own in groups.values()]
+    job, first = runs[0].job, runs[0].result
+    weights = {split: class_weights(job.data.splits[split].labels) for split in runs[0].splits}
+    trivial = Trivial(
+        job.data.classes[job.class_counts.argmax()], first.majority_accuracy or 0, first.majority_balanced_accuracy or 0
+    )
+    verdict = msgspec.structs.replace(
+        judge(contenders, weights, trivial), cautions=cautions([(r.job, r.result) for r in runs])
+    )
+    return Summary([run.result for run in runs], [contender.row for contender in contenders], verdict)
+
+
+def _against_the_baseline(run: ScoredRun, runs: Sequence[ScoredRun]) -> ScoredRun:
+    """Each run's mCE is against the baseline of its own model and seed."""
+    key = run.job.settings.model, run.result.seed
+    for other in runs:
+        if other.job.method.is_baseline and (other.job.settings.model, other.result.seed) == key:
+            return run._replace(result=against(run.result, Baseline.of(other.result), other.job.contender))
+    return run
+
+
+def _per_image(runs: list[ScoredRun], split: str, without: set[str]) -> tuple[Array, Array]:
+    """`(seeds, images)`: whether each clean image was right, and the share of its corrupted versions that were."""
+    scored, labels = [run.splits[split] for run in runs], runs[0].job.data.splits[split].labels
+    names = np.array((scored[0].scores.protocol["corruptions"] or {})["names"])
+    kept = ~np.isin(names, list(without)) if set(names) - without else np.ones(len(names), bool)
+    clean = np.stack([own.predicted == labels for own in scored]).astype(float)
+    return clean, np.stack([own.right[:, kept].sum(1) / own.tried[:, kept].sum(1).mean() for own in scored])
+
+
+def _contender(runs: list[ScoredRun], folder: Path, unfair: set[str]) -> Contender:
+    job, results = runs[0].job, [run.result for run in runs]
+    weights = class_weights(job.data.splits["test"].labels)
+    clean, corrupted = _per_image(runs, "test", set())
+    fields: dict[str, Any] = {"method": job.entry.name, "seeds": len(runs), "baseline": job.method.is_baseline}
+    for key in set(MethodResult.__struct_fields__) & set(RunResult.__struct_fields__) - {*fields, "shifted"}:
+        values = [getattr(result, key) for result in results]
+        fields[key] = None if None in values else values[0] if isinstance(values[0], str) else fmean(values)
+    for prefix, scores in ("", clean), ("corrupted_", corrupted):
+        fields[f"{prefix}accuracy_interval"] = Estimate.of(scores).interval()
+        fields[f"{prefix}balanced_accuracy_interval"] = Estimate.of(scores, weights).interval()
+    for name in results[0].shifted or ():
+        right = np.stack([run.splits["test"].shifted[name] for run in runs])
+        estimate = Estimate.of(right.astype(float), class_weights(runs[0].shifted_labels[name]))
+        fields.setdefault("shifted", {})[name] = ShiftedMean(float(right.mean()), estimate.value, estimate.interval())
+
+    validation, best = None, runs[0]
+    if "val" in runs[0].splits:
+        validation = np.mean(_per_image(runs, "val", unfair), axis=0)
+        by_seed = validation @ class_weights(job.data.splits["val"].labels) / validation.shape[1]
+        fields["val_score"], best = float(by_seed.mean()), runs[int(by_seed.argmax())]
+    return Contender(
+        name=job.contender,
+        row=MethodResult(**fields, folder=best.folder.parent.name),
+        cost=job.relative_cost,
+        validation=validation,
+        test=(clean + corrupted) / 2,
+        best_run=best.folder.relative_to(folder).as_posix(),
+        never_predicted=never_predicted(best.result, job.data.classes),
+    )

@@ -1,0 +1,63 @@
+"""What to say first about one run, and what to type next."""
+
+import os
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from mixwell.comparison.verdict import never_predicted, quoted
+from mixwell.evaluation.calibration import class_weights
+from mixwell.evaluation.uncertainty import Estimate
+from mixwell.methods.table import DEFAULT_METHODS
+from mixwell.results.records import Results, RunResult
+from mixwell.results.settings import KEYS, Settings
+
+
+def run_headline(run: RunResult, classes: list[str]) -> tuple[str, str]:
+    """A headline, and a sentence on how sure the score is."""
+    if run.balanced_accuracy is None or run.majority_balanced_accuracy is None:
+        return f"{run.accuracy:.1%} accuracy.", ""
+    detail, low = f"Its balanced accuracy is {run.balanced_accuracy:.1%}", 1.0
+    if run.confusion:
+        counts = np.array(run.confusion).ravel()
+        labels, predicted = np.divmod(np.repeat(np.arange(len(counts)), counts), len(classes))
+        low, high = Estimate.of((labels == predicted)[None].astype(float), class_weights(labels)).interval()
+        detail += f" (95% interval {100 * low:.1f} to {100 * high:.1f})"
+    detail += (
+        f" and its accuracy {run.accuracy:.1%}, on {run.protocol['images']:,} test images. Always answering the "
+        f"commonest class scores {run.majority_balanced_accuracy:.1%} and {run.majority_accuracy:.1%}."
+    )
+    if low <= run.majority_balanced_accuracy:
+        return "The model does not clearly beat always answering the commonest class.", detail
+    if missing := never_predicted(run, classes):
+        return f"The model never predicts {quoted(missing)}.", detail
+    return f"The model is right on {run.balanced_accuracy:.1%} of a class, on average.", detail
+
+
+def nearby(path: str) -> str:
+    """A path as it would be typed here. A page gets passed on, so it never names folders above this one."""
+    full = Path(os.path.abspath(path))  # noqa: PTH100 (links stay as the user wrote them)
+    return str(full.relative_to(Path.cwd())) if full.is_relative_to(Path.cwd()) else full.name
+
+
+def next_commands(results: Results, show: Callable[[str], str] = str) -> list[tuple[str, str]]:
+    """Each as its purpose and the command. `show` spells the paths."""
+    folder, verdict, grid = show(results.folder), results.verdict, results.grid
+    data = show(results.data.name) if Path(results.data.name).exists() else results.data.name
+    use = ("Classify new pictures", shlex.join(["mixwell", "predict", folder, "new-pictures/"]))
+    if verdict is None or grid is None:
+        return [use, ("Score it on corrupted images", shlex.join(["mixwell", "evaluate", folder, data]))]
+    commands = [use] if verdict.run and verdict.kind not in ("trivial", "missing classes") else []
+    if verdict.more_seeds and (results.definitions or results.data.name == "Dataset"):
+        commands.append(("Be surer", f"mw.compare(..., seeds={verdict.more_seeds})"))
+    elif verdict.more_seeds:
+        words = ["mixwell", "compare", data, "--out", folder, "--seeds", str(verdict.more_seeds)]
+        usual = Settings()  # The folder supplies whatever has no fixed default.
+        if any(getattr(usual, key) not in (None, getattr(results.settings, key)) for key in KEYS):
+            words += ["--config", str(Path(folder, "settings.json"))]
+        elif tuple(grid.methods) != DEFAULT_METHODS:
+            words += ["--methods", ",".join(grid.methods)]
+        commands.append(("Be surer", shlex.join(words)))
+    return commands

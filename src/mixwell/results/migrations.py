@@ -1,0 +1,36 @@
+"""From each stored format to the next. Nothing else in mixwell knows an old format."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+FORMAT = 2
+"""The version of run folders and results."""
+
+Content = dict[str, Any]
+
+
+def _from_1(content: Content) -> Content:
+    """Format 1 is that of 0.1.0. Its runs made no allowance for rare classes."""
+    if "settings" in content:
+        content["settings"] |= {"balance": False}
+    like = {"color": ["saturate"], "contrast": ["contrast", "fog"], "brightness": ["brightness"]}
+    like |= {"sharpness": ["defocus_blur", "gaussian_blur"]}
+    for protocol in (run["protocol"] for run in content.get("runs", ())):
+        protocol["resembles"] = [name for operation in protocol["overlapping_operations"] for name in like[operation]]
+        protocol["priors"] = "training data"
+    return content
+
+
+_MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_1}
+
+
+def upgrade(content: Any, path: Path) -> Content:
+    """The content of a stored JSON file in today's format, less its version. A later format is refused."""
+    if not isinstance(content, dict) or type(content.get("format")) is not int or content["format"] < 1:
+        raise ValueError(f"{path} was not written by mixwell: it has no format version")
+    if (stored := content.pop("format")) > FORMAT:
+        raise ValueError(f"{path} has format {stored} and this mixwell reads up to {FORMAT}: upgrade mixwell")
+    for version in range(stored, FORMAT):
+        content = _MIGRATIONS[version](content)
+    return content

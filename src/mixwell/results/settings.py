@@ -1,0 +1,135 @@
+"""Everything that decides a run's result. None means "choose for me"; a run stores what was chosen."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+from msgspec import Meta, Struct, field
+from msgspec import inspect as types
+
+from mixwell import checks
+from mixwell.pixels import check_statistics
+
+Count = Annotated[int, Meta(ge=1)]
+Whole = Annotated[int, Meta(ge=0)]
+Positive = Annotated[float, Meta(gt=0)]
+Share = Annotated[float, Meta(ge=0, lt=1)]
+
+TIMED_INTERVALS = 10
+LENGTHS = ("epochs", "minutes", "steps")
+
+
+class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The keys of a settings file, and the keyword arguments of `train` and `compare`. `parse` checks them."""
+
+    method: str = "none"
+    options: dict[str, dict[str, Any]] = field(default_factory=dict)  # By method: {"mixup": {"alpha": 0.2}}.
+    seed: Whole = 0
+
+    model: str | None = None
+    pretrained: bool | None = None
+    image_size: Annotated[int, Meta(ge=8, le=4096)] | None = None
+    mean: list[float] | None = None
+    std: list[float] | None = None
+
+    epochs: Count | None = None
+    minutes: Positive | None = None  # Training time, in place of epochs.
+    steps: list[Count] | None = None  # The steps in each tenth of a timed run. Given, they repeat that run.
+    batch_size: Annotated[int, Meta(ge=2)] | None = None  # Over all ranks together.
+    optimizer: Literal["sgd", "adamw"] | None = None
+    lr: Positive | None = None
+    head_lr_scale: Positive | None = None
+    momentum: Share = 0.9
+    nesterov: bool = True
+    weight_decay: Annotated[float, Meta(ge=0)] | None = None
+    schedule: Literal["cosine", "linear", "step"] | None = None
+    warmup: Share | None = None  # The fraction of the run over which the learning rate rises.
+    milestones: list[Annotated[float, Meta(ge=0, le=1)]] = field(default_factory=list)  # Fractions of the run.
+    gamma: Positive = 0.1  # What each milestone multiplies the learning rate by.
+    label_smoothing: Share = 0.0
+    balance: bool | None = None  # Oversample rare classes and adjust the logits, so that they are learnt.
+    mix_off_epochs: Whole = 0  # The last epochs (or tenths of a timed run) go without the mixers.
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+
+    flip: bool | None = None
+    min_crop_area: Annotated[float, Meta(ge=0.01, le=1)] = 0.35  # For images over 64 px.
+    val_fraction: Annotated[float, Meta(ge=0, le=0.9)] | None = None
+    test_fraction: Annotated[float, Meta(ge=0.001, le=0.9)] | None = None
+    split_seed: Whole = 0
+    skip_unreadable: bool = False
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        """From what a user gave. An error names the setting, what came and what is wanted."""
+        values = {key: _plain(key, value) for key, value in given.items()}
+        for key, both in zip(("mean", "std"), check_statistics(values.get("mean"), values.get("std")), strict=True):
+            values[key] = both and list(checks.per_channel(key, both, 3))
+        for key, value in values.items():
+            _check(key, value)
+        settings = msgspec.convert(values, cls)
+        if settings.epochs is not None and (settings.minutes is not None or settings.steps is not None):
+            raise ValueError("give epochs or minutes, not both")
+        if bool(settings.milestones) != (settings.schedule == "step"):
+            raise ValueError('milestones and schedule = "step" go together')
+        return settings
+
+    @property
+    def intervals(self) -> int:
+        """The number of checkpoint intervals in a resolved run: its epochs, or the tenths of a timed run."""
+        return self.epochs or len(self.steps or ()) or TIMED_INTERVALS
+
+    def to_dict(self) -> dict[str, Any]:
+        """As JSON stores them."""
+        return msgspec.to_builtins(self)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some settings changed. They are not checked."""
+        return msgspec.structs.replace(self, **changes)
+
+
+_TYPES = {entry.name: entry.type for entry in msgspec.structs.fields(Settings)}
+KEYS = tuple(_TYPES)
+
+
+def _plain(key: str, value: Any) -> Any:
+    """As it would come back from JSON, so that stored and fresh settings compare equal."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {name: _plain(key, item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(key, item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{key} must be finite, got {value}")
+    return value
+
+
+def _check(key: str, value: Any) -> None:
+    try:
+        msgspec.convert(value, _TYPES[key])
+    except msgspec.ValidationError as error:
+        wanted = types.type_info(_TYPES[key])
+        options = [v for part in getattr(wanted, "types", [wanted]) for v in getattr(part, "values", ())]
+        kind = TypeError if ", got `" in str(error) else ValueError
+        raise kind(f"{key} must be {_describe(wanted)}, got {value!r}.{checks.hint(value, options)}") from error
+
+
+def _describe(wanted: types.Type) -> str:
+    match wanted:
+        case types.UnionType():
+            return " or ".join(_describe(part) for part in wanted.types if not isinstance(part, types.NoneType))
+        case types.IntType() | types.FloatType():
+            bounds = {"at least": wanted.ge, "above": wanted.gt, "at most": wanted.le, "under": wanted.lt}
+            limits = " and ".join(f"{words} {bound:g}" for words, bound in bounds.items() if bound is not None)
+            return ("a whole number" if isinstance(wanted, types.IntType) else "a number") + f", {limits}" * bool(
+                limits
+            )
+        case types.LiteralType():
+            return f"one of {', '.join(map(str, wanted.values))}"
+        case types.ListType():
+            return f"a list in which each is {_describe(wanted.item_type)}"
+        case types.DictType():
+            return "a table for each method, such as [options.mixup]"
+        case types.BoolType():
+            return "True or False"
+    return "a name"

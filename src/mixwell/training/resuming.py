@@ -1,0 +1,143 @@
+"""What a folder holds already, whether a new command may go on with it, and who may write to it."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+
+from mixwell.files import PARTIAL
+from mixwell.results import store
+from mixwell.results.records import Definition, Members, Setup
+from mixwell.results.settings import LENGTHS, Settings
+from mixwell.results.store import CHECKPOINT, RESULTS, SETTINGS, SPLITS, WEIGHTS
+
+ADVICE = "Nothing was changed. Choose another folder with --out"
+_LOCK = ".lock"
+_RUNS = f"*/seed-*/{SETTINGS}"
+
+
+class Stored(NamedTuple):
+    """What earlier work in `folder` was trained with. Defaults may change between releases, and these do not."""
+
+    folder: Path
+    setup: Setup
+    splits: dict[str, Members]
+
+    def fill(self, settings: Settings) -> Settings:
+        """`settings`, with the stored choice wherever they leave one open."""
+        asked, stored = settings.to_dict(), self.setup.settings.to_dict()
+        if any(asked[key] for key in LENGTHS):
+            stored |= dict.fromkeys(LENGTHS)
+        elif stored["minutes"]:  # Its steps were found by the clock.
+            stored["steps"] = None
+        return settings.replace(**{key: stored[key] for key, value in asked.items() if value is None})
+
+
+def _has_work(folder: Path) -> bool:
+    """A folder that failed before it had anything to keep must not stand in the way of another try."""
+    return (folder / SETTINGS).exists() and any(any(folder.rglob(name)) for name in (CHECKPOINT, WEIGHTS, RESULTS))
+
+
+def stored_run(folder: Path) -> Stored | None:
+    """The run in `folder`; or, for a new run inside a comparison, one of that comparison's."""
+    if _has_work(folder):
+        return _read(folder, "run")
+    above = folder.absolute().parent.parent
+    if folder.name.startswith("seed-") and _has_work(above) and store.read(above / SETTINGS, Setup).grid:
+        return next(iter(stored_runs(above)), None)
+    return None
+
+
+def stored_runs(folder: Path) -> list[Stored]:
+    """The runs in a comparison's folder, which may have been trained apart."""
+    if _has_work(folder):
+        _check_kind(folder, store.read(folder / SETTINGS, Setup), "comparison")
+    return [_read(file.parent, "run") for file in sorted(folder.glob(_RUNS)) if _has_work(file.parent)]
+
+
+def _read(folder: Path, kind: str) -> Stored:
+    _check_kind(folder, setup := store.read(folder / SETTINGS, Setup), kind)
+    return Stored(folder, setup, store.read(folder / SPLITS, dict[str, Members]))
+
+
+def _check_kind(folder: Path, stored: Setup, kind: str) -> None:
+    if stored.kind != kind:
+        raise ValueError(f"{folder} holds a {stored.kind}, not a {kind}. {ADVICE}")
+
+
+def check_same(folder: Path, setup: Setup) -> bool:
+    """Whether `folder` holds this work already. If it holds anything else, raise.
+
+    A comparison may start in a folder of runs that were trained apart, as `<method>/seed-<n>`.
+    """
+    if not (folder / SETTINGS).exists():
+        strangers = [p for p in folder.glob("[!.]*") if setup.kind == "run" or not any(p.glob(f"seed-*/{SETTINGS}"))]
+        if strangers or folder.is_file():
+            raise ValueError(f"{folder} exists and is not a mixwell run. {ADVICE}")
+        return False
+    stored = store.read(folder / SETTINGS, Setup)
+    if not _has_work(folder):
+        return False
+    _check_kind(folder, stored, setup.kind)
+    if stored.data.fingerprint != setup.data.fingerprint:
+        raise ValueError(f"{folder} holds a {stored.kind} on other images, labels or splits. {ADVICE}")
+    if differences := _differences(stored, setup):
+        raise ValueError(f"{folder} holds a {stored.kind} with other settings: {'; '.join(differences)}. {ADVICE}")
+    if setup.kind == "run" and (folder / RESULTS).exists() and not (folder / WEIGHTS).exists():
+        raise ValueError(
+            f"{folder} finished, but its {WEIGHTS} is gone. Restore it, or delete the folder to train again"
+        )
+    return True
+
+
+def _differences(stored: Setup, setup: Setup) -> list[str]:
+    """A comparison may gain methods, whose runs check their own options. A timed run finds its steps as it goes."""
+    there, here = stored.settings.to_dict(), setup.settings.to_dict()
+    free = {"options"} if setup.kind == "comparison" else set()
+    free |= {"steps"} if here["minutes"] and here["steps"] is None else set()
+    found = [
+        f"{key} is {there[key]!r} there and {here[key]!r} here"
+        for key in here
+        if there[key] != here[key] and key not in free
+    ]
+    for name in sorted({*stored.definitions, *setup.definitions}) if setup.kind == "run" else []:
+        if difference := _redefined(stored.definitions.get(name), setup.definitions.get(name)):
+            found.append(f"{name!r} {difference}")
+    return found
+
+
+def _redefined(there: Definition | None, here: Definition | None) -> str | None:
+    was, now = (own.description if own else "the built-in one" for own in (there, here))
+    if there is None or here is None or was != now:
+        return f"is {was} there and {now} here"
+    if there.behaviour is None or here.behaviour is None:
+        return "draws from a generator of its own, so it cannot be recognised as the one that was trained"
+    pairs = zip(there.behaviour, here.behaviour, strict=False)
+    if not all(math.isclose(a, b, rel_tol=1e-3, abs_tol=1e-3) for a, b in pairs):  # Machines round differently.
+        return "no longer does what it did there"
+    return None
+
+
+@contextmanager
+def claim(folder: Path, setup: Setup) -> Iterator[None]:
+    """Hold `folder` for the work that `setup` describes. The system drops the lock when the process ends."""
+    check_same(folder, setup)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / _LOCK)
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout as error:
+        raise ValueError(
+            f"another process is writing to {folder}. Wait for it, or choose another with --out"
+        ) from error
+    try:
+        for leftover in folder.glob(f".*{PARTIAL}"):
+            leftover.unlink()
+        if not check_same(folder, setup):
+            store.write(folder / SETTINGS, setup)
+        yield
+    finally:
+        lock.release()

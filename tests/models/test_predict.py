@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+from helpers import TINY, tinted, to_pil
+from scipy import stats
+
+import mixwell as mw
+from mixwell.models.threshold import fit_threshold
+
+
+def test_the_threshold_is_the_lowest_that_the_evidence_supports():
+    confidence = np.linspace(1, 0.5, 1000)
+    correct = np.random.default_rng(0).random(1000) < confidence**0.5
+    least, answered = fit_threshold(confidence, correct, 0.9)
+
+    def bound(count):
+        return stats.binomtest(int(correct[:count].sum()), count, alternative="greater").proportion_ci().low
+
+    count = round(answered * 1000)
+    assert least == confidence[count - 1] and bound(count) >= 0.9 > bound(count + 1) and count > 300
+
+
+def test_too_little_evidence_is_refused():
+    assert fit_threshold(np.ones(149), np.ones(149), 0.98).answered == 1
+    with pytest.raises(ValueError, match=r"too few .* at least 149"):
+        fit_threshold(np.ones(148), np.ones(148), 0.98)
+    with pytest.raises(ValueError, match="at no threshold"):
+        fit_threshold(np.ones(500), np.arange(500) % 2, 0.9)
+    with pytest.raises(ValueError, match="such as 0.98"):  # noqa: RUF043
+        fit_threshold(np.ones(500), np.ones(500), 98)
+
+
+def test_predict_marks_what_it_is_unsure_of(tmp_path, run, folder):
+    data = {
+        "train": [(tinted(i % 2, i), i % 2) for i in range(100)],
+        "val": [(tinted(i % 2, -i), i % 2) for i in range(1, 41)],
+    }
+    data["test"] = [(tinted(i % 2, 500 + i), i % 2) for i in range(4)]
+    mw.train(data, out=tmp_path / "run", **TINY | {"lr": 0.01})
+    to_pil(tinted(0, -1 - 1)).save(tmp_path / "clear.png")
+    to_pil(tinted(0, 7) // 2 + tinted(1, 7) // 2).save(tmp_path / "between.png")
+    found = mw.predict(tmp_path / "run", [tmp_path / "clear.png", tmp_path / "between.png"], min_accuracy=0.9)
+    assert [own.unsure for own in found] == [False, True]
+    with pytest.raises(ValueError, match="3 validation images are too few"):
+        mw.predict(run, folder, min_accuracy=0.9)

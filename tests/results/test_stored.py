@@ -1,0 +1,105 @@
+"""What earlier formats stored still opens, resumes and grows.
+
+Never regenerate tests/stored: it stands for users' own folders.
+"""
+
+import hashlib
+import json
+import shutil
+
+import pytest
+import torch
+from helpers import ROOT, noise, seeded, small_net
+
+import mixwell as mw
+from mixwell.results import store
+from mixwell.results.records import Results
+from mixwell.training import preparing, run
+
+STORED = ROOT / "tests/stored/format-1"
+QUIET = {"progress": False, "device": "cpu"}
+COMMAND = QUIET | {"model": "test_efficientnet", "pretrained": False, "image_size": 32, "epochs": 2, "batch_size": 8}
+COMMAND |= {"optimizer": "sgd", "precision": "fp32"}
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """A copy, in a mixwell whose default split has changed since."""
+    monkeypatch.setattr(preparing, "complete", lambda *_, **__: pytest.fail("the stored split was not kept"))
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+    return tmp_path / "stored"
+
+
+def read(path):
+    return json.loads(path.read_text("utf-8"))
+
+
+def within(old, new):
+    if isinstance(old, dict):
+        return all(value is None or (key in new and within(value, new[key])) for key, value in old.items())
+    return all(map(within, old, new)) and len(old) == len(new) if isinstance(old, list) else old == new
+
+
+@pytest.mark.parametrize("file", sorted(STORED.rglob("results.json")), ids=lambda file: file.parent.name)
+def test_results_open_whole(file):
+    assert within(read(file) | {"format": None}, store.as_stored(store.read(file, Results)))
+
+
+def test_a_finished_run_loads():
+    model, images = mw.load(STORED / "finished"), (torch.arange(2 * 3 * 16 * 16) * 37 % 256).view(2, 3, 16, 16) / 255
+    assert model.classes == ["a", "b", "c"] and model.temperature == model.result["temperature"]
+    wanted = torch.tensor(read(STORED / "finished/expected-logits.json"))
+    torch.testing.assert_close(model(images), wanted, atol=1e-3, rtol=1e-3)
+    scores = mw.evaluate(model, STORED / "tints", corruptions=[])
+    assert scores.protocol["images"] == 9 and scores.nll == pytest.approx(model.result["nll"], abs=1e-4)
+    assert mw.load(STORED / "comparison").run == STORED / "comparison/none/seed-0"
+
+
+def test_a_finished_run_gains_what_it_lacked_and_loses_nothing(stored):
+    before = read(stored / "finished/results.json")
+    results = mw.train("tints", method="augmax", out="finished", **QUIET)
+    assert within(before["runs"], results["runs"]) and within(before["settings"], results["settings"])
+    assert sum(map(sum, results["runs"][0]["confusion"])) == 9 and (stored / "finished/report.html").exists()
+
+
+def test_an_interrupted_run_resumes(stored):
+    results = mw.train("tints", method="augmix", out="interrupted", **COMMAND)
+    losses = [epoch["loss"] for epoch in results["runs"][0]["history"]]
+    assert losses == pytest.approx(read(STORED / "expected-history.json"), rel=0.02)
+    assert read(stored / "interrupted/splits.json")["test"] == read(STORED / "interrupted/splits.json")["test"]
+
+
+def test_a_comparison_gains_methods_and_seeds(stored, monkeypatch):
+    trained, fit, before = [], run.fit, read(stored / "comparison/results.json")
+    monkeypatch.setattr(run, "fit", lambda job, path: trained.append(job.label) or fit(job, path))
+    options = {"options": {"mixup": {"alpha": 0.2}}, "precision": "fp32"}
+    mw.train("tints", method="cutout", out="comparison/cutout/seed-0", precision="fp32", **QUIET)
+    results = mw.compare("tints", methods="none,mixup,cutout", seeds=2, out="comparison", **options, **QUIET)
+    assert trained == ["cutout, seed 0", "none, seed 1", "mixup, seed 1", "cutout, seed 1"]
+    assert within(before["settings"], results["settings"]) and results["plan"]["samples"] == 4
+    for old, new in zip(before["runs"], results["runs"], strict=False):
+        assert all(old[key] == new[key] for key in ("accuracy", "temperature", "history"))
+
+
+def test_other_data_or_settings_are_still_refused(stored):
+    with pytest.raises(ValueError, match="epochs is 2 there and 3 here"):
+        mw.train("tints", method="augmix", out="interrupted", **COMMAND | {"epochs": 3})
+    (stored / "tints/a/0.png").rename(stored / "tints/b/moved.png")
+    with pytest.raises(ValueError, match="other images, labels or splits"):
+        mw.train("tints", method="augmix", out="interrupted", **COMMAND)
+
+
+@pytest.mark.parametrize(("method", "wanted"), read(STORED / "expected-views.json").items())
+def test_a_seed_gives_the_same_bytes_as_it_did(method, wanted):
+    objective = mw.Objective(small_net(), method, num_classes=3, mean=0.5, std=0.25)
+    views, targets = objective.views(noise(6, 3, 12, 20), torch.arange(6) % 3, generator=seeded(7))
+    pixels = ((torch.cat(views) * 0.25 + 0.5) * 255).round().to(torch.uint8).contiguous()
+    content = pixels.numpy().tobytes() + (targets * 1000).round().int().numpy().tobytes()
+    assert hashlib.sha256(content).hexdigest()[:16] == wanted
+
+
+@pytest.mark.parametrize(("change", "message"), [({"format": 99}, "upgrade mixwell"), ({"kind": 3}, "is damaged")])
+def test_a_later_format_or_a_damaged_file_is_refused(stored, change, message):
+    (file := stored / "finished/settings.json").write_text(json.dumps(read(file) | change))
+    with pytest.raises(ValueError, match=message):
+        mw.load("finished")

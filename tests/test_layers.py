@@ -1,0 +1,62 @@
+"""Imports point downwards, and nothing outside a method's own file and the table knows it."""
+
+import ast
+
+import pytest
+from helpers import ROOT, python
+
+from mixwell.methods.table import METHODS
+
+SOURCE = ROOT / "src/mixwell"
+LAYERS = "results kernels transforms methods data evaluation models training comparison report api cli".split()  # noqa: SIM905
+FILES = sorted(SOURCE.rglob("*.py"))
+
+
+def height(name):
+    """The helpers at the top of the package lie below every layer, and its public faces above."""
+    return (
+        LAYERS.index(name) if name in LAYERS else len(LAYERS) if name in ("__init__", "__main__", "functional") else -1
+    )
+
+
+def imports(file):
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{file} has a relative import"
+            yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+
+
+def test_imports_point_downwards():
+    upwards = [
+        (str(file.relative_to(SOURCE)), ".".join(parts))
+        for file in FILES
+        for parts in imports(file)
+        if parts[0] == "mixwell"
+        and height([*parts, "api"][1]) > height(file.relative_to(SOURCE).parts[0].removesuffix(".py"))
+    ]
+    assert upwards == []
+
+
+def test_tests_mirror_the_layers():
+    assert {path.name for path in SOURCE.iterdir() if (path / "__init__.py").exists()} == set(LAYERS)
+    assert all(any((ROOT / "tests" / layer).glob("test_*.py")) for layer in LAYERS)
+
+
+@pytest.mark.parametrize("layer", LAYERS[LAYERS.index("data") :])
+def test_no_upper_layer_knows_a_method(layer):
+    types = {own.__name__ for row in METHODS.values() for own in (row.transform, row.step)}
+    for file in set((SOURCE / layer).rglob("*.py")) - {
+        SOURCE / "training/recipes.py"
+    }:  # A paper's recipe names its own.
+        assert not {parts[-1] for parts in imports(file)} & types, file
+        constants = {
+            node.value for node in ast.walk(ast.parse(file.read_text("utf-8"))) if isinstance(node, ast.Constant)
+        }
+        assert not constants & METHODS.keys(), file
+
+
+def test_importing_loads_nothing_heavy():
+    loaded = python("-c", "import sys, mixwell; print(*sys.modules)").split()
+    assert not {"numba", "PIL", "scipy", "timm", "matplotlib", "pyarrow", "sklearn"} & set(loaded)
