@@ -9,7 +9,7 @@ from PIL import Image
 
 from mixwell.data.images import is_picture
 from mixwell.data.preprocessing import Preprocessing
-from mixwell.data.sources.folders import walk
+from mixwell.data.sources.tree import walk
 
 
 def load(folder: Path | None, count: int, size: int) -> torch.Tensor:

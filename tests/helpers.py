@@ -80,3 +80,11 @@ def python(*arguments, cwd=None, **environment):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def scene(seed, width=96, height=72):
+    """A picture with the spectrum of a photograph, unlike that of any other seed."""
+    rng = np.random.default_rng(seed)
+    layers = (rng.integers(0, 256, (height // cell, width // cell, 3), np.uint8) for cell in (24, 12, 6))
+    smooth = [np.asarray(Image.fromarray(own).resize((width, height), Image.Resampling.BICUBIC)) for own in layers]
+    return Image.fromarray(np.average(smooth, 0, (3, 2, 1)).astype(np.uint8))

@@ -18,7 +18,12 @@ def printable(text: str) -> str:
 
 def listed(names: Sequence[str], word: str = "and") -> str:
     """Such as "a, b and c"."""
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} {word} {names[-1]}"
+    return "".join(names) if len(names) < 2 else f"{', '.join(names[:-1])} {word} {names[-1]}"
+
+
+def some(names: Sequence[str], most: int = 4) -> str:
+    """The first few, quoted, and how many more there are."""
+    return listed([repr(name) for name in names[:most]] + [f"{len(names) - most:,} more"] * (len(names) > most))
 
 
 def duration(seconds: float) -> str:

@@ -171,10 +171,8 @@ def test_the_users_own_conditions_and_shifted_pictures(folder, tmp_path):
     assert low < row["shifted"]["night"]["balanced_accuracy"] <= high and "night" in (
         tmp_path / "c/report.html"
     ).read_text("utf-8")
-    assert (
-        mw.evaluate(mw.load(tmp_path / "c"), folder, corruptions=[], shifted=night).to_dict()["shifted"]
-        == entry["shifted"]
-    )
+    again = mw.evaluate(mw.load(tmp_path / "c"), folder, corruptions=[], shifted=night).shifted["night"]
+    assert (again.images, again.accuracy) == (13, entry["shifted"]["night"]["accuracy"])
     assert mw.compare(folder, **shared)["runs"] == results["runs"]  # The folder remembers both.
     black = mw.compare(folder, corruptions={"own": torch.zeros_like}, **shared)["runs"][0]["corrupted_accuracy"]
     same = mw.compare(folder, corruptions={"own": torch.clone}, **shared)["runs"][0]["corrupted_accuracy"]

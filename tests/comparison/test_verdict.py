@@ -5,6 +5,7 @@ import pytest
 
 from mixwell.comparison.cautions import cautions
 from mixwell.comparison.verdict import Contender, Trivial, judge
+from mixwell.evaluation.uncertainty import Design
 from mixwell.methods.entries import Entry
 from mixwell.results.records import Epoch
 from mixwell.results.settings import Settings
@@ -23,7 +24,7 @@ def verdict(accuracies, seeds, validation=None, spread=0.0, seed=0, val_images=2
         row.balanced_accuracy = row.corrupted_balanced_accuracy = test.mean()
         row.balanced_accuracy_interval = [test.mean() - 0.02, test.mean() + 0.02]
         contenders.append(Contender(name, row, COSTS.get(name, 1), val, test, f"{name}/seed-0", missing))
-    weights = {"test": np.ones(2000)} | ({"val": np.ones(val_images)} if val_images else {})
+    weights = {"test": Design(np.ones(2000))} | ({"val": Design(np.ones(val_images))} if val_images else {})
     return judge(contenders, weights, Trivial("good", 0.95, 0.5))
 
 

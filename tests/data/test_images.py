@@ -74,7 +74,7 @@ def test_bad_files_are_named(tmp_path):
     huge = small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
     cases = {
         "half.jpg": (content[: len(content) // 2], "truncated"),
-        "a.heic": (b"ftypheic", "not JPEG"),
+        "a.cr3": (b"ftypcrx ", "not JPEG"),
         "huge.png": (huge, "over the limit"),
     }
     limit = Image.MAX_IMAGE_PIXELS

@@ -183,11 +183,11 @@ def test_splits_never_become_classes(tmp_path):
         open_data(write_classes(tmp_path / "flat", ["train", "val", "test"], 1))
     for split in "training_set", "test_set":
         write_classes(tmp_path / "named" / split, "ab", 1)
-    with pytest.raises(ValueError, match="look like splits"):
-        open_data(tmp_path / "named")
+    assert list(open_data(tmp_path / "named").splits) == ["train", "test"]
 
 
 def test_a_column_of_splits_under_any_heading(tmp_path):
+    (tmp_path / "a.png").touch()
     (tmp_path / "x.csv").write_text("path,label,partition\na.png,a,Train\nb.png,a,test\n")
     assert list(open_data(tmp_path / "x.csv").splits) == ["train", "test"]
 

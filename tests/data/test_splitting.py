@@ -6,6 +6,7 @@ import torch
 from helpers import write_classes
 
 from mixwell.data.batches import TrainingBatches, class_quotas, stream
+from mixwell.data.grouping import find_links
 from mixwell.data.index import ImageSet
 from mixwell.data.opening import open_data
 from mixwell.data.preprocessing import Preprocessing
@@ -15,8 +16,9 @@ from mixwell.progress import Progress
 from mixwell.world import World
 
 
-def split(source, val=None, test=None, seed=0):
-    return complete(scan(open_data(source), Progress(False)).readable(False), val, test, seed)
+def split(source, val=None, test=None, seed=0, **options):
+    data = scan(open_data(source), Progress(False)).readable(False)
+    return complete(data, find_links(data.pooled()[0]), val, test, seed, **options).data
 
 
 def test_stratified_seeded_and_disjoint(tmp_path):

@@ -66,7 +66,10 @@ def test_an_interrupted_run_resumes(stored):
     results = mw.train("tints", method="augmix", out="interrupted", **COMMAND)
     losses = [epoch["loss"] for epoch in results["runs"][0]["history"]]
     assert losses == pytest.approx(read(STORED / "expected-history.json"), rel=0.02)
-    assert read(stored / "interrupted/splits.json")["test"] == read(STORED / "interrupted/splits.json")["test"]
+    assert (
+        read(stored / "interrupted/splits.json")["test"]["digests"]
+        == read(STORED / "interrupted/splits.json")["test"]["digests"]
+    )
 
 
 def test_a_comparison_gains_methods_and_seeds(stored, monkeypatch):

@@ -54,6 +54,7 @@ def test_a_run_learns_and_opens(run, folder):
         "predictions.csv",
         "validation.safetensors",
         "report.html",
+        "seen.safetensors",
     }
     assert not any("aux" in name for name in weights(run))
 

@@ -16,7 +16,7 @@ from mixwell.data.opening import name_of_data
 from mixwell.evaluation.conditions import Corruptions, corrupters
 from mixwell.evaluation.corruptions import NAMES
 from mixwell.evaluation.scoring import ShiftedImages
-from mixwell.evaluation.selection import Classes, named_sources, open_shifted
+from mixwell.evaluation.selection import Classes, Opener, named_sources
 from mixwell.evaluation.suites import Samples, check_samples
 from mixwell.files import PathLike
 from mixwell.methods.entries import Entry, entries
@@ -116,12 +116,9 @@ def _scoring(folder: Path, file: Config, **given: Any) -> dict[str, Any]:
 
 
 def _open_shifted(job: Job, sources: Mapping[str, Any]) -> dict[str, ShiftedImages]:
-    seen = {digest for name, images in job.data.splits.items() if name != "test" for digest in images.digests}
-    found = {}
+    opener, found = Opener(job.runtime, job.settings.skip_unreadable, job.preprocessing.reading, job.seen), {}
     for name, source in sources.items():
-        images, notes = open_shifted(
-            source, Classes.of(job.data.classes), seen, job.settings.skip_unreadable, job.runtime
-        )
+        images, notes = opener.shifted(source, Classes.of(job.data.classes))
         job.runtime.progress.note(" ".join([f"Shifted: {name}, {len(images):,} pictures.", *notes]))
         found[name] = ShiftedImages(Batches(images, job.preprocessing), notes)
     return found

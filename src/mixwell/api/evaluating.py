@@ -1,11 +1,11 @@
 """Accuracy, robustness and calibration of any classifier."""
 
-import dataclasses
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -13,8 +13,11 @@ from torch import Tensor, nn
 from mixwell import checks
 from mixwell.checks import PerChannel
 from mixwell.data.batches import Batches
-from mixwell.data.images import as_image
+from mixwell.data.images import Reading, as_image
 from mixwell.data.index import Data, ImageSet
+from mixwell.data.preprocessing import Preprocessing
+from mixwell.data.seen import Seen
+from mixwell.data.sources.listing import Layout
 from mixwell.evaluation import selection
 from mixwell.evaluation.baselines import ALEXNET, Baseline, against
 from mixwell.evaluation.conditions import Corruptions, corrupters
@@ -22,25 +25,25 @@ from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT, SEVERITIES
 from mixwell.evaluation.predictor import Predictor
 from mixwell.evaluation.released import check_released_labels, released_suite
 from mixwell.evaluation.scoring import ShiftedImages, Subject, TestSet, score, tune_temperature
-from mixwell.evaluation.selection import Classes
+from mixwell.evaluation.selection import Classes, Opener
 from mixwell.evaluation.suites import Samples, check_samples, generated
 from mixwell.files import PathLike
 from mixwell.models.classifier import Classifier
 from mixwell.pixels import check_statistics
 from mixwell.progress import Progress
 from mixwell.results.scores import Protocol, Scores
+from mixwell.results.settings import Settings
 from mixwell.world import Runtime, World
 
 Prepare = Callable[[Any], Tensor]
 
 
 class _Known(NamedTuple):
-    """What is known of a model. `uncropped` prepares pictures that were cropped already."""
+    """What is known of a model."""
 
     classes: Classes | None
-    prepare: Prepare = as_image
-    uncropped: Prepare = as_image
-    seen: Collection[str] = ()
+    preprocessing: Preprocessing | None = None
+    seen: Seen = Seen()
     temperature: float | None = None
     protocol: Protocol = Protocol()
 
@@ -66,6 +69,7 @@ def evaluate(
     workers: int | None = None,
     distributed: bool = False,
     progress: bool = False,
+    **layout: Any,
 ) -> Scores:
     """Score `model`, on its own device, on every image: clean, and under some of the corruptions each.
 
@@ -88,9 +92,12 @@ def evaluate(
         restrict_classes: only the classes that the data holds may be predicted, as for ImageNet-R.
         batch_size: the most images in one pass. It does not change which images are made.
         distributed: share the work among the ranks of the default process group, which must all call this.
+        layout: `images`, `label_column` and the other settings that say how `dataset` is laid out.
     """
     mean, std = check_statistics(mean, std)
-    known = _known(model, mean, preprocess)
+    known = _known(model, mean)
+    for key in layout:
+        checks.choice("argument", key, Layout._fields)
     named = corrupters(corruptions if corruptions is not None else [*BENCHMARK, *HELD_OUT] if released else BENCHMARK)
     if not isinstance(severities, Sequence) or isinstance(severities, str):
         raise TypeError(f"severities must be a list, got {severities!r}")
@@ -103,14 +110,17 @@ def evaluate(
     runtime = Runtime(device, World.current() if distributed else World(), workers, Progress(progress))
     predictor = Predictor(model, mean, std, device, batch_size and checks.integer("batch_size", batch_size, 1))
 
-    data = selection.open_checked(dataset, skip_unreadable, runtime, hashed=bool(known.seen))
+    opener = Opener(runtime, skip_unreadable, known.preprocessing.reading if known.preprocessing else None, known.seen)
+    data = opener.open(dataset, Layout.of(Settings.parse(layout)))
+    opener = opener._replace(reading=data.reading)
+    prepare, uncropped = _preparers(known.preprocessing, preprocess, data.reading)
     test, split = selection.unseen(data, known.seen)
     classes, notes = known.classes or (test.classes and Classes.of(test.classes)) or None, list(data.notes)
     if known.classes is None and test.classes and test.digests:
-        classes, guessed = selection.guess_classes(predictor, Batches(test, known.prepare), runtime)
+        classes, guessed = selection.guess_classes(predictor, Batches(test, prepare), runtime)
         notes += guessed
     relabel = classes.relabel if classes else lambda images: images
-    clean = Batches(relabel(test), known.prepare)
+    clean = Batches(relabel(test), prepare)
     outputs, present = predictor(clean[0][0][:1]).shape[1], np.unique(clean.images.labels)
     if checks.flag("restrict_classes", restrict_classes):
         checks.within(f"labels for {outputs} logits", present, 0, outputs - 1)
@@ -124,13 +134,13 @@ def evaluate(
     runtime.progress.note("\n  ".join([f"Data: {data.name}, {len(test):,} images ({split}).", *notes]))
 
     temperature = known.temperature
-    if tuning := _tuning(data, test, validation, temperature, skip_unreadable, runtime):
-        tuned = Batches(relabel(tuning), known.prepare)
+    if tuning := _tuning(data, test, validation, temperature, opener):
+        tuned = Batches(relabel(tuning), prepare)
         temperature = tune_temperature(predictor, tuned, known.protocol.get("priors"), runtime)
     suite = None
     if named and levels and released:
         wanted = [(name, level) for name in named for level in levels]
-        suite = released_suite(Path(released), clean, known.uncropped, relabel, test.classes, wanted, samples, seed)
+        suite = released_suite(Path(released), clean, uncropped, relabel, test.classes, wanted, samples, seed)
     elif named and levels:
         # Beside the benchmark's own corruptions, the held-out ones stay out of the mean.
         averaged = [name for name in named if name not in HELD_OUT]
@@ -140,8 +150,8 @@ def evaluate(
         raise ValueError("the baseline was scored on other corrupted images: use the same samples, seed and source")
     elsewhere = {}
     for name, source in selection.named_sources(shifted).items():
-        images, left_out = selection.open_shifted(source, classes, known.seen, skip_unreadable, runtime)
-        elsewhere[name] = ShiftedImages(Batches(images, known.prepare), left_out)
+        images, left_out = opener.shifted(source, classes)
+        elsewhere[name] = ShiftedImages(Batches(images, prepare), left_out)
 
     protocol = Protocol(data=data.name, split=split, notes=notes, corruptions=None, baseline=None)
     protocol["competing_classes"] = len(predictor.competing or range(outputs))
@@ -157,7 +167,7 @@ def evaluate(
     )
 
 
-def _known(model: nn.Module, mean: PerChannel | None, preprocess: Callable[[Any], Any] | None) -> _Known:
+def _known(model: nn.Module, mean: PerChannel | None) -> _Known:
     """A loaded run says everything. Any other model may name its `classes`, and give more names in `class_index`."""
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
@@ -165,35 +175,35 @@ def _known(model: nn.Module, mean: PerChannel | None, preprocess: Callable[[Any]
         if mean is not None:
             raise ValueError("a loaded run normalises its own input: leave out mean and std")
         trained = run.record.protocol if run.record else Protocol()
-        known = _Known(
-            Classes.of(run.classes, run.class_index),
-            run.preprocessing,
-            dataclasses.replace(run.preprocessing, crop=1.0),
-            run.seen,
-            run.record.temperature if run.record else None,
-            {key: trained[key] for key in ("overlapping_operations", "resembles", "priors") if key in trained},  # type: ignore[arg-type]
-        )
-    else:
-        names = getattr(model, "classes", None)
-        known = _Known(Classes.of(names, getattr(model, "class_index", None)) if names else None)
-    through = functools.partial(_through, preprocess)
-    return known._replace(prepare=through, uncropped=through) if preprocess else known
+        protocol: Any = {
+            key: value for key, value in trained.items() if key in ("overlapping_operations", "resembles", "priors")
+        }
+        temperature = run.record.temperature if run.record else None
+        return _Known(Classes.of(run.classes, run.class_index), run.preprocessing, run.seen, temperature, protocol)
+    names = getattr(model, "classes", None)
+    return _Known(Classes.of(names, getattr(model, "class_index", None)) if names else None)
 
 
-def _through(preprocess: Any, image: Any) -> Tensor:
-    return as_image(preprocess(as_image(image)))
+def _preparers(own: Preprocessing | None, preprocess: Any, reading: Reading) -> tuple[Prepare, Prepare]:
+    """For images as they come, and for pictures that were cropped already."""
+    if own and not preprocess:
+        return own, msgspec.structs.replace(own, crop=1.0)
+    return (through := functools.partial(_through, preprocess, reading)), through
 
 
-def _tuning(
-    data: Data, test: ImageSet, validation: Any, temperature: float | None, skip_unreadable: bool, runtime: Runtime
-) -> ImageSet | None:
+def _through(preprocess: Any, reading: Reading, image: Any) -> Tensor:
+    pixels = as_image(image, reading)
+    return as_image(preprocess(pixels)) if preprocess else pixels
+
+
+def _tuning(data: Data, test: ImageSet, validation: Any, temperature: float | None, opener: Opener) -> ImageSet | None:
     """The images to fit a temperature on: those given, or for a model without one the data's validation split."""
     if validation is None:
         if temperature is not None or not {"val", "test"} <= data.splits.keys():
             return None
         own = selection.apart_from(data.splits["val"], test)
         return own if len(own.labels) else None
-    splits = selection.open_checked(validation, skip_unreadable, runtime).splits
+    splits = opener.open(validation, Layout()).splits
     given = splits.get("val") or splits.get("train")
     if given is None or len(selection.apart_from(given, test).labels) < len(given):
         raise ValueError("validation must hold images of its own, with none of those that are scored")

@@ -59,6 +59,14 @@ def compare(
     recipe: o.Recipe = None,
     image_size: o.ImageSize = None,
     pretrained: o.Pretrained = None,
+    table: o.Table = None,
+    images: o.Images = None,
+    path_column: o.PathColumn = None,
+    label_column: o.LabelColumn = None,
+    split_column: o.SplitColumn = None,
+    group_column: o.GroupColumn = None,
+    class_level: o.ClassLevel = None,
+    keep_masks: o.KeepMasks = None,
     flip: o.Flip = None,
     val_fraction: o.ValFraction = None,
     skip_unreadable: o.SkipUnreadable = False,
@@ -88,6 +96,14 @@ def train(
     recipe: o.Recipe = None,
     image_size: o.ImageSize = None,
     pretrained: o.Pretrained = None,
+    table: o.Table = None,
+    images: o.Images = None,
+    path_column: o.PathColumn = None,
+    label_column: o.LabelColumn = None,
+    split_column: o.SplitColumn = None,
+    group_column: o.GroupColumn = None,
+    class_level: o.ClassLevel = None,
+    keep_masks: o.KeepMasks = None,
     flip: o.Flip = None,
     val_fraction: o.ValFraction = None,
     skip_unreadable: o.SkipUnreadable = False,
@@ -103,6 +119,7 @@ def train(
         return
     if released is not None:
         shared: dict[str, Any] = {"skip_unreadable": skip_unreadable, "device": device, "workers": workers}
+        shared |= o.layout(results.settings.to_dict())
         stored = Path(results.folder, f"scores-{released.resolve().name}.json")
         out = None if stored.exists() else stored
         evaluate(results.folder, data or "digits", released=released, samples="all", out=out, **shared)
@@ -126,11 +143,20 @@ def evaluate(
         bool, option(MODEL, "Let the model answer only the data's classes, as for ImageNet-R.", "--restrict-classes")
     ] = False,
     out: Annotated[Path | None, option(OUTPUT, "Also write the scores to this new JSON file.")] = None,
+    table: o.Table = None,
+    images: o.Images = None,
+    path_column: o.PathColumn = None,
+    label_column: o.LabelColumn = None,
+    split_column: o.SplitColumn = None,
+    group_column: o.GroupColumn = None,
+    class_level: o.ClassLevel = None,
+    keep_masks: o.KeepMasks = None,
     skip_unreadable: o.SkipUnreadable = False,
     device: o.Device = None,
     workers: o.Workers = None,
 ) -> None:
     """Measure a model's accuracy, robustness and calibration. --corruptions none scores clean images only."""
+    layout = o.layout(locals())
     from mixwell.models.opening import open_model
 
     _refuse_existing(out)
@@ -148,6 +174,7 @@ def evaluate(
         skip_unreadable=skip_unreadable,
         workers=workers,
         progress=True,
+        **layout,
     )
     output.scores(scores, classifier.classes)
     if out is not None:
@@ -227,15 +254,26 @@ def preview(
 
 
 @command("mixwell check photos/")
-def check(data: o.Data) -> None:
-    """Report classes, sizes, unreadable files, duplicates and leaks.
+def check(
+    data: o.Data,
+    table: o.Table = None,
+    images: o.Images = None,
+    path_column: o.PathColumn = None,
+    label_column: o.LabelColumn = None,
+    split_column: o.SplitColumn = None,
+    group_column: o.GroupColumn = None,
+    class_level: o.ClassLevel = None,
+    keep_masks: o.KeepMasks = None,
+) -> None:
+    """Say how the data would be read and split, and report unreadable files, duplicates and leaks.
 
     The exit status is 1 if any image is unreadable, is in two splits, or has two labels.
     """
-    from mixwell.data.findings import check as look
+    layout = o.layout(locals())
+    from mixwell.api.checking import check as look
 
-    findings = look(data, Progress())
-    output.findings(findings)
+    understood, findings = look(data, **layout)
+    output.findings(understood, findings)
     raise Exit(1 if findings.unreadable or findings.leaks or findings.disputed else 0)
 
 

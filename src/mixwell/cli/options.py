@@ -7,6 +7,7 @@ import typer
 from typer import Argument
 from typer.core import TyperCommand
 
+from mixwell.data.sources.listing import Layout
 from mixwell.methods.table import METHODS
 from mixwell.models.networks import NETWORKS
 from mixwell.training.recipes import RECIPES
@@ -55,17 +56,45 @@ Data = Annotated[str, Argument(help=_DATA, metavar="DATA")]
 OptionalData = Annotated[str | None, Argument(help=f"{_DATA} By default, the built-in digits.", metavar="DATA")]
 Run = Annotated[Path, Argument(help="A run's folder, or a comparison's for its recommended model.", metavar="RUN")]
 
+Table = Annotated[
+    str | None,
+    option(DATA, "The table of labels to read in a folder, or 'none' to go by folder names.", metavar="FILE"),
+]
+Images = Annotated[str | None, option(DATA, "The folder with the pictures that the table names.", metavar="DIR")]
+PathColumn = Annotated[str | None, option(DATA, "The table's column that names the pictures.", metavar="NAME")]
+LabelColumn = Annotated[str | None, option(DATA, "Its column of classes.", metavar="NAME")]
+SplitColumn = Annotated[str | None, option(DATA, "Its column of train, val and test, or 'none'.", metavar="NAME")]
+GroupColumn = Annotated[
+    str | None,
+    option(DATA, "Its column of patients, videos or other groups that no split may part, or 'none'.", metavar="NAME"),
+]
+ClassLevel = Annotated[
+    int | None, option(DATA, "Which folders are the classes: 1 for the outer ones, 2 for those inside them.")
+]
+KeepMasks = Annotated[
+    bool | None, option(DATA, "Take files such as x_mask.png beside x.png for pictures.", "--keep-masks")
+]
 ValFraction = Annotated[
     float | None, option(DATA, "The share held out for validation if the data has none; 0 for none.")
 ]
 SkipUnreadable = Annotated[bool, option(DATA, "Go on without images that cannot be read.", "--skip-unreadable")]
-Flip = Annotated[bool | None, option(DATA, "Mirror half of the training images. On, but for the digits.")]
+Flip = Annotated[
+    bool | None,
+    option(DATA, "Mirror half of the training images. By default, unless left and right seem to carry the label."),
+]
 
 Model = Annotated[
     str | None, option(MODEL, f"{', '.join(NETWORKS)}, or any timm name. By default, chosen by image size.")
 ]
 Pretrained = Annotated[bool | None, option(MODEL, "Start from pretrained weights. By default, wherever they exist.")]
-ImageSize = Annotated[int | None, option(MODEL, "The side of the network's input. By default, the model's own.")]
+ImageSize = Annotated[
+    str | None,
+    option(
+        MODEL,
+        "The network's input, such as 224, or 64x256 for height and width. By default, the model's own.",
+        metavar="SIZE",
+    ),
+]
 
 Epochs = Annotated[
     int | None,
@@ -129,6 +158,11 @@ def sample_count(text: str | None) -> Any:
 def listed(text: str | None) -> list[str] | None:
     """A list with commas."""
     return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
+
+
+def layout(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that say how the data is laid out."""
+    return {name: flags[name] for name in Layout._fields}
 
 
 def as_arguments(flags: dict[str, Any]) -> dict[str, Any]:

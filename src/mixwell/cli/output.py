@@ -167,8 +167,9 @@ def predictions(found: "list[Prediction]", style: str, *, with_unsure: bool) -> 
         _table(["file", "class", "probability", *[""] * with_unsure], cells, left=2)
 
 
-def findings(found: "Findings") -> None:
+def findings(understood: list[str], found: "Findings") -> None:
     """What `check` found."""
+    say("\n".join(understood))
     splits = list(found.counts)
     rows = [[name, *(f"{found.counts[split][name]:,}" for split in splits)] for name in found.counts[splits[0]]]
     totals = [f"{len(rows)} classes", *(f"{sum(found.counts[split].values()):,}" for split in splits)]
@@ -177,9 +178,9 @@ def findings(found: "Findings") -> None:
     say(f"Sizes: {smallest} to {largest}, median {median}")
     problems = {
         "Unreadable files": found.unreadable,
-        "Duplicates within a split": [" = ".join(group) for group in found.duplicates],
-        "Leaks between splits": [" = ".join(group) for group in found.leaks],
-        "Pictures with two labels": [" = ".join(group) for group in found.disputed],
+        "Copies and near-duplicates within a split": found.duplicates,
+        "Leaks between splits": found.leaks,
+        "Pictures with two labels": found.disputed,
     }
     for title, lines in problems.items():
         say(f"{title}: {len(lines) or 'none'}", "bold" if lines else "")
@@ -188,5 +189,3 @@ def findings(found: "Findings") -> None:
             say(f"  {line}")
         if len(shown) < len(lines):
             say(f"  and {len(lines) - len(shown)} more; send the output to a file for all")
-    for note in found.notes:
-        say(f"Note: {note}")

@@ -15,7 +15,7 @@ from mixwell.comparison.scoring import ScoredRun
 from mixwell.comparison.verdict import Contender, Trivial, judge, never_predicted
 from mixwell.evaluation.baselines import Baseline, against
 from mixwell.evaluation.calibration import class_weights
-from mixwell.evaluation.uncertainty import Estimate
+from mixwell.evaluation.uncertainty import Design, Estimate
 from mixwell.results.records import MethodResult, RunResult, ShiftedMean, Verdict
 
 
@@ -36,12 +36,12 @@ def summarise(runs: Sequence[ScoredRun], folder: Path, *, chosen_conditions: boo
     unfair = set() if chosen_conditions else {name for run in runs for name in run.result.protocol["resembles"] or ()}
     contenders = [_contender(own, folder, unfair) for own in groups.values()]
     job, first = runs[0].job, runs[0].result
-    weights = {split: class_weights(job.data.splits[split].labels) for split in runs[0].splits}
+    designs = {split: Design.of(job.data.splits[split]) for split in runs[0].splits}
     trivial = Trivial(
         job.data.classes[job.class_counts.argmax()], first.majority_accuracy or 0, first.majority_balanced_accuracy or 0
     )
     verdict = msgspec.structs.replace(
-        judge(contenders, weights, trivial), cautions=cautions([(r.job, r.result) for r in runs])
+        judge(contenders, designs, trivial), cautions=cautions([(r.job, r.result) for r in runs])
     )
     return Summary([run.result for run in runs], [contender.row for contender in contenders], verdict)
 
@@ -66,15 +66,15 @@ def _per_image(runs: list[ScoredRun], split: str, without: set[str]) -> tuple[Ar
 
 def _contender(runs: list[ScoredRun], folder: Path, unfair: set[str]) -> Contender:
     job, results = runs[0].job, [run.result for run in runs]
-    weights = class_weights(job.data.splits["test"].labels)
+    design = Design.of(job.data.splits["test"])
     clean, corrupted = _per_image(runs, "test", set())
     fields: dict[str, Any] = {"method": job.entry.name, "seeds": len(runs), "baseline": job.method.is_baseline}
     for key in set(MethodResult.__struct_fields__) & set(RunResult.__struct_fields__) - {*fields, "shifted"}:
         values = [getattr(result, key) for result in results]
         fields[key] = None if None in values else values[0] if isinstance(values[0], str) else fmean(values)
     for prefix, scores in ("", clean), ("corrupted_", corrupted):
-        fields[f"{prefix}accuracy_interval"] = Estimate.of(scores).interval()
-        fields[f"{prefix}balanced_accuracy_interval"] = Estimate.of(scores, weights).interval()
+        fields[f"{prefix}accuracy_interval"] = Estimate.of(scores, None, design.clusters).interval()
+        fields[f"{prefix}balanced_accuracy_interval"] = Estimate.of(scores, *design).interval()
     for name in results[0].shifted or ():
         right = np.stack([run.splits["test"].shifted[name] for run in runs])
         estimate = Estimate.of(right.astype(float), class_weights(runs[0].shifted_labels[name]))

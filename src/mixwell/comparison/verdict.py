@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from mixwell.checks import Array
-from mixwell.evaluation.uncertainty import Estimate, holm
+from mixwell.evaluation.uncertainty import Design, Estimate, holm
 from mixwell.progress import listed
 from mixwell.results.records import Gap, MethodResult, Verdict
 from mixwell.results.scores import Scores
@@ -56,29 +56,26 @@ def quoted(classes: Sequence[str]) -> str:
     return listed([f"“{name}”" for name in classes[:3]] + [f"{len(classes) - 3} more"] * (len(classes) > 3), "or")
 
 
-def judge(contenders: Sequence[Contender], weights: Mapping[str, Array], trivial: Trivial) -> Verdict:
-    """Choose on validation images, then test that choice against every other method on test images.
-
-    `weights` gives each split's images the weights under which every class counts alike.
-    """
-    if "val" not in weights:
+def judge(contenders: Sequence[Contender], designs: Mapping[str, Design], trivial: Trivial) -> Verdict:
+    """Choose on validation images, then test that choice against every other method on test images."""
+    if "val" not in designs:
         detail = "Choosing on test images would flatter the choice. Run again with a validation split."
         alarm = _alarm(contenders, None, trivial)
         headline = alarm[1] if alarm else "No method is recommended."
         return Verdict(kind="unchosen", method=None, headline=headline, detail=detail)
-    best, tied = choose(contenders, weights["val"])
+    best, tied = choose(contenders, designs["val"])
     others = [other for other in contenders if other is not best]
-    estimates = [Estimate.of(best.test - other.test, weights["test"]) for other in others]
+    estimates = [Estimate.of(best.test - other.test, *designs["test"]) for other in others]
     gaps = [
         Gap(against=other.name, gap=estimate.value, interval=estimate.interval(-1, 1), p_value=p)
         for other, estimate, p in zip(others, estimates, holm([own.p_value for own in estimates]), strict=True)
     ]
     kind, headline, advice = _standing(best, others, gaps)
-    sentences = [_scores(best, contenders), _tie(best, tied, len(weights["val"])), advice]
+    sentences = [_scores(best, contenders), _tie(best, tied, len(designs["val"].weights)), advice]
     seeds = None
     if kind not in ("winner", "alone"):
         closest = min(zip(others, estimates, strict=True), key=lambda pair: pair[1].value)
-        seeds, settling = _to_settle(*closest, best.row.seeds, len(weights["test"]))
+        seeds, settling = _to_settle(*closest, best.row.seeds, len(designs["test"].weights))
         sentences.append(settling)
     if alarm := _alarm(contenders, best, trivial):
         sentences.insert(0, _capital(alarm[2]))
@@ -96,11 +93,11 @@ def judge(contenders: Sequence[Contender], weights: Mapping[str, Array], trivial
     )
 
 
-def choose(contenders: Sequence[Contender], weights: Array) -> tuple[Contender, list[Contender]]:
+def choose(contenders: Sequence[Contender], design: Design) -> tuple[Contender, list[Contender]]:
     """The cheapest within one standard error of the best on validation images, and the others that are within it."""
     scores = {own.name: own.validation for own in contenders if own.validation is not None}
-    ranked = sorted(contenders, key=lambda own: -Estimate.of(scores[own.name], weights).value)
-    gaps = (Estimate.of(scores[ranked[0].name] - scores[own.name], weights) for own in ranked)
+    ranked = sorted(contenders, key=lambda own: -Estimate.of(scores[own.name], *design).value)
+    gaps = (Estimate.of(scores[ranked[0].name] - scores[own.name], *design) for own in ranked)
     tied = [own for own, gap in zip(ranked, gaps, strict=True) if gap.value <= gap.error]
     best = next(own for own in tied if own.cost <= _ALIKE * min(other.cost for other in tied))
     return best, [own for own in tied if own is not best]

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from mixwell.checks import Array
 from mixwell.data.index import ImageSet
-from mixwell.data.preprocessing import Preprocessing
+from mixwell.data.preprocessing import ELONGATED, Preprocessing
 from mixwell.data.scan import MEMORY_BYTES, SMALL
 from mixwell.kernels.program import Op
 from mixwell.transforms.chains import ChainPlan, apply_chain
@@ -80,7 +80,8 @@ class TrainingBatches:
     """This rank's share of each step's batch, cropped and flipped.
 
     Small images are shifted by up to an eighth of their side, which at 32 px is the usual padding of 4. Larger
-    ones get a random resized crop. The images left over after an epoch's last whole batch differ each epoch.
+    ones get a random resized crop. Neither cuts the ends off a strip.
+    The images left over after an epoch's last whole batch differ each epoch.
     With `quotas`, an epoch takes so many of each class, and the next goes on where it stopped.
     """
 
@@ -98,10 +99,16 @@ class TrainingBatches:
     ) -> None:
         self.images, self.preprocessing, self.size, self.seed = images, preprocessing, size, seed
         self.flip, self.min_area, self.world = flip, min_area, world
-        self.quotas = quotas
+        self.quotas, (height, width) = quotas, preprocessing.shape
+        sizes = np.array(images.sizes or [(height, width)] * len(images))
+        whole = np.array([preprocessing.sees_whole(*size) for size in sizes.tolist()])
+        is_long = sizes[:, ::-1] >= ELONGATED * sizes  # Across, and down.
+        self._reach = np.array([width // 8, height // 8]) * ~(whole[:, None] & is_long)
         self._order: tuple[Any, Array] = None, np.empty(0)
         self.per_epoch = len(images) // size
-        self.in_memory = preprocessing.size <= SMALL and len(images) * 3 * preprocessing.size**2 <= MEMORY_BYTES
+        self.in_memory = (
+            min(preprocessing.shape) <= SMALL and len(images) * 3 * np.prod(preprocessing.shape) <= MEMORY_BYTES
+        )
         self._pixels = _stack(images, range(len(images)), preprocessing) if self.in_memory else None
 
     def order(self, epoch: int) -> Array:
@@ -121,9 +128,9 @@ class TrainingBatches:
         mine = slice(self.world.rank, None, self.world.size)
         rows = self.order(epoch)[position * self.size :][: self.size][mine]
         draws = np.random.default_rng([1, self.seed, epoch, position]).random((self.size, 5))[mine]
-        if self.preprocessing.size <= SMALL:
+        if min(self.preprocessing.shape) <= SMALL:
             pixels = _stack(self.images, rows, self.preprocessing) if self._pixels is None else self._pixels[rows]
-            reach = self.preprocessing.size // 8
+            reach = self._reach[rows, None]
             shifts = np.floor(draws[:, None, :2] * (2 * reach + 1)) - reach
             pixels = apply_chain(
                 pixels, ChainPlan(np.broadcast_to([Op.TRANSLATE_X, Op.TRANSLATE_Y], shifts.shape), shifts)

@@ -1,112 +1,166 @@
 """The one way that an image is read, for training, scoring and prediction alike."""
 
+import functools
 import io
 import os
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms
 from torch import Tensor
 
+from mixwell import checks
+from mixwell.checks import Array
+from mixwell.data.decoding import FORMATS, decode, deep_colour, our_limits, turn_of
 from mixwell.pixels import check_channels_first, check_images, to_bytes
 
-MAX_PIXELS = 500_000_000  # The largest pixel-shift cameras give about 400 million.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
-_READABLE = ".jpg .jpeg .jpe .jfif .png .apng .webp .gif .bmp .tif .tiff .avif .ppm .pgm .pbm .pnm .jp2 .j2k .mpo"
-_UNREADABLE = ".heic .heif .jxl .svg .psd .ico .tga .exr .dcm .dng .raw .cr2 .cr3 .nef .arw .raf .orf .rw2"
-_SUFFIXES = set(f"{_READABLE} {_UNREADABLE}".split())  # The second kind is reported, not passed over.
-_limit_lock = threading.Lock()
+FULL_RANGE = 65535
+_READABLE = ".jpg .jpeg .jpe .jfif .png .apng .webp .gif .bmp .tif .tiff .avif .heic .heif .hif .ppm .pgm .pbm .pnm"
+_UNREADABLE = ".jxl .svg .psd .ico .tga .exr .dcm .dng .raw .cr2 .cr3 .nef .arw .raf .orf .rw2"
+_SUFFIXES = tuple(f"{_READABLE} .jp2 .j2k .mpo {_UNREADABLE}".split())  # The second kind is reported, not passed over.
+_HOT_PIXELS = 0.01  # The share of an image that may lie above white.
 
 
-@contextmanager
-def _our_limit() -> Iterator[None]:
-    """Lift Pillow's global limit, which is under a phone camera's size, just while we apply our own."""
-    with _limit_lock:
-        theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-        try:
-            yield
-        finally:
-            Image.MAX_IMAGE_PIXELS = theirs
+class Reading(NamedTuple):
+    """How stored values become bytes. It belongs to a data set and to the models trained on it, never to one image.
+
+    `white` is the 16-bit value that becomes 255. `color_managed` honours colour profiles and TIFF's white-is-zero.
+    """
+
+    white: int = FULL_RANGE
+    color_managed: bool = True
+
+
+USUAL = Reading()
+
+
+class Pixels(NamedTuple):
+    """uint8 `(C, H, W)`, and the largest value that the image held if it had 16 bits."""
+
+    values: Tensor
+    peak: int | None = None
+
+
+def has_picture_suffix(name: str) -> bool:
+    """Whether a name ends as pictures' do."""
+    return name.lower().endswith(_SUFFIXES)
 
 
 def is_picture(path: Path) -> bool:
     """Whether a file is meant as a picture, by its suffix or else by its first bytes."""
-    if path.suffix.lower() in _SUFFIXES:
+    if has_picture_suffix(path.name):
         return True
-    try:
-        with _our_limit(), Image.open(path, formats=_FORMATS):
-            return True
-    except (OSError, ValueError):
-        return False
+    with suppress(OSError, ValueError), our_limits(), Image.open(path, formats=FORMATS):
+        return True
+    return False
 
 
-def read_image(source: str | os.PathLike[str] | bytes, *, min_side: int | None = None) -> Tensor:
-    """A file, or its bytes, as uint8 `(3, H, W)`: upright, with any transparency laid over white.
+def read_image(
+    source: str | os.PathLike[str] | bytes, *, min_side: int | None = None, white: int = FULL_RANGE
+) -> Tensor:
+    """A file, or its bytes, as uint8 `(3, H, W)`: upright, in sRGB, with any transparency laid over white.
 
-    With `min_side`, a JPEG may be decoded at 1/2, 1/4 or 1/8 of its size, but no smaller than that.
+    With `min_side`, a JPEG may be decoded at 1/2, 1/4 or 1/8 of its size, but no smaller than that. In a 16-bit image
+    `white` becomes 255: pass 4095 for 12-bit values.
     Raises `ValueError`, naming the file, if it is damaged, of an unknown format, or over 500 million pixels.
     """
-    name = "the image" if isinstance(source, bytes) else os.fspath(source)
-    try:
-        with _our_limit():
-            image = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS)
-        with image:
-            if (pixels := image.width * image.height) > MAX_PIXELS:
-                raise ValueError(f"{image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels")
-            if min_side:
-                image.draft(None, (min_side, min_side))
-            with _our_limit() if pixels > (Image.MAX_IMAGE_PIXELS or 0) else nullcontext():
-                image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            return _from_pil(image)
-    except UnidentifiedImageError as error:
-        raise ValueError(f"cannot read {name}: it is not {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]}") from error
-    except Exception as error:  # Pillow's decoders raise many types for a damaged file.
-        raise ValueError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
+    return _from_file(source, min_side, Reading(checks.integer("white", white, 1, FULL_RANGE))).values
 
 
-def _from_pil(image: Image.Image) -> Tensor:
-    if image.mode.startswith(("I", "F")):
-        image = _deep_grey(image)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return torch.from_numpy(np.array(image if image.mode == "RGB" else image.convert("RGB"))).permute(2, 0, 1)
-
-
-def _deep_grey(image: Image.Image) -> Image.Image:
-    """Scale 16-bit and float grey to bytes. Pillow's own conversion clips it to white."""
-    values = np.asarray(image)
-    white = 1 if image.mode == "F" else 65535
-    if (image.mode == "I" and image.format == "TIFF") or not (values.min() >= 0 and values.max() <= white):
-        raise ValueError("its signed or 32-bit values have no agreed white: save it with 8 or 16 bits")
-    grey = np.rint(values * np.float32(255 / white)).astype(np.uint8)
-    grey[values == image.info.get("transparency", -1)] = 255
-    return Image.fromarray(grey)
-
-
-def as_image(image: Any, *, min_side: int | None = None) -> Tensor:
-    """A path, encoded bytes, a PIL image, an HWC array or a CHW tensor, as uint8 `(C, H, W)`."""
+def read_pixels(image: Any, reading: Reading = USUAL, min_side: int | None = None) -> Pixels:
+    """A path, encoded bytes, a PIL image, an HWC array or a CHW tensor."""
     if isinstance(image, str | os.PathLike | bytes):
-        return read_image(image, min_side=min_side)
+        return _from_file(image, min_side, reading)
     if isinstance(image, Image.Image):
-        return _from_pil(ImageOps.exif_transpose(image))
+        return _from_pil(image, reading)
     if isinstance(image, np.ndarray) and image.ndim in (2, 3):
-        image = torch.from_numpy(np.atleast_3d(image).copy()).permute(2, 0, 1)
+        deep = image.dtype == np.uint16
+        array, peak = (_scaled(image, reading.white), int(image.max())) if deep else (image.copy(), None)
+        return Pixels(read_pixels(torch.from_numpy(np.atleast_3d(array)).permute(2, 0, 1)).values, peak)
     check_images(image, (3,), "(C, H, W)")
     check_channels_first(image)
-    return to_bytes(image.as_subclass(Tensor).cpu())
+    return Pixels(to_bytes(image.as_subclass(Tensor).cpu()))
 
 
-def as_rgb(image: Any, *, min_side: int | None = None) -> Tensor:
-    """Like `as_image`, with three channels: grey is repeated and a fourth channel is transparency."""
-    pixels = as_image(image, min_side=min_side)
+def as_image(image: Any, reading: Reading = USUAL, min_side: int | None = None) -> Tensor:
+    """Anything that `read_pixels` takes, as uint8 `(C, H, W)`."""
+    return read_pixels(image, reading, min_side).values
+
+
+def to_rgb(pixels: Tensor) -> Tensor:
+    """With three channels: grey is repeated, and a second or fourth channel is transparency."""
     if len(pixels) in (2, 4):
-        return _from_pil(Image.fromarray(pixels.permute(1, 2, 0).numpy()))
+        return _from_pil(Image.fromarray(pixels.permute(1, 2, 0).numpy()), USUAL).values
     if len(pixels) > 4:
         raise ValueError(f"images must be grey or RGB, got {len(pixels)} channels")
     return pixels.expand(3, -1, -1)
+
+
+def _from_file(source: str | os.PathLike[str] | bytes, min_side: int | None, reading: Reading) -> Pixels:
+    try:
+        content = source if isinstance(source, bytes) else Path(source).read_bytes()
+        image = decode(content, min_side)
+        return _from_pil(image, reading, deep_colour(content, image) if image.info["deep_colour"] else None)
+    except Exception as error:  # Pillow's decoders raise many types for a damaged file.
+        name = "the image" if isinstance(source, bytes) else os.fspath(source)
+        raise ValueError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _from_pil(image: Image.Image, reading: Reading, deep: Array | None = None) -> Pixels:
+    turn, profile, peak = turn_of(image), image.info.get("icc_profile"), None
+    if image.mode.startswith(("I", "F")):
+        image, peak = _deep_grey(image, reading)
+    elif deep is not None:
+        peak = int(deep.max())
+        if reading.white != FULL_RANGE:  # Otherwise Pillow's high bytes are right as they are.
+            image = Image.fromarray(np.dstack([_scaled(deep, reading.white), np.asarray(image)[..., 3:]]))
+    alpha = (image := image.convert("RGBA")).getchannel("A") if image.has_transparency_data else None
+    if (
+        profile
+        and reading.color_managed
+        and (transform := _to_srgb(profile, mode := {"CMYK": "CMYK", "L": "L"}.get(image.mode, "RGB")))
+    ):
+        image = transform.apply(image.convert(mode))
+    if alpha is not None:
+        image.putalpha(alpha)
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    return Pixels(torch.from_numpy(np.array(image if turn is None else image.transpose(turn))).permute(2, 0, 1), peak)
+
+
+@functools.lru_cache(maxsize=32)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for sRGB itself, and for a profile that is damaged or is not one for this mode, which viewers ignore too."""
+    with suppress(OSError, ImageCms.PyCMSError):
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if not (source.profile.profile_description or "").startswith("sRGB"):
+            # Without its cache of the last pixel, one transform may serve several threads.
+            return ImageCms.buildTransform(
+                source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=ImageCms.Flags.NOCACHE
+            )
+    return None
+
+
+def _deep_grey(image: Image.Image, reading: Reading) -> tuple[Image.Image, int | None]:
+    """Scale 16-bit and float grey to bytes. Pillow's own conversion clips it to white."""
+    values, is_float = np.asarray(image), image.mode == "F"
+    if is_float and not (values.min() >= 0 and values.max() <= 1):
+        raise ValueError(
+            "its floating-point values are outside [0, 1], and have no agreed white: save it with 8 or 16 bits"
+        )
+    if image.mode == "I" and (image.format == "TIFF" or values.min() < 0 or values.max() > FULL_RANGE):
+        raise ValueError("its signed or 32-bit values have no agreed white: save it with 8 or 16 bits")
+    grey = _scaled(values, 1 if is_float else reading.white)
+    if reading.color_managed and getattr(image, "tag_v2", {}).get(262) == 0:  # Pillow inverts only up to 8 bits.
+        grey = 255 - grey
+    grey[values == image.info.get("transparency", -1)] = 255
+    return Image.fromarray(grey), None if is_float else int(values.max())
+
+
+def _scaled(values: Array, white: int) -> Array:
+    if np.mean(values > white) > _HOT_PIXELS:
+        raise ValueError(f"its values reach {values.max()}, but white is {white} in the data that this belongs to")
+    return np.rint(np.minimum(values, white) * np.float32(255 / white)).astype(np.uint8)

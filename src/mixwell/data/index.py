@@ -1,84 +1,80 @@
-"""Labelled images, wherever their pixels are."""
+"""The one index of samples that checking, splitting and loading work on, whatever the source."""
 
 import dataclasses
-import re
-import unicodedata
-from collections import Counter
+import os
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mixwell import checks
 from mixwell.checks import Array
+from mixwell.data.images import USUAL, Reading
+from mixwell.data.sources.listing import Listing, Sample
+from mixwell.data.words import SPLITS
 
-SPLITS = ("train", "val", "test")
-_SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
-    ("val", "valid", "validation"), "val"
-)
-
-
-def split_named(name: str) -> str | None:
-    """ "train", "val" or "test" for any of their spellings."""
-    return _SPLIT_NAMES.get(name.strip().lower())
+_COLUMNS = ("items", "names", "labels", "groups", "digests", "sizes", "thumbnails", "stamps", "clusters")
 
 
-def split_in(name: str) -> str | None:
-    """The split that a longer name mentions, as in "seg_train" or "test-set"."""
-    return next(filter(None, map(split_named, re.split(r"[\W_]", name))), None)
-
-
-def distinct(names: Sequence[Any]) -> list[str]:
-    """A list of class names, with the index added to any that occurs twice, as ImageNet's "crane" does."""
-    texts = [class_name(str(name)) for name in names]
-    counts = Counter(texts)
-    return [text if counts[text] == 1 else f"{text} ({index})" for index, text in enumerate(texts)]
-
-
-def class_name(text: str) -> str:
-    """One spelling for a name that macOS stores with its accents apart."""
-    return unicodedata.normalize("NFC", text)
+def stamp_of(item: Any) -> tuple[int, ...] | None:
+    """What changes whenever a file is written or replaced. Anything but a path has none."""
+    if not isinstance(item, str):
+        return None
+    try:
+        stat = os.stat(item)  # noqa: PTH116 (a Path for each read costs more than the call)
+    except OSError:
+        return ()
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 @dataclass(frozen=True)
 class ImageSet:
-    """Images with their labels, which index `classes`.
+    """Samples column by column. `labels` index `classes`, which is None where labels are bare indices.
 
-    An item is a path, encoded bytes or pixels, or a function that fetches one of those. `names` say where each
-    came from. `classes` is None where labels are bare indices. A scan adds `digests` and `sizes`.
+    `items`, `names` and `groups` are as in `Sample`. A scan adds `digests`, `sizes`, `thumbnails` and `stamps`, and
+    `verify(item, digest)`. Splitting adds `clusters`: a number that images share if they must stay together.
     """
 
     items: Sequence[Any]
     names: Sequence[str]
     labels: Array
     classes: Sequence[str] | None
+    groups: Sequence[str | None] = ()
     digests: Sequence[str] = ()
     sizes: Sequence[tuple[int, int]] = ()
+    thumbnails: Any = ()
+    stamps: Sequence[tuple[int, ...] | None] = ()
+    clusters: Any = ()
+    verify: Callable[[Any, str], bool] | None = None
 
     def __len__(self) -> int:
-        return len(self.items)
-
-    def fetch(self, index: int) -> Any:
-        """What `as_image` takes."""
-        item = self.items[index]
-        return item() if callable(item) else item
+        return len(self.labels)
 
     def read(self, index: int, prepare: Callable[[Any], Any]) -> Any:
-        """One image through `prepare`. An error names it."""
+        """One image through `prepare`. An error names it, and so does a file that is not what was scanned."""
+        item, name = self.items[index], self.names[index]
         try:
-            return prepare(self.fetch(index))
+            if (
+                self.verify
+                and stamp_of(item) not in (None, self.stamps[index])
+                and not self.verify(item, self.digests[index])
+            ):
+                raise ValueError(f"{name} has changed since it was checked. Restore it, and run the command again")
+            return prepare(item() if callable(item) else item)
         except ValueError as error:
-            name = self.names[index]
             raise ValueError(str(error) if name in str(error) else f"{name}: {error}") from error
 
     def subset(self, rows: Array | Sequence[int]) -> "ImageSet":
         """The images at these positions."""
-        columns = ("items", "names", "digests", "sizes")
+        rows = np.asarray(rows, np.int64)
         picked: dict[str, Any] = {
-            key: [values[i] for i in rows] for key in columns if len(values := getattr(self, key))
+            key: own[rows] if isinstance(own, np.ndarray) else [own[i] for i in rows.tolist()]
+            for key in _COLUMNS
+            if len(own := getattr(self, key))
         }
-        return dataclasses.replace(self, labels=self.labels[np.asarray(rows, np.int64)], **picked)
+        return dataclasses.replace(self, **picked)
 
     def at_random(self, count: int | None, seed: int) -> "ImageSet":
         """At most `count` images, drawn without replacement and kept in order. None takes all."""
@@ -87,27 +83,34 @@ class ImageSet:
     def relabelled(self, index_of: Mapping[str, int], classes: Sequence[str], owner: str) -> "ImageSet":
         """The same images with labels that index `classes`, matched by name."""
         assert self.classes is not None
-        if unknown := [self.classes[k] for k in np.unique(self.labels) if self.classes[k] not in index_of]:
-            raise ValueError(
-                f"{owner} has no class {', '.join(map(repr, unknown[:5]))}"
-                f"{f' and {len(unknown) - 5} more' if len(unknown) > 5 else ''}.{checks.hint(unknown[0], index_of)}"
-            )
+        _refuse_unknown([self.classes[k] for k in np.unique(self.labels)], index_of, owner)
         table = np.array([index_of.get(name, -1) for name in self.classes], np.int64)
         return dataclasses.replace(self, labels=table[self.labels], classes=classes)
 
 
-def labelled(items: Sequence[Any], names: Sequence[str], labels: Sequence[str]) -> ImageSet:
-    """A set whose classes are its labels' names, sorted."""
-    index = {name: k for k, name in enumerate(sorted(set(labels)))}
-    return ImageSet(items, names, np.array([index[label] for label in labels], np.int64), list(index))
+def _refuse_unknown(names: Sequence[str], known: Mapping[str, int], owner: str) -> None:
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(
+            f"{owner} has no class {', '.join(map(repr, unknown[:5]))}"
+            f"{f' and {len(unknown) - 5} more' if len(unknown) > 5 else ''}.{checks.hint(unknown[0], known)}"
+        )
 
 
 def joined(sets: Sequence[ImageSet]) -> ImageSet:
     """Sets with the same classes, one after another."""
-    columns: dict[str, Any] = {
-        key: [value for part in sets for value in getattr(part, key)] for key in ("items", "names", "digests", "sizes")
-    }
-    return ImageSet(labels=np.concatenate([part.labels for part in sets]), classes=sets[0].classes, **columns)
+    columns: dict[str, Any] = {}
+    for key in _COLUMNS:
+        parts = [getattr(part, key) for part in sets]
+        columns[key] = np.concatenate(parts) if isinstance(parts[0], np.ndarray) else [v for own in parts for v in own]
+    return dataclasses.replace(sets[0], **columns)
+
+
+class Origins(NamedTuple):
+    """In words, where the labels, the splits that came with the data, and the groups came from."""
+
+    labels: str
+    splits: str = ""
+    groups: str = ""
 
 
 @dataclass(frozen=True)
@@ -116,8 +119,10 @@ class Data:
 
     name: str
     splits: dict[str, ImageSet]
+    origins: Origins
     defaults: dict[str, Any] = field(default_factory=dict)  # Settings that suit this data better than the usual.
     notes: list[str] = field(default_factory=list)
+    reading: Reading = USUAL
 
     @property
     def classes(self) -> list[str]:
@@ -125,3 +130,32 @@ class Data:
         if named := next(iter(self.splits.values())).classes:
             return list(named)
         return [str(k) for k in range(max(int(images.labels.max()) for images in self.splits.values()) + 1)]
+
+    def pooled(self) -> tuple[ImageSet, Array]:
+        """All images as one set with named classes, and the name of each one's split."""
+        sizes = [len(images) for images in self.splits.values()]
+        pool = dataclasses.replace(joined(list(self.splits.values())), classes=self.classes)
+        return pool, np.repeat(list(self.splits), sizes)
+
+
+def index(listing: Listing) -> Data:
+    """Samples with no split are for training. The classes are those of the first split, and others match by name."""
+    by_split: dict[str, list[Sample]] = defaultdict(list)
+    for sample in listing.samples:
+        by_split[sample.split or "train"].append(sample)
+    if not (order := [name for name in SPLITS if name in by_split]):
+        raise ValueError(f"{listing.name} holds no labelled images")
+    first = {sample.label for sample in by_split[order[0]]}
+    classes = listing.classes or (None if all(isinstance(label, int) for label in first) else sorted(map(str, first)))
+    index_of, splits = {name: k for k, name in enumerate(classes or ())}, {}
+    for name in order:
+        items, names, labels, _, groups = zip(*by_split[name], strict=True)
+        _refuse_unknown(
+            sorted({own for own in labels if isinstance(own, str)}), index_of, f"unlike {name}, the {order[0]} split"
+        )
+        numbers = np.array([index_of.get(label, label) for label in labels], np.int64)
+        if classes and numbers.max() >= len(classes):
+            raise ValueError(f"the {name} split has labels beyond the {len(classes)} classes of {order[0]}")
+        splits[name] = ImageSet(items, names, numbers, classes, groups)
+    origins = Origins(listing.labels_from, listing.splits_from, listing.groups_from)
+    return Data(listing.name, splits, origins, listing.defaults, listing.notes)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mixwell.checks import Array
 from mixwell.data.batches import Batches
-from mixwell.data.index import ImageSet
+from mixwell.data.index import ImageSet, index
 from mixwell.data.sources.folders import read_classes
 from mixwell.evaluation.corruptions import HELD_OUT, NAMES
 from mixwell.evaluation.suites import Block, Condition, Piece, Samples, Suite, make_schedule
@@ -47,16 +47,16 @@ def released_suite(
         prepare = uncropped
 
         def read(name: str, severity: int) -> ImageSet:
-            return read_classes(folders[name] / str(severity), [])
+            return index(read_classes(folders[name] / str(severity))).splits["train"]
 
     if not conditions:
         raise ValueError(f"{root} holds neither <corruption>.npy with labels.npy, nor <corruption>/<severity>/<class>/")
     first = read(*conditions[0])
     schedule = make_schedule(first.labels, conditions, samples, min(clean.shape[1:]), seed)
 
-    def block(index: int) -> Block:
-        name, severity = conditions[index]
-        images, rows = read(name, severity), np.flatnonzero(schedule[:, index])
+    def block(position: int) -> Block:
+        name, severity = conditions[position]
+        images, rows = read(name, severity), np.flatnonzero(schedule[:, position])
         if len(images) != len(first) or images.classes != first.classes:
             raise ValueError(
                 f"{name} at severity {severity} in {root} has other classes or counts than {conditions[0][0]}"
@@ -64,7 +64,7 @@ def released_suite(
         batches = Batches(relabel(images.subset(rows)), prepare)
 
         def pieces(number: int, pixels: Tensor, labels: Tensor) -> Iterator[Piece]:
-            yield Piece(np.full(len(pixels), index), rows[batches.rows(number)], pixels, labels)
+            yield Piece(np.full(len(pixels), position), rows[batches.rows(number)], pixels, labels)
 
         return Block(batches, pieces)
 

@@ -2,16 +2,19 @@
 
 import dataclasses
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mixwell.data.batches import Batches
+from mixwell.data.images import Reading
 from mixwell.data.index import Data, ImageSet, joined
 from mixwell.data.opening import open_data
 from mixwell.data.scan import digests_of, scan
+from mixwell.data.seen import Seen
+from mixwell.data.sources.listing import Layout
 from mixwell.evaluation.predictor import Predictor, over_batches
 from mixwell.world import Runtime
 
@@ -43,26 +46,47 @@ class Classes(NamedTuple):
             raise ValueError(f"{error} Its own are such as {self.names[0]!r}. {advice}") from error
 
 
-def open_checked(source: Any, skip_unreadable: bool, runtime: Runtime, *, hashed: bool = False) -> Data:
-    """Files are checked first. A Dataset is taken as it is, unless its pictures must be `hashed`."""
-    data = open_data(source)
-    if not (hashed or isinstance(source, str | os.PathLike)):
-        return data
-    if "test" in data.splits:  # There is no need to read the training images.
-        data = dataclasses.replace(data, splits={k: images for k, images in data.splits.items() if k != "train"})
-    return scan(data, runtime.progress).readable(skip_unreadable)
+class Opener(NamedTuple):
+    """How data is opened for one model. Without a `reading`, the data's own is found."""
+
+    runtime: Runtime
+    skip_unreadable: bool
+    reading: Reading | None
+    seen: Seen
+
+    def scanned(self, data: Data) -> Data:
+        """With every image checked."""
+        return scan(data, self.runtime.progress, self.reading).readable(self.skip_unreadable)
+
+    def open(self, source: Any, layout: Layout) -> Data:
+        """Files are checked first. A Dataset is taken as it is, unless a run must recognise its pictures."""
+        data = open_data(source, layout)
+        if not (self.seen.digests or isinstance(source, str | os.PathLike)):
+            return data
+        if "test" in data.splits:  # There is no need to read the training images.
+            data = dataclasses.replace(data, splits={k: own for k, own in data.splits.items() if k != "train"})
+        return self.scanned(data)
+
+    def shifted(self, source: Any, classes: Classes | None) -> tuple[ImageSet, list[str]]:
+        """Every picture of `source` that the model has not seen, with the model's labels; and notes on the rest."""
+        data = self.scanned(open_data(source))
+        images = joined(list(data.splits.values()))
+        if not len(kept := images.subset(np.flatnonzero(~self.seen.among(images)))):
+            raise ValueError(f"every picture in {data.name} is one that the model was trained or tuned on")
+        leaks = [f"Left out {len(images) - len(kept):,} pictures that the model was trained or tuned on, or nearly so."]
+        return classes.relabel(kept) if classes else kept, data.notes + leaks * (len(kept) < len(images))
 
 
-def unseen(data: Data, seen: Collection[str]) -> tuple[ImageSet, str]:
+def unseen(data: Data, seen: Seen) -> tuple[ImageSet, str]:
     """The images to score, and their description. For a run's own data that is the run's test split."""
     for split in ("test", "val", "train"):
         if (images := data.splits.get(split)) is None:
             continue
-        rows = [i for i in range(len(images)) if not images.digests or images.digests[i] not in seen]
+        rows = np.flatnonzero(~seen.among(images)) if seen.digests else np.arange(len(images))
         name = "all" if len(data.splits) == 1 and split == "train" else f"the {split} split"
         if len(rows) == len(images):
             return images, name
-        if rows:
+        if len(rows):
             return images.subset(rows), f"{name} but {len(images) - len(rows):,} that the model was trained or tuned on"
     raise ValueError(f"the model was trained or tuned on every image in {data.name}, so none is left to score")
 
@@ -82,19 +106,6 @@ def named_sources(given: ShiftedSources) -> dict[str, Any]:
         raise TypeError('shifted must be a list of folders, or a dict that names its data, such as {"night": dataset}')
     names = [Path(source).resolve().name for source in sources]
     return {name if names.count(name) == 1 else str(own): own for name, own in zip(names, sources, strict=True)}
-
-
-def open_shifted(
-    source: Any, classes: Classes | None, seen: Collection[str], skip_unreadable: bool, runtime: Runtime
-) -> tuple[ImageSet, list[str]]:
-    """Every picture of `source` that the model has not seen, with the model's labels; and notes on the rest."""
-    data = scan(open_data(source), runtime.progress).readable(skip_unreadable)
-    images = joined(list(data.splits.values()))
-    kept = images.subset([row for row, digest in enumerate(images.digests) if digest not in seen])
-    if not len(kept.labels):
-        raise ValueError(f"every picture in {data.name} is one that the model was trained or tuned on")
-    leaks = [f"Left out {len(images) - len(kept):,} pictures that the model was trained or tuned on."]
-    return classes.relabel(kept) if classes else kept, data.notes + leaks * (len(kept) < len(images))
 
 
 def guess_classes(predictor: Predictor, clean: Batches, runtime: Runtime) -> tuple[Classes, list[str]]:

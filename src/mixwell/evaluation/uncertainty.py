@@ -7,8 +7,24 @@ from scipy.optimize import brentq
 from scipy.special import stdtrit
 
 from mixwell.checks import Array
+from mixwell.data.index import ImageSet
+from mixwell.evaluation.calibration import class_weights
 
 _LEAST_P = 1e-12
+
+
+class Design(NamedTuple):
+    """How a split's images count: `Estimate.of(scores, *design)` weighs every class alike, and each cluster as one
+    draw.
+    """
+
+    weights: Array
+    clusters: Array | None = None
+
+    @classmethod
+    def of(cls, images: ImageSet) -> "Design":
+        """For images that have been split."""
+        return cls(class_weights(images.labels), images.clusters)
 
 
 class Estimate(NamedTuple):
@@ -19,18 +35,21 @@ class Estimate(NamedTuple):
     freedoms: Array
 
     @classmethod
-    def of(cls, scores: Array, weights: Array | None = None) -> "Estimate":
+    def of(cls, scores: Array, weights: Array | None = None, clusters: Array | None = None) -> "Estimate":
         """From `(seeds, images)` scores, or from the difference of two methods' scores on the same ones.
 
         The variances of the two margins add. Each holds the seed-by-image noise, so the sum errs on the wide side.
         With one seed only the images count. Two pseudo-counts keep the error from vanishing when every answer is
-        right. `weights`, with mean 1, make it a weighted mean over the images.
+        right. `weights`, with mean 1, make it a weighted mean over the images. Images that share a number in
+        `clusters`, as one patient's do, count as one draw.
         """
         seeds, images = scores.shape
         weights = np.ones(images) if weights is None else weights
-        by_seed, effective = np.average(scores, 1, weights), images**2 / (weights @ weights)
-        spread = np.square(weights * (scores.mean(0) - by_seed.mean())).sum() / max(images - 1, 1) / images
-        parts = [(spread + 2 / (effective * images), max(effective - 1, 1))]
+        clusters = np.arange(images) if clusters is None else np.unique(clusters, return_inverse=True)[1]
+        by_seed, masses = np.average(scores, 1, weights), np.bincount(clusters, weights)
+        draws, effective = len(masses), images**2 / (masses @ masses)
+        spread = np.square(np.bincount(clusters, weights * (scores.mean(0) - by_seed.mean()))).sum() / images**2
+        parts = [(spread * draws / max(draws - 1, 1) + 2 / (effective * draws), max(effective - 1, 1))]
         parts += [(by_seed.var(ddof=1) / seeds, seeds - 1)] if seeds > 1 else []
         return cls(float(by_seed.mean()), *np.array(parts).T)
 

@@ -48,9 +48,9 @@ class InstanceBatchNorm(nn.Module):
 def dual_norm(model: nn.Module, *, instance: Iterable[str] = ()) -> nn.Module:
     """Give every BatchNorm in `model` an auxiliary twin (DuBN). Changes the model in place, and returns it.
 
-    Call it before the optimiser or an EMA copy is made. The model's outputs do not change, and a model with no BatchNorm
-    stays as it is. Layers that `instance` names, by name or by a pattern such as "layer1.*.bn1", become DuBIN.
-    That does change the outputs, so it is for training from scratch.
+    Call it before the optimiser or an EMA copy is made. The model's outputs do not change, and a model with no
+    BatchNorm stays as it is. Layers that `instance` names, by name or by a pattern such as "layer1.*.bn1", become
+    DuBIN. That does change the outputs, so it is for training from scratch.
     """
     _refuse_earlier_average(model)
     return add_dual_norms(model, instance)

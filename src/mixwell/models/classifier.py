@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mixwell.data.preprocessing import Preprocessing
+from mixwell.data.seen import Seen
 from mixwell.files import PathLike
 from mixwell.methods.norms import single_norm
 from mixwell.models.building import build_network
@@ -17,7 +19,7 @@ from mixwell.models.providers import Provider, provider_for
 from mixwell.results import store
 from mixwell.results.records import Members, Results, RunResult, Setup
 from mixwell.results.settings import Settings
-from mixwell.results.store import RESULTS, SETTINGS, SPLITS, WEIGHTS
+from mixwell.results.store import RESULTS, SEEN, SETTINGS, SPLITS, WEIGHTS
 
 
 class Classifier(nn.Module):
@@ -62,14 +64,32 @@ class Classifier(nn.Module):
         return {} if self.record is None else msgspec.to_builtins(self.record)
 
     def preprocess(self, image: Any) -> Tensor:
-        """A path, PIL image, HWC array or CHW tensor of any size, as the model's `(3, S, S)` floats in [0, 1]."""
+        """A path, PIL image, HWC array or CHW tensor of any size, as the model's `(3, H, W)` floats in [0, 1]."""
         return self.preprocessing(image) / 255
 
     @functools.cached_property
-    def seen(self) -> set[str]:
-        """The digests of the pictures that this model was trained or tuned on."""
-        splits = {} if self.run is None else store.read(self.run / SPLITS, dict[str, Members])
-        return {digest for name in ("train", "val") if name in splits for digest in splits[name].digests}
+    def seen(self) -> Seen:
+        """The pictures that this model was trained or tuned on."""
+        return Seen() if self.run is None else read_seen(self.run)
+
+
+def write_seen(folder: Path, seen: Seen) -> None:
+    """Digests are stored as rows of eight bytes."""
+    digests = np.frombuffer(bytes.fromhex("".join(sorted(seen.digests))), np.uint8).reshape(-1, 8)
+    store.write_tensors(folder / SEEN, {"digests": torch.tensor(digests), "sketches": torch.tensor(seen.sketches)})
+
+
+def read_seen(folder: Path) -> Seen:
+    """Without the sketches, a run knows its pictures only pixel for pixel."""
+    splits = store.read(folder / SPLITS, dict[str, Members])
+    digests = frozenset(digest for name, own in splits.items() if name != "test" for digest in own.digests)
+    seen = Seen(digests, cleared=frozenset(splits["test"].digests))
+    if not (folder / SEEN).exists():
+        return seen
+    stored = {name: tensor.numpy() for name, tensor in store.read_tensors(folder / SEEN).items()}
+    return seen._replace(
+        digests=digests | {row.tobytes().hex() for row in stored["digests"]}, sketches=stored["sketches"]
+    )
 
 
 def load(run: PathLike) -> Classifier:
@@ -87,7 +107,7 @@ def load(run: PathLike) -> Classifier:
         return load(folder / results.verdict.run)
     settings, classes = results.settings, results.data.classes
     network = restore_network(provider_for(str(settings.model)), settings, len(classes), folder)
-    preprocessing = Preprocessing(**msgspec.structs.asdict(results.input))
+    preprocessing = Preprocessing.of(results.input)
     return Classifier(network, classes, preprocessing, settings.mean, settings.std, folder, results.runs[0]).eval()
 
 

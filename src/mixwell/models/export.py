@@ -1,11 +1,11 @@
 """A run as one ONNX file that needs no mixwell."""
 
-import dataclasses
 import json
 import logging
 import warnings
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -29,7 +29,7 @@ class _WithProbabilities(nn.Module):
 def export(run: PathLike, out: PathLike | None = None) -> Path:
     """Write `out`, by default `model.onnx` in the run's folder, once onnxruntime agrees with torch on it.
 
-    The input `images` is float32 `(N, 3, S, S)` RGB in [0, 1]. The outputs are `logits` and calibrated
+    The input `images` is float32 `(N, 3, H, W)` RGB in [0, 1]. The outputs are `logits` and calibrated
     `probabilities`. The metadata holds `classes` and `preprocess` as JSON.
     """
     try:
@@ -45,9 +45,9 @@ def export(run: PathLike, out: PathLike | None = None) -> Path:
         raise ValueError(f"{path} exists. Remove it, or choose another name")
     wrapped, size = (
         _WithProbabilities(model.to(memory_format=torch.contiguous_format)).eval(),
-        model.preprocessing.size,
+        model.preprocessing.shape,
     )
-    images = torch.rand(3, 3, size, size, generator=torch.Generator().manual_seed(0))
+    images = torch.rand(3, 3, *size, generator=torch.Generator().manual_seed(0))
 
     logger = logging.getLogger("torch.onnx")
     level = logger.level
@@ -68,7 +68,7 @@ def export(run: PathLike, out: PathLike | None = None) -> Path:
     proto = program.model_proto
     for part in (proto.graph, *proto.graph.node, *proto.graph.input, *proto.graph.output, *proto.graph.value_info):
         part.ClearField("metadata_props")  # Stack traces, which name the folders of this machine.
-    for key, value in {"classes": model.classes, "preprocess": dataclasses.asdict(model.preprocessing)}.items():
+    for key, value in {"classes": model.classes, "preprocess": msgspec.to_builtins(model.preprocessing)}.items():
         proto.metadata_props.add(key=key, value=json.dumps(value))
     content = proto.SerializeToString()
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from mixwell import checks
-from mixwell.data.index import class_name
 from mixwell.data.preprocessing import Preprocessing
+from mixwell.data.words import composed
 from mixwell.files import read_json
 from mixwell.models.classifier import Classifier, load
 from mixwell.models.providers.timm import Timm
@@ -51,6 +51,6 @@ def _map_classes(model: Classifier, file: Path) -> None:
         if isinstance(target, str) and target not in known:
             raise ValueError(f"{file}: the model has no class {target!r}.{checks.hint(target, known)}")
         index = known[target] if isinstance(target, str) else target
-        model.class_index[class_name(name)] = checks.integer(
+        model.class_index[composed(name)] = checks.integer(
             f"{file}: the index for {name!r}", index, 0, len(model.classes) - 1
         )

@@ -9,7 +9,7 @@ import torch
 
 from mixwell import checks
 from mixwell.data.images import is_picture
-from mixwell.data.sources.folders import walk
+from mixwell.data.sources.tree import walk
 from mixwell.evaluation.predictor import Predictor
 from mixwell.files import PathLike
 from mixwell.models.classifier import Classifier, load

@@ -89,6 +89,7 @@ def render(results: Results, runs: Runs, shown: RunResult, pictures: Pictures) -
         loader=jinja2.PackageLoader("mixwell.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"percent": tables.percent, "span": tables.span, "duration": duration, "uri": _picture_uri}
+    above = f"{PurePath(results.data.name).parent}/" * (len(PurePath(results.data.name).parts) > 1) or "\0"
     corruptions = shown.protocol.get("corruptions") if verdict else None
     return environment.get_template("page.html").render(
         title=PurePath(results.data.name).name or results.data.name,
@@ -97,7 +98,7 @@ def render(results: Results, runs: Runs, shown: RunResult, pictures: Pictures) -
         commands=advice.next_commands(results, advice.nearby),
         settings=results.settings,
         data=results.data,
-        notes=[note.replace(results.data.name, PurePath(results.data.name).name) for note in results.data.notes],
+        notes=[note.replace(above, "") for note in results.data.notes],
         definitions=results.definitions,
         verdict=verdict,
         rows=rows,

@@ -11,9 +11,16 @@ Content = dict[str, Any]
 
 
 def _from_1(content: Content) -> Content:
-    """Format 1 is that of 0.1.0. Its runs made no allowance for rare classes."""
+    """Format 1 is that of 0.1.0.
+
+    Its runs made no allowance for rare classes, ignored colour profiles, and always cropped the centre. In a folder,
+    they took the outermost folders for the classes and every picture for a sample.
+    """
     if "settings" in content:
-        content["settings"] |= {"balance": False}
+        content["settings"] |= {"balance": False, "table": "none", "class_level": 1, "keep_masks": True}
+        if (content["settings"]["val_fraction"], content["settings"]["warmup"]) == (0, 0):  # A paper's recipe.
+            content["settings"]["keep_leaks"] = True
+        content["input"] |= {"whole_from": None, "white": 65535, "color_managed": False}
     like = {"color": ["saturate"], "contrast": ["contrast", "fog"], "brightness": ["brightness"]}
     like |= {"sharpness": ["defocus_blur", "gaussian_blur"]}
     for protocol in (run["protocol"] for run in content.get("runs", ())):

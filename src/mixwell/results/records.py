@@ -6,19 +6,30 @@ import msgspec
 from msgspec import Struct, field
 
 from mixwell.results.scores import Scores
-from mixwell.results.settings import Settings
+from mixwell.results.settings import Settings, Size, shape_of
 
 
-class Input(Struct, frozen=True, kw_only=True):
-    """How an image becomes the network's input: see `Preprocessing`."""
+class Input(Struct, frozen=True):
+    """How an image becomes the network's input: see `Preprocessing` and `Reading`."""
 
-    size: int
+    size: Size
     crop: float = 1.0
     interpolation: str = "bicubic"
+    whole_from: float | None = None
+    white: int = 65535
+    color_managed: bool = True
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Height and width."""
+        return shape_of(self.size)
 
 
 class DataSummary(Struct, frozen=True, kw_only=True):
-    """The data as it was split. `fingerprint` covers every picture, label and split."""
+    """The data as it was split. `fingerprint` covers every picture, label and split; the other, the data as listed.
+
+    `understood` says in words, under a few headings, how the data was read.
+    """
 
     name: str
     fingerprint: str
@@ -26,13 +37,16 @@ class DataSummary(Struct, frozen=True, kw_only=True):
     counts: dict[str, int]
     skipped: int
     notes: list[str]
+    source_fingerprint: str | None = None
+    understood: dict[str, str] = {}
 
 
 class Members(Struct, frozen=True):
-    """The images of one split, in order."""
+    """The images of one split, in order. Those that share a number in `clusters` belong together."""
 
     names: list[str]
     digests: list[str]
+    clusters: list[int] | None = None
 
 
 class Definition(Struct, frozen=True, kw_only=True):

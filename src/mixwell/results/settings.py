@@ -1,6 +1,8 @@
 """Everything that decides a run's result. None means "choose for me"; a run stores what was chosen."""
 
 import math
+import os
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -16,8 +18,17 @@ Whole = Annotated[int, Meta(ge=0)]
 Positive = Annotated[float, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0, lt=1)]
 
+Side = Annotated[int, Meta(ge=8, le=4096)]
+Size = Side | Annotated[list[Side], Meta(min_length=2, max_length=2)]
+"""The side of a square, or height and width."""
+
 TIMED_INTERVALS = 10
 LENGTHS = ("epochs", "minutes", "steps")
+
+
+def shape_of(size: Size) -> tuple[int, int]:
+    """Height and width."""
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -29,7 +40,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     model: str | None = None
     pretrained: bool | None = None
-    image_size: Annotated[int, Meta(ge=8, le=4096)] | None = None
+    image_size: Size | None = None
     mean: list[float] | None = None
     std: list[float] | None = None
 
@@ -52,6 +63,15 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     mix_off_epochs: Whole = 0  # The last epochs (or tenths of a timed run) go without the mixers.
     precision: Literal["auto", "fp32", "bf16"] = "auto"
 
+    table: str | None = None
+    images: str | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    split_column: str | None = None
+    group_column: str | None = None
+    class_level: Count | None = None
+    keep_masks: bool | None = None
+    keep_leaks: bool | None = None  # Train on images that the data's own validation and test splits hold too.
     flip: bool | None = None
     min_crop_area: Annotated[float, Meta(ge=0.01, le=1)] = 0.35  # For images over 64 px.
     val_fraction: Annotated[float, Meta(ge=0, le=0.9)] | None = None
@@ -63,6 +83,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def parse(cls, given: Mapping[str, Any]) -> Self:
         """From what a user gave. An error names the setting, what came and what is wanted."""
         values = {key: _plain(key, value) for key, value in given.items()}
+        if isinstance(size := values.get("image_size"), str) and re.fullmatch(r"\d+([x×]\d+)?", size := size.lower()):
+            size = values["image_size"] = [int(side) for side in re.split("[x×]", size)]
+        if isinstance(size, list) and 0 < len(size) < 3 and size[0] == size[-1]:
+            values["image_size"] = size[0]
         for key, both in zip(("mean", "std"), check_statistics(values.get("mean"), values.get("std")), strict=True):
             values[key] = both and list(checks.per_channel(key, both, 3))
         for key, value in values.items():
@@ -94,6 +118,7 @@ KEYS = tuple(_TYPES)
 
 def _plain(key: str, value: Any) -> Any:
     """As it would come back from JSON, so that stored and fresh settings compare equal."""
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
         return {name: _plain(key, item) for name, item in value.items()}
@@ -127,6 +152,8 @@ def _describe(wanted: types.Type) -> str:
         case types.LiteralType():
             return f"one of {', '.join(map(str, wanted.values))}"
         case types.ListType():
+            if wanted.max_length == 2:
+                return "a height and a width, such as 64x256"
             return f"a list in which each is {_describe(wanted.item_type)}"
         case types.DictType():
             return "a table for each method, such as [options.mixup]"

@@ -20,6 +20,7 @@ WEIGHTS = "model.safetensors"
 RESULTS = "results.json"
 PREDICTIONS = "predictions.csv"
 VALIDATION = "validation.safetensors"
+SEEN = "seen.safetensors"
 REPORT = "report.html"
 
 T = TypeVar("T")

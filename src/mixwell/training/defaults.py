@@ -1,18 +1,29 @@
 """Make every choice that the settings leave open, for this model and this data."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from mixwell.data.index import Data, ImageSet
-from mixwell.data.preprocessing import Preprocessing
+from mixwell.data.mirroring import mirroring_test
+from mixwell.data.preprocessing import ELONGATED, Preprocessing
 from mixwell.data.scan import SMALL
 from mixwell.models.providers import Provider
-from mixwell.results.settings import Settings
+from mixwell.models.providers.base import Defaults
+from mixwell.results.settings import Settings, Size, shape_of
 
 _FOR_ANOTHER_OPTIMIZER = {"sgd": {"lr": 0.01, "weight_decay": 1e-4}, "adamw": {"lr": 1e-3, "weight_decay": 0.05}}
 _UNBALANCED = 1.5  # The commonest class has this many times the images of the rarest.
+_LONGEST = 16  # An input is at most this many times as long as it is wide.
+
+
+class Resolved(NamedTuple):
+    """The settings with no choice left open, how images become the input, and in words why they are mirrored or not."""
+
+    settings: Settings
+    preprocessing: Preprocessing
+    why_flip: str
 
 
 def typical_side(data: Data) -> int:
@@ -20,16 +31,23 @@ def typical_side(data: Data) -> int:
     return int(np.median(np.min(data.splits["train"].sizes, axis=1)))
 
 
-def resolve(settings: Settings, provider: Provider, data: Data, ranks: int = 1) -> tuple[Settings, Preprocessing]:
-    """The settings with no choice left open, and how images become the network's input."""
-    train, side = data.splits["train"], typical_side(data)
+def resolve(settings: Settings, provider: Provider, data: Data, ranks: int = 1) -> Resolved:
+    """For `ranks` that share each batch."""
+    train, side, why_flip = data.splits["train"], typical_side(data), ""
     own = provider.defaults(settings, side, len(train))
-    size = settings.image_size or own.side
-    # Small images are whole pictures already. The central crop is for photographs.
-    preprocessing = Preprocessing(size, 1.0 if min(side, size) <= SMALL else own.crop, own.interpolation)
     counts = np.bincount(train.labels)
-    chosen: dict[str, Any] = {**own.settings, "image_size": size, "flip": True} | data.defaults
+    chosen: dict[str, Any] = {**own.settings, **data.defaults}
     chosen["balance"] = bool(counts.max() > _UNBALANCED * counts[counts > 0].min())
+    if settings.flip is None:
+        chosen["flip"], plain, mirrored = mirroring_test(train)
+        why_flip = (
+            f" (nearest neighbours share the label of {plain:.0%} of images, and of {mirrored:.0%} once mirrored)"
+        )
+    size = _size(settings, provider, own, train)
+    # Small images are whole pictures already. The central crop is for photographs.
+    crop = 1.0 if not isinstance(size, int) or min(side, size) <= SMALL else own.crop
+    whole_from = 1.0 if own.squash or not isinstance(size, int) else ELONGATED
+    preprocessing = Preprocessing(size, crop, own.interpolation, whole_from, *data.reading)
     if "mean" not in chosen and settings.mean is None:
         chosen["mean"], chosen["std"] = _statistics(train, preprocessing)
     if settings.minutes or settings.steps:
@@ -40,24 +58,43 @@ def resolve(settings: Settings, provider: Provider, data: Data, ranks: int = 1) 
     if batch_size < 2 * ranks:
         raise ValueError(f"each of {ranks} ranks needs two or more images in a batch: raise batch_size, or add images")
     open_choices = {key: value for key, value in chosen.items() if getattr(settings, key) is None}
-    settings = settings.replace(**open_choices | {"model": provider.name, "batch_size": batch_size})
-    if size != own.side:
-        _check_size(provider, settings)
-    return settings, preprocessing
+    settings = settings.replace(**open_choices | {"model": provider.name, "batch_size": batch_size, "image_size": size})
+    return Resolved(settings, preprocessing, why_flip)
+
+
+def _size(settings: Settings, provider: Provider, own: Defaults, train: ImageSet) -> Size:
+    """As asked; or the model's own, in the usual shape of the images if that is far from square and the model takes it."""
+    if settings.image_size is not None:
+        if settings.image_size != own.side and (problem := _refusal(provider, settings, settings.image_size)):
+            raise ValueError(
+                f"{provider.name} cannot take images of {'×'.join(map(str, shape_of(settings.image_size)))} px: "
+                f"{problem}"
+            )
+        return settings.image_size
+    ratio = float(np.clip(np.exp(np.median(np.diff(np.log(train.sizes)))), 1 / _LONGEST, _LONGEST))  # Width to height.
+    if (long := max(ratio, 1 / ratio)) < ELONGATED:
+        return own.side
+    # A network for small images keeps their pixels. Any other keeps the area, and so the cost, of its own input.
+    short = own.side if own.side <= SMALL else own.side / long**0.5
+    sides = [max(round(side / own.multiple), 1) * own.multiple for side in (short, short * long)]
+    size = sides if ratio > 1 else sides[::-1]
+    return own.side if _refusal(provider, settings, size) else size
 
 
 def _statistics(train: ImageSet, preprocessing: Preprocessing) -> list[list[float]]:
     """Each channel's mean and standard deviation."""
-    some = train.at_random(1000, seed=0)
+    some = train.at_random(min(1000, max((1 << 23) // int(np.prod(preprocessing.shape)), 100)), seed=0)
     pixels = np.stack([some.read(i, preprocessing).numpy() for i in range(len(some))]) / 255
     return np.round([pixels.mean((0, 2, 3)), np.maximum(pixels.std((0, 2, 3)), 0.01)], 3).tolist()
 
 
-def _check_size(provider: Provider, settings: Settings) -> None:
+def _refusal(provider: Provider, settings: Settings, size: Size) -> str | None:
     """Not every model takes every size."""
-    size = settings.image_size or 0
     try:
         with torch.random.fork_rng([]), torch.no_grad():
-            provider.build(settings, 2, weights=False).eval()(torch.zeros(1, 3, size, size))
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"{provider.name} cannot take images of {size} px: {error}") from error
+            provider.build(settings.replace(image_size=size), 2, weights=False).eval()(
+                torch.zeros(1, 3, *shape_of(size))
+            )
+    except (RuntimeError, AssertionError, TypeError) as error:
+        return str(error) or type(error).__name__
+    return None

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 from torch import nn
@@ -14,6 +15,7 @@ from torch import nn
 from mixwell.data.batches import Batches, TrainingBatches, worker_count
 from mixwell.data.index import Data
 from mixwell.data.preprocessing import Preprocessing
+from mixwell.data.seen import Seen
 from mixwell.methods.combination import Combination
 from mixwell.methods.entries import Entry
 from mixwell.methods.objective import Objective
@@ -86,7 +88,7 @@ class Job:
     def definition(self) -> Definition:
         """What the method does to the first training images, and the loss that comes of it."""
         train = self.data.splits["train"]
-        count = int(np.clip(_PROBED_PIXELS // self.preprocessing.size**2, 16, 256))
+        count = int(np.clip(_PROBED_PIXELS // np.prod(self.preprocessing.shape), 16, 256))
         images = torch.stack([train.read(i % len(train), self.preprocessing) for i in range(count)])
         labels = torch.from_numpy(train.labels[np.arange(count) % len(train)])
 
@@ -109,10 +111,16 @@ class Job:
         return Setup(
             kind="run",
             settings=self.settings,
-            input=Input(**dataclasses.asdict(self.preprocessing)),
+            input=Input(**msgspec.structs.asdict(self.preprocessing)),
             data=self.summary,
             definitions={self.entry.name: self.definition} if self.entry.is_custom else {},
         )
+
+    @functools.cached_property
+    def seen(self) -> Seen:
+        """The pictures that its model is trained or tuned on."""
+        own = [images for name, images in self.data.splits.items() if name != "test"]
+        return Seen(cleared=frozenset(self.data.splits["test"].digests)).plus(own)
 
     def scoring(self, split: str) -> Batches:
         """A split as the network's input, with no augmentation."""

@@ -11,6 +11,7 @@ _PAPER = {
     "precision": "fp32",
     "pretrained": False,
     "balance": False,
+    "keep_leaks": True,
 }
 _HALF = {"mean": [0.5] * 3, "std": [0.5] * 3}
 

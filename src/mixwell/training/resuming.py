@@ -97,6 +97,7 @@ def _differences(stored: Setup, setup: Setup) -> list[str]:
     """A comparison may gain methods, whose runs check their own options. A timed run finds its steps as it goes."""
     there, here = stored.settings.to_dict(), setup.settings.to_dict()
     free = {"options"} if setup.kind == "comparison" else set()
+    free |= {"table", "images"}  # Data may move, and its fingerprint has vouched for what these gave.
     free |= {"steps"} if here["minutes"] and here["steps"] is None else set()
     found = [
         f"{key} is {there[key]!r} there and {here[key]!r} here"

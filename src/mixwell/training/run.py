@@ -11,12 +11,12 @@ from torch import nn
 from mixwell.evaluation.predictor import Predictor
 from mixwell.evaluation.scoring import Scored, Subject, TestSet, score, tune_temperature
 from mixwell.methods.norms import single_norm
-from mixwell.models.classifier import restore_network
+from mixwell.models.classifier import restore_network, write_seen
 from mixwell.results import store
 from mixwell.results.predictions import write_predictions
 from mixwell.results.records import Epoch, Members, Results, RunResult, fields_of
 from mixwell.results.scores import EQUAL_PRIORS, TRAINING_PRIORS, Protocol
-from mixwell.results.store import CHECKPOINT, PREDICTIONS, RESULTS, SETTINGS, SPLITS, VALIDATION, WEIGHTS
+from mixwell.results.store import CHECKPOINT, PREDICTIONS, RESULTS, SEEN, SETTINGS, SPLITS, VALIDATION, WEIGHTS
 from mixwell.rng import forked_torch
 from mixwell.training.job import Job
 from mixwell.training.learner import uses_bf16
@@ -41,7 +41,10 @@ def train_run(job: Job, folder: Path) -> Results:
                     store.read(folder / RESULTS, Results), folder=str(folder)
                 )  # If moved.
                 return results if (folder / PREDICTIONS).exists() else _score_again(job, folder, results.runs[0])
-            splits = {name: Members(list(own.names), list(own.digests)) for name, own in job.data.splits.items()}
+            splits = {
+                name: Members(list(own.names), list(own.digests), own.clusters.tolist())
+                for name, own in job.data.splits.items()
+            }
             store.write(folder / SPLITS, splits, indent=None)
             return None
 
@@ -98,6 +101,8 @@ def record(
     if job.settings.minutes:
         setup = msgspec.structs.replace(setup, settings=job.settings.replace(steps=[epoch.steps for epoch in history]))
     store.write(folder / SETTINGS, setup)
+    if not (folder / SEEN).exists():
+        write_seen(folder, job.seen)
     images = job.data.splits["test"]
     write_predictions(
         folder / PREDICTIONS, images.names, images.labels, test.predicted, test.confidence, job.data.classes

@@ -1,22 +1,17 @@
-"""Data that is not in the user's files: a torch Dataset, scikit-learn's digits, or the Hugging Face hub."""
+"""Data that is not in the user's files: torch Datasets, and scikit-learn's digits."""
 
 import functools
 import operator
 import random
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn.functional import interpolate
 from torch.utils.data import IterableDataset
 
-from mixwell.data.index import Data, ImageSet, distinct
-from mixwell.data.sources.folders import walk
-from mixwell.data.sources.parquet import read_parquet
-
-HUB_NAMES = {"cifar10": "uoft-cs/cifar10", "cifar100": "uoft-cs/cifar100"}
+from mixwell.data.sources.listing import Listing, Sample
+from mixwell.data.words import SPLITS, distinct, split_named
 
 
 def _row(dataset: Any, index: int) -> tuple[Any, Any]:
@@ -41,16 +36,32 @@ def _image(dataset: Any, index: int) -> Any:
     return _row(dataset, index)[0]
 
 
-def read_dataset(dataset: Any) -> ImageSet:
-    """A map-style Dataset. Class names come from its `classes`, or from the Dataset that it is a Subset of."""
+def read_datasets(source: Any, name: str) -> Listing:
+    """A Dataset, or a dict of them by split."""
+    given = source if isinstance(source, Mapping) else {"train": source}
+    splits = {split_named(str(key)): dataset for key, dataset in given.items()}
+    if None in splits or len(splits) != len(given) or not splits:
+        raise ValueError(f"a dict of Datasets has the keys train, val and test, got {list(given)}")
+    read = {split: _read_dataset(splits[split]) for split in SPLITS if split in splits}
+    classes, samples = next(iter(read.values()))[1], []
+    for split, (labels, names) in read.items():
+        named: list[Any] = [names[label] for label in labels] if names and classes else labels
+        samples += [
+            Sample(functools.partial(_image, splits[split], i), f"item {i}", own, split) for i, own in enumerate(named)
+        ]
+    return Listing(name, samples, "the Dataset", "its Dataset", classes=classes)
+
+
+def _read_dataset(dataset: Any) -> tuple[list[int], list[str] | None]:
+    """Its labels, and the class names in its `classes`, or in those of the Dataset that it is a Subset of."""
     if isinstance(dataset, IterableDataset) or not all(hasattr(dataset, a) for a in ("__getitem__", "__len__")):
         raise TypeError(f"data must be a path, a name, or a Dataset that can be indexed, got {type(dataset).__name__}")
     rows, labels = range(len(dataset)), []
     for index in rows:  # `targets` would be quicker, but a `target_transform` or a wrapper can make it wrong.
         label = _row(dataset, index)[1]
         try:
-            labels.append(operator.index(label))
-        except TypeError as error:
+            labels.append(operator.index(label.item() if hasattr(label, "item") else label))
+        except (TypeError, ValueError, RuntimeError) as error:
             raise TypeError(f"labels must be class indices, but item {index} has {label!r}") from error
     if not labels or min(labels) < 0:
         raise ValueError(f"a Dataset needs images with labels from 0 up, got {min(labels, default='none')}")
@@ -60,38 +71,18 @@ def read_dataset(dataset: Any) -> ImageSet:
     names = None if getattr(inner, "target_transform", None) else getattr(inner, "classes", None)
     if names is not None and max(labels) >= len(names):
         raise ValueError(f"the Dataset lists {len(names)} classes but has the label {max(labels)}")
-    return ImageSet(
-        [functools.partial(_image, dataset, index) for index in rows],
-        [f"item {index}" for index in rows],
-        np.array(labels, np.int64),
-        None if names is None else distinct(names),
-    )
+    return labels, None if names is None else distinct(names)
 
 
-def read_digits() -> Data:
+def read_digits() -> Listing:
     """The 1,797 handwritten digits that ship with scikit-learn, enlarged from 8 to 32 px."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()
     large = interpolate(torch.from_numpy(digits.images)[:, None] * (255 / 16), size=32, mode="bilinear")
     pixels = large.round().to(torch.uint8).expand(-1, 3, -1, -1)
-    names = [f"digit {index}" for index in range(len(pixels))]
-    images = ImageSet(list(pixels), names, digits.target.astype(np.int64), [str(k) for k in range(10)])
-    return Data("digits", {"train": images}, defaults={"flip": False, "epochs": 5})
-
-
-def read_hub(name: str) -> Data:
-    """Download a data set's Parquet files, or find them in huggingface_hub's cache."""
-    from huggingface_hub import snapshot_download
-
-    repo = HUB_NAMES.get(name, name)
-    try:
-        root = Path(snapshot_download(repo, repo_type="dataset", allow_patterns="*.parquet"))
-    except Exception as error:  # Which types a failed request raises depends on the hub's HTTP client.
-        raise ValueError(
-            f"{name!r} is no file or folder here, and {repo} could not be fetched from the Hugging Face hub "
-            f"({type(error).__name__}). Check the name and the connection; offline, name a folder of its Parquet files"
-        ) from error
-    if not (files := list(walk(root)) if root.exists() else []):
-        raise ValueError(f"the Hugging Face data set {repo} has no Parquet files")
-    return read_parquet(files, root, name)
+    samples = [
+        Sample(image, f"digit {i}", str(label))
+        for i, (image, label) in enumerate(zip(pixels, digits.target, strict=True))
+    ]
+    return Listing("digits", samples, "scikit-learn", defaults={"epochs": 5})

@@ -1,80 +1,137 @@
-"""Class folders, with or without train, val and test above them."""
+"""Labels and splits from the names of the folders that pictures lie in."""
 
-import os
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from mixwell.data.images import is_picture
-from mixwell.data.index import Data, ImageSet, class_name, labelled, split_in, split_named
-
-_LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
-
-
-def visible(folder: Path) -> list[Path]:
-    """What a folder holds, sorted, without hidden files and what operating systems leave behind."""
-    names = sorted(entry.name for entry in os.scandir(folder))
-    return [folder / name for name in names if not name.startswith(".") and name.lower() not in _LITTER]
+from mixwell.data.sources.listing import Layout, Listing, Sample
+from mixwell.data.sources.tree import walk
+from mixwell.data.words import composed, says_nothing, split_in, split_named
+from mixwell.progress import some
 
 
-def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every visible file at any depth. Links are followed, but not round in a circle."""
-    if (real := folder.resolve()) not in above:
-        for path in visible(folder):
-            yield from walk(path, above | {real}) if path.is_dir() else [path]
+class _Place(NamedTuple):
+    """A folder of pictures: its split, and the names between that and the pictures."""
+
+    split: str | None
+    names: tuple[str, ...]
 
 
-def read_classes(folder: Path, notes: list[str]) -> ImageSet:
-    """`folder/<class>/**/<picture>`."""
-    paths: list[Path] = []
-    others: list[Path] = []
-    labels, loose = [], []
-    for entry in visible(folder):
-        if not entry.is_dir():
-            loose += [entry] if is_picture(entry) else []
-            continue
-        before = len(paths)
-        for path in walk(entry):
-            (paths if is_picture(path) else others).append(path)
-        labels += [class_name(entry.name)] * (len(paths) - before)
-        if len(paths) == before:
-            notes.append(f"{entry} holds no pictures, so it is not a class.")
-    if not paths:
-        found = f"its {len(loose)} pictures are in no class folder" if loose else "it holds no pictures"
-        raise ValueError(f"{folder} must hold one folder of pictures for each class, but {found}")
-    if loose:
-        notes.append(f"Left out {len(loose)} pictures that are in no class folder, such as {loose[0]}.")
-    if others:
-        notes.append(f"Passed over {len(others)} files that are not pictures, such as {others[0]}.")
-    names = [str(path) for path in paths]
-    return labelled(names, names, labels)
+Places = dict[Path, _Place]
 
 
-def _refuse_misnamed_splits(root: Path, folders: list[Path]) -> None:
-    """Folders such as training_set and test_set, with the same folders inside, must not become two classes."""
-    inside = [{child.name for child in visible(path) if child.is_dir()} for path in folders if split_in(path.name)]
-    if len(inside) > 1 and set.intersection(*inside):
-        names = " and ".join(path.name for path in folders if split_in(path.name))
-        raise ValueError(f"in {root}, {names} look like splits, not classes: rename them to train, val and test")
-
-
-def read_folders(root: Path) -> Data:
-    """A folder of classes, or of splits that each hold classes."""
-    notes: list[str] = []
-    folders = [path for path in visible(root) if path.is_dir()]
-    named = [path for path in folders if split_named(path.name)]
-    # A class may be called "test" or "train" (as in railways). A split holds folders, or has only splits beside it.
-    if not (0 < len(named) == len(folders) or any(child.is_dir() for path in named for child in visible(path))):
-        _refuse_misnamed_splits(root, folders)
-        return Data(str(root), {"train": read_classes(root, notes)}, notes=notes)
-    if stray := [path.name for path in folders if path not in named and any(map(is_picture, walk(path)))]:
+def read_folders(root: Path, pictures: Sequence[Path], layout: Layout) -> Listing:
+    """`<class>/**/<picture>`, with or without splits above or below the classes, and a folder round it all."""
+    if not pictures:
+        raise ValueError(f"{root} must hold one folder of pictures for each class, but it holds no pictures")
+    counts, notes = Counter(path.parent for path in pictures), []
+    places = _unwrapped({folder: _Place(None, folder.relative_to(root).parts) for folder in counts}, layout)
+    places = _with_splits(root, places)
+    level = layout.class_level or 1
+    labelled = {folder: place for folder, place in places.items() if len(place.names) >= level}
+    if not labelled:
         raise ValueError(
-            f"{root} holds the split {named[0].name!r} beside {stray[0]!r}, which is not train, val or test. "
+            f"{root} must hold one folder of pictures for each class, but its {len(pictures):,} pictures are in "
+            "no class "
+            f"folder. If a table holds their labels: {layout.command('TABLE.csv', images=pictures[0].parent)}"
+        )
+    if layout.class_level is None:
+        _refuse_unclear_classes(root, labelled, counts, layout)
+    if loose := [folder for folder in places if folder not in labelled]:
+        notes.append(
+            f"Left out {sum(counts[own] for own in loose):,} pictures in no class folder, such as in {loose[0]}."
+        )
+    samples = [
+        Sample(str(path), str(path), composed(place.names[level - 1]), place.split)
+        for path in pictures
+        if (place := labelled.get(path.parent))
+    ]
+    return Listing(str(root), samples, "the names of the folders", "its folder", notes=notes)
+
+
+def read_classes(folder: Path) -> Listing:
+    """Just `folder/<class>/**/<picture>`."""
+    return read_folders(folder, list(filter(is_picture, walk(folder))), Layout(class_level=1))
+
+
+def _unwrapped(places: Places, layout: Layout) -> Places:
+    """Look inside a folder that holds all the others, as an unpacked archive or a repository does."""
+    while layout.class_level is None:
+        inside = [place.names for place in places.values() if place.names]
+        if (
+            len({names[0] for names in inside}) != 1
+            or len({names[1:] for names in inside} - {()}) < 2
+            or split_named(inside[0][0])
+        ):
+            break
+        places = {folder: _Place(None, place.names[1:]) for folder, place in places.items()}
+    return places
+
+
+def _with_splits(root: Path, places: Places) -> Places:
+    """A class may be called "test" or "train" (as in railways). A split holds folders, or has only splits beside it."""
+    tops = {place.names[0] for place in places.values() if place.names}
+    deep = {place.names[0] for place in places.values() if len(place.names) > 1}
+    named = {top: split for top in sorted(tops) if (split := split_in(top))}
+    plain = {top for top in named if split_named(top)}
+    if not (plain & deep or (tops and tops == plain) or (len(set(named.values())) > 1 and deep & set(named))):
+        below = [
+            split_named(place.names[1]) if len(place.names) > 1 else None for place in places.values() if place.names
+        ]
+        if None in below or len(set(below)) < 2:
+            return places
+        return {
+            f: _Place(split_named(p.names[1]), (p.names[0], *p.names[2:])) if p.names else p for f, p in places.items()
+        }
+    if stray := sorted(tops - set(named)):
+        raise ValueError(
+            f"{root} holds the split {next(iter(named))!r} beside {stray[0]!r}, which is not train, val or test. "
             "Put all classes inside the splits, or move the other folder away"
         )
-    splits: dict[str, ImageSet] = {}
-    for path in named:
-        split = split_named(path.name) or ""
-        if split in splits:
+    for split, count in Counter(named[top] for top in deep).items():
+        if count > 1:
             raise ValueError(f"{root} has two folders for the {split} split: keep one")
-        splits[split] = read_classes(path, notes)
-    return Data(str(root), splits, notes=notes)
+    found = {f: _Place(named[p.names[0]], p.names[1:]) if p.names else p for f, p in places.items()}
+    for split in set(named.values()):  # Such as seg_train/seg_train/<class>, or test/images with no class.
+        own = {folder: place.names for folder, place in found.items() if place.split == split}
+        while len(first := {names[0] for names in own.values() if names}) == 1 and _is_wrapper(first.pop(), split):
+            own = {folder: names[1:] for folder, names in own.items()}
+        found |= {folder: _Place(split, names) for folder, names in own.items()}
+    return found
+
+
+def _is_wrapper(name: str, split: str) -> bool:
+    return says_nothing(name) or split_in(name) == split
+
+
+def _refuse_unclear_classes(root: Path, places: Places, counts: Counter[Path], layout: Layout) -> None:
+    """Folders that hold the same names may be classes by source or sources by class. Nothing on disk says which."""
+    inside: dict[str, set[str]] = defaultdict(set)
+    sizes: Counter[str] = Counter()
+    for folder, (_, names) in places.items():
+        inside[names[0]] |= {name for name in names[1:2] if not says_nothing(name)}
+        sizes[names[0]] += counts[folder]
+    shared = [
+        name
+        for name, count in Counter(name for own in inside.values() for name in own).items()
+        if count > len(inside) / 2
+    ]
+    if len(inside) > 1 and len(shared) > 1:
+        raise ValueError(
+            f"in {root}, the folders {some(list(inside))} hold the same names, {some(sorted(shared))}. If those "
+            "are the "
+            f"classes: {layout.command(root, class_level=2)}. If the outer folders are: --class-level 1"
+        )
+    largest, *rest = sizes.most_common()
+    if (
+        rest
+        and len(inside[largest[0]]) > 1
+        and (says_nothing(largest[0]) or all(count < 5 < largest[1] / 4 for _, count in rest))
+    ):
+        raise ValueError(
+            f"in {root}, {largest[0]!r} looks like the data, and {some([name for name, _ in rest])} like no "
+            "class. If so: "
+            f"{layout.command(root / largest[0])}. If they are all classes: --class-level 1"
+        )

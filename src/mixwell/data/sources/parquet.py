@@ -11,11 +11,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mixwell.data.index import Data, ImageSet, class_name, distinct, labelled, split_named
+from mixwell.data.sources.columns import Table, read_groups, read_labels, read_splits
+from mixwell.data.sources.listing import Layout, Listing, Sample
+from mixwell.data.sources.tables import as_cell
+from mixwell.data.words import distinct, split_named
 from mixwell.files import writing
 
 IN_MEMORY_BYTES = 256 << 20
@@ -35,15 +37,20 @@ def by_split(files: list[Path], root: Path) -> dict[str | None, list[Path]]:
     return groups
 
 
-def _columns(file: Path) -> tuple[str, str, list[str] | None]:
+def _columns(file: Path, layout: Layout) -> tuple[str, str, list[str] | None]:
     """The image column, the label column, and the class names if the schema has them."""
     schema = pq.read_schema(file)
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     names = {key: f["names"] for key, f in features.items() if isinstance(f, dict) and "names" in f}
     images = [f.name for f in schema if pa.types.is_struct(f.type) and f.type.get_field_index("bytes") >= 0]
     labels = [key for key in ("label", "labels", "fine_label") if key in schema.names][:1] or list(names)
+    images = [name for name in images if layout.path_column in (None, name)]
+    labels = [name for name in schema.names if name == layout.label_column] if layout.label_column else labels
     if len(images) != 1 or len(labels) != 1 or pa.types.is_nested(schema.field(labels[0]).type):
-        raise ValueError(f"{file} needs one image column and a 'label' column of single classes, got {schema.names}")
+        raise ValueError(
+            f"{file} needs one image column and one column of single classes, got {schema.names}. "
+            "Name them with --path-column and --label-column"
+        )
     return images[0], labels[0], names.get(labels[0])
 
 
@@ -76,39 +83,45 @@ def _unpacked(file: Path, column: str) -> list[Any]:
     return items
 
 
-def _labels(file: Path) -> list[Any]:
-    return pq.read_table(file, columns=[_columns(file)[1]]).column(0).to_pylist()
+def _read_file(file: Path, root: Path, in_memory: bool, layout: Layout, listing: Listing) -> list[Sample]:
+    """Its samples, whose labels are names where the schema has them, and otherwise as stored.
 
-
-def _hold_indices(files: list[Path]) -> bool:
-    """Whether labels are class numbers rather than names. One answer serves all splits, or they would disagree."""
-    labels = {label for file in files for label in _labels(file)} - {None, _UNLABELLED}
-    return all(isinstance(label, int) and 0 <= label < 100_000 for label in labels)
-
-
-def _read_split(files: list[Path], root: Path, in_memory: bool, indices: bool) -> ImageSet | None:
-    items: list[Any] = []
-    names: list[str] = []
-    labels: list[Any] = []
-    classes = _columns(files[0])[2]
-    for file in files:
-        image_column, _, own_classes = _columns(file)
-        if own_classes != classes:
-            raise ValueError(f"{file} and {files[0]} list different classes")
-        values = _labels(file)
-        items += _encoded(file, image_column) if in_memory else _unpacked(file, image_column)
-        names += [f"{file.relative_to(root)} row {row}" for row in range(len(values))]
-        labels += values
-    missing = [i for i, label in enumerate(labels) if label in (None, _UNLABELLED)]
-    if len(missing) == len(labels):
-        return None
-    if bad := missing or [i for i, label in enumerate(labels) if classes and label not in range(len(classes))]:
-        raise ValueError(f"{names[bad[0]]} has the label {labels[bad[0]]!r}, which is no class: label or remove it")
-    if classes is None:
-        if indices:
-            return ImageSet(items, names, np.array(labels, np.int64), None)
-        return labelled(items, names, [class_name(str(label)) for label in labels])
-    return ImageSet(items, names, np.array(labels, np.int64), distinct(classes))
+    None stands for no label.
+    """
+    image_column, label_column, names = _columns(file, layout)
+    plain = [
+        own.name
+        for own in pq.read_schema(file)
+        if not pa.types.is_nested(own.type) and not pa.types.is_binary(own.type)
+    ]
+    values = pq.read_table(file, columns=plain).to_pydict()
+    table = Table(
+        str(file),
+        plain,
+        [list(map(as_cell, own)) for own in values.values()],
+        lambda row: f"{file.relative_to(root)} row {row}",
+    )
+    labels = [None if label == _UNLABELLED else label for label in values[label_column]]
+    if names is not None:
+        if bad := [row for row, label in enumerate(labels) if label is not None and label not in range(len(names))]:
+            raise ValueError(
+                f"{table.where(bad[0])} has the label {labels[bad[0]]!r}, which is no class: label or remove it"
+            )
+        names = distinct(names)
+        labels, listing.classes = [None if k is None else names[k] for k in labels], listing.classes or names
+    elif any(isinstance(label, str) for label in labels):
+        labels = list(read_labels(table, [plain.index(label_column)]).values)
+    splits, groups = (
+        read(table, name, [plain.index(label_column)])
+        for read, name in ((read_splits, layout.split_column), (read_groups, layout.group_column))
+    )
+    listing.labels_from = f"the column {label_column!r}"
+    listing.splits_from, listing.groups_from = splits.origin if splits else "its files", groups.origin if groups else ""
+    images = _encoded(file, image_column) if in_memory else _unpacked(file, image_column)
+    return [
+        Sample(image, table.where(row), label, splits and splits.values[row], groups and groups.values[row])  # type: ignore[arg-type]
+        for row, (image, label) in enumerate(zip(images, labels, strict=True))
+    ]
 
 
 @contextmanager
@@ -121,25 +134,27 @@ def _reading(files: list[Path]) -> Iterator[None]:
         ) from error
 
 
-def read_parquet(files: list[Path], root: Path, name: str) -> Data:
+def read_parquet(files: list[Path], root: Path, name: str, layout: Layout) -> Listing:
     """Files whose names give no split are the training split, if none has one."""
-    groups, notes = by_split(files, root), []
+    groups, listing = by_split(files, root), Listing(name, [], "")
     if None in groups and len(groups) > 1:
-        notes.append(f"Left out {groups.pop(None)[0]} and its like: they are not named train, val or test.")
-    in_memory, splits = sum(file.stat().st_size for file in files) <= IN_MEMORY_BYTES, {}
-    indices = True
-    for group in groups.values():
+        listing.notes.append(f"Left out {groups.pop(None)[0]} and its like: they are not named train, val or test.")
+    in_memory = sum(file.stat().st_size for file in files) <= IN_MEMORY_BYTES
+    for split, group in sorted(groups.items(), key=lambda pair: pair[0] != "train"):
         if len(folders := sorted({str(file.parent) for file in group})) > 1:
             raise ValueError(f"{name} holds several versions of the data: name one of {', '.join(folders)}")
         with _reading(group):
-            indices &= _hold_indices(group)
-    for split, group in groups.items():
-        with _reading(group):
-            images = _read_split(group, root, in_memory, indices)
-        if images is None:
-            notes.append(f"Left out the {split or 'only'} split, which has no labels.")
-        else:
-            splits[split or "train"] = images
-    if not splits:
-        raise ValueError(f"{name} holds no labelled images")
-    return Data(name, splits, notes=notes)
+            samples = [sample for file in group for sample in _read_file(file, root, in_memory, layout, listing)]
+        if len(missing := [sample for sample in samples if sample.label is None]) == len(samples):
+            listing.notes.append(f"Left out the {split or 'only'} split, which has no labels.")
+        elif missing:
+            raise ValueError(
+                f"{missing[0].name} has the label {_UNLABELLED} or none, which is no class: label or remove it"
+            )
+        else:  # Among files of several splits, a column only divides the training files further.
+            own = split if split in ("val", "test") and len(groups) > 1 else None
+            listing.samples += [sample._replace(split=own or sample.split or split) for sample in samples]
+    # Whether labels are numbers or names has one answer for all splits, or they would disagree.
+    if not all(isinstance(sample.label, int) and 0 <= sample.label < 100_000 for sample in listing.samples):
+        listing.samples = [sample._replace(label=str(sample.label)) for sample in listing.samples]
+    return listing

@@ -29,6 +29,8 @@ class Defaults(NamedTuple):
     side: int
     crop: float = 1.0
     interpolation: str = "bicubic"
+    squash: bool = False  # It was trained on whole pictures, whatever their shape.
+    multiple: int = 1  # What the sides of a rectangular input are multiples of.
 
 
 class Provider:

@@ -34,9 +34,13 @@ class Timm(Provider):
             raise ValueError(f"timm has no pretrained weights for {self.name}")
         pretrained = bool(config.has_weights) and settings.pretrained is not False
         with torch.random.fork_rng([]):
-            recipe = fine_tuning(self.create(pretrained=False)) if pretrained else ADAMW | {"epochs": 30}
+            network = self.create(pretrained=False)
+        recipe = fine_tuning(network) if pretrained else ADAMW | {"epochs": 30}
+        multiple = 28 if getattr(getattr(network, "patch_embed", None), "patch_size", None) == (14, 14) else 32
         recipe |= {"pretrained": pretrained, "batch_size": 32, "mean": list(config.mean), "std": list(config.std)}
-        return Defaults(recipe, config.input_size[1], min(config.crop_pct, 1.0), config.interpolation)
+        return Defaults(
+            recipe, config.input_size[1], min(config.crop_pct, 1.0), config.interpolation, multiple=multiple
+        )
 
     def create(self, *, pretrained: bool, **arguments: Any) -> nn.Module:
         """With a plain message if the weights cannot be had."""
@@ -53,9 +57,13 @@ class Timm(Provider):
             ) from error
 
     def build(self, settings: Settings, classes: int, *, weights: bool) -> nn.Module:
-        size = {"img_size": settings.image_size} if self.config.fixed_input_size else {}
+        fixed = (
+            {"img_size": tuple(size) if isinstance(size := settings.image_size, list) else size}
+            if self.config.fixed_input_size
+            else {}
+        )
         pretrained = bool(settings.pretrained) and weights
-        network = self.create(pretrained=pretrained, num_classes=classes, **size)
+        network = self.create(pretrained=pretrained, num_classes=classes, **fixed)
         if pretrained:  # timm keeps the old head if the number of classes is the same.
             for layer in self.head(network).modules():
                 if isinstance(layer, nn.Linear | nn.Conv2d):

@@ -1,0 +1,64 @@
+"""The files under a folder, each once."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from mixwell.data.words import says_nothing
+
+_LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
+_MASK = re.compile(r"(.+)[-_. ](?:masks?|seg|segmentation|gt|labels?)(?:[-_ ]?\d+)?", re.IGNORECASE)
+_MASK_FOLDER = re.compile(r"(?:.+[-_ ])?(?:masks?|segmentations?|ground[-_ ]?truth|gt)", re.IGNORECASE)
+
+
+def walk(root: Path) -> list[Path]:
+    """Every visible file at any depth, sorted, without what operating systems and mixwell's own runs leave behind.
+
+    A link to a folder is followed only if that folder is reached in no other way, and does not hold the link.
+    """
+    files: list[Path] = []
+    seen: set[Path] = set()
+    waiting = [root]
+    for start in waiting:  # Links join the end, so real folders are all visited first.
+        real = start.resolve()
+        if start is root or not (
+            real in seen or start.parent.resolve().is_relative_to(real) or root.resolve().is_relative_to(real)
+        ):
+            files += _below(start, real, seen, waiting)
+    return sorted(files, key=lambda path: path.parts)
+
+
+def _below(folder: Path, real: Path, seen: set[Path], links: list[Path]) -> Iterator[Path]:
+    seen.add(real)
+    entries = [e for e in os.scandir(folder) if not e.name.startswith(".") and e.name.lower() not in _LITTER]
+    if {"settings.json", "splits.json"} <= {entry.name for entry in entries}:
+        return
+    for entry in sorted(entries, key=lambda entry: entry.name):
+        if not entry.is_dir():
+            yield folder / entry.name
+        elif entry.is_symlink():
+            links.append(folder / entry.name)
+        elif real / entry.name not in seen:
+            yield from _below(folder / entry.name, real / entry.name, seen, links)
+
+
+def find_masks(pictures: Sequence[Path]) -> set[Path]:
+    """Segmentation masks: `x_mask.png` beside `x.png`, or `masks/x.png` beside `images/x.jpg` or `x.jpg`."""
+    stems: dict[Path, set[str]] = defaultdict(set)
+    for path in pictures:
+        stems[path.parent].add(path.stem)
+    near: dict[Path, set[str]] = defaultdict(set)  # The pictures in a folder, and in its "images".
+    for folder, own in stems.items():
+        near[folder] |= own
+        near[folder.parent] |= own if says_nothing(folder.name) else set()
+    of_masks = {folder for folder in stems if _MASK_FOLDER.fullmatch(folder.name)}
+
+    def is_mask(path: Path) -> bool:
+        folder, named = path.parent, _MASK.fullmatch(path.stem)
+        if folder in of_masks and (named[1] if named else path.stem) in near[folder.parent]:
+            return True
+        return bool(named and named[1] in stems[folder])
+
+    return set(filter(is_mask, pictures))

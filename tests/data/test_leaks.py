@@ -1,0 +1,163 @@
+"""What belongs together stays on one side of a split, and what merely looks alike does not."""
+
+import io
+
+import numpy as np
+import pytest
+import torch
+from helpers import TINY, from_pil, scene, to_pil
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
+
+import mixwell as mw
+from mixwell.api.checking import check
+from mixwell.data.grouping import find_links
+from mixwell.data.mirroring import mirroring_test
+from mixwell.data.opening import open_data
+from mixwell.data.scan import scan
+from mixwell.data.splitting import complete
+from mixwell.progress import Progress
+
+
+def split(source, **options):
+    data = scan(open_data(source), Progress(False)).data
+    return complete(data, find_links(data.pooled()[0]), None, None, 0, **options).data
+
+
+def recompressed(image):
+    image.save(out := io.BytesIO(), "JPEG", quality=30)
+    return Image.open(out)
+
+
+CHANGES = {
+    "resized": lambda image: recompressed(image.resize((60, 45))),
+    "cropped": lambda image: image.crop((5, 2, 93, 68)),
+    "brightened": lambda image: ImageEnhance.Brightness(image).enhance(1.2),
+    "mirrored": ImageOps.mirror,
+}
+
+
+def sides(data, key):
+    return [{key(name) for name in images.names} for images in data.splits.values()]
+
+
+def are_apart(sets):
+    return sum(map(len, sets)) == len(set.union(*sets)) and len(sets) == 3
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_near_duplicates_stay_on_one_side(change):
+    data = split([(own, i % 2) for i in range(60) for own in (scene(i), CHANGES[change](scene(i)))])
+    assert are_apart(sides(data, lambda name: int(name.split()[1]) // 2))
+    assert [len(images) for images in data.splits.values()] == [88, 8, 24]
+
+
+def test_the_frames_of_a_video_stay_on_one_side():
+    frames = [
+        (scene(video, 300, 100).crop((4 * t, t % 3, 96 + 4 * t, 72 + t % 3)), video % 2)
+        for video in range(16)
+        for t in range(25)
+    ]
+    assert are_apart(sides(split(frames), lambda name: int(name.split()[1]) // 25))
+
+
+@pytest.mark.parametrize("name", ["s{i}_jpg.rf.{k}f00.png", "s{i}_aug_{k}.png", "clip{i}-frame-00{k}.png"])
+def test_an_exports_variants_stay_with_their_source(tmp_path, name):
+    for i in range(30):
+        for k in range(3):
+            (folder := tmp_path / "ab"[i % 2]).mkdir(exist_ok=True)
+            scene(i).rotate(90 * k + 20).save(folder / name.format(i=f"{i:02}", k=k))
+    assert are_apart(sides(split(tmp_path), lambda path: path.rpartition("/")[2].strip("sclip")[:2]))
+
+
+@pytest.mark.parametrize("heading", ["patient_id", "Subject", "lesionID"])
+def test_a_table_is_split_by_patient(tmp_path, heading):
+    for i in range(45):
+        scene(i).save(tmp_path / f"{i}.png")
+    lines = [f"{i}.png,{'ab'[i // 3 % 2 if i < 30 else i % 2]},{i // 3},{i % 2}" for i in range(45)]
+    (tmp_path / "x.csv").write_text("\n".join([f"path,label,{heading},age_group", *lines]))
+    data = split(tmp_path)
+    assert are_apart(sides(data, lambda path: int(path.rpartition("/")[2][:-4]) // 3))
+    assert 6 <= len(data.splits["test"]) <= 12 and all(set(own.labels) == {0, 1} for own in data.splits.values())
+
+
+def part(seed, jitter):
+    rng, image = np.random.default_rng(seed), scene(0, 96, 96).convert("L")
+    (x, y), draw = 48 + rng.uniform(-jitter, jitter, 2), ImageDraw.Draw(image)
+    draw.ellipse((x - 22, y - 22, x + 22, y + 22), fill=220)
+    if seed % 2:
+        draw.line((x + (a := rng.uniform(-12, 6)), y - a, x + a + 8, y - a + 5), fill=60, width=2)
+    return np.clip(np.asarray(image) + rng.normal(0, 5, (96, 96)), 0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize("jitter", [0, 3, 20])
+def test_look_alike_parts_are_not_merged(jitter):
+    parts = [(part(i, jitter), i % 2) for i in range(240)]
+    assert np.bincount(split(parts).splits["test"].labels).tolist() == [24, 24]
+    own = split({"train": parts[:200], "test": parts[200:]})
+    assert len(own.splits["train"]) + len(own.splits["val"]) >= 190
+
+
+def test_the_digits_keep_their_split_and_are_not_mirrored():
+    data = split("digits")
+    assert [len(images) for images in data.splits.values()] == [1295, 143, 359]
+    assert len(np.unique(data.splits["train"].clusters)) >= 1290 and not mirroring_test(data.splits["train"])[0]
+
+
+def letter(text, seed):
+    rng, image = np.random.default_rng(seed), Image.new("L", (32, 32))
+    ImageDraw.Draw(image).text(16 + rng.uniform(-2, 2, 2), text, 255, ImageFont.load_default(rng.uniform(18, 26)), "mm")
+    return image.rotate(rng.uniform(-12, 12))
+
+
+@pytest.mark.parametrize(("letters", "mirrored"), [("bdpq", False), ("AHOTVXMWbd", False), ("AHOT", True)])
+def test_mirroring_is_decided_from_the_data(letters, mirrored):
+    data = split([(letter(text, i * 20 + k), k) for i in range(40) for k, text in enumerate(letters)])
+    assert mirroring_test(data.splits["train"])[0] == mirrored
+
+
+def test_the_users_own_splits_lose_near_duplicates_of_the_same_label(tmp_path):
+    for i in range(24):
+        (folder := tmp_path / "train" / "ab"[i % 2]).mkdir(parents=True, exist_ok=True)
+        scene(i).save(folder / f"{i}.png")
+    for name, i in ("a", 0), ("b", 2):  # The second is a near-duplicate under another label.
+        (tmp_path / "test" / name).mkdir(parents=True)
+        CHANGES["resized"](scene(i)).save(tmp_path / "test" / name / "copy.jpg")
+    assert check(tmp_path).findings.leaks == [f"{tmp_path}/train/a/0.png ≈ {tmp_path}/test/a/copy.jpg"]
+    names = set.union(*sides(split(tmp_path), str))
+    assert f"{tmp_path}/train/a/0.png" not in names and f"{tmp_path}/train/a/2.png" in names
+    results = mw.train(tmp_path, recipe="cutout", model="small", out=tmp_path / "run", **TINY)
+    assert (
+        results["data"]["counts"] == {"train": 24, "test": 2}
+        and "Kept 1 images in train" in results["data"]["notes"][0]
+    )
+
+
+def test_with_only_train_and_validation_the_score_is_on_validation():
+    pictures = [(scene(i), i % 2) for i in range(30)]
+    data = split({"train": pictures[:23], "validation": pictures[23:]})
+    assert [len(images) for images in data.splits.values()] == [21, 2, 7]
+    assert torch.equal(data.splits["test"].read(0, from_pil), from_pil(pictures[23][0]))
+
+
+def test_a_run_is_not_scored_on_near_duplicates_of_what_it_trained_on(tmp_path):
+    mw.train([(scene(i), i % 2) for i in range(50)], out=tmp_path, **TINY)
+    others = [(list(CHANGES.values())[i % 4](scene(i)), i % 2) for i in range(80)]
+    assert mw.evaluate(mw.load(tmp_path), others, corruptions=[]).protocol["images"] == 10 + 30
+
+
+def test_the_split_does_not_depend_on_the_order_of_the_files():
+    pictures = [(own, i % 2) for i in range(20) for own in (scene(i), CHANGES["cropped"](scene(i)))]
+    assert set(split(pictures).splits["test"].digests) == set(split(pictures[::-1]).splits["test"].digests)
+
+
+def test_a_file_that_is_replaced_during_a_run_is_named(tmp_path):
+    for i in range(8):
+        (folder := tmp_path / "ab"[i % 2]).mkdir(exist_ok=True)
+        scene(i).save(folder / f"{i}.bmp")
+    train = split(tmp_path).splits["train"]
+    path = type(tmp_path)(train.names[0])
+    path.touch()
+    train.read(0, mw.read_image)
+    to_pil(255 - mw.read_image(path)).save(path)
+    with pytest.raises(ValueError, match=f"{path.name} has changed"):
+        train.read(0, mw.read_image)
