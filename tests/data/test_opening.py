@@ -89,6 +89,8 @@ def test_csv_as_spreadsheets_save_it(tmp_path, text):
         (b"path,label,partition\na.png,cat,train\nb.png,cat,dev\nc.png,cat,test\n", "line 3: .* got 'dev'"),
         (b"path,class,category\na.png,cat,pet\n", "could be the label"),
         (b"path,label\na.png,caf\xe9\n", "CSV UTF-8"),
+        (b"path,label\na.png,cat\nb.png,cat.\n", "the same class"),
+        (b"path,label,is_valid\n" + b"a.png,cat,0\n" * 5 + b"b.png,cat,\n", "line 7: 'is_valid' must be 0 or 1"),
         (b"x,y\n1,2\n", "needs a header"),
     ],
 )

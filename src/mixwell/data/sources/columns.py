@@ -1,8 +1,10 @@
 """Which column of a table holds the labels, the splits and the groups, and what their cells mean."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from mixwell import checks
@@ -72,7 +74,7 @@ def read_splits(table: Table, named: str | None, taken: Collection[int]) -> Colu
     if named == NONE:
         return None
     free = [table.find(named, "split")] if named else [k for k in range(len(table.names)) if k not in taken]
-    flags = [k for k in free if split_in(table.names[k]) and all(cell.lower() in _TRUTH for cell in table.columns[k])]
+    flags = [k for k in free if split_in(table.names[k]) and _is_flag(table.columns[k])]
     flags = [
         k
         for k in flags
@@ -97,9 +99,20 @@ def read_splits(table: Table, named: str | None, taken: Collection[int]) -> Colu
         return None
     meanings = [str(split_in(table.names[k])) for k in flags]
     rest = "train" if "train" not in meanings else "test" if "test" not in meanings else "val"
-    rows = zip(*(table.columns[k] for k in flags), strict=True)
-    held = [[split for split, cell in zip(meanings, row, strict=True) if _TRUTH[cell.lower()]] for row in rows]
+    held = [list(compress(meanings, row)) for row in _flags(table, flags)]
     return Column.of(table, flags, [min(own, key=("test", "val", "train").index, default=rest) for own in held])
+
+
+def _is_flag(cells: Sequence[str]) -> bool:
+    """Mostly is enough. A stray cell must then be an error, and not a reason to pass the column over."""
+    return sum(cell.lower() in _TRUTH for cell in cells) >= 0.8 * len(cells)
+
+
+def _flags(table: Table, used: list[int]) -> list[list[bool]]:
+    for k in used:
+        if bad := [row for row, cell in enumerate(table.columns[k]) if cell.lower() not in _TRUTH]:
+            raise ValueError(f"{table.where(bad[0])}: {table.names[k]!r} must be 0 or 1, got {table.columns[k][bad[0]]!r}")
+    return [[_TRUTH[cell.lower()] for cell in row] for row in zip(*(table.columns[k] for k in used), strict=True)]
 
 
 def _folds(table: Table, k: int) -> Column:
@@ -135,7 +148,7 @@ def read_groups(table: Table, named: str | None, taken: Collection[int]) -> Colu
     rows = zip(*(table.columns[k] for k in used), strict=True)
     keys = [
         [
-            f"{table.names[k]}={cell}"
+            f"{table.names[k]}={cell.removesuffix('.0')}"
             for k, cell in zip(used, row, strict=True)
             if cell.lower() not in ("", "nan", "na", "n/a", "null", "unknown")
         ]
@@ -154,9 +167,9 @@ def label_candidates(table: Table, taken: Collection[int], folders: Collection[s
     headed = [k for k in range(len(table.names)) if k not in taken and heading_role(table.names[k]) == "label"]
     exact = [k for k in headed if words(table.names[k]) == ["label"]]
     values = {k: set(table.columns[k]) for k in free}
-    flags = [k for k in free if all(cell.lower() in _TRUTH for cell in values[k])]
+    flags = [k for k in free if _is_flag(table.columns[k])]
     one_hot = len(flags) > 1 and 2 * sum(
-        any(_TRUTH[c.lower()] for c in row) for row in zip(*(table.columns[k] for k in flags), strict=True)
+        any(_TRUTH.get(c.lower()) for c in row) for row in zip(*(table.columns[k] for k in flags), strict=True)
     ) > len(table.columns[0])
     few = [
         k
@@ -178,10 +191,7 @@ def label_candidates(table: Table, taken: Collection[int], folders: Collection[s
 def read_labels(table: Table, used: list[int]) -> Column:
     """From one column, or from the heading of the one among several that holds a 1. An empty cell is no label."""
     if len(used) > 1:
-        rows = zip(*(table.columns[k] for k in used), strict=True)
-        cells = [
-            "|".join(table.names[k] for k, cell in zip(used, row, strict=True) if _TRUTH[cell.lower()]) for row in rows
-        ]
+        cells = ["|".join(compress((table.names[k] for k in used), row)) for row in _flags(table, used)]
     else:
         cells = table.columns[used[0]]
     labels = [composed(cell) for cell in cells]
@@ -228,4 +238,4 @@ def _spelling(label: str) -> str | float:
     """What is left of a label once a spreadsheet's or a typist's changes are taken away."""
     if label.lstrip("-").replace(",", ".").replace(".", "", 1).isdecimal():
         return float(label.replace(",", "."))
-    return " ".join(label.casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().removesuffix(".").split())

@@ -83,7 +83,7 @@ def _start(rows: list[_Row], names_a_picture: Callable[[str], bool]) -> tuple[in
 
 def _json_lines(file: Path, text: str) -> Table:
     records: dict[int, dict[str, Any]] = {}
-    for line, content in enumerate(text.split("\n"), 1):
+    for line, content in enumerate(io.StringIO(text, newline=None), 1):
         if content.strip():
             try:
                 records[line] = {**json.loads(content)}
