@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from mixwell.models.classifier import load
     from mixwell.models.export import export
     from mixwell.models.predict import predict
+    from mixwell.training.callbacks import Callback, TensorBoard
 
 __version__ = "0.1.0"
 
@@ -38,6 +39,7 @@ __all__ = [
     "AugMix",
     "Augmentation",
     "Batch",
+    "Callback",
     "CutMix",
     "Cutout",
     "Method",
@@ -48,6 +50,7 @@ __all__ = [
     "ResizeMix",
     "Stage",
     "Step",
+    "TensorBoard",
     "TrivialAugment",
     "auxiliary",
     "calibration",
@@ -79,6 +82,8 @@ _LAZY = {
     "export": "models.export",
     "predict": "models.predict",
     "train": "api.training",
+    "Callback": "training.callbacks",
+    "TensorBoard": "training.callbacks",
 }
 
 if not TYPE_CHECKING:

@@ -35,7 +35,7 @@ def test_compare_on_the_digits(command):
         "compare", "--methods", "none,cutout(size=4,holes=2)", "--epochs", 1, "--samples", 5, "--image-size", 16
     )
     assert out.splitlines()[-1] == "Report: runs/compare-digits/report.html" and "\x1b" not in out + err
-    assert "will take about" in err and "chosen for the image size" in err and "cutout(holes=2,size=4)" in out
+    assert "will take about" in err and "not mirrored" in err and "cutout(holes=2,size=4)" in out
     assert mw.load("runs/compare-digits").result["accuracy"] > 0.5
 
 

@@ -20,7 +20,7 @@ def verdict(accuracies, seeds, validation=None, spread=0.0, seed=0, val_images=2
         luck = rng.normal(0, spread, (seeds, 1))
         test = (rng.random((seeds, 2000)) < accuracy + luck).astype(float)
         val = (rng.random((seeds, val_images)) < (validation or accuracies)[name] + luck).astype(float)
-        row = types.SimpleNamespace(method=name, seeds=seeds, baseline=name == "none", train_seconds=1)
+        row = types.SimpleNamespace(method=name, model="m", seeds=seeds, baseline=name == "none", train_seconds=1)
         row.balanced_accuracy = row.corrupted_balanced_accuracy = test.mean()
         row.balanced_accuracy_interval = [test.mean() - 0.02, test.mean() + 0.02]
         contenders.append(Contender(name, row, COSTS.get(name, 1), val, test, f"{name}/seed-0", missing))
@@ -70,7 +70,11 @@ def test_the_baseline_is_not_called_none():
 def run(method, *, minutes=None, seconds=60, history=(), **protocol):
     entry = Entry.of(method)
     job = types.SimpleNamespace(
-        entry=entry, contender=entry.name, method=entry.build({}), settings=Settings(minutes=minutes)
+        entry=entry,
+        contender=entry.name,
+        method=entry.build({}),
+        settings=Settings(minutes=minutes),
+        without_dual_norms=None,
     )
     resembles = [name for own in (job.method.resembles or {}).values() for name in own]
     protocol |= {"resembles": resembles, "corruptions": {"averaged": ["fog", "snow"]}}

@@ -15,6 +15,7 @@ import pytest
 import timm
 import torch
 from helpers import TINY, noise, same_tensors, tinted, write_classes
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mixwell as mw
 from mixwell.results import store
@@ -74,7 +75,7 @@ def test_stored_settings_repeat_the_run(run, folder, tmp_path):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"method": "augmax+cutmix", "mix_off_epochs": 1},
+        {"method": "augmax+cutmix", "mix_off_epochs": 1, "ema": 0.9, "clip_grad": 1},
         {"method": "mixup", "model": "test_resnet", "pretrained": False, "image_size": 72, "precision": "fp32"},
     ],
 )
@@ -188,7 +189,7 @@ def test_a_run_that_kept_nothing_frees_its_folder(folder, tmp_path, monkeypatch)
 
 
 def test_stored_choices_do_not_carry_over_to_another_model(run):
-    settings, method = gather({"model": "resnet50"}, Config.read(run / "settings.json", "data"), None)
+    settings, method, _ = gather({"model": "resnet50"}, Config.read(run / "settings.json", "data"), None)
     assert (*method, settings.epochs, settings.lr, settings.pretrained) == ("augmax", 6, None, None)
 
 
@@ -231,3 +232,28 @@ def test_fine_tuning_starts_from_the_pretrained_weights_with_a_new_head(folder, 
     network = mw.load(tmp_path).network
     torch.testing.assert_close(network.layer2[0].conv1.weight, pretrained.layer2[0].conv1.weight)
     assert (network.fc.weight - pretrained.fc.weight).abs().max() > 0.01
+
+
+class Watch(mw.Callback):
+    def __init__(self):
+        self.biases, self.norms = [], []
+
+    def on_step(self, run, step):
+        self.biases.append(run.network.head.bias.detach().clone())
+        self.norms.append(torch.cat([p.grad.flatten() for p in run.network.parameters()]).norm().item())
+
+
+def test_the_average_of_the_weights_is_kept_and_gradients_are_clipped(folder, tmp_path):
+    mw.train(folder, out=tmp_path, ema=0.2, clip_grad=0.5, callbacks=[watch := Watch()], **TINY)
+    average = 0
+    for kept, bias in zip([0, 1 / 10, 2 / 11, 0.2, 0.2, 0.2], watch.biases, strict=True):
+        average = kept * average + (1 - kept) * bias
+    torch.testing.assert_close(weights(tmp_path)["head.bias"], average)
+    assert max(watch.norms) == pytest.approx(0.5, abs=1e-3)
+
+
+def test_tensorboard_logs(folder, tmp_path):
+    [entry] = mw.train(folder, out=tmp_path, callbacks=[mw.TensorBoard(every=2)], **TINY)["runs"]
+    logs = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    assert [own.step for own in logs.Scalars("step/learning_rate")] == [2, 4, 6]
+    assert [own.value for own in logs.Scalars("epoch/loss")] == pytest.approx([own["loss"] for own in entry["history"]])

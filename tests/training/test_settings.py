@@ -14,7 +14,7 @@ from mixwell.results import store
 from mixwell.results.records import Setup
 from mixwell.results.settings import Settings
 from mixwell.training import config
-from mixwell.training.learner import lr_factor
+from mixwell.training.optimizers import lr_factor
 from mixwell.training.preparing import prepare
 from mixwell.training.recipes import RECIPES
 from mixwell.world import Runtime, World
@@ -28,8 +28,8 @@ def test_flags_override_the_file_which_overrides_the_recipe(tmp_path):
     (file := tmp_path / "s.toml").write_text(
         '\ufeffrecipe = "augmix"\nlr = 0.3\nseed = 1\n[options.augmix]\nseverity = 5\n', "utf-8"
     )
-    settings = gather({"seed": 2, "minutes": 3, "model": None}, file, None)
-    assert (settings.model, settings.lr, settings.seed, settings.epochs) == ("wrn-40-2", 0.3, 2, None)
+    settings, _, model = config.gather({"seed": 2, "minutes": 3, "model": None}, config.Config.read(file, None), None)
+    assert (model, settings.lr, settings.seed, settings.epochs) == ("wrn-40-2", 0.3, 2, None)
     assert settings.options == {"augmix": {"severity": 5, "consistency": 12}}
 
 
@@ -102,7 +102,7 @@ def test_each_recipe_takes_a_few_steps(tmp_path, recipe):
 def test_the_papers_networks(name, parameters, dubin):
     with torch.device("meta"):
         assert sum(p.numel() for p in NETWORKS[name](10).parameters()) == parameters
-        network = build_network(provider_for(name), Settings(), 10, weights=False, dual=True)
+        network = build_network(provider_for(name), Settings(), "abcdefghij", weights=False, dual=True)
     assert sum(isinstance(layer, torch.nn.InstanceNorm2d) for layer in network.modules()) == dubin
 
 
@@ -122,9 +122,11 @@ def test_augmax_on_a_layernorm_network(folder, tmp_path):
 
 def test_photographs_get_a_pretrained_network_with_its_own_input(tmp_path):
     data = [(noise(3, 100, 110, seed=i), i % 2) for i in range(8)]
-    job = prepare(data, Settings(), None, runtime := Runtime(torch.device("cpu"), World(), 0, Progress(False)))
+    job = prepare(
+        data, Settings(), "resnet18", None, runtime := Runtime(torch.device("cpu"), World(), 0, Progress(False))
+    )
     settings, preprocessing = job.settings, job.preprocessing
     assert (settings.model, settings.pretrained, settings.mean) == ("resnet18.a1_in1k", True, [0.485, 0.456, 0.406])
     assert (preprocessing.size, preprocessing.crop, settings.optimizer) == (224, 0.95, "adamw")
     with pytest.raises(ValueError, match="Did you mean 'resnet50'"):
-        prepare(data, Settings(model="resnet500"), None, runtime)
+        prepare(data, Settings(), "resnet500", None, runtime)

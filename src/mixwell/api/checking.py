@@ -29,7 +29,7 @@ def check(data: Any, **given: Any) -> Checked:
     found = scan(open_data(data, Layout.of(settings)), runtime.progress)
     links = find_links(found.data.pooled()[0])
     try:
-        summary = make_job(*split(found, links, settings), settings, None, None, runtime).summary
+        summary = make_job(split(found, links, settings), settings, None, None, runtime).summary
     except ValueError as error:  # Data that cannot be trained on may still be there to be scored.
         understood, notes = (
             account.of_the_classes(found.data),

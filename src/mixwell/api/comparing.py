@@ -1,17 +1,22 @@
 """Train every method alike, score them on the same images, and write the report."""
 
+import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+import numpy as np
+
 from mixwell import checks
-from mixwell.api.training import check_entries, the_one
-from mixwell.comparison.estimate import seconds_left
-from mixwell.comparison.grid import check_folder, lay_out, setup_of
+from mixwell.api.training import check_entries, checked, the_one
+from mixwell.comparison import grid as layout
+from mixwell.comparison.estimate import measure_model, seconds_left
 from mixwell.comparison.scoring import Exam, score_runs
 from mixwell.comparison.summary import summarise
 from mixwell.data.batches import Batches
+from mixwell.data.index import ImageSet
 from mixwell.data.opening import name_of_data
 from mixwell.evaluation.conditions import Corruptions, corrupters
 from mixwell.evaluation.corruptions import NAMES
@@ -21,13 +26,16 @@ from mixwell.evaluation.suites import Samples, check_samples
 from mixwell.files import PathLike
 from mixwell.methods.entries import Entry, entries
 from mixwell.methods.table import DEFAULT_METHODS
+from mixwell.models.providers import names_code
 from mixwell.progress import Progress, duration
 from mixwell.report.writing import write_comparison_report
 from mixwell.results import store
 from mixwell.results.records import Grid, Results, Setup, fields_of
+from mixwell.results.settings import Settings
+from mixwell.training.callbacks import Callback
 from mixwell.training.config import Asked, Config, gather
 from mixwell.training.job import Job
-from mixwell.training.preparing import prepare
+from mixwell.training.preparing import announce, prepare_data
 from mixwell.training.resuming import claim, stored_runs
 from mixwell.training.run import train_run
 from mixwell.world import Runtime, choose_device, join
@@ -37,6 +45,7 @@ def compare(
     data: Any = None,
     *,
     methods: Any = None,
+    models: Any = None,
     seeds: int | None = None,
     samples: Samples = None,
     corruptions: Corruptions | None = None,
@@ -47,6 +56,7 @@ def compare(
     device: str | None = None,
     workers: int | None = None,
     progress: bool = True,
+    callbacks: Sequence[Callback] = (),
     **settings: Any,
 ) -> dict[str, Any]:
     """Compare methods, as `mixwell compare` does, and return what it writes to `out/results.json`.
@@ -54,8 +64,9 @@ def compare(
     `methods` is text such as "none,mixup(alpha=0.2)", a list, or a dict whose keys name the runs and whose values
     are anything that `Objective` takes. By default they are the baseline and the five, or the baseline and the
     `method` of the settings. Each is trained with `seeds` seeds (one by default), counting up from `seed`.
-    `samples`, `corruptions` and `shifted` are as for `evaluate`. `out` is `runs/compare-<data>` by default. The rest
-    is as for `train`. The same call again, or one with more methods or seeds, skips what is finished.
+    `models`, given in the same ways, are each trained with every method. `samples`, `corruptions` and `shifted` are
+    as for `evaluate`. `out` is `runs/compare-<data>` by default. The rest is as for `train`. The same call again, or
+    one with more methods, models or seeds, skips what is finished.
     """
     file, where = Config.read(config, data), choose_device(device)
     asked, folder = (
@@ -71,7 +82,16 @@ def compare(
     chosen = None if scoring["corruptions"] is None else corrupters(scoring["corruptions"])
     checks.integer("the number of corruptions", 1 if chosen is None else len(chosen), 1)
     sources = named_sources(scoring["shifted"])
+    if models is None and settings.get("model") is None:
+        models = file.values.get("models")
+        if file.stored and any(map(names_code, models or ())):
+            raise ValueError("the stored settings name a network of your own: pass models again")
+    if models is not None:
+        if settings.get("model") is not None:
+            raise ValueError("give model or models, not both")
+        models = layout.named_models(models)
     grid = Grid(
+        models=models and list(models),
         methods=[entry.name for entry in among],
         seeds=seeds,
         samples=scoring["samples"],
@@ -85,9 +105,48 @@ def compare(
             raise ValueError("compare runs in one process. Under torchrun, train each run into <out>/<method>/seed-<n>")
         runtime = Runtime(where, world, workers, Progress(progress))
         check_entries(among, shared, runtime.progress)
-        job = prepare(data, shared, next(iter(stored_runs(folder)), None), runtime)
-        exam = Exam.of(job, chosen, grid.samples, _open_shifted(job, sources))
-        return store.as_stored(_compare(job, lay_out(job, among, seeds, folder), grid, exam, folder))
+        is_default = (
+            methods is None and asked.method is None and asked.model is None and not (config or recipe or models)
+        )
+        jobs = _jobs(data, shared, models or {None: asked.model}, is_default, folder, runtime)
+        columns = [
+            layout.lay_out(
+                dataclasses.replace(job, callbacks=checked(callbacks)),
+                [Entry.of(None)] if alone else among,
+                seeds,
+                folder,
+            )
+            for job, alone in jobs
+        ]
+        grid = msgspec.structs.replace(grid, baseline_only=[job.model for job, alone in jobs if alone])
+        shifted_sets = _open_shifted([column.job for column in columns], sources)
+        exams = [Exam.of(column.job, chosen, grid.samples, _for(column.job, shifted_sets)) for column in columns]
+        return store.as_stored(_compare(columns, exams, grid, folder))
+
+
+def _jobs(
+    data: Any, asked: Settings, given: Mapping[Any, Any], is_default: bool, folder: Path, runtime: Runtime
+) -> list[tuple[Job, bool]]:
+    """A job for each model, and whether it enters with the baseline alone."""
+    earlier = stored_runs(folder)
+    models = [layout.model_of(name, own, k == 0, asked, earlier) for k, (name, own) in enumerate(given.items())]
+    stored = models[0].stored or next(iter(earlier), None)
+    prepared = prepare_data(data, asked, [model.provider for model in models], stored, runtime)
+    jobs = [layout.job_for(model, k == 0, prepared, asked, stored, runtime) for k, model in enumerate(models)]
+    grid = _stored_grid(folder)
+    if grid.baseline_only if grid else is_default and not earlier and layout.wants_the_frozen_model(jobs[0], asked):
+        models.append(layout.frozen_model(asked, earlier))
+        jobs += (
+            [] if models[-1].named in given else [layout.job_for(models[-1], False, prepared, asked, stored, runtime)]
+        )
+    announce(jobs, stored)
+    return [(job, model.baseline_only) for job, model in zip(jobs, models, strict=False)]
+
+
+def _stored_grid(folder: Path) -> Grid | None:
+    """That of a comparison that has trained something."""
+    has_work = (folder / store.SETTINGS).exists() and any(folder.rglob("*.safetensors"))
+    return store.read(folder / store.SETTINGS, Setup).grid if has_work else None
 
 
 def _methods(given: Any, asked: Asked, file: Config) -> list[Entry]:
@@ -101,8 +160,7 @@ def _methods(given: Any, asked: Asked, file: Config) -> list[Entry]:
 
 def _scoring(folder: Path, file: Config, **given: Any) -> dict[str, Any]:
     """As given, or else the file's, or else the folder's: adding seeds must not mean scoring on other images."""
-    grid = store.read(folder / store.SETTINGS, Setup).grid if (folder / store.SETTINGS).exists() else None
-    kept = fields_of(grid) if grid and any(folder.rglob(store.RESULTS)) else {}
+    kept = fields_of(grid) if (grid := _stored_grid(folder)) else {}
     for key, value in (kept | file.values).items():
         if key in given and given[key] is None:
             given[key] = value
@@ -115,25 +173,42 @@ def _scoring(folder: Path, file: Config, **given: Any) -> dict[str, Any]:
     return given
 
 
-def _open_shifted(job: Job, sources: Mapping[str, Any]) -> dict[str, ShiftedImages]:
-    opener, found = Opener(job.runtime, job.settings.skip_unreadable, job.preprocessing.reading, job.seen), {}
+def _open_shifted(jobs: Sequence[Job], sources: Mapping[str, Any]) -> dict[str, tuple[ImageSet, list[str]]]:
+    """Without what any of the models has seen, so that all are scored on the same pictures."""
+    job, found = jobs[0], {}
     for name, source in sources.items():
-        images, notes = opener.shifted(source, Classes.of(job.data.classes))
+        seen = job.seen._replace(
+            digests=job.seen.digests.union(*(own.provider.seen.digests for own in jobs)),
+            sketches=np.concatenate([job.seen.sketches, *(own.provider.seen.sketches for own in jobs[1:])]),
+        )
+        opener = Opener(job.runtime, job.settings.skip_unreadable, job.preprocessing.reading, seen)
+        images, notes = found[name] = opener.shifted(source, Classes.of(job.data.classes))
         job.runtime.progress.note(" ".join([f"Shifted: {name}, {len(images):,} pictures.", *notes]))
-        found[name] = ShiftedImages(Batches(images, job.preprocessing), notes)
     return found
 
 
-def _compare(job: Job, runs: dict[Path, Job], grid: Grid, exam: Exam, folder: Path) -> Results:
-    setup = setup_of(job, runs, grid)
-    check_folder(folder, setup, runs)
+def _for(job: Job, shifted: Mapping[str, tuple[ImageSet, list[str]]]) -> dict[str, ShiftedImages]:
+    return {name: ShiftedImages(Batches(images, job.preprocessing), notes) for name, (images, notes) in shifted.items()}
+
+
+def _compare(columns: list[layout.Column], exams: list[Exam], grid: Grid, folder: Path) -> Results:
+    setup, runs = (
+        layout.setup_of(columns[0], grid),
+        {path: job for column in columns for path, job in column.runs.items()},
+    )
+    layout.check_folder(folder, setup, runs)
     with claim(folder, setup):
         store.write(folder / store.SETTINGS, setup)  # The grid may have grown.
-        if seconds := seconds_left(job, runs, exam):
-            job.runtime.progress.note(f"Comparing {len(runs)} runs will take about {duration(seconds)}.")
-        scored = score_runs(exam, {path: (own, train_run(own, path)) for path, own in runs.items()})
+        if seconds := sum(seconds_left(*column, exam) for column, exam in zip(columns, exams, strict=True)):
+            columns[0].job.runtime.progress.note(f"Comparing {len(runs)} runs will take about {duration(seconds)}.")
+        scored = [
+            run
+            for column, exam in zip(columns, exams, strict=True)
+            for run in score_runs(exam, {path: (job, train_run(job, path)) for path, job in column.runs.items()})
+        ]
         summary = summarise(scored, folder, chosen_conditions=grid.corruptions is not None)
-        results = Results(**fields_of(setup), folder=str(folder), **summary._asdict())
+        models = [measure_model(column.job) for column in columns]
+        results = Results(**fields_of(setup), folder=str(folder), models=models, **summary._asdict())
         write_comparison_report(scored, results)
         store.write(folder / store.RESULTS, results)
     return results

@@ -1,6 +1,7 @@
 """Train one method, score it, and write its report."""
 
-from collections.abc import Iterable, Mapping
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from mixwell.progress import Progress
 from mixwell.report.writing import write_run_report
 from mixwell.results import store
 from mixwell.results.settings import Settings
+from mixwell.training.callbacks import Callback
 from mixwell.training.config import Config, gather
 from mixwell.training.preparing import prepare
 from mixwell.training.resuming import stored_run
@@ -26,13 +28,15 @@ def train(
     device: str | None = None,
     workers: int | None = None,
     progress: bool = True,
+    callbacks: Sequence[Callback] = (),
     **settings: Any,
 ) -> dict[str, Any]:
     """Train one method, as `mixwell train` does, and return what it writes to `out/results.json`.
 
     `data` is a folder, a table, a name on the Hugging Face hub, a torch Dataset or a dict of them by split; None is
     the digits. `settings` are the fields of `Settings`, and override those of `config` and `recipe`. The `method`
-    among them is anything that `Objective` takes, or a dict of one that names it. `out` is `runs/<method>` by
+    among them is anything that `Objective` takes, or a dict of one that names it. The `model` is a name, a module,
+    a function from the number of classes to one, or an earlier run. `out` is `runs/<method>` by
     default. The same call again resumes from the last checkpoint.
     """
     asked, where = gather(settings, Config.read(config, data), recipe), choose_device(device)
@@ -41,10 +45,18 @@ def train(
     with join(where) as world:
         runtime = Runtime(where, world, workers, Progress(progress and world.rank == 0))
         check_entries([entry], asked.settings, runtime.progress)
-        job = prepare(data, asked.settings, world.on_first(lambda: stored_run(folder)), runtime).with_method(entry)
+        job = prepare(data, asked.settings, asked.model, world.on_first(lambda: stored_run(folder)), runtime)
+        job = dataclasses.replace(job, callbacks=checked(callbacks) if world.rank == 0 else ()).with_method(entry)
         results = train_run(job, folder)
         world.on_first(lambda: write_run_report(job, results))
     return store.as_stored(results)
+
+
+def checked(callbacks: Sequence[Callback]) -> list[Callback]:
+    """A list of `Callback`s."""
+    if not isinstance(callbacks, Sequence) or not all(isinstance(own, Callback) for own in callbacks):
+        raise TypeError(f"callbacks must be a list of mw.Callback objects, got {callbacks!r}")
+    return list(callbacks)
 
 
 def the_one(method: Any) -> Entry:

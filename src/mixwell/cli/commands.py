@@ -46,6 +46,7 @@ def compare(
     ] = None,
     seeds: Annotated[int | None, option(TRAINING, "Runs of each method, by default 1. A winner needs three.")] = None,
     model: o.Model = None,
+    models: Annotated[str | None, option(MODEL, "Several, with commas. Each is trained with every method.")] = None,
     epochs: o.Epochs = None,
     minutes: o.Minutes = None,
     out: Annotated[Path | None, option(OUTPUT, "By default runs/compare-<data>. Finished runs there are kept.")] = None,
@@ -59,6 +60,12 @@ def compare(
     recipe: o.Recipe = None,
     image_size: o.ImageSize = None,
     pretrained: o.Pretrained = None,
+    weights: o.Weights = None,
+    freeze: o.Freeze = None,
+    train_blocks: o.TrainBlocks = None,
+    ema: o.Ema = None,
+    clip_grad: o.ClipGrad = None,
+    tensorboard: o.TensorBoard = False,
     table: o.Table = None,
     images: o.Images = None,
     path_column: o.PathColumn = None,
@@ -96,6 +103,12 @@ def train(
     recipe: o.Recipe = None,
     image_size: o.ImageSize = None,
     pretrained: o.Pretrained = None,
+    weights: o.Weights = None,
+    freeze: o.Freeze = None,
+    train_blocks: o.TrainBlocks = None,
+    ema: o.Ema = None,
+    clip_grad: o.ClipGrad = None,
+    tensorboard: o.TensorBoard = False,
     table: o.Table = None,
     images: o.Images = None,
     path_column: o.PathColumn = None,
@@ -119,6 +132,7 @@ def train(
         return
     if released is not None:
         shared: dict[str, Any] = {"skip_unreadable": skip_unreadable, "device": device, "workers": workers}
+        shared["network"] = model if results.network and results.network.source == "custom" else None
         shared |= o.layout(results.settings.to_dict())
         stored = Path(results.folder, f"scores-{released.resolve().name}.json")
         out = None if stored.exists() else stored
@@ -136,6 +150,7 @@ def evaluate(
     samples: o.Samples = None,
     seed: Annotated[int, option(SCORING, "Seeds the corruptions. By default 0.")] = 0,
     baseline: Annotated[str | None, option(SCORING, "alexnet gives ImageNet's mean corruption error, mCE.")] = None,
+    network: o.OwnModel = None,
     class_map: Annotated[
         Path | None, option(MODEL, "A JSON file from the data's class names to the model's, or to indices.")
     ] = None,
@@ -160,7 +175,7 @@ def evaluate(
     from mixwell.models.opening import open_model
 
     _refuse_existing(out)
-    classifier = open_model(model, class_map).to(choose_device(device))
+    classifier = open_model(model, class_map, network).to(choose_device(device))
     scores = mw.evaluate(
         classifier,
         data,
@@ -191,6 +206,7 @@ class Format(StrEnum):
 def predict(
     run: o.Run,
     files: Annotated[list[Path], Argument(help="Pictures, or folders of them.", metavar="FILE...")],
+    network: o.OwnModel = None,
     style: Annotated[Format, option(OUTPUT, "How to print. By default, a table.", "--format")] = Format.table,
     top: Annotated[int, option(OUTPUT, "Classes to show for each picture. By default 1.")] = 1,
     min_accuracy: Annotated[
@@ -202,7 +218,7 @@ def predict(
     """Print each picture's class and its calibrated probability."""
     from mixwell.models.predict import notes_on
 
-    model, say = mw.load(run).to(choose_device(device)), Progress()
+    model, say = mw.load(run, model=network).to(choose_device(device)), Progress()
     for note in notes_on(model, min_accuracy):
         say.note(note)
     predictions = mw.predict(model, files, top=top, min_accuracy=min_accuracy, skip_unreadable=skip_unreadable)
@@ -214,10 +230,12 @@ def predict(
 
 @command("mixwell export runs/augmix")
 def export(
-    run: o.Run, out: Annotated[Path | None, option(OUTPUT, "By default model.onnx in the run's folder.")] = None
+    run: o.Run,
+    out: Annotated[Path | None, option(OUTPUT, "By default model.onnx in the run's folder.")] = None,
+    network: o.OwnModel = None,
 ) -> None:
     """Write the model as ONNX, with normalisation inside."""
-    output.say(f"Wrote {mw.export(run, out)}. onnxruntime gives the same logits as torch.")
+    output.say(f"Wrote {mw.export(run, out, model=network)}. onnxruntime gives the same logits as torch.")
 
 
 @command('mixwell preview cat.jpg dog.jpg --methods "none,cutmix,augmix(severity=8)"')

@@ -7,6 +7,7 @@ import typer
 from typer import Argument
 from typer.core import TyperCommand
 
+import mixwell as mw
 from mixwell.data.sources.listing import Layout
 from mixwell.methods.table import METHODS
 from mixwell.models.networks import NETWORKS
@@ -84,8 +85,23 @@ Flip = Annotated[
 ]
 
 Model = Annotated[
-    str | None, option(MODEL, f"{', '.join(NETWORKS)}, or any timm name. By default, chosen by image size.")
+    str | None,
+    option(
+        MODEL,
+        f"{', '.join(NETWORKS)}, dinov2-small; a timm name, also with hf-hub: or local-dir:; a transformers name; "
+        "an earlier run's folder; or package.module:function, from the number of classes to a network. "
+        "By default, chosen by image size.",
+    ),
 ]
+OwnModel = Annotated[
+    str | None, option(MODEL, "For a run of your own network: package.module:function, as for train.", "--model")
+]
+Weights = Annotated[Path | None, option(MODEL, "Start from this safetensors file or state dict.", metavar="FILE")]
+Freeze = Annotated[bool | None, option(MODEL, "Train only the head. By default, only for dinov2-small.")]
+TrainBlocks = Annotated[int | None, option(MODEL, "Train only the head and this many last blocks.", metavar="N")]
+Ema = Annotated[float | None, option(TRAINING, "Score a moving average of the weights, with a decay such as 0.999.")]
+ClipGrad = Annotated[float | None, option(TRAINING, "Clip the gradients to this norm.")]
+TensorBoard = Annotated[bool, option(OUTPUT, "Write TensorBoard logs in each run's folder.", "--tensorboard")]
 Pretrained = Annotated[bool | None, option(MODEL, "Start from pretrained weights. By default, wherever they exist.")]
 ImageSize = Annotated[
     str | None,
@@ -122,7 +138,7 @@ Samples = Annotated[
     option(
         SCORING,
         "How many corrupted images to score: as many as N images under every condition would give, spread over all "
-        "test images. By default 1,000 up to 64 px, and 200 above. 'all' is every image under every condition.",
+        "test images. By default 1,000 up to 64 px, and 128 above. 'all' is every image under every condition.",
         metavar="N|all",
     ),
 ]
@@ -168,4 +184,8 @@ def layout(flags: dict[str, Any]) -> dict[str, Any]:
 def as_arguments(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags that were given, as arguments of `train` or `compare`. The rest must not override a file."""
     parsers = {"corruptions": listed, "samples": sample_count, "skip_unreadable": lambda given: given or None}
+    flags = dict(flags)
+    if (blocks := flags.pop("train_blocks")) is not None:
+        flags["freeze"] = blocks
+    flags["callbacks"] = [mw.TensorBoard()] if flags.pop("tensorboard") else []
     return {name: parsers[name](value) if name in parsers else value for name, value in flags.items()}

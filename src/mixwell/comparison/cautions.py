@@ -14,7 +14,13 @@ _OVERFITTING = 0.05  # Training accuracy this far above validation accuracy.
 
 def cautions(runs: Runs) -> list[str]:
     """A sentence or two for each."""
-    return [*_too_short(runs), *_unlike_machines(runs), *_like_the_test(runs), *_unequal_time(runs)]
+    return [
+        *_too_short(runs),
+        *_unlike_machines(runs),
+        *_like_the_test(runs),
+        *_unequal_time(runs),
+        *_single_norms(runs),
+    ]
 
 
 def _names(runs: Runs, test: Callable[[Job, RunResult], object]) -> list[str]:
@@ -68,6 +74,11 @@ def _like_the_test(runs: Runs) -> list[str]:
         f"mixwell cannot tell whether {listed(unknown)} trained on anything like the test corruptions, which would "
         "flatter the corrupted scores. Say so with mw.Augmentation(..., resembles=[...]).",
     ]
+
+
+def _single_norms(runs: Runs) -> list[str]:
+    reasons = {job.contender: job.without_dual_norms for job, _ in runs}
+    return [f"{name} trained without dual norms, since {why}." for name, why in reasons.items() if why]
 
 
 def _unequal_time(runs: Runs) -> list[str]:

@@ -1,5 +1,6 @@
-"""How long a comparison will take, from a few timed steps."""
+"""How long a comparison will take, and a model to classify one image, from a few timed calls."""
 
+import statistics
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,9 +8,25 @@ from pathlib import Path
 from mixwell.comparison.scoring import Exam
 from mixwell.evaluation.predictor import Predictor
 from mixwell.results import store
-from mixwell.results.records import Epoch
+from mixwell.results.records import Epoch, ModelResult
 from mixwell.rng import forked_torch
 from mixwell.training.job import Job
+
+
+def measure_model(job: Job) -> ModelResult:
+    """The time is the median for a batch of one, with loading left out."""
+    with forked_torch(device := job.runtime.device):
+        network = job.network(weights=False).to(device)
+    predictor, image = Predictor(network, job.settings.mean, job.settings.std, device), job.scoring("test")[0][0][:1]
+    times: list[float] = []
+    while len(times) < 4 or (len(times) < 30 and sum(times) < 0.5):
+        start = time.perf_counter()
+        predictor(image)
+        times.append(time.perf_counter() - start)
+    parameters = sum(parameter.numel() for parameter in network.parameters())
+    return ModelResult(
+        model=job.model, start=job.settings.start, parameters=parameters, seconds_per_image=statistics.median(times[1:])
+    )
 
 
 def seconds_left(baseline: Job, runs: Mapping[Path, Job], exam: Exam) -> float:
@@ -27,13 +44,16 @@ def seconds_left(baseline: Job, runs: Mapping[Path, Job], exam: Exam) -> float:
     predictor(images)
     per_image = (time.perf_counter() - start) / len(images)
 
-    seconds, counts, intervals = len(unscored) * exam.passes * per_image, baseline.summary.counts, settings.intervals
+    scorings = 1 if settings.trainable_blocks == 0 else len(unscored)  # Runs share a frozen backbone's features.
+    seconds, counts, intervals = scorings * exam.passes * per_image, baseline.summary.counts, settings.intervals
     steps = sum(settings.steps) if settings.steps else intervals * baseline.batches.per_epoch
     scoring = per_image * (counts["test"] + (intervals + 2) * counts.get("val", 0))
     for folder, job in runs.items():
         if not (folder / store.RESULTS).exists():
             if settings.minutes:
                 training = 60 * settings.minutes
+            elif settings.inputs_repeat and job.method.is_baseline:
+                training = counts["train"] * (1 + bool(settings.flip)) * per_image + steps * job.paced(0)
             else:  # Users' own code may cost more than the passes that it declares.
                 training = steps * (
                     job.seconds_per_step() if job.entry.text is None else job.paced(step * job.method.cost)

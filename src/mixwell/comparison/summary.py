@@ -34,7 +34,7 @@ def summarise(runs: Sequence[ScoredRun], folder: Path, *, chosen_conditions: boo
     for run in runs:
         groups[run.job.contender].append(run)
     unfair = set() if chosen_conditions else {name for run in runs for name in run.result.protocol["resembles"] or ()}
-    contenders = [_contender(own, folder, unfair) for own in groups.values()]
+    contenders = [_contender(own, folder, unfair, len({run.job.model for run in runs}) > 1) for own in groups.values()]
     job, first = runs[0].job, runs[0].result
     designs = {split: Design.of(job.data.splits[split]) for split in runs[0].splits}
     trivial = Trivial(
@@ -48,9 +48,9 @@ def summarise(runs: Sequence[ScoredRun], folder: Path, *, chosen_conditions: boo
 
 def _against_the_baseline(run: ScoredRun, runs: Sequence[ScoredRun]) -> ScoredRun:
     """Each run's mCE is against the baseline of its own model and seed."""
-    key = run.job.settings.model, run.result.seed
+    key = run.job.model, run.result.seed
     for other in runs:
-        if other.job.method.is_baseline and (other.job.settings.model, other.result.seed) == key:
+        if other.job.method.is_baseline and (other.job.model, other.result.seed) == key:
             return run._replace(result=against(run.result, Baseline.of(other.result), other.job.contender))
     return run
 
@@ -64,11 +64,17 @@ def _per_image(runs: list[ScoredRun], split: str, without: set[str]) -> tuple[Ar
     return clean, np.stack([own.right[:, kept].sum(1) / own.tried[:, kept].sum(1).mean() for own in scored])
 
 
-def _contender(runs: list[ScoredRun], folder: Path, unfair: set[str]) -> Contender:
+def _contender(runs: list[ScoredRun], folder: Path, unfair: set[str], timed: bool) -> Contender:
+    """Among several models its cost is `timed`. With one, the method's own figure is free of the clock's noise."""
     job, results = runs[0].job, [run.result for run in runs]
     design = Design.of(job.data.splits["test"])
     clean, corrupted = _per_image(runs, "test", set())
-    fields: dict[str, Any] = {"method": job.entry.name, "seeds": len(runs), "baseline": job.method.is_baseline}
+    fields: dict[str, Any] = {
+        "name": job.contender,
+        "method": job.entry.name,
+        "seeds": len(runs),
+        "baseline": job.method.is_baseline,
+    }
     for key in set(MethodResult.__struct_fields__) & set(RunResult.__struct_fields__) - {*fields, "shifted"}:
         values = [getattr(result, key) for result in results]
         fields[key] = None if None in values else values[0] if isinstance(values[0], str) else fmean(values)
@@ -88,7 +94,7 @@ def _contender(runs: list[ScoredRun], folder: Path, unfair: set[str]) -> Contend
     return Contender(
         name=job.contender,
         row=MethodResult(**fields, folder=best.folder.parent.name),
-        cost=job.relative_cost,
+        cost=fields["train_seconds"] if timed else 1.0 if job.settings.minutes else job.method.cost,
         validation=validation,
         test=(clean + corrupted) / 2,
         best_run=best.folder.relative_to(folder).as_posix(),

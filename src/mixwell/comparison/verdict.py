@@ -34,7 +34,7 @@ class Contender(NamedTuple):
     @property
     def prose(self) -> str:
         """Its name in a sentence, in which "none wins" would say the opposite of what it means."""
-        return "the baseline" if self.name == "none" else self.name
+        return "the baseline" if self.name == "none" else self.name.removeprefix("none@")
 
 
 class Trivial(NamedTuple):
@@ -71,7 +71,12 @@ def judge(contenders: Sequence[Contender], designs: Mapping[str, Design], trivia
         for other, estimate, p in zip(others, estimates, holm([own.p_value for own in estimates]), strict=True)
     ]
     kind, headline, advice = _standing(best, others, gaps)
-    sentences = [_scores(best, contenders), _tie(best, tied, len(designs["val"].weights)), advice]
+    sentences = [
+        _scores(best, contenders),
+        _backbone(best, contenders),
+        _tie(best, tied, len(designs["val"].weights)),
+        advice,
+    ]
     seeds = None
     if kind not in ("winner", "alone"):
         closest = min(zip(others, estimates, strict=True), key=lambda pair: pair[1].value)
@@ -83,6 +88,7 @@ def judge(contenders: Sequence[Contender], designs: Mapping[str, Design], trivia
     return Verdict(
         kind=kind,
         method=best.row.method,
+        model=best.row.model,
         name=best.name,
         headline=_capital(headline),
         detail=" ".join(filter(None, sentences)),
@@ -145,6 +151,21 @@ def _scores(best: Contender, contenders: Sequence[Contender]) -> str:
     return f"{text}."
 
 
+def _backbone(best: Contender, contenders: Sequence[Contender]) -> str:
+    """Whether another model, with no method, gains more than any method gains on the first."""
+    first = [own for own in contenders if own.row.model == contenders[0].row.model]
+    if (
+        not best.row.baseline
+        or best.row.model == first[0].row.model
+        or len(first) < 2
+        or best.test.mean() <= max(own.test.mean() for own in first)
+    ):
+        return ""
+    return (
+        f"The model matters more here than any method: with none, it is ahead of every method on {first[0].row.model}."
+    )
+
+
 def _tie(best: Contender, tied: Sequence[Contender], images: int) -> str:
     if not tied:
         return ""
@@ -165,7 +186,7 @@ def _to_settle(rival: Contender, gap: Estimate, seeds: int, images: int) -> tupl
         more_seeds = max(
             more_seeds, seeds + 1, math.ceil(seeds * excess * (1 - gap.from_images) / (1 - excess * gap.from_images))
         )
-    needs += [f"--seeds {more_seeds}"] if more_seeds > seeds else []
+    needs[:0] = [f"--seeds {more_seeds}"] * (more_seeds > seeds)
     points = f"{100 * size:.1f} points" if size > _SMALLEST_GAP else "one point"
     return (
         more_seeds if more_seeds > seeds else None,

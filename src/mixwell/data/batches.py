@@ -80,7 +80,7 @@ class TrainingBatches:
     """This rank's share of each step's batch, cropped and flipped.
 
     Small images are shifted by up to an eighth of their side, which at 32 px is the usual padding of 4. Larger
-    ones get a random resized crop. Neither cuts the ends off a strip.
+    ones get a random resized crop. Neither cuts the ends off a strip, and with no `min_area` there is neither.
     The images left over after an epoch's last whole batch differ each epoch.
     With `quotas`, an epoch takes so many of each class, and the next goes on where it stopped.
     """
@@ -93,7 +93,7 @@ class TrainingBatches:
         size: int,
         seed: int,
         flip: bool,
-        min_area: float,
+        min_area: float | None,
         world: World,
         quotas: Array | None = None,
     ) -> None:
@@ -103,7 +103,7 @@ class TrainingBatches:
         sizes = np.array(images.sizes or [(height, width)] * len(images))
         whole = np.array([preprocessing.sees_whole(*size) for size in sizes.tolist()])
         is_long = sizes[:, ::-1] >= ELONGATED * sizes  # Across, and down.
-        self._reach = np.array([width // 8, height // 8]) * ~(whole[:, None] & is_long)
+        self._reach = np.array([width // 8, height // 8]) * ~(whole[:, None] & is_long) * (min_area is not None)
         self._order: tuple[Any, Array] = None, np.empty(0)
         self.per_epoch = len(images) // size
         self.in_memory = (
@@ -128,7 +128,7 @@ class TrainingBatches:
         mine = slice(self.world.rank, None, self.world.size)
         rows = self.order(epoch)[position * self.size :][: self.size][mine]
         draws = np.random.default_rng([1, self.seed, epoch, position]).random((self.size, 5))[mine]
-        if min(self.preprocessing.shape) <= SMALL:
+        if self.min_area is None or min(self.preprocessing.shape) <= SMALL:
             pixels = _stack(self.images, rows, self.preprocessing) if self._pixels is None else self._pixels[rows]
             reach = self._reach[rows, None]
             shifts = np.floor(draws[:, None, :2] * (2 * reach + 1)) - reach

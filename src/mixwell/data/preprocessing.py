@@ -21,6 +21,7 @@ ELONGATED = 1.6
 class Preprocessing(Input, frozen=True):
     """Scale the shorter side to `size / crop`, and keep the central `size` × `size`.
 
+    In the `mode` "squash" both sides are scaled to that, and in "border" the longer one, with `fill` round the rest.
     An image whose longer side is at least `whole_from` times its shorter is resized to the input whole instead.
     """
 
@@ -47,7 +48,9 @@ class Preprocessing(Input, frozen=True):
         height, width = pixels.shape[1:]
         if self.sees_whole(height, width):
             return self._resample(pixels, (0, 0, width, height))
-        scaled = [side * short // min(height, width) for side in (width, height)]
+        if self.mode == "border":
+            return self._bordered(pixels, short)
+        scaled = [short if self.mode == "squash" else side * short // min(height, width) for side in (width, height)]
         (left, right), (top, bottom) = (
             ((start := round((new - self.shape[0]) / 2)) * old / new, (start + self.shape[0]) * old / new)
             for old, new in zip((width, height), scaled, strict=True)
@@ -70,6 +73,16 @@ class Preprocessing(Input, frozen=True):
         fit = min(1, width / across, height / down) * (1 - 1e-6)
         left, top = (width - across * fit) * draws[2], (height - down * fit) * draws[3]
         return self._resample(pixels, (left, top, left + across * fit, top + down * fit))
+
+    def _bordered(self, pixels: Tensor, long: int) -> Tensor:
+        image, side = Image.fromarray(pixels.permute(1, 2, 0).numpy()), self.shape[0]
+        sides = [max(round(length * long / max(image.size)), 1) for length in image.size]
+        canvas = Image.new("RGB", (side, side), tuple(self.fill or (0, 0, 0)))
+        corner = [(side - length) // 2 if length < side else -round((length - side) / 2) for length in sides]
+        canvas.paste(
+            image.resize((sides[0], sides[1]), Image.Resampling[self.interpolation.upper()]), (corner[0], corner[1])
+        )
+        return torch.from_numpy(np.array(canvas)).permute(2, 0, 1)
 
     def _resample(self, pixels: Tensor, box: Box) -> Tensor:
         height, width = self.shape

@@ -121,7 +121,9 @@ def complete(
     for name, fraction, default, most in (("test", test_fraction, 0.2, 10_000), ("val", val_fraction, 0.1, 2_000)):
         if name not in splits and fraction != 0:
             rows = np.flatnonzero((splits == "train") & ~np.isin(pool.clusters, pool.clusters[seen]))
-            share = fraction or min(default, most / max(len(rows), 1))
+            share = fraction or min(default, most / int(np.sum(splits == "train")))
+            if seen.any():  # As many as of all the data, but some of what is new is there to be trained on.
+                share = min(share * np.sum(splits == "train") / max(len(rows), 1), max(share, 0.5))
             splits[rows[hold_out(pool.subset(rows), share, seed)]] = name
             origins[name] = "held out of train" + " and what the model has not seen" * bool(seen.any())
     if "test" not in splits:

@@ -60,7 +60,7 @@ class Predictor:
 
     def _input(self, images: Tensor) -> Tensor:
         dtype = next((p.dtype for p in self.model.parameters() if p.is_floating_point()), torch.float32)
-        return normalise(images, self.mean, self.std).to(dtype)
+        return normalise(images, self.mean, self.std).to(dtype).contiguous()
 
     def _ends_in_sigmoid(self, image: Tensor) -> bool:
         """Its values cannot tell a probability from a small logit, but the last operation in its graph can."""

@@ -11,7 +11,9 @@ from mixwell.methods.combination import Combination
 from mixwell.methods.table import METHODS, Options, build, canonical_name, names_in
 from mixwell.transforms.callables import name_of
 
-_SAFE = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)\w[\w+-]{0,63}", re.IGNORECASE)  # Windows reserves those.
+_SAFE = re.compile(r"\w(?:[\w+.-]{0,62}\w)?")
+_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|(results|settings|report)\..*", re.IGNORECASE)
+"""By Windows, and for a comparison's own files."""
 
 
 class Entry(NamedTuple):
@@ -83,7 +85,7 @@ def check_options(options: Options, among: Iterable[Entry]) -> None:
 
 def folder_name(name: str) -> str:
     """A name that is safe in a shell and on every file system. Where characters are lost, a hash keeps it distinct."""
-    if _SAFE.fullmatch(name):
+    if _SAFE.fullmatch(name) and not _RESERVED.fullmatch(name):
         return name
-    readable = "-".join(re.findall(r"\w+(?:[.+]\w+)*", name, re.ASCII))[:56] or "method"
+    readable = "-".join(re.findall(r"\w+(?:\+\w+|(?<=\d)\.\d+)*", name, re.ASCII))[:56] or "named"
     return f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"

@@ -6,20 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.seen import Seen
 from mixwell.files import PathLike
-from mixwell.methods.norms import single_norm
-from mixwell.models.building import build_network
-from mixwell.models.providers import Provider, provider_for
-from mixwell.results import store
-from mixwell.results.records import Members, Results, RunResult, Setup
-from mixwell.results.settings import Settings
-from mixwell.results.store import RESULTS, SEEN, SETTINGS, SPLITS, WEIGHTS
+from mixwell.models.building import restore_network
+from mixwell.models.providers import stored_provider
+from mixwell.models.stored import finished, read_seen
+from mixwell.results.records import RunResult
+from mixwell.transforms.outputs import read_logits, two_classes
 
 
 class Classifier(nn.Module):
@@ -34,6 +31,7 @@ class Classifier(nn.Module):
 
     mean: Tensor
     std: Tensor
+    is_custom = False
 
     def __init__(
         self,
@@ -56,7 +54,8 @@ class Classifier(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         images = images / 255 if images.dtype == torch.uint8 else images
-        return self.network((images - self.mean) / self.std)
+        logits = read_logits(self.network(((images - self.mean) / self.std).contiguous()))
+        return two_classes(logits) if len(self.classes) == 2 else logits
 
     @property
     def result(self) -> dict[str, Any]:
@@ -73,51 +72,16 @@ class Classifier(nn.Module):
         return Seen() if self.run is None else read_seen(self.run)
 
 
-def write_seen(folder: Path, seen: Seen) -> None:
-    """Digests are stored as rows of eight bytes."""
-    digests = np.frombuffer(bytes.fromhex("".join(sorted(seen.digests))), np.uint8).reshape(-1, 8)
-    store.write_tensors(folder / SEEN, {"digests": torch.tensor(digests), "sketches": torch.tensor(seen.sketches)})
+def load(run: PathLike, *, model: Any = None) -> Classifier:
+    """The model of a finished run, on the CPU and in eval mode. For a comparison, its recommended model.
 
-
-def read_seen(folder: Path) -> Seen:
-    """Without the sketches, a run knows its pictures only pixel for pixel."""
-    splits = store.read(folder / SPLITS, dict[str, Members])
-    digests = frozenset(digest for name, own in splits.items() if name != "test" for digest in own.digests)
-    seen = Seen(digests, cleared=frozenset(splits["test"].digests))
-    if not (folder / SEEN).exists():
-        return seen
-    stored = {name: tensor.numpy() for name, tensor in store.read_tensors(folder / SEEN).items()}
-    return seen._replace(
-        digests=digests | {row.tobytes().hex() for row in stored["digests"]}, sketches=stored["sketches"]
-    )
-
-
-def load(run: PathLike) -> Classifier:
-    """The model of a finished run, on the CPU and in eval mode. For a comparison, its recommended model."""
-    folder = Path(run)
-    if not (folder / SETTINGS).is_file():
-        raise ValueError(f"{folder} is not a run folder: it has no {SETTINGS}")
-    store.read(folder / SETTINGS, Setup)  # A later format is named as that, finished or not.
-    if not (folder / RESULTS).exists():
-        raise ValueError(f"{folder} has not finished: run the same command again to resume it")
-    results = store.read(folder / RESULTS, Results)
-    if results.verdict is not None:
-        if results.verdict.run is None:
-            raise ValueError(f"{folder} recommends no method: name one of its runs, <method>/seed-<n>")
-        return load(folder / results.verdict.run)
+    Nothing that a folder names is imported or run. So a network of your own needs its `model` again.
+    """
+    folder, results = finished(Path(run))
     settings, classes = results.settings, results.data.classes
-    network = restore_network(provider_for(str(settings.model)), settings, len(classes), folder)
-    preprocessing = Preprocessing.of(results.input)
-    return Classifier(network, classes, preprocessing, settings.mean, settings.std, folder, results.runs[0]).eval()
-
-
-def restore_network(provider: Provider, settings: Settings, classes: int, folder: Path) -> nn.Module:
-    """A run's bare network. The weights say whether dual norms left instance norms in it."""
-    if not (folder / WEIGHTS).exists():
-        raise ValueError(f"{folder} finished, but its {WEIGHTS} is gone")
-    weights = store.read_tensors(folder / WEIGHTS)
-    dual = bool(provider.instance_norms) and any(".instance." in name for name in weights)
-    with torch.random.fork_rng([]):
-        network = single_norm(build_network(provider, settings, classes, weights=False, dual=dual))
-    network.load_state_dict(weights)
-    return network
+    network = restore_network(stored_provider(results, model), settings, classes, folder)
+    classifier = Classifier(
+        network, classes, Preprocessing.of(results.input), settings.mean, settings.std, folder, results.runs[0]
+    )
+    classifier.is_custom = model is not None
+    return classifier.eval()

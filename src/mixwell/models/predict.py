@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -78,6 +78,7 @@ def predict(
     run: PathLike | Classifier,
     files: PathLike | Iterable[PathLike],
     *,
+    model: Any = None,
     top: int | None = None,
     min_accuracy: float | None = None,
     skip_unreadable: bool = False,
@@ -85,14 +86,14 @@ def predict(
 ) -> list[Prediction]:
     """Classify files, and the pictures in folders at any depth, with a run's temperature-scaled model.
 
-    `top` keeps only that many classes for each. With `min_accuracy`, predictions are marked `unsure` below a threshold
-    above which the run's validation images were right that often. An unreadable file is an error, or with
-    `skip_unreadable` a prediction that holds the error.
+    `model` is as for `load`. `top` keeps only that many classes for each. With `min_accuracy`, predictions are marked
+    `unsure` below a threshold above which the run's validation images were right that often. An unreadable file is an
+    error, or with `skip_unreadable` a prediction that holds the error.
     """
     if top is not None:
         checks.integer("top", top, 1)
     paths = list(_pictures([files] if isinstance(files, str | os.PathLike) else files))
-    model = run if isinstance(run, Classifier) else load(run).to(choose_device(device))
+    model = run if isinstance(run, Classifier) else load(run, model=model).to(choose_device(device))
     least = 0.0 if min_accuracy is None else _threshold(model, min_accuracy).probability
     predictor, predictions = Predictor(model, None, None, model.mean.device), {}
     for start in range(0, len(paths), _BATCH):

@@ -46,11 +46,16 @@ def next_commands(results: Results, show: Callable[[str], str] = str) -> list[tu
     """Each as its purpose and the command. `show` spells the paths."""
     folder, verdict, grid = show(results.folder), results.verdict, results.grid
     data = show(results.data.name) if Path(results.data.name).exists() else results.data.name
-    use = ("Classify new pictures", shlex.join(["mixwell", "predict", folder, "new-pictures/"]))
+    is_custom = results.network is not None and results.network.source == "custom"
+    own = [
+        "--model",
+        str(results.settings.model) if ":" in str(results.settings.model) else "package.module:function",
+    ] * is_custom
+    use = ("Classify new pictures", shlex.join(["mixwell", "predict", folder, "new-pictures/", *own]))
     if verdict is None or grid is None:
-        return [use, ("Score it on corrupted images", shlex.join(["mixwell", "evaluate", folder, data]))]
+        return [use, ("Score it on corrupted images", shlex.join(["mixwell", "evaluate", folder, data, *own]))]
     commands = [use] if verdict.run and verdict.kind not in ("trivial", "missing classes") else []
-    if verdict.more_seeds and (results.definitions or results.data.name == "Dataset"):
+    if verdict.more_seeds and (results.definitions or is_custom or results.data.name == "Dataset"):
         commands.append(("Be surer", f"mw.compare(..., seeds={verdict.more_seeds})"))
     elif verdict.more_seeds:
         words = ["mixwell", "compare", data, "--out", folder, "--seeds", str(verdict.more_seeds)]
@@ -59,5 +64,6 @@ def next_commands(results: Results, show: Callable[[str], str] = str) -> list[tu
             words += ["--config", str(Path(folder, "settings.json"))]
         elif tuple(grid.methods) != DEFAULT_METHODS:
             words += ["--methods", ",".join(grid.methods)]
+        words += ["--models", ",".join(grid.models)] if grid.models else []
         commands.append(("Be surer", shlex.join(words)))
     return commands

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from mixwell.evaluation.tally import COVERAGES
-from mixwell.results.records import MethodResult, RunResult
+from mixwell.results.records import MethodResult, ModelResult, RunResult
 
 _COLOURS = "#0072b2 #e69f00 #009e73 #d55e00 #cc79a7 #56b4e9 #8c6d31 #6a3d9a"  # Okabe and Ito's first.
 _MARKERS = dict(zip("osD^vP<X>", "●■◆▲▼✚◀✖▶", strict=True))
@@ -76,6 +76,26 @@ def clean_against_corrupted(every: Sequence[Series], methods: Sequence[MethodRes
         axes.plot(100 * np.array(row.balanced_accuracy_interval), [y, y], **faint)
         axes.plot([x, x], 100 * np.array(row.corrupted_balanced_accuracy_interval), **faint)
         axes.plot(x, y, linestyle="", markersize=8, zorder=3, **own.style)
+    return _svg(axes)
+
+
+def against_time(every: Sequence[Series], methods: Sequence[MethodResult], models: Sequence[ModelResult]) -> bytes:
+    """Robustness against the time to classify one image."""
+    axes, times = (
+        _axes("time for one image, ms", "corrupted balanced accuracy, %"),
+        {own.model: own.seconds_per_image for own in models},
+    )
+    for own, row in zip(every, methods, strict=True):
+        x = 1000 * times[row.model]
+        axes.plot(
+            [x, x],
+            100 * np.array(row.corrupted_balanced_accuracy_interval),
+            color=own.colour,
+            alpha=0.35,
+            linewidth=1.2,
+        )
+        axes.plot(x, 100 * (row.corrupted_balanced_accuracy or 0), linestyle="", markersize=8, zorder=3, **own.style)
+    axes.set_xlim(0, 1150 * max(times.values()))
     return _svg(axes)
 
 

@@ -73,6 +73,8 @@ def _charts(results: Results, every: list[figures.Series], balanced: str) -> dic
     if results.methods:
         charts["scatter"] = figures.clean_against_corrupted(every, results.methods)
         charts["severity"] = figures.by_severity(every)
+    if len(results.models) > 1:
+        charts["time"] = figures.against_time(every, results.methods, results.models)
     return charts
 
 
@@ -101,6 +103,7 @@ def render(results: Results, runs: Runs, shown: RunResult, pictures: Pictures) -
         notes=[note.replace(above, "") for note in results.data.notes],
         definitions=results.definitions,
         verdict=verdict,
+        models=results.models,
         rows=rows,
         baseline=baseline,
         series=series,

@@ -42,7 +42,7 @@ def describe_corruptions(protocol: Corruptions) -> str:
 def runs_csv(runs: Sequence[RunResult]) -> str:
     """A row for each run, with every single number of its result and its error under each condition."""
     flat = [
-        {"method": run.method, "seed": run.seed}
+        {"method": run.method, "model": run.model, "seed": run.seed}
         | {key: value for key, value in run.to_dict().items() if not isinstance(value, dict | list)}
         | {f"shifted_{name}_balanced_accuracy": own.balanced_accuracy for name, own in (run.shifted or {}).items()}
         | {f"error_{name}_{level}": error for name, row in (run.errors or {}).items() for level, error in row.items()}

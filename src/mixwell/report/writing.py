@@ -7,8 +7,8 @@ from torch import nn
 
 from mixwell.comparison.scoring import ScoredRun
 from mixwell.files import write_bytes
-from mixwell.models.classifier import restore_network
-from mixwell.report import page, tables
+from mixwell.models.building import restore_network
+from mixwell.report import exports, page, tables
 from mixwell.report.examples import examples
 from mixwell.report.mistakes import Answers, most_confident, suspects
 from mixwell.results.predictions import read_predictions
@@ -44,11 +44,13 @@ def write_comparison_report(runs: Sequence[ScoredRun], results: Results) -> None
     for run, result in zip(runs, results.runs, strict=True):
         grouped.setdefault(run.job.contender, []).append(result)
     write_bytes(folder / "results.csv", tables.runs_csv(results.runs).encode())
+    write_bytes(folder / "results.md", exports.markdown(results).encode())
+    write_bytes(folder / "results.tex", exports.latex(results).encode())
     _write_page(results, grouped, shown, pictures)
 
 
 def _network(job: Job, folder: Path) -> nn.Module:
-    return restore_network(job.provider, job.settings, len(job.data.classes), folder)
+    return restore_network(job.provider, job.settings, job.data.classes, folder)
 
 
 def _write_page(results: Results, runs: page.Runs, shown: int, pictures: page.Pictures) -> None:

@@ -17,10 +17,20 @@ def _from_1(content: Content) -> Content:
     they took the outermost folders for the classes and every picture for a sample.
     """
     if "settings" in content:
-        content["settings"] |= {"balance": False, "table": "none", "class_level": 1, "keep_masks": True}
+        content["settings"] |= {
+            "balance": False,
+            "freeze": False,
+            "table": "none",
+            "class_level": 1,
+            "keep_masks": True,
+        }
         if (content["settings"]["val_fraction"], content["settings"]["warmup"]) == (0, 0):  # A paper's recipe.
             content["settings"]["keep_leaks"] = True
         content["input"] |= {"whole_from": None, "white": 65535, "color_managed": False}
+    for entry in (*content.get("runs", ()), *content.get("methods", ())):
+        entry["model"] = content["settings"]["model"]
+    for row in content.get("methods", ()):
+        row["name"] = row["folder"] = row["method"]
     like = {"color": ["saturate"], "contrast": ["contrast", "fog"], "brightness": ["brightness"]}
     like |= {"sharpness": ["defocus_blur", "gaussian_blur"]}
     for protocol in (run["protocol"] for run in content.get("runs", ())):

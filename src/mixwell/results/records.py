@@ -18,6 +18,8 @@ class Input(Struct, frozen=True):
     whole_from: float | None = None
     white: int = 65535
     color_managed: bool = True
+    mode: Literal["center", "squash", "border"] = "center"
+    fill: list[int] | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -61,12 +63,22 @@ class Definition(Struct, frozen=True, kw_only=True):
     behaviour: list[float] | None
 
 
+class Architecture(Struct, frozen=True):
+    """How to rebuild a network that its name does not define, and a few numbers that stand for its first weights."""
+
+    source: Literal["named", "timm", "transformers", "custom"]
+    config: dict[str, Any]
+    start: list[float] = []
+
+
 class Grid(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The runs of a comparison, and what they are scored on."""
 
     methods: list[str]
     seeds: int
     samples: int | Literal["all"] | None
+    models: list[str] | None = None
+    baseline_only: list[str] = []  # Further models, which are trained with no method.
     corruptions: list[str] | None = None
     shifted: dict[str, str | None] = {}  # Each one's path, if it has one.
 
@@ -78,6 +90,7 @@ class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
     settings: Settings
     input: Input
     data: DataSummary
+    network: Architecture | None = None
     definitions: dict[str, Definition] = {}
     grid: Grid | None = field(default=None, name="plan")
 
@@ -98,6 +111,7 @@ class RunResult(Scores, frozen=True, kw_only=True, omit_defaults=True):
     """One method and seed: its scores on the test split, and its training."""
 
     method: str
+    model: str
     seed: int
     val_accuracy: float | None
     val_corrupted_accuracy: float | None = None
@@ -117,7 +131,10 @@ class ShiftedMean(Struct, frozen=True):
 class MethodResult(Struct, frozen=True, kw_only=True):
     """A method's means over its seeds, with 95% intervals. A field is named as in `RunResult`."""
 
+    name: str  # What the verdict calls it: the method, and for any but the first model `@` and the model.
     method: str
+    model: str
+    folder: str
     seeds: int
     accuracy: float
     accuracy_interval: list[float]
@@ -142,7 +159,6 @@ class MethodResult(Struct, frozen=True, kw_only=True):
     train_seconds: float
     steps: float
 
-    folder: str | None = None
     baseline: bool = False
     val_score: float | None = None  # What the choice was made on.
     balanced_accuracy: float | None = None
@@ -156,10 +172,14 @@ class MethodResult(Struct, frozen=True, kw_only=True):
     scaled_corrupted_balanced_ece: float | None = None
     shifted: dict[str, ShiftedMean] | None = None
 
-    @property
-    def name(self) -> str:
-        """What the verdict calls it."""
-        return self.method
+
+class ModelResult(Struct, frozen=True, kw_only=True):
+    """A model's size, and the time that it takes to classify one image on the machine of the comparison."""
+
+    model: str
+    start: str
+    parameters: int
+    seconds_per_image: float
 
 
 class Gap(Struct, frozen=True, kw_only=True):
@@ -181,17 +201,19 @@ class Verdict(Struct, frozen=True, kw_only=True):
     gaps: list[Gap] = []
     cautions: list[str] = []
     run: str | None = None
+    model: str | None = None
     name: str | None = None  # What `gaps` and `tied` would call the recommended method.
     tied: list[str] = []  # Those that validation images could not tell from it.
     more_seeds: int | None = None
 
 
 class Results(Setup, frozen=True, kw_only=True, omit_defaults=True):
-    """`results.json`. Only a comparison has `methods` and a `verdict`."""
+    """`results.json`. Only a comparison has `methods`, `models` and a `verdict`."""
 
     folder: str
     runs: list[RunResult]
     methods: list[MethodResult] = []
+    models: list[ModelResult] = []
     verdict: Verdict | None = None
 
 

@@ -45,6 +45,7 @@ class Protocol(TypedDict, total=False):
     threads: int
     ranks: int
     precision: str
+    dual_norms: bool  # Only for a method that asks for them.
     versions: dict[str, str]
 
 

@@ -24,6 +24,9 @@ Size = Side | Annotated[list[Side], Meta(min_length=2, max_length=2)]
 
 TIMED_INTERVALS = 10
 LENGTHS = ("epochs", "minutes", "steps")
+OF_THE_MODEL: tuple[str, ...] = ("pretrained", "weights", "freeze", "image_size", "mean", "std", "min_crop_area")
+OF_THE_MODEL += ("optimizer", "lr", "head_lr_scale", "weight_decay")
+"""The settings that do not carry over from one model to another."""
 
 
 def shape_of(size: Size) -> tuple[int, int]:
@@ -40,6 +43,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     model: str | None = None
     pretrained: bool | None = None
+    weights: str | None = None
+    freeze: bool | Whole | None = None  # True trains the head alone, and a number that many last blocks too.
     image_size: Size | None = None
     mean: list[float] | None = None
     std: list[float] | None = None
@@ -61,6 +66,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     label_smoothing: Share = 0.0
     balance: bool | None = None  # Oversample rare classes and adjust the logits, so that they are learnt.
     mix_off_epochs: Whole = 0  # The last epochs (or tenths of a timed run) go without the mixers.
+    ema: bool | Share = False  # Score a moving average of the weights, with this decay; True is 0.999.
+    clip_grad: Positive | None = None  # The largest norm of all gradients together.
     precision: Literal["auto", "fp32", "bf16"] = "auto"
 
     table: str | None = None
@@ -73,7 +80,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     keep_masks: bool | None = None
     keep_leaks: bool | None = None  # Train on images that the data's own validation and test splits hold too.
     flip: bool | None = None
-    min_crop_area: Annotated[float, Meta(ge=0.01, le=1)] = 0.35  # For images over 64 px.
+    min_crop_area: Annotated[float, Meta(ge=0.01, le=1)] | None = None  # For images over 64 px.
     val_fraction: Annotated[float, Meta(ge=0, le=0.9)] | None = None
     test_fraction: Annotated[float, Meta(ge=0.001, le=0.9)] | None = None
     split_seed: Whole = 0
@@ -92,6 +99,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         for key, value in values.items():
             _check(key, value)
         settings = msgspec.convert(values, cls)
+        if settings.freeze is not True and settings.freeze is not False and settings.freeze == 0:
+            settings = settings.replace(freeze=True)
         if settings.epochs is not None and (settings.minutes is not None or settings.steps is not None):
             raise ValueError("give epochs or minutes, not both")
         if bool(settings.milestones) != (settings.schedule == "step"):
@@ -102,6 +111,24 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def intervals(self) -> int:
         """The number of checkpoint intervals in a resolved run: its epochs, or the tenths of a timed run."""
         return self.epochs or len(self.steps or ()) or TIMED_INTERVALS
+
+    @property
+    def trainable_blocks(self) -> int | None:
+        """How many of the last blocks learn beside the head. None is everything."""
+        return None if self.freeze is None or self.freeze is False else 0 if self.freeze is True else self.freeze
+
+    @property
+    def inputs_repeat(self) -> bool:
+        """Whether a frozen backbone is shown each image uncropped, so that its features can be kept."""
+        return self.trainable_blocks == 0 and self.min_crop_area == 1
+
+    @property
+    def start(self) -> str:
+        """In words, what training starts from and what it changes."""
+        frozen = {None: "", 0: ", with the backbone frozen"}.get(
+            blocks := self.trainable_blocks, f", with only the last {blocks} blocks trained"
+        )
+        return ("pretrained" if self.pretrained else "from scratch") + frozen
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON stores them."""

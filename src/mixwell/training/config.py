@@ -12,12 +12,12 @@ from mixwell.files import PathLike
 from mixwell.methods.table import METHODS
 from mixwell.results import store
 from mixwell.results.records import Grid, Setup
-from mixwell.results.settings import KEYS, LENGTHS, Settings
+from mixwell.results.settings import KEYS, LENGTHS, OF_THE_MODEL, Settings
 from mixwell.training.recipes import RECIPES
+from mixwell.training.resuming import model_named_in
 
 GRID_KEYS = Grid.__struct_fields__
 """What a file may say of a comparison, beside the settings of its runs."""
-_CHOSEN_FOR_THE_MODEL = ("pretrained", "image_size", "mean", "std", "optimizer", "lr", "head_lr_scale", "weight_decay")
 
 
 class Config(NamedTuple):
@@ -59,10 +59,11 @@ class Config(NamedTuple):
 
 
 class Asked(NamedTuple):
-    """The settings, and apart from them the `method`, which need not be text."""
+    """The settings, and apart from them the `method` and the `model`, which need not be text."""
 
     settings: Settings
     method: Any
+    model: Any
 
 
 def gather(given: Mapping[str, Any], config: Config, recipe: str | None) -> Asked:
@@ -72,10 +73,12 @@ def gather(given: Mapping[str, Any], config: Config, recipe: str | None) -> Aske
     given = {key: value for key, value in given.items() if value is not None}
     changed = {key for key, value in given.items() if repr(value) != repr(from_file.get(key))}
     dropped: tuple[str, ...] = GRID_KEYS
-    if config.stored and "model" in changed:
-        dropped += _CHOSEN_FOR_THE_MODEL
+    if config.stored and "model" in changed and isinstance(given["model"], str):
+        dropped += OF_THE_MODEL
     if from_file.get("minutes") and changed - {"seed"}:  # The stored steps would no longer fill the minutes.
         dropped += ("steps",)
+    if config.stored and "model" not in given:
+        model_named_in(config.stored)
     if "method" in from_file and "method" not in given:
         from_file["method"] = config.methods(from_file["method"])
     layers = [{key: value for key, value in from_file.items() if key not in dropped}, given]
@@ -91,5 +94,5 @@ def gather(given: Mapping[str, Any], config: Config, recipe: str | None) -> Aske
             merged |= dict.fromkeys(LENGTHS)
         before, options = merged.get("options", {}), Settings.parse({"options": layer.get("options", {})}).options
         merged |= {**layer, "options": before | {name: before.get(name, {}) | own for name, own in options.items()}}
-    method = merged.pop("method", None)
-    return Asked(Settings.parse(merged), method)
+    method, model = merged.pop("method", None), merged.pop("model", None)
+    return Asked(Settings.parse(merged), method, model)

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import torch
 
@@ -10,7 +11,7 @@ from mixwell.data.mirroring import mirroring_test
 from mixwell.data.preprocessing import ELONGATED, Preprocessing
 from mixwell.data.scan import SMALL
 from mixwell.models.providers import Provider
-from mixwell.models.providers.base import Defaults
+from mixwell.models.providers.base import ADAMW, Defaults
 from mixwell.results.settings import Settings, Size, shape_of
 
 _FOR_ANOTHER_OPTIMIZER = {"sgd": {"lr": 0.01, "weight_decay": 1e-4}, "adamw": {"lr": 1e-3, "weight_decay": 0.05}}
@@ -34,7 +35,7 @@ def typical_side(data: Data) -> int:
 def resolve(settings: Settings, provider: Provider, data: Data, ranks: int = 1) -> Resolved:
     """For `ranks` that share each batch."""
     train, side, why_flip = data.splits["train"], typical_side(data), ""
-    own = provider.defaults(settings, side, len(train))
+    own = provider.defaults(settings, data.classes, side, len(train))
     counts = np.bincount(train.labels)
     chosen: dict[str, Any] = {**own.settings, **data.defaults}
     chosen["balance"] = bool(counts.max() > _UNBALANCED * counts[counts > 0].min())
@@ -43,11 +44,20 @@ def resolve(settings: Settings, provider: Provider, data: Data, ranks: int = 1) 
         why_flip = (
             f" (nearest neighbours share the label of {plain:.0%} of images, and of {mirrored:.0%} once mirrored)"
         )
-    size = _size(settings, provider, own, train)
-    # Small images are whole pictures already. The central crop is for photographs.
-    crop = 1.0 if not isinstance(size, int) or min(side, size) <= SMALL else own.crop
-    whole_from = 1.0 if own.squash or not isinstance(size, int) else ELONGATED
-    preprocessing = Preprocessing(size, crop, own.interpolation, whole_from, *data.reading)
+    size = _size(settings, provider, own, train, data.classes)
+    is_square, (white, color_managed) = isinstance(size, int), data.reading
+    preprocessing = msgspec.structs.replace(
+        Preprocessing.of(own.input),
+        size=size,
+        # Small images are whole pictures already. The central crop is for photographs.
+        crop=own.input.crop if is_square and min(side, *shape_of(size)) > SMALL else 1.0,
+        whole_from=ELONGATED if is_square else 1.0,
+        white=white,
+        color_managed=color_managed,
+    )
+    chosen = {"freeze": False, "min_crop_area": 0.35} | chosen
+    if (chosen["freeze"] if settings.freeze is None else settings.freeze) is True:
+        chosen |= _head_alone(len(train) // (settings.batch_size or chosen["batch_size"]))
     if "mean" not in chosen and settings.mean is None:
         chosen["mean"], chosen["std"] = _statistics(train, preprocessing)
     if settings.minutes or settings.steps:
@@ -62,23 +72,30 @@ def resolve(settings: Settings, provider: Provider, data: Data, ranks: int = 1) 
     return Resolved(settings, preprocessing, why_flip)
 
 
-def _size(settings: Settings, provider: Provider, own: Defaults, train: ImageSet) -> Size:
-    """As asked; or the model's own, in the usual shape of the images if that is far from square and the model takes it."""
-    if settings.image_size is not None:
-        if settings.image_size != own.side and (problem := _refusal(provider, settings, settings.image_size)):
-            raise ValueError(
-                f"{provider.name} cannot take images of {'×'.join(map(str, shape_of(settings.image_size)))} px: "
-                f"{problem}"
-            )
-        return settings.image_size
+def _head_alone(steps_per_epoch: int) -> dict[str, Any]:
+    """Without random crops the inputs repeat, and the backbone runs once for each. A few hundred steps fit the head."""
+    epochs = int(np.clip(np.ceil(280 / max(steps_per_epoch, 1)), 5, 40))
+    return ADAMW | {"lr": 2e-3, "epochs": epochs, "min_crop_area": 1.0}
+
+
+def _size(settings: Settings, provider: Provider, own: Defaults, train: ImageSet, classes: list[str]) -> Size:
+    """As asked; or the model's own, in the usual shape of the images if that is far from square and it takes that."""
+    size, side = settings.image_size or own.input.size, max(own.input.shape)
     ratio = float(np.clip(np.exp(np.median(np.diff(np.log(train.sizes)))), 1 / _LONGEST, _LONGEST))  # Width to height.
-    if (long := max(ratio, 1 / ratio)) < ELONGATED:
-        return own.side
-    # A network for small images keeps their pixels. Any other keeps the area, and so the cost, of its own input.
-    short = own.side if own.side <= SMALL else own.side / long**0.5
-    sides = [max(round(side / own.multiple), 1) * own.multiple for side in (short, short * long)]
-    size = sides if ratio > 1 else sides[::-1]
-    return own.side if _refusal(provider, settings, size) else size
+    if settings.image_size is None and isinstance(size, int) and (long := max(ratio, 1 / ratio)) >= ELONGATED:
+        # A network for small images keeps their pixels. Any other keeps the area, and so the cost, of its own input.
+        short = side if side <= SMALL else side / long**0.5
+        sides = [max(round(length / own.multiple), 1) * own.multiple for length in (short, short * long)]
+        if not _refusal(
+            provider, settings.replace(image_size=(shaped := sides if ratio > 1 else sides[::-1])), classes
+        ):
+            return shaped
+    if problem := _refusal(provider, settings.replace(image_size=size), classes):
+        height, width = shape_of(size)
+        raise ValueError(
+            f"{provider.name} cannot take images of {height}×{width} px ({problem}): choose another --image-size"
+        )
+    return size
 
 
 def _statistics(train: ImageSet, preprocessing: Preprocessing) -> list[list[float]]:
@@ -88,13 +105,12 @@ def _statistics(train: ImageSet, preprocessing: Preprocessing) -> list[list[floa
     return np.round([pixels.mean((0, 2, 3)), np.maximum(pixels.std((0, 2, 3)), 0.01)], 3).tolist()
 
 
-def _refusal(provider: Provider, settings: Settings, size: Size) -> str | None:
+def _refusal(provider: Provider, settings: Settings, classes: list[str]) -> str | None:
     """Not every model takes every size."""
     try:
         with torch.random.fork_rng([]), torch.no_grad():
-            provider.build(settings.replace(image_size=size), 2, weights=False).eval()(
-                torch.zeros(1, 3, *shape_of(size))
-            )
-    except (RuntimeError, AssertionError, TypeError) as error:
-        return str(error) or type(error).__name__
+            network = provider.bare.build(settings, classes, weights=False).eval()
+            network(torch.zeros(1, 3, *shape_of(settings.image_size or 0)))
+    except (RuntimeError, AssertionError) as error:
+        return " ".join(str(error).split()) or type(error).__name__
     return None

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,11 +20,13 @@ from mixwell.data.seen import Seen
 from mixwell.methods.combination import Combination
 from mixwell.methods.entries import Entry
 from mixwell.methods.objective import Objective
-from mixwell.models.building import build_network
+from mixwell.models.building import build_network, why_no_dual_norms
+from mixwell.models.freezing import Features, Remembering
 from mixwell.models.providers import Provider
-from mixwell.results.records import DataSummary, Definition, Input, Setup
+from mixwell.results.records import Architecture, DataSummary, Definition, Input, Setup
 from mixwell.results.settings import Settings
 from mixwell.rng import derive_seed, forked_torch, seed_torch, seeded_globals
+from mixwell.training.callbacks import Callback
 from mixwell.training.learner import Learner
 from mixwell.world import Runtime, World
 
@@ -38,10 +41,15 @@ class Job:
     summary: DataSummary
     settings: Settings
     provider: Provider
+    architecture: Architecture | None
     preprocessing: Preprocessing
     batches: TrainingBatches
     runtime: Runtime
     entry: Entry = Entry.of(None)  # noqa: RUF009 (a tuple)
+    model_name: str | None = None  # As the user named it among several.
+    is_first_model: bool = True
+    callbacks: Sequence[Callback] = ()
+    features: Features = dataclasses.field(default_factory=Features)
 
     def with_method(self, entry: Entry) -> "Job":
         """The same job for another method, with only that method's options."""
@@ -50,6 +58,8 @@ class Job:
         job.objective(nn.Identity())  # Refuses a bad combination.
         if settings.mix_off_epochs >= settings.intervals and job.method.mixes:
             raise ValueError(f"with mix_off_epochs = {settings.mix_off_epochs}, {entry.name} would never mix: lower it")
+        if why := job.without_dual_norms:
+            self.runtime.progress.note(f"{entry.name} trains {job.model} without dual norms: {why}.")
         if entry.is_custom and job.definition.behaviour is None:
             self.runtime.progress.note(
                 f"{entry.name} draws from a generator of its own, so its runs can be neither repeated nor resumed. "
@@ -67,12 +77,19 @@ class Job:
     @property
     def contender(self) -> str:
         """What a comparison calls the runs that differ only in their seed."""
-        return self.entry.name
+        return self.entry.name if self.is_first_model else f"{self.entry.name}@{self.model}"
 
     @property
-    def relative_cost(self) -> float:
-        """The cost of training, beside that of the comparison's other runs."""
-        return 1.0 if self.settings.minutes else self.method.cost
+    def model(self) -> str:
+        """What the results call the model."""
+        return self.model_name or str(self.settings.model)
+
+    @functools.cached_property
+    def without_dual_norms(self) -> str | None:
+        """Why the network lacks the dual norms that the method asks for, if it does."""
+        return (
+            why_no_dual_norms(self.provider, self.settings, self.data.classes) if self.method.needs_dual_norm else None
+        )
 
     @property
     def label(self) -> str:
@@ -94,7 +111,7 @@ class Job:
 
         def behaviour() -> list[float]:
             with seeded_globals(0, torch.device("cpu")):
-                objective = self.objective(self.network(weights=False)).train()
+                objective = self.objective(self.network(weights=False))
                 views, targets = objective.views(images, labels)
                 loss = objective(images[:8], labels[:8]).loss.item()
             values = torch.cat([*(view.detach().flatten() for view in views), targets.flatten()]).double().numpy()
@@ -113,6 +130,7 @@ class Job:
             settings=self.settings,
             input=Input(**msgspec.structs.asdict(self.preprocessing)),
             data=self.summary,
+            network=self.architecture,
             definitions={self.entry.name: self.definition} if self.entry.is_custom else {},
         )
 
@@ -120,7 +138,7 @@ class Job:
     def seen(self) -> Seen:
         """The pictures that its model is trained or tuned on."""
         own = [images for name, images in self.data.splits.items() if name != "test"]
-        return Seen(cleared=frozenset(self.data.splits["test"].digests)).plus(own)
+        return self.provider.seen._replace(cleared=frozenset(self.data.splits["test"].digests)).plus(own)
 
     def scoring(self, split: str) -> Batches:
         """A split as the network's input, with no augmentation."""
@@ -133,8 +151,14 @@ class Job:
 
     def network(self, *, weights: bool) -> nn.Module:
         """A fresh network, from the global generator."""
-        classes, dual = len(self.data.classes), self.method.needs_dual_norm
-        return build_network(self.provider, self.settings, classes, weights=weights, dual=dual)
+        dual = self.method.needs_dual_norm and not self.without_dual_norms
+        return build_network(self.provider, self.settings, self.data.classes, weights=weights, dual=dual)
+
+    def remembering(self, network: nn.Module) -> nn.Module:
+        """The network, with the features of its backbone kept if that is frozen."""
+        if self.settings.trainable_blocks != 0:
+            return network
+        return Remembering(network, self.provider.head(network, len(self.data.classes)), self.features)
 
     def objective(self, network: nn.Module) -> Objective:
         """The loss that the settings describe."""
@@ -149,13 +173,30 @@ class Job:
             class_counts=self.batches.quotas,
         )
 
-    def learner(self, *, weights: bool = True, alone: bool = False) -> Learner:
-        """A fresh network. One seed gives every method the same first weights."""
+    def learner(
+        self, *, weights: bool = True, alone: bool = False, state: dict[str, torch.Tensor] | None = None
+    ) -> Learner:
+        """A fresh network, or one in a stored `state`. One seed gives every method the same first weights."""
         device = self.runtime.device
         seed_torch(derive_seed(self.settings.seed), device)
-        network = self.network(weights=weights)
-        world = World() if alone else self.runtime.world
-        return Learner(self.objective(network), self.provider.head(network), self.settings, device, world)
+        network = self.network(weights=weights and state is None)
+        if state is not None:  # Before its backbone is known by its weights.
+            network.load_state_dict(
+                {key.removeprefix("network/"): t for key, t in state.items() if key.startswith("network/")}
+            )
+        keeps = weights and self.settings.inputs_repeat and self.method.is_baseline
+        learner = Learner(
+            network,
+            self.objective(self.remembering(network) if keeps else network),
+            self.provider.head(network, len(self.data.classes)),
+            self.settings,
+            device,
+            World() if alone else self.runtime.world,
+            torch.channels_last if self.provider.channels_last else torch.contiguous_format,
+        )
+        if state is not None:
+            learner.restore(state)
+        return learner
 
     def seconds_per_step(self) -> float:
         """Measured on a network that is then dropped. With a fast device, loading may be what sets the pace."""

@@ -1,7 +1,7 @@
 """One optimisation step, and the state that it changes."""
 
+import copy
 import inspect
-import math
 import time
 from typing import Any
 
@@ -13,6 +13,7 @@ from mixwell.methods.objective import Objective, Step
 from mixwell.pixels import move
 from mixwell.results.settings import Settings
 from mixwell.rng import derive_seed, seed_torch
+from mixwell.training.optimizers import lr_factor, make_optimizer
 from mixwell.world import World
 
 _NO_BUFFER_BROADCAST: dict[str, Any] = {
@@ -31,48 +32,24 @@ def uses_bf16(settings: Settings, device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def lr_factor(progress: float, settings: Settings) -> float:
-    """The learning rate, as a fraction of its peak, at `progress` in [0, 1]."""
-    warmup = settings.warmup or 0.0
-    if progress < warmup:
-        return progress / warmup
-    if settings.schedule == "step":
-        return settings.gamma ** sum(progress >= milestone for milestone in settings.milestones)
-    decayed = (progress - warmup) / (1 - warmup)
-    return 1 - decayed if settings.schedule == "linear" else (1 + math.cos(math.pi * decayed)) / 2
-
-
-def _optimizer(network: nn.Module, head: nn.Module, settings: Settings) -> torch.optim.Optimizer:
-    """SGD applies weight decay to every parameter, as the papers do. AdamW leaves biases and norms alone."""
-    new, sgd = set(head.parameters()), settings.optimizer == "sgd"
-    groups: dict[tuple[bool, bool], list[Tensor]] = {}
-    for parameter in network.parameters():
-        groups.setdefault((parameter in new, sgd or parameter.ndim > 1), []).append(parameter)
-    described = [
-        {
-            "params": parameters,
-            "peak": (settings.lr or 0) * ((settings.head_lr_scale or 1) if is_head else 1),
-            "weight_decay": settings.weight_decay if decays else 0,
-        }
-        for (is_head, decays), parameters in groups.items()
-    ]
-    if sgd:
-        return torch.optim.SGD(
-            described, momentum=settings.momentum, nesterov=settings.nesterov and settings.momentum > 0
-        )
-    return torch.optim.AdamW(described, betas=(settings.momentum, 0.999))
-
-
 class Learner:
-    """A network with its objective and optimiser."""
+    """A network with its objective and optimiser. `scored` is the network itself, or the average of its weights."""
 
     def __init__(
-        self, objective: Objective, head: nn.Module, settings: Settings, device: torch.device, world: World
+        self,
+        network: nn.Module,
+        objective: Objective,
+        head: nn.Module,
+        settings: Settings,
+        device: torch.device,
+        world: World,
+        layout: torch.memory_format,
     ) -> None:
-        self.objective, self.network = objective.to(device).train(), objective.model
-        self.settings, self.device, self.world = settings, device, world
-        self.optimizer = _optimizer(self.network, head, settings)
-        self.bf16 = uses_bf16(settings, device)
+        self.network, self.objective = network, objective.to(device)
+        self.settings, self.device, self.world, self.layout = settings, device, world, layout
+        self.optimizer = make_optimizer(network, head, settings)
+        self.scored = copy.deepcopy(network).requires_grad_(False) if settings.ema else network
+        self.bf16, self.lr = uses_bf16(settings, device), 0.0
         self._forward: nn.Module = self.objective
         if world.size > 1:  # Each rank keeps its own running statistics, and `average_buffers` joins them.
             self._forward = DistributedDataParallel(self.objective, **_NO_BUFFER_BROADCAST)
@@ -80,15 +57,27 @@ class Learner:
     def step(self, images: Tensor, labels: Tensor, number: int, progress: float) -> Step:
         """Learn from one uint8 batch. Its draws depend on the seed, the step's number and the rank."""
         seed_torch(derive_seed(self.settings.seed, number, self.world.rank), self.device)
+        self.lr = (self.settings.lr or 0) * (factor := lr_factor(progress, self.settings))
         for group in self.optimizer.param_groups:
-            group["lr"] = group["peak"] * lr_factor(progress, self.settings)
-        images = move(images, self.device).contiguous(memory_format=torch.channels_last)
+            group["lr"] = group["peak"] * factor
+        images = move(images, self.device).contiguous(memory_format=self.layout)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
             step = self._forward(images, labels)
         self.optimizer.zero_grad()
         step.loss.backward()
+        if self.settings.clip_grad:
+            nn.utils.clip_grad_norm_(self.network.parameters(), self.settings.clip_grad)
         self.optimizer.step()
+        if self.settings.ema:
+            self._average(number)
         return step
+
+    @torch.no_grad()
+    def _average(self, number: int) -> None:
+        """The average remembers a tenth of the steps so far until `ema` limits it, so it never clings to the start."""
+        kept = min(0.999 if self.settings.ema is True else self.settings.ema, number / (number + 9))
+        for average, tensor in zip(self.scored.state_dict().values(), self.network.state_dict().values(), strict=True):
+            average.lerp_(tensor, 1 - kept) if average.is_floating_point() else average.copy_(tensor)
 
     def seconds_per_step(self, images: Tensor, labels: Tensor) -> float:
         """Time a few steps, the first aside. This trains the network: use a learner that is then dropped."""
@@ -101,24 +90,33 @@ class Learner:
 
     def average_buffers(self) -> None:
         """Give every rank the mean of the ranks' running statistics."""
-        for buffer in self.network.buffers():
-            if buffer.is_floating_point():
-                self.world.average(buffer)
+        for network in self._networks().values():
+            for buffer in network.buffers():
+                if buffer.is_floating_point():
+                    self.world.average(buffer)
+
+    def _networks(self) -> dict[str, nn.Module]:
+        return {"network": self.network} | ({"ema": self.scored} if self.settings.ema else {})
 
     def state(self) -> dict[str, Tensor]:
-        """The network's and the optimiser's tensors. There is no other state: draws follow from the step."""
-        tensors = {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()}
+        """The networks' and the optimiser's tensors. There is no other state: draws follow from the step."""
+        tensors = {
+            f"{part}/{name}": t for part, own in self._networks().items() for name, t in own.state_dict().items()
+        }
         for name, parameter in self.network.named_parameters():
             tensors |= {f"optimizer/{name}/{key}": t for key, t in self.optimizer.state.get(parameter, {}).items()}
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        """Go back to a `state()`."""
-        parts: dict[str, dict[str, Any]] = {"network": {}, "optimizer": {}}
+        """Go back to a `state()`. torch's `load_state_dict` would not give the optimiser's tensors the parameters'
+        order in memory.
+        """
+        parts: dict[str, dict[str, Any]] = {"network": {}, "ema": {}, "optimizer": {}}
         for key, tensor in tensors.items():
             part, name = key.split("/", 1)
             parts[part][name] = tensor
-        self.network.load_state_dict(parts["network"])
+        for part, network in self._networks().items():
+            network.load_state_dict(parts[part])
         for key, tensor in parts["optimizer"].items():
             name, entry = key.rsplit("/", 1)
             parameter = self.network.get_parameter(name)

@@ -16,6 +16,7 @@ from mixwell.evaluation.scoring import Subject, TestSet, score
 from mixwell.progress import duration
 from mixwell.results import store
 from mixwell.results.records import Epoch
+from mixwell.training.callbacks import Run
 from mixwell.training.job import Job
 from mixwell.training.learner import Learner
 
@@ -27,12 +28,17 @@ def fit(job: Job, folder: Path) -> tuple[Learner, list[Epoch]]:
     settings, runtime, checkpoint = job.settings, job.runtime, folder / store.CHECKPOINT
     learner, history = _resume(job, checkpoint)
     validation = TestSet(job.scoring("val").hold(32 << 20)) if "val" in job.data.splits else None
-    subject = Subject(Predictor(learner.network, settings.mean, settings.std, runtime.device), len(job.data.classes))
+    subject = Subject(
+        Predictor(job.remembering(learner.scored), settings.mean, settings.std, runtime.device), len(job.data.classes)
+    )
+
+    def run(steps: int) -> Run:
+        return Run(folder, job.entry.name, settings.seed, learner.network, steps, learner.lr)
 
     with runtime.progress.task(job.label, settings.intervals, len(history)) as advance:
         for index in range(len(history), settings.intervals):
             learner.objective.mixing = index < settings.intervals - settings.mix_off_epochs
-            epoch = _train_interval(job, learner, history, advance)
+            epoch = _train_interval(job, learner, history, advance, run)
             learner.average_buffers()
             if not torch.stack([t.isfinite().all() for t in learner.network.state_dict().values()]).all():
                 raise _diverged(job, history)
@@ -41,13 +47,15 @@ def fit(job: Job, folder: Path) -> tuple[Learner, list[Epoch]]:
                 epoch = msgspec.structs.replace(epoch, val_accuracy=scores.accuracy, val_loss=scores.nll)
             history.append(epoch)
             runtime.world.on_first(lambda: store.write_tensors(checkpoint, learner.state(), history))
-            runtime.progress.note(
-                f"{job.label}: {index + 1}/{settings.intervals}, loss {epoch.loss:.3f}, "
-                f"train {epoch.train_accuracy:.1%}"
-                + (f", val {epoch.val_accuracy:.1%}" if validation is not None else "")
-                + f", {duration(epoch.seconds)}"
-            )
+            runtime.progress.note(f"{job.label}: {index + 1}/{settings.intervals}, {_described(epoch)}")
+            for callback in job.callbacks:
+                callback.on_epoch(run(sum(own.steps for own in history)), epoch)
     return learner, history
+
+
+def _described(epoch: Epoch) -> str:
+    val = "" if epoch.val_accuracy is None else f", val {epoch.val_accuracy:.1%}"
+    return f"loss {epoch.loss:.3f}, train {epoch.train_accuracy:.1%}{val}, {duration(epoch.seconds)}"
 
 
 def _resume(job: Job, checkpoint: Path) -> tuple[Learner, list[Epoch]]:
@@ -57,15 +65,15 @@ def _resume(job: Job, checkpoint: Path) -> tuple[Learner, list[Epoch]]:
         )
 
     saved = job.runtime.world.on_first(read)
-    learner = job.learner(weights=saved is None)
     if saved is None:
-        return learner, []
-    learner.restore(saved[0])
+        return job.learner(), []
     job.runtime.progress.note(f"{job.label}: resuming from {len(saved[1])}/{job.settings.intervals}.")
-    return learner, saved[1]
+    return job.learner(state=saved[0]), saved[1]
 
 
-def _train_interval(job: Job, learner: Learner, history: list[Epoch], advance: Callable[[float], None]) -> Epoch:
+def _train_interval(
+    job: Job, learner: Learner, history: list[Epoch], advance: Callable[[float], None], run: Callable[[int], Run]
+) -> Epoch:
     runtime, first, count = job.runtime, sum(epoch.steps for epoch in history), _steps_in_interval(job, history)
     totals, start = torch.zeros(2, device=runtime.device), time.perf_counter()
     for i, (images, labels) in enumerate(stream(job.batches, range(first, first + count), runtime.workers)):
@@ -73,6 +81,8 @@ def _train_interval(job: Job, learner: Learner, history: list[Epoch], advance: C
         totals += torch.stack([step.loss.detach(), learner.objective.unsmoothed_accuracy(step)])
         if (count - 1 - i) % _STEPS_BETWEEN_CHECKS == 0 and not runtime.world.average(totals).isfinite().all():
             raise _diverged(job, history)
+        for callback in job.callbacks:
+            callback.on_step(run(first + i + 1), step)
         advance(1 / count)
     loss, accuracy = (totals / count).tolist()
     passes, seconds = (first + count) / job.batches.per_epoch, time.perf_counter() - start

@@ -1,9 +1,12 @@
-"""From the user's data and settings to a `Job`."""
+"""From the user's data and settings to a `Job` for each model."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
+from mixwell.checks import Array
 from mixwell.data.batches import TrainingBatches, class_quotas
 from mixwell.data.grouping import Links, find_links
 from mixwell.data.index import Data
@@ -12,46 +15,78 @@ from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.scan import Scan, scan
 from mixwell.data.sources.listing import Layout
 from mixwell.data.splitting import complete, fingerprint, restore, source_fingerprint
+from mixwell.models.classifier import Classifier
 from mixwell.models.providers import Provider, default_model, provider_for
 from mixwell.results.records import DataSummary
 from mixwell.results.settings import Settings
 from mixwell.training import account
 from mixwell.training.defaults import resolve, typical_side
 from mixwell.training.job import Job
-from mixwell.training.resuming import ADVICE, Stored
+from mixwell.training.resuming import ADVICE, Stored, model_named_in
 from mixwell.world import Runtime
 
 
-def prepare(source: Any, asked: Settings, stored: Stored | None, runtime: Runtime) -> Job:
-    """Open, check and split the data, and make the open choices. Earlier work keeps its own split and choices."""
-    settings = stored.fill(asked) if stored else asked
-    provider = provider_for(settings.model) if settings.model else None  # A misspelt name fails before any reading.
-    reading = Preprocessing.of(stored.setup.input).reading if stored else None
-    found = scan(open_data(source, Layout.of(settings)), runtime.progress, reading)
-    if stored:
-        data, summary = _restored(found, settings, stored)
-    else:
-        data, summary = split(found, find_links(found.readable(settings.skip_unreadable).pooled()[0]), settings)
-    if len(set(runtime.world.gather(summary.fingerprint))) > 1:
-        raise ValueError("the ranks see different images: give every node the same data")
-    job = make_job(data, summary, settings, provider, stored, runtime)
-    runtime.progress.note("\n".join(account.lines(job.summary)))
-    if stored:
-        runtime.progress.note(f"The split, and any setting that was not given, are those of {stored.folder}.")
-    runtime.progress.note(
-        f"Model: {job.settings.model}{', chosen for the image size' if settings.model is None else ''}; "
-        f"{'pretrained' if job.settings.pretrained else 'from scratch'}, on {runtime.device}"
-        f"{f' × {runtime.world.size} ranks' if runtime.world.size > 1 else ''}."
-    )
+class Prepared(NamedTuple):
+    """Data that is checked and split."""
+
+    data: Data
+    summary: DataSummary
+
+
+def prepare(source: Any, asked: Settings, model: Any, stored: Stored | None, runtime: Runtime) -> Job:
+    """One job. Earlier work in its folder keeps its own split and choices."""
+    provider = choose_provider(model, asked, stored)  # A misspelt name fails before any image is read.
+    prepared = prepare_data(source, asked, [provider], stored, runtime)
+    job = make_job(prepared, stored.fill(asked) if stored else asked, provider, stored, runtime)
+    announce([job], stored)
     return job
 
 
-def split(found: Scan, links: Links, settings: Settings) -> tuple[Data, DataSummary]:
-    """The data in new splits."""
+def choose_provider(model: Any, asked: Settings, stored: Stored | None) -> Provider | None:
+    """That of the model that was given, or else of the folder's. None leaves the choice to the data."""
+    if isinstance(model, Classifier) and model.run:  # A loaded run is an earlier run, with all that it has seen.
+        own = model.network if model.is_custom else None
+        return provider_for(own, str(model.run)) if own else provider_for(model.run)
+    if model is None and stored is not None:
+        model = model_named_in(stored.setup)
+    return (
+        None
+        if model is None
+        else provider_for(model, asked.weights or (stored and stored.setup.settings.weights) or None)
+    )
+
+
+def prepare_data(
+    source: Any, asked: Settings, providers: Sequence[Provider | None], stored: Stored | None, runtime: Runtime
+) -> Prepared:
+    """Open, check and split. What any of the models has been trained on before is never scored."""
+    settings, known = stored.fill(asked) if stored else asked, [own for own in providers if own and own.seen.digests]
+    earlier = stored.setup.input if stored else known[0].earlier_input if known else None
+    found = scan(
+        open_data(source, Layout.of(settings)), runtime.progress, Preprocessing.of(earlier).reading if earlier else None
+    )
     listed = found.readable(settings.skip_unreadable)
-    fractions = settings.val_fraction, settings.test_fraction
-    data, origins = complete(listed, links, *fractions, settings.split_seed, keep_leaks=bool(settings.keep_leaks))
-    return data, DataSummary(
+    if stored:
+        prepared = _restored(listed, stored)
+        scored = [images for name, images in prepared.data.splits.items() if name != "train"]
+        if leaking := [own.name for own in known if any(own.seen.among(images).any() for images in scored)]:
+            raise ValueError(f"{leaking[0]} was trained on images that {stored.folder} scores on. {ADVICE}")
+    else:
+        pool = listed.pooled()[0]
+        seen = np.any([own.seen.among(pool) for own in known], axis=0) if known else None
+        prepared = split(found, find_links(pool), settings, seen)
+    if len(set(runtime.world.gather(prepared.summary.fingerprint))) > 1:
+        raise ValueError("the ranks see different images: give every node the same data")
+    return prepared
+
+
+def split(found: Scan, links: Links, settings: Settings, seen: Array | None = None) -> Prepared:
+    """The data in new splits."""
+    listed, fractions = found.readable(settings.skip_unreadable), (settings.val_fraction, settings.test_fraction)
+    data, origins = complete(
+        listed, links, *fractions, settings.split_seed, keep_leaks=bool(settings.keep_leaks), seen=seen
+    )
+    summary = DataSummary(
         name=data.name,
         fingerprint=fingerprint(data),
         source_fingerprint=source_fingerprint(listed),
@@ -61,26 +96,30 @@ def split(found: Scan, links: Links, settings: Settings) -> tuple[Data, DataSumm
         notes=[*data.notes, *account.doubts(listed, links)],
         understood=account.of_the_data(listed, links, data, origins),
     )
+    return Prepared(data, summary)
 
 
 def make_job(
-    data: Data,
-    summary: DataSummary,
+    prepared: Prepared,
     asked: Settings,
     provider: Provider | None,
     stored: Stored | None,
     runtime: Runtime,
+    *,
+    comparing: bool = False,
 ) -> Job:
-    """Choose the model if that is open, and whatever else is open for it."""
-    provider = provider or provider_for(default_model(typical_side(data)))
+    """Choose the model if that is open, and whatever else is open for it. `stored` is earlier work with this model."""
+    data, summary = prepared
+    provider = provider or provider_for(default_model(typical_side(data), asked, comparing=comparing), asked.weights)
     settings, preprocessing, why_flip = resolve(asked, provider, data, runtime.world.size)
     if stored and (settings.model, settings.image_size) == (
         stored.setup.settings.model,
         stored.setup.settings.image_size,
     ):
         preprocessing = Preprocessing.of(stored.setup.input)
-    understood = {"Input": account.of_the_input(preprocessing, bool(settings.flip), why_flip)} | summary.understood
-    summary = msgspec.structs.replace(summary, understood=summary.understood | understood)
+    if not stored or "Input" not in summary.understood:
+        said = account.of_the_input(preprocessing, bool(settings.flip), why_flip)
+        summary = msgspec.structs.replace(summary, understood=summary.understood | {"Input": said})
     train = data.splits["train"]
     batches = TrainingBatches(
         train,
@@ -88,17 +127,30 @@ def make_job(
         size=settings.batch_size or 0,
         seed=settings.seed,
         flip=bool(settings.flip),
-        min_area=settings.min_crop_area,
+        min_area=None if settings.inputs_repeat else settings.min_crop_area,
         world=runtime.world,
         quotas=class_quotas(train.labels, len(data.classes)) if settings.balance else None,
     )
-    return Job(data, summary, settings, provider, preprocessing, batches, runtime)
+    architecture = provider.architecture(settings, data.classes)
+    return Job(data, summary, settings, provider, architecture, preprocessing, batches, runtime)
 
 
-def _restored(found: Scan, settings: Settings, stored: Stored) -> tuple[Data, DataSummary]:
-    listed, summary = found.readable(settings.skip_unreadable), stored.setup.data
+def announce(jobs: Sequence[Job], stored: Stored | None) -> None:
+    """Say what was understood, before anything is trained."""
+    runtime = jobs[0].runtime
+    runtime.progress.note("\n".join(account.lines(jobs[0].summary)))
+    if stored:
+        runtime.progress.note(f"The split, and any setting that was not given, are those of {stored.folder}.")
+    for job in jobs:
+        where = f"on {runtime.device}" + f" × {runtime.world.size} ranks" * (runtime.world.size > 1)
+        notes = job.provider.notes(job.settings, job.data.classes)
+        runtime.progress.note(" ".join([f"Model: {job.settings.model}; {job.settings.start}, {where}.", *notes]))
+
+
+def _restored(listed: Data, stored: Stored) -> Prepared:
+    summary = stored.setup.data
     data = restore(listed, summary.classes, stored.splits, whole=summary.source_fingerprint is None)
     same_source = summary.source_fingerprint in (None, source_fingerprint(listed))
     if data is None or not same_source or fingerprint(data) != summary.fingerprint:
         raise ValueError(f"{stored.folder} holds a run on other images, labels or splits. {ADVICE}")
-    return data, msgspec.structs.replace(summary, name=data.name)
+    return Prepared(data, msgspec.structs.replace(summary, name=data.name))

@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 import filelock
 
+from mixwell.data.sources.listing import Layout
 from mixwell.files import PARTIAL
+from mixwell.models.providers import names_code
 from mixwell.results import store
-from mixwell.results.records import Definition, Members, Setup
+from mixwell.results.records import Architecture, Definition, Members, Setup
 from mixwell.results.settings import LENGTHS, Settings
 from mixwell.results.store import CHECKPOINT, RESULTS, SETTINGS, SPLITS, WEIGHTS
 
 ADVICE = "Nothing was changed. Choose another folder with --out"
+_OF_THE_DATA = (*Layout._fields, "keep_leaks", "flip", "balance", "val_fraction", "test_fraction", "minutes")
 _LOCK = ".lock"
 _RUNS = f"*/seed-*/{SETTINGS}"
 
@@ -33,7 +36,23 @@ class Stored(NamedTuple):
             stored |= dict.fromkeys(LENGTHS)
         elif stored["minutes"]:  # Its steps were found by the clock.
             stored["steps"] = None
-        return settings.replace(**{key: stored[key] for key, value in asked.items() if value is None})
+        return settings.replace(
+            **{key: stored[key] for key, value in asked.items() if value is None and key != "model"}
+        )
+
+    def fill_data(self, settings: Settings) -> Settings:
+        """The same, for what does not depend on the model."""
+        filled = self.fill(settings)
+        return settings.replace(**{key: getattr(filled, key) for key in _OF_THE_DATA})
+
+
+def model_named_in(setup: Setup) -> str:
+    """A stored model's name, unless using that would run code that the folder names."""
+    if names_code(str(setup.settings.model)) or (setup.network and setup.network.source == "custom"):
+        raise ValueError(
+            f"the stored settings are for a network of your own, {setup.settings.model}: pass that model again"
+        )
+    return str(setup.settings.model)
 
 
 def _has_work(folder: Path) -> bool:
@@ -97,17 +116,31 @@ def _differences(stored: Setup, setup: Setup) -> list[str]:
     """A comparison may gain methods, whose runs check their own options. A timed run finds its steps as it goes."""
     there, here = stored.settings.to_dict(), setup.settings.to_dict()
     free = {"options"} if setup.kind == "comparison" else set()
-    free |= {"table", "images"}  # Data may move, and its fingerprint has vouched for what these gave.
+    free |= {"table", "images", "weights"}  # Files may move, and fingerprints vouch for what these gave.
     free |= {"steps"} if here["minutes"] and here["steps"] is None else set()
     found = [
         f"{key} is {there[key]!r} there and {here[key]!r} here"
         for key in here
         if there[key] != here[key] and key not in free
     ]
+    if not _same_network(stored.network, setup.network):
+        found.append("the network, or the weights that it starts from, are not those of that run")
     for name in sorted({*stored.definitions, *setup.definitions}) if setup.kind == "run" else []:
         if difference := _redefined(stored.definitions.get(name), setup.definitions.get(name)):
             found.append(f"{name!r} {difference}")
     return found
+
+
+def _same_network(there: Architecture | None, here: Architecture | None) -> bool:
+    if there is None or here is None:
+        return there is here
+    is_same_code = there.source == here.source and (there.source != "custom" or there.config == here.config)
+    return is_same_code and len(there.start) == len(here.start) and _close(there.start, here.start, 1e-5)
+
+
+def _close(there: list[float], here: list[float], tolerance: float) -> bool:
+    """Machines round differently."""
+    return all(math.isclose(a, b, rel_tol=tolerance, abs_tol=1e-3) for a, b in zip(there, here, strict=True))
 
 
 def _redefined(there: Definition | None, here: Definition | None) -> str | None:
@@ -116,10 +149,7 @@ def _redefined(there: Definition | None, here: Definition | None) -> str | None:
         return f"is {was} there and {now} here"
     if there.behaviour is None or here.behaviour is None:
         return "draws from a generator of its own, so it cannot be recognised as the one that was trained"
-    pairs = zip(there.behaviour, here.behaviour, strict=False)
-    if not all(math.isclose(a, b, rel_tol=1e-3, abs_tol=1e-3) for a, b in pairs):  # Machines round differently.
-        return "no longer does what it did there"
-    return None
+    return None if _close(there.behaviour, here.behaviour, 1e-3) else "no longer does what it did there"
 
 
 @contextmanager

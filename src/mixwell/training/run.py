@@ -11,7 +11,8 @@ from torch import nn
 from mixwell.evaluation.predictor import Predictor
 from mixwell.evaluation.scoring import Scored, Subject, TestSet, score, tune_temperature
 from mixwell.methods.norms import single_norm
-from mixwell.models.classifier import restore_network, write_seen
+from mixwell.models.building import restore_network
+from mixwell.models.stored import write_seen
 from mixwell.results import store
 from mixwell.results.predictions import write_predictions
 from mixwell.results.records import Epoch, Members, Results, RunResult, fields_of
@@ -24,7 +25,16 @@ from mixwell.training.loop import fit
 from mixwell.training.resuming import claim
 from mixwell.world import World
 
-_OF_THE_TRAINING = ("overlapping_operations", "resembles", "priors", "device", "threads", "ranks", "precision")
+_OF_THE_TRAINING = (
+    "overlapping_operations",
+    "resembles",
+    "priors",
+    "device",
+    "threads",
+    "ranks",
+    "precision",
+    "dual_norms",
+)
 
 
 def train_run(job: Job, folder: Path) -> Results:
@@ -52,7 +62,7 @@ def train_run(job: Job, folder: Path) -> Results:
             runtime.progress.note(f"{job.label}: finished already.")
             return finished
         learner, history = fit(job, folder)
-        network, protocol = single_norm(learner.network), _protocol(job)
+        network, protocol = single_norm(learner.scored), _protocol(job)
         runtime.world.on_first(lambda: store.write_tensors(folder / WEIGHTS, network.state_dict()))
         predictor, temperature = _predictor(job, network), None
         if "val" in job.data.splits:
@@ -88,7 +98,7 @@ def test_set(job: Job, split: str) -> TestSet:
 
 def subject_of(job: Job, folder: Path, result: RunResult) -> Subject:
     """A finished run, to be scored again."""
-    network = restore_network(job.provider, job.settings, len(job.data.classes), folder).to(job.runtime.device)
+    network = restore_network(job.provider, job.settings, job.data.classes, folder).to(job.runtime.device)
     protocol: Protocol = {key: value for key, value in result.protocol.items() if key in _OF_THE_TRAINING}  # type: ignore[assignment]
     return Subject(_predictor(job, network), len(job.data.classes), result.temperature, protocol)
 
@@ -115,6 +125,7 @@ def record(
     result = RunResult(
         **fields_of(test.scores),
         method=job.settings.method,
+        model=job.model,
         seed=job.settings.seed,
         val_accuracy=val and val.scores.accuracy,
         val_corrupted_accuracy=val and val.scores.corrupted_accuracy,
@@ -129,12 +140,13 @@ def record(
 
 
 def _predictor(job: Job, network: nn.Module) -> Predictor:
-    return Predictor(network, job.settings.mean, job.settings.std, job.runtime.device)
+    return Predictor(job.remembering(network), job.settings.mean, job.settings.std, job.runtime.device)
 
 
 def _protocol(job: Job) -> Protocol:
     device, resembles = job.runtime.device, job.method.resembles
-    return Protocol(
+    dual = Protocol(dual_norms=not job.without_dual_norms) if job.method.needs_dual_norm else Protocol()
+    return dual | Protocol(
         overlapping_operations=list(resembles or ()),
         resembles=None if resembles is None else list(dict.fromkeys(c for own in resembles.values() for c in own)),
         priors=EQUAL_PRIORS if job.settings.balance else TRAINING_PRIORS,

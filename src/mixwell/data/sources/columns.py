@@ -111,7 +111,9 @@ def _is_flag(cells: Sequence[str]) -> bool:
 def _flags(table: Table, used: list[int]) -> list[list[bool]]:
     for k in used:
         if bad := [row for row, cell in enumerate(table.columns[k]) if cell.lower() not in _TRUTH]:
-            raise ValueError(f"{table.where(bad[0])}: {table.names[k]!r} must be 0 or 1, got {table.columns[k][bad[0]]!r}")
+            raise ValueError(
+                f"{table.where(bad[0])}: {table.names[k]!r} must be 0 or 1, got {table.columns[k][bad[0]]!r}"
+            )
     return [[_TRUTH[cell.lower()] for cell in row] for row in zip(*(table.columns[k] for k in used), strict=True)]
 
 

@@ -1,10 +1,13 @@
 """Our own networks for small images."""
 
+from collections.abc import Sequence
+
 from torch import nn
 
 from mixwell.data.scan import SMALL
 from mixwell.models.networks import DUBIN_LAYERS, NETWORKS
 from mixwell.models.providers.base import SGD, Defaults, Provider
+from mixwell.results.records import Input
 from mixwell.results.settings import Settings
 
 
@@ -15,15 +18,12 @@ class Own(Provider):
         self.name = name
         self.instance_norms = () if name == "small" else (DUBIN_LAYERS,)
 
-    def defaults(self, settings: Settings, side: int, images: int) -> Defaults:
+    def defaults(self, settings: Settings, classes: Sequence[str], side: int, images: int) -> Defaults:
         if settings.pretrained:
             raise ValueError(f"{self.name} has no pretrained weights: choose a timm model, such as resnet18")
         recipe = SGD | {"epochs": 10, "pretrained": False, "batch_size": 128 if images >= 10_000 else 32}
         recipe |= {"lr": 0.2, "weight_decay": 2.5e-4} if self.name == "small" else {}
-        return Defaults(recipe, min(max(side, 8), SMALL))
+        return Defaults(recipe, Input(min(max(side, 8), SMALL)))
 
-    def build(self, settings: Settings, classes: int, *, weights: bool) -> nn.Module:
-        return NETWORKS[self.name](classes)
-
-    def head(self, network: nn.Module) -> nn.Module:
-        return network.get_submodule("head")
+    def build(self, settings: Settings, classes: Sequence[str], *, weights: bool) -> nn.Module:
+        return NETWORKS[self.name](len(classes))
