@@ -16,7 +16,7 @@ from benchmarks import gpu, processes, training
 DOCS = Path(__file__).parents[1] / "docs"
 HEADER = """| work | against | ours, µs | theirs, µs | ratio (10th–90th percentile) | target |
 | --- | --- | --: | --: | --- | --- |"""
-PARTS = ["augmix", "scaling", "policies", "mixers", "corruptions", "training", "processes", "gpu"]
+PARTS = ["augmix", "scaling", "policies", "mixers", "successors", "corruptions", "training", "processes", "gpu"]
 
 
 def machine(with_gpu):

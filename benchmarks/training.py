@@ -7,11 +7,12 @@ import torch
 
 import mixwell as mw
 from benchmarks.timing import Row, race
+from mixwell.methods.entries import Entry
 from mixwell.progress import Progress
-from mixwell.training.job import Job
+from mixwell.results.settings import Settings
 from mixwell.training.learner import Learner
-from mixwell.training.settings import Settings
-from mixwell.world import World, choose_device
+from mixwell.training.preparing import prepare
+from mixwell.world import Runtime, World, choose_device
 
 
 def steps(cifar, threads):
@@ -21,12 +22,14 @@ def steps(cifar, threads):
     with tempfile.TemporaryDirectory() as out:
         mw.train(cifar, method="augmix-nojs", epochs=2, out=out, progress=False)
         model = mw.load(out)
-    job = Job.prepare(cifar, Settings(lr=1e-9), device, World(), 0, Progress(False))
+    job = prepare(cifar, Settings(lr=1e-9), None, None, Runtime(device, World(), 0, Progress(False)))
     numbers, size = itertools.count(), job.settings.batch_size
 
-    def learner(method, **options):
-        settings = job.settings.replace(method=method, options={method: options})
-        return Learner(mw.dual_norm(model.network), settings, len(model.classes), device, World())
+    def learner(method):
+        own = job.with_method(Entry.of(method))
+        network = mw.dual_norm(model.network)
+        head = own.provider.head(network, len(model.classes))
+        return Learner(network, own.objective(network), head, own.settings, device, World(), torch.channels_last)
 
     def stepping(own):
         return lambda: own.step(*job.batches[number := next(numbers)], number, 0.5)
@@ -44,7 +47,7 @@ def steps(cifar, threads):
         "Crop, flip and two AugMix views", "the whole step", times["augment"], times["step"], size, 0.05, cost=True
     )
     times = race(
-        {"ours": stepping(learner("augmax")), "all": stepping(learner("augmax", tau=None))}, rounds=11, least=1.5
+        {"ours": stepping(learner("augmax")), "all": stepping(learner("augmax(tau=None)"))}, rounds=11, least=1.5
     )
     yield Row("An AugMax step", "with every image kept in the search", times["ours"], times["all"], size, 1.3)
     torch.set_num_threads(1)

@@ -1,5 +1,7 @@
 """Each public call, sampling included, beside its peers."""
 
+from functools import partial
+
 import cv2
 import kornia
 import timm.data
@@ -8,7 +10,7 @@ from timm.data.auto_augment import augment_and_mix_transform
 from torchvision.transforms import v2
 
 import mixwell as mw
-from benchmarks import opencv_augmix, photos
+from benchmarks import opencv_augmix, photos, plain_torch
 from benchmarks.timing import Row, fastest, race
 
 BATCHES = {32: 256, 224: 64}
@@ -119,6 +121,32 @@ def _mixers(images, size):
         cutout = mw.Cutout()
         times = race({"ours": lambda: cutout(images), "clone": images.clone})
         yield Row(f"Cutout, {kind}", "`clone()`", times["ours"], times["clone"], count, 1.2, cost=True)
+
+
+def successors(folder):
+    for size, count in BATCHES.items():
+        yield from _successors(photos.load(folder, count, size), size)
+
+
+def _successors(images, size):
+    count, floats, labels, augmix = len(images), images / 255, torch.arange(len(images)) % 10, mw.AugMix()
+    for name, ours, plain, most in (
+        ("PRIME", mw.PRIME(), plain_torch.prime, 3),
+        ("PixMix", mw.PixMix(), lambda x: plain_torch.pixmix(x, floats), 1.5),
+        ("Fourier noise", mw.FourierNoise(), plain_torch.fourier_noise, 0.5),
+    ):
+        times = race(
+            {"ours": partial(ours, images), "AugMix": partial(augmix, images), "plain": partial(plain, floats)}
+        )
+        yield Row(f"{name}, {size} px", "our AugMix", times["ours"], times["AugMix"], count, most, cost=True)
+        yield Row(f"{name}, {size} px", "batched torch", times["ours"], times["plain"], count)
+    for each_own, words in (False, "one mask a batch"), (True, "one mask an image"):
+        fmix, cutmix = (make(num_classes=10, per_sample=each_own) for make in (mw.FMix, mw.CutMix))
+        calls = {"ours": fmix, "CutMix": cutmix, "plain": partial(plain_torch.fmix, masks=count if each_own else 1)}
+        times = race({name: partial(call, floats, labels) for name, call in calls.items()})
+        work = f"FMix, {size} px, float32, {words}"
+        yield Row(work, "our CutMix", times["ours"], times["CutMix"], count, 3, cost=True)
+        yield Row(work, "batched torch", times["ours"], times["plain"], count)
 
 
 def corruptions(folder):

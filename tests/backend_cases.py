@@ -3,7 +3,7 @@
 import sys
 
 import torch
-from helpers import noise, seeded
+from helpers import PICTURES, noise, seeded
 
 import mixwell as mw
 from mixwell.functional import augmax_chains, augmax_mix
@@ -13,6 +13,9 @@ TRANSFORMS = [
     mw.AugMix(width=2, depth=(1, 4), mean=0.4, std=0.3),
     mw.TrivialAugment(fill=200),
     mw.RandAugment(magnitude=30, interpolation="bilinear", mean=0.5, std=0.25),
+    mw.PRIME(),
+    mw.PixMix(pictures=PICTURES, mean=0.5, std=0.2),
+    mw.FourierNoise(strength=20),
 ]
 SHAPES = [(9, 3, 20, 30), (3, 1, 41, 28), (3, 4, 9, 33), (3, 3, 1, 1), (2, 2, 17, 1)]
 

@@ -1,4 +1,4 @@
-"""Mixup, Cutout, CutMix, AugMix and AugMax for PyTorch."""
+"""Mixup, Cutout, CutMix, AugMix, AugMax and their successors for PyTorch."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -8,6 +8,8 @@ from mixwell.kernels import use_backend
 from mixwell.methods.augmentation import Augmentation
 from mixwell.methods.base import Batch, Method, Stage
 from mixwell.methods.losses import js_divergence
+from mixwell.methods.manifold import ManifoldMixup
+from mixwell.methods.noisymix import NoisyMix
 from mixwell.methods.norms import dual_norm, single_norm
 from mixwell.methods.objective import Objective, Step
 from mixwell.transforms.augmax import AugMax
@@ -15,8 +17,12 @@ from mixwell.transforms.augmix import AugMix
 from mixwell.transforms.branches import auxiliary
 from mixwell.transforms.cutmix import CutMix
 from mixwell.transforms.cutout import Cutout
+from mixwell.transforms.fmix import FMix
+from mixwell.transforms.fourier import FourierNoise
 from mixwell.transforms.mixup import Mixup
 from mixwell.transforms.oneof import OneOf
+from mixwell.transforms.pixmix import PixMix
+from mixwell.transforms.prime import PRIME
 from mixwell.transforms.randaugment import RandAugment, TrivialAugment
 from mixwell.transforms.resizemix import ResizeMix
 
@@ -35,6 +41,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "PRIME",
     "AugMax",
     "AugMix",
     "Augmentation",
@@ -42,10 +49,15 @@ __all__ = [
     "Callback",
     "CutMix",
     "Cutout",
+    "FMix",
+    "FourierNoise",
+    "ManifoldMixup",
     "Method",
     "Mixup",
+    "NoisyMix",
     "Objective",
     "OneOf",
+    "PixMix",
     "RandAugment",
     "ResizeMix",
     "Stage",

@@ -13,6 +13,11 @@ PARTIAL = ".partial"
 _NUMBERS = re.compile(r"\[\n[-+\d.e,\s]+\]")
 
 
+def cache_folder() -> Path:
+    """Where mixwell keeps what it can make again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mixwell"
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once all of it is on disk."""

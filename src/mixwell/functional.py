@@ -6,9 +6,13 @@ from mixwell.transforms.augmix import AugMixPlan, augmix
 from mixwell.transforms.chains import ChainPlan, apply_chain, apply_op
 from mixwell.transforms.cutmix import BoxPlan, cutmix
 from mixwell.transforms.cutout import CutoutPlan, cutout
+from mixwell.transforms.fmix import MaskPlan, fmix
+from mixwell.transforms.fourier import FourierPlan, fourier_noise
 from mixwell.transforms.mixer import mix_targets
 from mixwell.transforms.mixup import MixupPlan, mixup
 from mixwell.transforms.oneof import OneOfPlan
+from mixwell.transforms.pixmix import PixMixPlan, pixmix
+from mixwell.transforms.prime import PrimePlan, prime
 from mixwell.transforms.resizemix import resizemix
 
 __all__ = [
@@ -17,9 +21,13 @@ __all__ = [
     "BoxPlan",
     "ChainPlan",
     "CutoutPlan",
+    "FourierPlan",
+    "MaskPlan",
     "MixupPlan",
     "OneOfPlan",
     "Op",
+    "PixMixPlan",
+    "PrimePlan",
     "apply_chain",
     "apply_op",
     "augmax_chains",
@@ -27,7 +35,11 @@ __all__ = [
     "augmix",
     "cutmix",
     "cutout",
+    "fmix",
+    "fourier_noise",
     "mix_targets",
     "mixup",
+    "pixmix",
+    "prime",
     "resizemix",
 ]

@@ -224,10 +224,8 @@ def test_a_condition_may_take_the_severity():
 def test_however_a_model_ends_its_scores_are_right(finish, scale):
     logits = torch.randn(40, 2, generator=seeded()) * scale + torch.tensor([0, 0.5])
     labels = torch.arange(40) % 2
-    scores, wanted = (
-        mw.evaluate(Table(logits, finish), numbered(labels), corruptions=[]),
-        mw.calibration(logits, labels),
-    )
+    scores = mw.evaluate(Table(logits, finish), numbered(labels), corruptions=[])
+    wanted = mw.calibration(logits, labels)
     assert (scores.accuracy, scores.ece, scores.nll) == pytest.approx(
         (wanted.accuracy, wanted.ece, wanted.nll), abs=1e-3
     )

@@ -25,7 +25,7 @@ def test_same_bytes_in_the_interpreter():
 @pytest.mark.parametrize("capability", [80, 90])
 def test_compiles_with_no_spills(capability):
     builds = json.loads(python(ROOT / "tests/kernels/triton_compile.py", capability))
-    assert len(builds) == 6
+    assert len(builds) == 10
     assert all(build["STACK"] == build["LOCAL"] == 0 and not build["fused"] for build in builds), builds
 
 
@@ -69,7 +69,20 @@ def test_uint8_never_waits_for_the_gpu():
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("method", ["mixup", "cutout", "cutmix", "resizemix", "trivialaugment+augmix", "augmax"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        "mixup",
+        "cutout",
+        "cutmix",
+        "resizemix",
+        "trivialaugment+augmix",
+        "augmax",
+        "prime+afa",
+        "pixmix+fmix",
+        "noisymix",
+    ],
+)
 def test_training_on_a_gpu(folder, tmp_path, method):
     results = mw.train(
         folder, out=tmp_path / "run", method=method, epochs=8, batch_size=8, device="cuda", progress=False

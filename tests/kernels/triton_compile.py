@@ -16,12 +16,15 @@ from mixwell.kernels.gpu import chains, search
 
 
 def builds():
-    for mix, floats in itertools.product([True, False], repeat=2):
+    for mix, floats, extended in itertools.product([True, False], repeat=3):
         pointers = {"images": "*u8", "out": "*fp32" if floats else "*u8", "scratch": "*u8", "instructions": "*i64"}
         pointers |= {"weights": "*i32", "sampling": "*i32", "scale": "*fp32"}
         constants = (
             {"MIX": mix, "FLOATS": floats} | ({} if mix else {"weights": None}) | ({} if floats else {"scale": None})
         )
+        banks = {"arguments": "*i64", "shorts": "*i16", "pictures": "*u8"}
+        pointers = pointers | banks
+        constants = constants | {"EXTENDED": extended} | dict.fromkeys([] if extended else banks)
         yield chains.augment_kernel, pointers, constants
     for kernel in search.blend_kernel, search.gradient_kernel:
         yield kernel, {"stack": "*u8"} | dict.fromkeys(["weights", "upstream", "scale", "out"], "*fp32"), {}

@@ -57,7 +57,7 @@ def test_augmax_is_the_papers_loss(name, stop, share):
     "method", ["none", *METHODS, "trivialaugment+cutmix", "augmix+mixup", "augmax+cutout+mixup+cutmix"]
 )
 def test_every_method_trains_and_none_touches_validation(method):
-    model = mw.dual_norm(small_net()) if "augmax" in method else small_net()
+    model = mw.dual_norm(small_net()) if mw.Objective(small_net(), method).method.needs_dual_norm else small_net()
     objective = mw.Objective(model, method, num_classes=3, label_smoothing=0.1, **STATISTICS)
     step = objective(IMAGES, LABELS)
     step.loss.backward()

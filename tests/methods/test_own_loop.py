@@ -48,10 +48,8 @@ def test_a_loss_gives_what_the_plain_loop_would(loss):
     step = mw.Objective(small_net(), "none", num_classes=3, loss=loss)(IMAGES, LABELS)
     torch.testing.assert_close(step.loss, loss(step.logits, LABELS))
     plan = (mixup := mw.Mixup()).draw(IMAGES.shape, generator=seeded())
-    step, lam = (
-        mw.Objective(small_net(), mixup, num_classes=3, loss=loss)(IMAGES, LABELS, generator=seeded()),
-        plan.lam[0],
-    )
+    step = mw.Objective(small_net(), mixup, num_classes=3, loss=loss)(IMAGES, LABELS, generator=seeded())
+    lam = plan.lam[0]
     wanted = lam * loss(step.logits, LABELS) + (1 - lam) * loss(step.logits, LABELS[plan.partners.copy()])
     torch.testing.assert_close(step.loss, wanted)
     mw.Objective(small_net(), "augmax", num_classes=3, loss=loss)(IMAGES, LABELS).loss.backward()

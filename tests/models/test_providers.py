@@ -232,10 +232,8 @@ class Counted(nn.Module):
 
 
 def test_frozen_features_are_computed_once_and_shared(folder, tmp_path):
-    model, shared = (
-        nn.Sequential(Counted(), *small_net()),
-        TINY | {"freeze": True, "flip": False, "methods": "none", "samples": 1, "lr": 0.1},
-    )
+    model = nn.Sequential(Counted(), *small_net())
+    shared = TINY | {"freeze": True, "flip": False, "methods": "none", "samples": 1, "lr": 0.1}
     counts = []
     for name, more in ("a", {}), ("b", {"seeds": 3, "epochs": 9}):
         Counted.images = 0
@@ -282,10 +280,8 @@ def offline(monkeypatch):
 
 
 def test_the_defaults_for_photographs(offline, tmp_path):
-    photos, quiet = (
-        write_classes(tmp_path / "d", count=5, size=(70, 80)),
-        {"progress": False, "epochs": 1, "workers": 0},
-    )
+    photos = write_classes(tmp_path / "d", count=5, size=(70, 80))
+    quiet = {"progress": False, "epochs": 1, "workers": 0}
     assert [
         mw.train(photos, out=tmp_path / "apart/none/seed-0", **quiet)["settings"][key] for key in ("model", "freeze")
     ] == ["dinov2-small", True]

@@ -52,14 +52,12 @@ def small_batches(self, *arguments):
     self.size = 2  # So that the ranks get unequal numbers of them.
 
 
-Learner.step, run.single_norm, files.writing, batches.Batches.__init__ = (
-    dying_step,
-    recording_score,
-    counting,
-    small_batches,
-)
+Learner.step = dying_step
+run.single_norm = recording_score
+files.writing = counting
+batches.Batches.__init__ = small_batches
 if mode == "all":
-    for method in "none", "mixup", "cutout", "cutmix", "augmix", "augmax-released":
+    for method in "none", "mixup", "cutout", "cutmix", "augmix", "augmax-released", "afa", "manifold-mixup", "noisymix":
         train(method, method)
     train("augmax", "whole")
     found["whole"] = found["weights"]["augmax"]

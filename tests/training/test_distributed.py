@@ -35,7 +35,7 @@ def test_every_method_and_a_killed_rank(folder, tmp_path):
     assert done.returncode == 0, done.stderr
     first, second = (json.loads((tmp_path / f"all-{rank}.json").read_text()) for rank in (0, 1))
 
-    assert first["weights"] == second["weights"] and len(set(first["weights"].values())) == 7
+    assert first["weights"] == second["weights"] and len(set(first["weights"].values())) == 10
     assert first["weights"]["augmax"] == first["whole"]
     assert first["gradients"] == second["gradients"]
     assert first["writes"] > 0 and second["writes"] == 0

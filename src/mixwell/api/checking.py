@@ -31,10 +31,8 @@ def check(data: Any, **given: Any) -> Checked:
     try:
         summary = make_job(split(found, links, settings), settings, None, None, runtime).summary
     except ValueError as error:  # Data that cannot be trained on may still be there to be scored.
-        understood, notes = (
-            account.of_the_classes(found.data),
-            [*found.data.notes, f"It cannot be trained on: {error}."],
-        )
+        understood = account.of_the_classes(found.data)
+        notes = [*found.data.notes, f"It cannot be trained on: {error}."]
         summary = DataSummary(
             name=found.data.name, fingerprint="", classes=[], counts={}, skipped=0, notes=notes, understood=understood
         )

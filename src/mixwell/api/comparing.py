@@ -69,14 +69,10 @@ def compare(
     one with more methods, models or seeds, skips what is finished.
     """
     file, where = Config.read(config, data), choose_device(device)
-    asked, folder = (
-        gather(settings, file, recipe),
-        Path(out or Path("runs", f"compare-{Path(name_of_data(data)).resolve().stem}")),
-    )
-    among, scoring = (
-        _methods(methods, asked, file),
-        _scoring(folder, file, samples=samples, corruptions=corruptions, shifted=shifted),
-    )
+    asked = gather(settings, file, recipe)
+    folder = Path(out or Path("runs", f"compare-{Path(name_of_data(data)).resolve().stem}"))
+    among = _methods(methods, asked, file)
+    scoring = _scoring(folder, file, samples=samples, corruptions=corruptions, shifted=shifted)
     seeds = checks.integer("seeds", file.values.get("seeds", 1) if seeds is None else seeds, 1)
     check_samples(scoring["samples"])
     chosen = None if scoring["corruptions"] is None else corrupters(scoring["corruptions"])
@@ -192,10 +188,8 @@ def _for(job: Job, shifted: Mapping[str, tuple[ImageSet, list[str]]]) -> dict[st
 
 
 def _compare(columns: list[layout.Column], exams: list[Exam], grid: Grid, folder: Path) -> Results:
-    setup, runs = (
-        layout.setup_of(columns[0], grid),
-        {path: job for column in columns for path, job in column.runs.items()},
-    )
+    setup = layout.setup_of(columns[0], grid)
+    runs = {path: job for column in columns for path, job in column.runs.items()}
     layout.check_folder(folder, setup, runs)
     with claim(folder, setup):
         store.write(folder / store.SETTINGS, setup)  # The grid may have grown.

@@ -16,7 +16,7 @@ from mixwell.cli import options as o
 from mixwell.cli import output
 from mixwell.cli.options import DATA, MODEL, OUTPUT, SCORING, TRAINING, option
 from mixwell.files import write_bytes
-from mixwell.methods.table import DEFAULT_METHODS
+from mixwell.methods.table import DEFAULT_METHODS, GROUPS
 from mixwell.progress import Progress
 from mixwell.results import store
 from mixwell.results.records import Results
@@ -42,7 +42,11 @@ def command(example: str) -> Callable[[Callable[..., None]], Callable[..., None]
 def compare(
     data: o.OptionalData = None,
     methods: Annotated[
-        str | None, option(TRAINING, f"With commas: {o.METHOD_NAMES}. By default, {','.join(DEFAULT_METHODS)}.")
+        str | None,
+        option(
+            TRAINING,
+            f"With commas: {o.METHOD_NAMES}. Or a group: {', '.join(GROUPS)}. By default, {','.join(DEFAULT_METHODS)}.",
+        ),
     ] = None,
     seeds: Annotated[int | None, option(TRAINING, "Runs of each method, by default 1. A winner needs three.")] = None,
     model: o.Model = None,

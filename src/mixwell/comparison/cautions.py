@@ -33,10 +33,8 @@ def _too_short(runs: Runs) -> list[str]:
     baselines = [result for job, result in runs if job.method.is_baseline and job.settings.model in models]
     if not (curves := [result.history for result in baselines if result.val_accuracy is not None]):
         return []
-    train, val = (
-        fmean(curve[-1].train_accuracy for curve in curves),
-        fmean(curve[-1].val_accuracy or 0 for curve in curves),
-    )
+    train = fmean(curve[-1].train_accuracy for curve in curves)
+    val = fmean(curve[-1].val_accuracy or 0 for curve in curves)
     improving = all((curve[-1].val_loss or 0) <= (curve[(len(curve) - 1) // 2].val_loss or 0) for curve in curves)
     if not (improving and train - val < _OVERFITTING and train < 0.995):
         return []

@@ -75,10 +75,8 @@ def job_for(
 
 def lay_out(job: Job, methods: Sequence[Entry], seeds: int, folder: Path) -> Column:
     """A run for each seed and method. The first seed's come first, for an early look at every method."""
-    each, suffix = (
-        [job.with_method(entry) for entry in methods],
-        "" if job.is_first_model else f"@{folder_name(job.model)}",
-    )
+    each = [job.with_method(entry) for entry in methods]
+    suffix = "" if job.is_first_model else f"@{folder_name(job.model)}"
     runs = {
         folder / (folder_name(own.entry.name) + suffix) / f"seed-{seed}": own.with_seed(seed)
         for seed in range(job.settings.seed, job.settings.seed + seeds)

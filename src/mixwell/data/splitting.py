@@ -64,10 +64,8 @@ def leaks(pool: ImageSet, splits: Array, links: Links) -> Array:
     """
     near = np.concatenate([links.near, links.sources])
     near = near[pool.labels[near[:, 0]] == pool.labels[near[:, 1]]]
-    cluster, rank = (
-        components(len(pool), np.concatenate([links.equal, near])),
-        np.array([SPLITS.index(s) for s in splits]),
-    )
+    cluster = components(len(pool), np.concatenate([links.equal, near]))
+    rank = np.array([SPLITS.index(s) for s in splits])
     last = np.zeros(cluster.max() + 1, np.int64)
     order = np.argsort(rank, kind="stable")
     last[cluster[order]] = order

@@ -99,6 +99,12 @@ def paste(images: Tensor, partners: Array, boxes: Array) -> Tensor:
     return _backend("paste", images).paste(images, partners, boxes)
 
 
+def select(images: Tensor, partners: Array, masks: Array) -> Tensor:
+    """Keep each pixel where its `(N or 1, H, W)` mask is true, and take the partner's elsewhere. Any dtype."""
+    check_partners(partners, len(images))
+    return _backend("select", images).select(images, partners, masks)
+
+
 def erase(images: Tensor, boxes: Array, fill: Tensor) -> Tensor:
     """Set `(N, holes, 4)` boxes to `fill`: a host tensor of the images' dtype, `(1, 1)` or `(C, 1, 1)`."""
     check_boxes(boxes, (len(images), boxes.shape[1] if boxes.ndim == 3 else 1, 4), *images.shape[-2:])

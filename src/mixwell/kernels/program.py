@@ -22,6 +22,7 @@ import numpy as np
 
 from mixwell import checks
 from mixwell.checks import Array
+from mixwell.kernels.extended import NO_BANKS, Banks
 
 MAX_SIDE = 16_000  # A shear of 1 doubles a coordinate, which must stay under 2¹⁵.
 ONE = 1 << 16
@@ -56,6 +57,13 @@ class Program(NamedTuple):
     fill: Array  # (C,) int32
     rounding: int  # added to u and v before they are split into pixel and fraction
     fraction_mask: int  # 255 keeps the fraction (bilinear), 0 drops it (nearest)
+    arguments: Array = np.zeros(0, np.int64)  # These two are for the instructions of `extended`.
+    banks: Banks = NO_BANKS
+
+    @classmethod
+    def extended(cls, instructions: Array, arguments: Array, banks: Banks = NO_BANKS) -> "Program":
+        """One with no geometry."""
+        return cls(instructions, np.zeros(1, np.int32), 0, 0, arguments.ravel(), banks)
 
 
 INTERPOLATIONS = {"bilinear": (128, 255), "nearest": (HALF, 0)}
@@ -91,8 +99,7 @@ def encode(
 ) -> Program:
     """Turn `(N, K, D)` operations and magnitudes, already checked, into a program for `(N, C, H, W)` images."""
     count, channels, height, width = shape
-    if max(height, width) > MAX_SIDE:
-        raise ValueError(f"images can be at most {MAX_SIDE} pixels on a side, got {height}×{width}")
+    check_size(height, width)
     if ops.ndim != 3 or len(ops) != count or ops.shape[1] == 0:
         raise ValueError(f"the plan's ops must have shape ({count}, chains, depth), got {ops.shape}")
     codes, amounts = ops.ravel(), magnitudes.ravel()
@@ -110,6 +117,12 @@ def encode(
     colour = np.array(check_fill(fill, channels), np.int32)
     sampling = INTERPOLATIONS[checks.choice("interpolation", interpolation, INTERPOLATIONS)]
     return Program(instructions.reshape(*ops.shape, 7), colour, *sampling)
+
+
+def check_size(height: int, width: int) -> None:
+    """The arithmetic is defined up to this size."""
+    if max(height, width) > MAX_SIDE:
+        raise ValueError(f"images can be at most {MAX_SIDE} pixels on a side, got {height}×{width}")
 
 
 def check_fill(fill: checks.PerChannel, channels: int | None = None) -> tuple[int, ...]:

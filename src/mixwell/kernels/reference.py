@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from mixwell.checks import Array
+from mixwell.kernels.extended import Code
 from mixwell.kernels.program import HALF, LUMA, MIXUP_BITS, ONE, Op, Program
+from mixwell.kernels.reference_extended import EXECUTE, Operands
 from mixwell.pixels import Scale, is_channels_last, move, to_device
 
 # Operations take (n, C, H, W) int32 images and their first argument, shaped (n, 1, 1, 1).
@@ -87,30 +89,45 @@ def _warp(x: Tensor, matrices: Tensor, program: Program) -> Tensor:
     return torch.where(inside, (top * (256 - down) + bottom * down) >> 16, fill)
 
 
-def _chain(images: Tensor, program: Program, chain: int) -> Tensor:
+def _chain(images: Tensor, program: Program, earlier: list[Tensor]) -> Tensor:
+    """The next chain after those whose results are `earlier`."""
     x = images.to(torch.int32, memory_format=torch.contiguous_format)
-    for instructions in program.instructions[:, chain].swapaxes(0, 1):
-        kinds = np.minimum(instructions[:, 0], Op.ROTATE)  # All geometry is one warp.
+    for instructions in program.instructions[:, len(earlier)].swapaxes(0, 1):
+        codes = instructions[:, 0]
+        kinds = np.where(codes < len(Op), np.minimum(codes, Op.ROTATE), codes)  # All geometry is one warp.
         for kind in np.unique(kinds[kinds != Op.IDENTITY]):
             rows = to_device(np.flatnonzero(kinds == kind), x.device)
             arguments = to_device(instructions[kinds == kind, 1:], x.device)
             if kind == Op.ROTATE:
                 x[rows] = _warp(x[rows], arguments, program)
+            elif kind in EXECUTE:
+                at, source, p, q = arguments.T[:4, :, None, None, None]
+                partner = (
+                    torch.stack([own[rows] for own in earlier])[source.flatten(), torch.arange(len(rows))].int()
+                    if kind >= Code.ADD
+                    else None
+                )
+                operands = Operands(
+                    at, source, p, q, to_device(program.arguments, x.device), *program.banks.on(x.device), partner
+                )
+                x[rows] = EXECUTE[kind](x[rows], operands).clamp(0, 255).int()
             else:
                 x[rows] = _TONES[kind](x[rows], arguments[:, 0, None, None, None].int()).int()
-    return x
+    return x.to(torch.uint8)
 
 
 def augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None) -> Tensor:
     """Run the chains. With int32 `weights`, mix: w₀·image + Σ wₖ·chainₖ, rounded to a byte."""
-    chains = range(program.instructions.shape[1])
+    results: list[Tensor] = []
+    for _ in range(program.instructions.shape[1]):
+        results.append(_chain(images, program, results))
     if weights is None:
-        out = torch.stack([_chain(images, program, k).to(torch.uint8) for k in chains], dim=1).flatten(0, 1)
+        out = torch.stack(results, dim=1).flatten(0, 1)
     else:
         w = to_device(weights.T, images.device)[:, :, None, None, None]
         total = images * w[0] + HALF
-        for k in chains:
-            total += _chain(images, program, k) * w[k + 1]
+        for result, own in zip(results, w[1:], strict=True):
+            total += result * own
         out = (total >> 16).to(torch.uint8)
     out = out.contiguous(memory_format=torch.channels_last) if is_channels_last(images) else out.contiguous()
     return out if scale is None else scale.apply(out)
@@ -150,6 +167,13 @@ def _covered(images: Tensor, boxes: Array) -> Tensor:
 def paste(images: Tensor, partners: Array, boxes: Array) -> Tensor:
     """The partner inside the box, the image outside."""
     return torch.where(_covered(images, boxes[:, None]), images[to_device(partners, images.device)], images)
+
+
+def select(images: Tensor, partners: Array, masks: Array) -> Tensor:
+    """The image where its `(N or 1, H, W)` mask is true, and the partner elsewhere."""
+    own = to_device(masks, images.device).view(len(masks), *[1] * (images.ndim - 3), *masks.shape[1:])
+    chosen = torch.where(own, images, images[to_device(partners, images.device)])
+    return chosen.contiguous(memory_format=torch.channels_last) if is_channels_last(images) else chosen
 
 
 def erase(images: Tensor, boxes: Array, fill: Tensor) -> Tensor:

@@ -31,11 +31,12 @@ class Batch:
     Attributes:
         views: `(N, C, H, W)` tensors. There is one until a method makes more.
         targets: `(N, K)` float32 rows.
+        images: as they came.
+        plan: whatever a method wants to hand from its `views` to its `logits`.
         model: the network.
         criterion: `(logits, targets)` to the classification loss.
         generator: draw from this. None stands for torch's global generator.
         mean, std: what `normalised()` applies.
-        dtype: that of the images as they came.
         mixing: False once the user has turned mixing off.
         multi_label: the logits are sigmoids'.
     """
@@ -47,10 +48,11 @@ class Batch:
     generator: torch.Generator | None
     mean: tuple[float, ...] | None
     std: tuple[float, ...] | None
-    dtype: torch.dtype
+    images: Tensor
     mixing: bool
     multi_label: bool
     is_normalised: bool = False
+    plan: Any = None
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other `views` or `targets`."""
@@ -71,8 +73,8 @@ class Batch:
 class Method:
     """What a training step does. Subclass it and override what differs; as it stands, it is the baseline.
 
-    A step is `views`, normalisation, `logits` and `loss`. The attributes are what the trainer, the time estimate and
-    the verdict ask of a method.
+    A step is `views`, normalisation, `last`, `logits` and `loss`. The attributes are what the trainer, the time
+    estimate and the verdict ask of a method.
     """
 
     stage: Stage = Stage.IMAGES
@@ -80,6 +82,8 @@ class Method:
     """The time of a step, in baseline steps."""
     needs_dual_norm: bool = False
     """The trainer then gives the network auxiliary norms, for `with mw.auxiliary(batch.model)`."""
+    decays_norms: bool = True
+    """False keeps weight decay off the norms' parameters."""
     resembles: Mapping[str, Sequence[str]] | None = {}
     """For each operation that is like some test corruptions, their names. None where that is not known."""
     regulariser: bool = False
@@ -97,6 +101,10 @@ class Method:
 
     def views(self, batch: Batch) -> Batch:
         """The batch with the images that the model will be fed, and their targets."""
+        return batch
+
+    def last(self, batch: Batch) -> Batch:
+        """The same, once every other part of a combination has acted. The views are normalised."""
         return batch
 
     def logits(self, batch: Batch) -> list[Tensor]:

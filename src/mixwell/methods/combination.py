@@ -34,6 +34,10 @@ class Combination(Method):
         return any(part.needs_dual_norm for part in self.parts)
 
     @property
+    def decays_norms(self) -> bool:  # type: ignore[override]
+        return all(part.decays_norms for part in self.parts)
+
+    @property
     def regulariser(self) -> bool:  # type: ignore[override]
         return any(part.regulariser for part in self.parts)
 
@@ -50,7 +54,10 @@ class Combination(Method):
             batch = part.views(batch.normalised() if part.stage == Stage.NORMALISED else batch)
             if not isinstance(batch, Batch):
                 raise TypeError(f"{part}.views must return a Batch, such as batch.replace(views=[...])")
-        return batch.normalised()
+        batch = batch.normalised()
+        for part in self.parts:
+            batch = part.last(batch)
+        return batch
 
     def logits(self, batch: Batch) -> list[Tensor]:
         return self.lead.logits(batch)
@@ -81,7 +88,7 @@ def _joined(parts: Iterable[Method]) -> list[Method]:
     joined: list[Method] = []
     for part in parts:
         for earlier in (*joined, *alone):
-            if (both := earlier.join(part)) is not None:
+            if (both := earlier.join(part) or part.join(earlier)) is not None:
                 alone, joined = ([m for m in kept if m is not earlier] for kept in (alone, joined))
                 joined.append(both)
                 break

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from mixwell import checks
 from mixwell.methods import names
 from mixwell.methods.combination import Combination
-from mixwell.methods.table import METHODS, Options, build, canonical_name, names_in
+from mixwell.methods.table import METHODS, Options, build, canonical_name, expanded, names_in
 from mixwell.transforms.callables import name_of
 
 _SAFE = re.compile(r"\w(?:[\w+.-]{0,62}\w)?")
@@ -63,9 +63,9 @@ def entries(methods: Any) -> list[Entry]:
     if isinstance(methods, Mapping):
         found = [Entry.of(given, name) for name, given in methods.items()]
     elif isinstance(methods, str):
-        found = [Entry.of(text) for text in names.split(methods, ",") if text]
+        found = [Entry.of(text) for text in expanded(names.split(methods, ",")) if text]
     else:
-        found = [Entry.of(given) for given in (methods if isinstance(methods, Sequence) else [methods])]
+        found = [Entry.of(given) for given in expanded(methods if isinstance(methods, Sequence) else [methods])]
     by_folder: dict[str, Entry] = {}
     for entry in found:
         first = by_folder.setdefault(folder_name(entry.name).casefold(), entry)

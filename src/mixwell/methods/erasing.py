@@ -27,7 +27,7 @@ class Erasing(Method):
         colour = checks.per_channel("fill", self.transform.fill, batch.views[0].shape[-3])
         if not any(colour):
             return 0
-        pixel = torch.tensor(colour, device="cpu").view(-1, 1, 1) / (255 if batch.dtype == torch.uint8 else 1)
+        pixel = torch.tensor(colour, device="cpu").view(-1, 1, 1) / (255 if batch.images.dtype == torch.uint8 else 1)
         return normalise(pixel, batch.mean, batch.std).flatten().tolist()
 
     def __repr__(self) -> str:

@@ -171,15 +171,16 @@ class Objective(nn.Module):
         if self.priors is not None and len(self.priors) != (wanted := classes or labels.shape[-1]):
             raise ValueError(f"class_counts must have an entry for each of {wanted} classes, got {len(self.priors)}")
         targets = move(to_targets(labels, classes), images.device)
+        images = images if type(images) is Tensor else images.as_subclass(Tensor)
         batch = Batch(
-            views=[images.as_subclass(Tensor) if type(images) is not Tensor else images],
+            views=[images],
             targets=smoothed(targets, smoothing, priors),
             model=self.model,
             criterion=criterion,
             generator=generator,
             mean=mean,
             std=self._setting("std"),
-            dtype=images.dtype,
+            images=images,
             mixing=self.mixing,
             multi_label=self.multi_label,
         )

@@ -2,23 +2,30 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mixwell import checks
 from mixwell.methods import names
 from mixwell.methods.adversarial import Adversarial
 from mixwell.methods.augmentation import Augmentation, Views
+from mixwell.methods.auxiliary import Auxiliary
 from mixwell.methods.base import Method
 from mixwell.methods.combination import Combination
 from mixwell.methods.erasing import Erasing
+from mixwell.methods.manifold import ManifoldMixup
 from mixwell.methods.mixing import Mixing
+from mixwell.methods.noisymix import NoisyMix
 from mixwell.transforms.augmax import AugMax
 from mixwell.transforms.augmix import AugMix
 from mixwell.transforms.cutmix import CutMix
 from mixwell.transforms.cutout import Cutout
+from mixwell.transforms.fmix import FMix
+from mixwell.transforms.fourier import FourierNoise
 from mixwell.transforms.mixer import Mixer
 from mixwell.transforms.mixup import Mixup
+from mixwell.transforms.pixmix import PixMix
+from mixwell.transforms.prime import PRIME
 from mixwell.transforms.randaugment import RandAugment, TrivialAugment
 from mixwell.transforms.resizemix import ResizeMix
 
@@ -34,6 +41,10 @@ class Row(NamedTuple):
     options: Mapping[str, Any] = {}
 
 
+def _itself(method: Method) -> Method:
+    return method
+
+
 METHODS = {
     "mixup": Row(Mixup, Mixing),
     "cutout": Row(Cutout, Erasing),
@@ -46,9 +57,20 @@ METHODS = {
     "randaugment": Row(RandAugment, Augmentation),
     "trivialaugment": Row(TrivialAugment, Augmentation),
     "resizemix": Row(ResizeMix, Mixing),
+    "fmix": Row(FMix, Mixing),
+    "manifold-mixup": Row(ManifoldMixup, _itself),
+    "prime": Row(PRIME, Augmentation),
+    "pixmix": Row(PixMix, Augmentation),
+    "afa": Row(FourierNoise, Auxiliary),
+    "noisymix": Row(NoisyMix, _itself),
 }
 BASELINE = "none"
 DEFAULT_METHODS = (BASELINE, "mixup", "cutout", "cutmix", "augmix", "augmax")
+GROUPS = {
+    "robustness": (BASELINE, "augmix", "augmax", "robust", "prime", "pixmix", "afa", "noisymix"),
+    "mixing": (BASELINE, "mixup", "cutmix", "resizemix", "fmix", "manifold-mixup"),
+    "all": (BASELINE, *METHODS),
+}
 
 _BY_TYPE = (*METHODS.values(), Row(Mixer, Mixing), Row(object, Augmentation))
 """A configured transform trains as the first row of its type does."""
@@ -70,6 +92,15 @@ def terms(text: str) -> list[names.Term]:
 def canonical_name(text: str) -> str:
     """The one spelling of a name that settings and results use."""
     return "+".join(map(str, terms(text))) or BASELINE
+
+
+def expanded(methods: Iterable[Any]) -> list[Any]:
+    """With each group's name replaced by its methods."""
+    return [
+        own
+        for item in methods
+        for own in (GROUPS.get(item.strip().lower(), [item]) if isinstance(item, str) else [item])
+    ]
 
 
 def names_in(method: Any) -> list[str]:

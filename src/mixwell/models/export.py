@@ -47,10 +47,8 @@ def export(run: PathLike, out: PathLike | None = None, *, model: Any = None) -> 
     path = Path(model.run or run, "model.onnx") if out is None else Path(out)
     if out is not None and path.exists():
         raise ValueError(f"{path} exists. Remove it, or choose another name")
-    wrapped, size = (
-        _WithProbabilities(model.to(memory_format=torch.contiguous_format)).eval(),
-        model.preprocessing.shape,
-    )
+    wrapped = _WithProbabilities(model.to(memory_format=torch.contiguous_format)).eval()
+    size = model.preprocessing.shape
     images = torch.rand(3, 3, *size, generator=torch.Generator().manual_seed(0))
 
     logger = logging.getLogger("torch.onnx")

@@ -1,15 +1,14 @@
 """Train only the head, or the last blocks, and compute a frozen backbone's features once."""
 
 import hashlib
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from mixwell.methods.places import repeated_blocks
 from mixwell.transforms.outputs import read_logits
 
-_LISTS = nn.Sequential | nn.ModuleList
 _CACHE_BYTES = 1 << 30
 
 
@@ -18,22 +17,10 @@ def blocks(network: nn.Module, head: nn.Module) -> list[nn.Module]:
     layers.
     """
     of_the_head = set(head.modules())
-    found = [block for block in _blocks(network) if not of_the_head & set(block.modules())]
+    found = [block for block in repeated_blocks(network) if not of_the_head & set(block.modules())]
     return found or [
         own for own in network.modules() if isinstance(own, nn.Linear | nn.Conv2d) and own not in of_the_head
     ]
-
-
-def _blocks(module: nn.Module) -> Iterator[nn.Module]:
-    for child in module.children():
-        if any(isinstance(own, _LISTS) and any(map(_is_composite, own)) for own in child.modules()):
-            yield from _blocks(child)
-        elif isinstance(module, _LISTS) and any(parameter.ndim > 1 for parameter in child.parameters()):
-            yield child
-
-
-def _is_composite(module: nn.Module) -> bool:
-    return any(parameter.ndim > 1 for child in module.children() for parameter in child.parameters())
 
 
 def freeze(network: nn.Module, head: nn.Module, last_blocks: int) -> None:

@@ -57,10 +57,8 @@ def examples(job: Job, network: nn.Module) -> list[Example]:
     train, settings = job.data.splits["train"].at_random(500, seed=0), job.settings
     firsts = list({label: row for row, label in reversed(list(enumerate(train.labels.tolist())))}.values())
     rows = list(dict.fromkeys([*sorted(firsts), *range(len(train))]))[:_COUNT]
-    images, labels = (
-        torch.stack([train.read(row, job.preprocessing) for row in rows]),
-        torch.from_numpy(train.labels[rows]),
-    )
+    images = torch.stack([train.read(row, job.preprocessing) for row in rows])
+    labels = torch.from_numpy(train.labels[rows])
     mean, std, generator = settings.mean or (), settings.std or (), torch.Generator().manual_seed(1)
     with seeded_globals(0, torch.device("cpu")):
         return augmented(

@@ -81,10 +81,8 @@ def clean_against_corrupted(every: Sequence[Series], methods: Sequence[MethodRes
 
 def against_time(every: Sequence[Series], methods: Sequence[MethodResult], models: Sequence[ModelResult]) -> bytes:
     """Robustness against the time to classify one image."""
-    axes, times = (
-        _axes("time for one image, ms", "corrupted balanced accuracy, %"),
-        {own.model: own.seconds_per_image for own in models},
-    )
+    axes = _axes("time for one image, ms", "corrupted balanced accuracy, %")
+    times = {own.model: own.seconds_per_image for own in models}
     for own, row in zip(every, methods, strict=True):
         x = 1000 * times[row.model]
         axes.plot(

@@ -15,6 +15,7 @@ from mixwell.data.preprocessing import Preprocessing
 from mixwell.evaluation.corruptions import HELD_OUT, NAMES, SEVERITIES, corrupt
 from mixwell.methods.entries import Entry
 from mixwell.methods.names import split
+from mixwell.methods.table import expanded
 from mixwell.models.networks import small
 from mixwell.report.examples import Example, augmented, to_pil
 
@@ -54,7 +55,7 @@ def _sheet(rows: list[list[Example]], titles: list[str] | None = None) -> Image.
 
 
 def method_sheet(paths: Sequence[Path], methods: str, *, size: int, seed: int) -> Image.Image:
-    """A column for each method and a row for each image, with the mixed labels underneath.
+    """A column for each method, six to a band, and a row for each image, with the mixed labels underneath.
 
     A method named several times is drawn afresh each time. One that needs a network gets an untrained one.
     """
@@ -63,12 +64,17 @@ def method_sheet(paths: Sequence[Path], methods: str, *, size: int, seed: int) -
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         network = small(len(names))
-    among = [Entry.of(text) for text in split(methods, ",") if text] or [Entry.of(None)]
+    among = [Entry.of(text) for text in expanded(split(methods, ",")) if text] or [Entry.of(None)]
     built = [entry.build({}) for entry in among]
     statistics: dict[str, Any] = {"mean": [0.5] * 3, "std": [0.25] * 3}
     columns = [augmented(method, network, images, labels, names, **statistics, generator=generator) for method in built]
     titles = ["original" if method.is_baseline else entry.name for entry, method in zip(among, built, strict=True)]
-    return _sheet([list(row) for row in zip(*columns, strict=True)], titles)
+    rows = [list(row) for row in zip(*columns, strict=True)]
+    bands = [_sheet([row[k : k + 6] for row in rows], titles[k : k + 6]) for k in range(0, len(titles), 6)]
+    sheet = Image.new("RGB", (bands[0].width, len(bands) * bands[0].height), "white")
+    for number, band in enumerate(bands):
+        sheet.paste(band, (0, number * band.height))
+    return sheet
 
 
 def corruption_sheet(paths: Sequence[Path], *, severity: int, size: int, seed: int) -> Image.Image:

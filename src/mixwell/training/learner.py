@@ -47,7 +47,7 @@ class Learner:
     ) -> None:
         self.network, self.objective = network, objective.to(device)
         self.settings, self.device, self.world, self.layout = settings, device, world, layout
-        self.optimizer = make_optimizer(network, head, settings)
+        self.optimizer = make_optimizer(network, head, settings, objective.method.decays_norms)
         self.scored = copy.deepcopy(network).requires_grad_(False) if settings.ema else network
         self.bf16, self.lr = uses_bf16(settings, device), 0.0
         self._forward: nn.Module = self.objective

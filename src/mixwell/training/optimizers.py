@@ -19,12 +19,14 @@ def lr_factor(progress: float, settings: Settings) -> float:
     return 1 - decayed if settings.schedule == "linear" else (1 + math.cos(math.pi * decayed)) / 2
 
 
-def make_optimizer(network: nn.Module, head: nn.Module, settings: Settings) -> torch.optim.Optimizer:
-    """SGD applies weight decay to every parameter, as the papers do. AdamW leaves biases and norms alone."""
+def make_optimizer(
+    network: nn.Module, head: nn.Module, settings: Settings, decays_norms: bool
+) -> torch.optim.Optimizer:
+    """SGD applies weight decay to every parameter, as most of the papers do. AdamW leaves biases and norms alone."""
     new, sgd = set(head.parameters()), settings.optimizer == "sgd"
     groups: dict[tuple[bool, bool], list[Tensor]] = {}
     for parameter in (own for own in network.parameters() if own.requires_grad):
-        groups.setdefault((parameter in new, sgd or parameter.ndim > 1), []).append(parameter)
+        groups.setdefault((parameter in new, (sgd and decays_norms) or parameter.ndim > 1), []).append(parameter)
     described = [
         {
             "params": parameters,

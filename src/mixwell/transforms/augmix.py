@@ -12,7 +12,16 @@ from mixwell.checks import Array, PerChannel
 from mixwell.kernels.program import INTERPOLATIONS, WHOLE, Op, check_fill
 from mixwell.pixels import check_statistics
 from mixwell.transforms.base import ImageTransform, expect_plan
-from mixwell.transforms.chains import ENHANCEMENTS, OP_NAMES, ChainPlan, check_ops, render, resemblances
+from mixwell.transforms.chains import (
+    ENHANCEMENTS,
+    OP_NAMES,
+    ChainPlan,
+    check_depth,
+    check_ops,
+    draw_depths,
+    render,
+    resemblances,
+)
 from mixwell.transforms.cutmix import image_size
 
 ALL_OPS = OP_NAMES[1:]
@@ -74,9 +83,14 @@ def _strengths(names: tuple[str, ...], height: int, width: int) -> tuple[Array, 
     return codes, base, slope, WHOLE[codes] | (codes == Op.ROTATE)
 
 
-def _depths(depth: int | tuple[int, int]) -> tuple[int, int]:
-    low, high = depth if isinstance(depth, tuple | list) and len(depth) == 2 else (depth, depth)
-    return checks.integer("depth", low, 1, 64), checks.integer("depth", high, low, 64)
+def draw_operations(
+    names: tuple[str, ...], shape: tuple[int, ...], severity: float, pick: Array, level: Array, used: Array
+) -> tuple[Array, Array]:
+    """Codes and magnitudes from two uniform draws for each, and the identity where one is not `used`."""
+    codes, base, slope, whole = _strengths(names, *image_size(shape).tolist())
+    pick = np.where(used, (pick * (len(codes) - 1)).astype(np.int64), len(codes) - 1)
+    change = slope.take(pick) * (0.01 + level * ((severity - 0.1) / 10))
+    return codes.take(pick), base.take(pick) + np.where(whole.take(pick), np.trunc(change), change)
 
 
 class AugMix(ImageTransform[AugMixPlan]):
@@ -116,7 +130,7 @@ class AugMix(ImageTransform[AugMixPlan]):
         super().__init__()
         self.severity = checks.number("severity", severity, 0.1, 10)
         self.width = checks.integer("width", width, 1, 64)
-        self.depth = _depths(depth)
+        self.depth = check_depth(depth)
         self.alpha = checks.positive("alpha", alpha)
         self.all_ops = checks.flag("all_ops", all_ops)
         self.ops = check_ops(ops)
@@ -128,16 +142,14 @@ class AugMix(ImageTransform[AugMixPlan]):
         self.mean, self.std = check_statistics(mean, std)
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> AugMixPlan:
-        codes, base, slope, whole = _strengths(tuple(self.ops), *image_size(shape).tolist())
         severity = checks.number("severity", self.severity, 0.1, 10)  # A schedule may have changed it.
-        count, (shortest, longest) = shape[0], self.depth if type(self.depth) is tuple else _depths(self.depth)
+        count, longest = shape[0], self.depth[1] if type(self.depth) is tuple else check_depth(self.depth)[1]
         pick, level = rng.random((2, count, self.width, longest))
-        depth = shortest - 1 + rng.random((count, self.width, 1)) * (longest - shortest + 1)
-        pick = np.where(np.arange(longest) <= depth, (pick * (len(codes) - 1)).astype(np.int64), len(codes) - 1)
-        change = slope.take(pick) * (0.01 + level * ((severity - 0.1) / 10))
-        magnitudes = base.take(pick) + np.where(whole.take(pick), np.trunc(change), change)
+        chains = draw_operations(
+            tuple(self.ops), shape, severity, pick, level, draw_depths(self.depth, count, self.width, rng)
+        )
         weights = rng.dirichlet([self.alpha] * self.width, count)
-        return AugMixPlan._drawn(codes.take(pick), magnitudes, weights, rng.beta(self.alpha, self.alpha, count))
+        return AugMixPlan._drawn(*chains, weights, rng.beta(self.alpha, self.alpha, count))
 
     @property
     def resembles(self) -> Mapping[str, Sequence[str]]:

@@ -1,7 +1,8 @@
 """Chains of image operations: what AugMix, AugMax, RandAugment and TrivialAugment are built from."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from mixwell import checks, kernels
 from mixwell.checks import Array, PerChannel
-from mixwell.kernels.program import Op, check_operations, encode
+from mixwell.kernels.program import Op, Program, check_operations, check_size, encode
 from mixwell.pixels import Scale, check_channels_first, check_images, check_statistics, to_bytes
 from mixwell.transforms.base import Plan, expect_plan
 
@@ -50,6 +51,18 @@ def check_ops(ops: Iterable[str], known: Collection[str] = OP_NAMES) -> tuple[st
     return tuple(checks.choice("operation", name, known) for name in names)
 
 
+def check_depth(depth: Any) -> tuple[int, int]:
+    """A number, or a (min, max) range."""
+    low, high = depth if isinstance(depth, tuple | list) and len(depth) == 2 else (depth, depth)
+    return checks.integer("depth", low, 1, 64), checks.integer("depth", high, low, 64)
+
+
+def draw_depths(depth: int | Sequence[int], count: int, width: int, rng: np.random.Generator) -> Array:
+    """Which of `(count, width, longest)` positions hold an operation."""
+    shortest, longest = depth if type(depth) is tuple else check_depth(depth)  # A schedule may have set a number.
+    return np.arange(longest) <= shortest - 1 + rng.random((count, width, 1)) * (longest - shortest + 1)
+
+
 def render(
     images: Tensor,
     plan: ChainPlan,
@@ -60,22 +73,37 @@ def render(
     mean: PerChannel | None,
     std: PerChannel | None,
 ) -> Tensor:
-    """Run a plan on `(N, C, H, W)` images or `(N, T, C, H, W)` clips: its one chain, or its mix by `weights`.
+    """Run a plan's one chain, or its mix by `weights`."""
+    return run_program(
+        images, lambda shape: encode(plan.ops, plan.magnitudes, shape, fill, interpolation), weights, mean, std
+    )
+
+
+def run_program(
+    images: Tensor,
+    program_for: Callable[[tuple[int, ...]], Program],
+    weights: Array | None,
+    mean: PerChannel | None,
+    std: PerChannel | None,
+) -> Tensor:
+    """On `(N, C, H, W)` images, or on every frame of `(N, T, C, H, W)` clips. The program is made for `(N, C, H, W)`.
 
     Floats are rounded to bytes on the way in. The result has the input's dtype, or with `mean` and `std` is
     normalised, and float32 if the input is uint8.
     """
     check_images(images, (4, 5), "(N, C, H, W) or (N, T, C, H, W)")
     check_channels_first(images)
+    check_size(*images.shape[-2:])
     mean, std = check_statistics(mean, std)
-    ops, magnitudes, frames = plan.ops, plan.magnitudes, to_bytes(images)
+    if images.ndim == 5 and images.shape[1] in (1, 3) and images.shape[2] > 4:
+        raise ValueError(f"clips must be (N, T, C, H, W), got {tuple(images.shape)}: swap C and T")
+    frames, program = to_bytes(images), program_for((images.shape[0], *images.shape[-3:]))
+    if len(program.instructions) != images.shape[0]:
+        raise ValueError(f"this plan is for {len(program.instructions)} images, got {len(images)}")
     if images.ndim == 5:
-        if images.shape[1] in (1, 3) and images.shape[2] > 4:
-            raise ValueError(f"clips must be (N, T, C, H, W), got {tuple(images.shape)}: swap C and T")
-        frames, length = frames.flatten(0, 1), images.shape[1]
-        ops, magnitudes = ops.repeat(length, 0), magnitudes.repeat(length, 0)
-        weights = None if weights is None else weights.repeat(length, 0)
-    program = encode(ops, magnitudes, frames.shape, fill, interpolation)
+        frames = frames.flatten(0, 1)
+        program = program._replace(instructions=program.instructions.repeat(images.shape[1], 0))
+        weights = None if weights is None else weights.repeat(images.shape[1], 0)
     scale = None if images.dtype == torch.uint8 and mean is None else Scale.of(mean, std, frames.shape[1])
     if weights is None:
         out = kernels.chains(frames, program, scale)

@@ -26,9 +26,11 @@ class Pairing(Protocol):
 def mix_targets(
     labels: Tensor, plan: Pairing, *, num_classes: int | None = None, label_smoothing: float = 0.0
 ) -> Tensor:
-    """The `(N, K)` float32 targets that go with the images of a Mixup, CutMix or ResizeMix plan."""
+    """The `(N, K)` float32 targets that go with the images of a mixer's plan."""
     if not hasattr(plan, "lam"):
-        raise TypeError(f"plan must be a MixupPlan or a BoxPlan, got {type(plan).__name__}: replay it with plan=")
+        raise TypeError(
+            f"plan must be a MixupPlan, a BoxPlan or a MaskPlan, got {type(plan).__name__}: replay it with plan="
+        )
     check_labels(labels, len(plan.partners))
     return kernels.mixup(to_targets(labels, num_classes, label_smoothing=label_smoothing), plan.partners, plan.lam)
 

@@ -13,9 +13,7 @@ from mixwell import checks
 from mixwell.checks import Array
 from mixwell.pixels import to_device
 from mixwell.transforms.base import Plan, expect_plan
-from mixwell.transforms.cutmix import BoxPlan
 from mixwell.transforms.mixer import Mixer
-from mixwell.transforms.mixup import MixupPlan
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +25,19 @@ class OneOfPlan(Plan):
 
     def __post_init__(self) -> None:
         self._freeze(choices=np.int64)
-        plans = [(BoxPlan if "boxes" in p else MixupPlan)(**p) if isinstance(p, dict) else p for p in self.plans]
+        plans = [_from_dict(p) if isinstance(p, dict) else p for p in self.plans]
         object.__setattr__(self, "plans", tuple(plans))
 
     def to_dict(self) -> dict[str, Any]:
         return {"choices": self.choices.tolist(), "plans": [plan.to_dict() for plan in self.plans]}
+
+
+def _from_dict(fields: dict[str, Any]) -> Plan:
+    """The plan that has just these fields."""
+    kinds = [kind for kind in Plan.__subclasses__() if kind.__dataclass_fields__.keys() == fields.keys()]
+    if not kinds:
+        raise ValueError(f"no plan has the fields {', '.join(fields)}")
+    return kinds[0](**fields)
 
 
 class OneOf(Mixer[OneOfPlan]):
@@ -46,7 +52,7 @@ class OneOf(Mixer[OneOfPlan]):
 
     def __init__(self, mixers: Sequence[Mixer[Any]], *, weights: Sequence[float] | None = None, p: float = 1.0) -> None:
         if not isinstance(mixers, Sequence) or not mixers or not all(isinstance(m, Mixer) for m in mixers):
-            raise TypeError(f"mixers must be a list of Mixup, CutMix or ResizeMix objects, got {mixers!r}")
+            raise TypeError(f"mixers must be a list of mixers, such as Mixup and CutMix, got {mixers!r}")
         for name in self.agreed:
             if len(values := {getattr(mixer, name) for mixer in mixers}) > 1:
                 raise ValueError(f"the mixers must agree on {name}, got {values}")

@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import json
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from mixwell.data.sources.columns import Table, read_groups, read_labels, read_s
 from mixwell.data.sources.listing import Layout, Listing, Sample
 from mixwell.data.sources.tables import as_cell
 from mixwell.data.words import distinct, split_named
-from mixwell.files import writing
+from mixwell.files import cache_folder, writing
 
 IN_MEMORY_BYTES = 256 << 20
 """Encoded images stay in memory up to this size. Beyond it they are unpacked once, for random access."""
@@ -71,7 +70,7 @@ def _unpacked(file: Path, column: str) -> list[Any]:
     """Parquet is read a row group at a time, so shuffling needs the images end to end in a file of our own."""
     stat = file.stat()
     key = hashlib.sha256(repr((file.resolve(), stat.st_size, stat.st_mtime_ns)).encode()).hexdigest()[:24]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mixwell" / f"{key}.bin"
+    cache = cache_folder() / f"{key}.bin"
     if not cache.exists():
         cache.parent.mkdir(parents=True, exist_ok=True)
         with writing(cache) as out:

@@ -60,10 +60,8 @@ def _frost_textures() -> Array:
     def texture() -> Array:
         needles = np.zeros((side, side))
         along = np.linspace(0, 1, 64)
-        start, angle = (
-            rng.uniform(0, side, (500, 1)) + 1j * rng.uniform(0, side, (500, 1)),
-            rng.uniform(0, 2 * np.pi, (500, 1)),
-        )
+        start = rng.uniform(0, side, (500, 1)) + 1j * rng.uniform(0, side, (500, 1))
+        angle = rng.uniform(0, 2 * np.pi, (500, 1))
         stems = rng.uniform(15, 64, (500, 1)) * np.exp(1j * angle)
         barbs = (stems * (1 - along[::4]) * 0.35 * np.exp(1j * np.resize([0.9, -0.9], 16)))[..., None] * along[::3]
         for points in start + stems * along, (start + stems * along[::4])[..., None] + barbs:
@@ -80,10 +78,8 @@ def _frost_textures() -> Array:
 def frost(x: Array, context: Context, keep: float, amount: float) -> Array:
     """Add a random crop of a frost texture, which is shrunk for the smaller tables."""
     stride = {32: 5, 64: 10 / 3, 224: 1}[context.table]
-    picks, corners = (
-        context.rng.choice(4, len(x), p=_FROST_CHANCES),
-        context.rng.integers(_FROST_SIDE, size=(len(x), 2)),
-    )
+    picks = context.rng.choice(4, len(x), p=_FROST_CHANCES)
+    corners = context.rng.integers(_FROST_SIDE, size=(len(x), 2))
     rows, columns = ((np.arange(size) * stride).astype(np.int64) for size in x.shape[2:])
     crops = [
         _frost_textures()[pick].take(rows + top, 1, mode="wrap").take(columns + left, 2, mode="wrap")

@@ -3,12 +3,18 @@
 import torch
 
 from mixwell.kernels.cpu.chains import augment
-from mixwell.kernels.cpu.pairs import erase, mixup, paste
+from mixwell.kernels.cpu.pairs import erase, mixup, paste, select
 
-__all__ = ["COVERS", "augment", "check_device", "erase", "mixup", "paste"]
+__all__ = ["COVERS", "augment", "check_device", "erase", "mixup", "paste", "select"]
 
 _COPIED = {torch.uint8, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32, torch.float64}
-COVERS = {"augment": {torch.uint8}, "mixup": {torch.uint8, torch.float32}, "paste": _COPIED, "erase": _COPIED}
+COVERS = {
+    "augment": {torch.uint8},
+    "mixup": {torch.uint8, torch.float32},
+    "paste": _COPIED,
+    "erase": _COPIED,
+    "select": _COPIED,
+}
 
 
 def check_device(device: torch.device) -> None:

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from mixwell.checks import Array
-from mixwell.kernels.cpu import memory, pool, tone
+from mixwell.kernels.cpu import extended, memory, pool, tone
 from mixwell.kernels.cpu.jit import helper, inline, kernel
 from mixwell.kernels.cpu.lanes import BLOCK, LANES, SHORTS, copy, load, repeat, store
 from mixwell.kernels.cpu.warp import Geometry, Tables, warp
-from mixwell.kernels.program import HALF, Op, Program
+from mixwell.kernels.extended import Code
+from mixwell.kernels.program import HALF, ONE, Op, Program
 from mixwell.pixels import Scale, is_channels_last
 
 _BYTES_PER_THREAD = 1 << 17  # Less than this is done before another thread wakes.
@@ -98,6 +99,7 @@ def _augment(
     images: Array,
     interleaved: bool,
     instructions: Array,
+    banks: extended.Memory,
     weights: Array,
     geometry: Geometry,
     scale: Array,
@@ -123,14 +125,21 @@ def _augment(
                 left += instructions[n, k, d, 0] != Op.IDENTITY
             for d in range(depth):
                 if instructions[n, k, d, 0] != Op.IDENTITY:
-                    target = 2 + k if left & 1 else 1
-                    _execute(slots[current], slots[target], geometry, instructions[n, k, d], tables)
+                    own, target = instructions[n, k, d], 2 + k if left & 1 else 1
+                    if own[0] < Code.DISPLACE:
+                        _execute(slots[current], slots[target], geometry, own, tables)
+                    else:
+                        other = slots[results[1 + own[2]] if own[0] >= Code.ADD else 0]
+                        extended.execute(
+                            slots[current], slots[target], other, geometry[0], geometry[1], own, banks, tables
+                        )
                     current, left = target, left - 1
             results[1 + k] = current
-        if len(weights):
+        mixes = len(weights) > 0 and weights[n, chains] != ONE
+        if mixes:
             _mix(slots, results, weights[n], slots[1])
         for k in range(outputs):
-            result = slots[1 if len(weights) else results[1 + k]]
+            result = slots[1 if mixes else results[chains if len(weights) else 1 + k]]
             if len(out_floats):
                 _write_floats(result, interleaved, out_floats[n * outputs + k], area, scale)
             else:
@@ -174,6 +183,7 @@ def augment(images: Tensor, program: Program, weights: Array | None, scale: Scal
         np.ascontiguousarray(pixels).reshape(count, size),
         interleaved,
         program.instructions,
+        (program.arguments, program.banks.shorts, program.banks.bytes),
         np.empty((0, 0), np.int32) if weights is None else np.ascontiguousarray(weights),
         (height, width, program.rounding, program.fraction_mask, program.fill),
         np.empty((0, 0), np.float32) if scale is None else np.array(scale),

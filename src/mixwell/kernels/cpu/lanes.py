@@ -62,7 +62,8 @@ class _Emitter:
         return self.ir.icmp_signed("!=", self.vector(position), self.type(None))
 
     def load(self) -> Any:
-        return self.ir.zext(self.ir.load(self.address(0, self.type.count), align=1), self.type)
+        widen = self.ir.sext if self.kinds[0].dtype.signed else self.ir.zext
+        return widen(self.ir.load(self.address(0, self.type.count), align=1), self.type)
 
     def data(self, position: int) -> Any:
         return self.context.make_array(self.kinds[position])(self.context, self.ir, self.values[position]).data
@@ -117,6 +118,19 @@ def iota_shorts(_: Any) -> Any:
 
 
 @intrinsic
+def iota(_: Any) -> Any:
+    """0, 1, ..., 15."""
+    return _define(_lanes, (), lambda e: e.type(list(range(LANES))))
+
+
+@intrinsic
+def float_bits(_: Any, value: Any) -> Any:
+    """The bits of each lane as a float32."""
+    floats = ir.VectorType(ir.FloatType(), LANES)
+    return _define(_lanes, (value,), lambda e: e.ir.bitcast(e.ir.sitofp(e.vector(0), floats), _VECTOR))
+
+
+@intrinsic
 def repeat(_: Any, value: Any) -> Any:
     """One integer in every lane."""
     return _define(_lanes, (value,), lambda e: e.vector(0))
@@ -124,7 +138,7 @@ def repeat(_: Any, value: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
-    """Sixteen neighbours from a uint8 or int32 array."""
+    """Sixteen neighbours from a uint8, int16 or int32 array."""
     return _define(_lanes, (array, offset), _Emitter.load)
 
 

@@ -1,4 +1,4 @@
-"""Mixup, CutMix and Cutout: one pass over the batch, with no temporaries."""
+"""Mixup, CutMix, FMix and Cutout: one pass over the batch, with no temporaries."""
 
 import math
 from collections.abc import Callable
@@ -87,6 +87,25 @@ def _paste(images: Array, sources: Array, boxes: Array, item: int, which: Array,
                     _copy_short(target, y * row + left, source, y * source_row + left, length)
 
 
+@kernel
+def _select(images: Array, masks: Array, partners: Array, out: Array, order: Array) -> None:
+    """`(N, planes, values)` unsigned integers. Channels-last has one plane, with several values to a pixel."""
+    planes, pixels, values = images.shape[1], masks.shape[1], images.shape[2] // masks.shape[1]
+    for n in order:
+        mask = masks[n if len(masks) > 1 else 0]
+        for p in range(planes):
+            a, b, row = images[n, p], images[partners[n], p], out[n, p]
+            if values == 1:
+                for i in range(pixels):
+                    own, other = a[i], b[i]
+                    row[i] = own if mask[i] else other
+            else:
+                for i in range(pixels):
+                    source = a if mask[i] else b
+                    for v in range(values):
+                        row[i * values + v] = source[i * values + v]
+
+
 def _bytes(batch: Tensor, channels_last: bool) -> Array:
     """A batch of any dtype as `(N, planes, H, row bytes)`. Channels-last has one plane of long rows."""
     dense = batch.detach().permute(0, 2, 3, 1) if channels_last else batch.detach()
@@ -126,6 +145,16 @@ def _copy_and_paste(images: Tensor, sources: Tensor | None, which: Array, boxes:
 def paste(images: Tensor, partners: Array, boxes: Array) -> Tensor:
     """See `reference.paste`."""
     return _copy_and_paste(images, None, partners, boxes.reshape(-1, 1, 4))
+
+
+def select(images: Tensor, partners: Array, masks: Array) -> Tensor:
+    """See `reference.select`."""
+    channels_last, kind, area = is_channels_last(images), np.dtype(f"u{images.element_size()}"), masks[0].size
+    out, data = memory.empty(images.shape, images.dtype, channels_last)
+    rows = _bytes(images, channels_last).view(kind)
+    rows = rows.reshape(*rows.shape[:2], -1)
+    _launch(_select, partners, data.view(kind).reshape(rows.shape), rows, masks.reshape(len(masks), area))
+    return out
 
 
 def erase(images: Tensor, boxes: Array, fill: Tensor) -> Tensor:

@@ -165,10 +165,8 @@ def affine(src: Array, dst: Array, geometry: Geometry, instruction: Array, us: A
     for x in range(width + LANES + 1):
         us[x], vs[x] = instruction[1] * x >> 16, instruction[4] * x >> 16
     for y in range(height):
-        u0, v0 = (
-            ((instruction[2] * y + instruction[3]) >> 16) + rounding,
-            ((instruction[5] * y + instruction[6]) >> 16) + rounding,
-        )
+        u0 = ((instruction[2] * y + instruction[3]) >> 16) + rounding
+        v0 = ((instruction[5] * y + instruction[6]) >> 16) + rounding
         if abs(instruction[4]) > _STEEP or instruction[1] < 0:
             _row_by_gathers(src, dst, geometry, y, us, vs, u0, v0)
         else:

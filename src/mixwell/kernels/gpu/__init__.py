@@ -8,9 +8,10 @@ import torch
 import triton
 
 from mixwell.kernels import reference
+from mixwell.kernels.extended import Banks, Code
 from mixwell.kernels.gpu.chains import augment, augment_kernel
 from mixwell.kernels.gpu.search import blend
-from mixwell.kernels.program import Op, encode, fixed_weights
+from mixwell.kernels.program import Op, Program, encode, fixed_weights
 from mixwell.pixels import Scale
 
 __all__ = ["COVERS", "augment", "blend", "check_device"]
@@ -38,6 +39,16 @@ def check_device(device: torch.device) -> None:
         raise RuntimeError(f"mixwell's Triton kernels give other results than torch on {device}. {_WAY_OUT}")
 
 
+def _extended_program(shape: tuple[int, ...]) -> Program:
+    """A chain for each extended instruction. The blends come last, and take the first chain's result."""
+    rng, area = np.random.default_rng(0), shape[2] * shape[3]
+    instructions = np.zeros((shape[0], len(Code), 1, 7), np.int64)
+    instructions[:, :, 0, 0] = list(Code)
+    instructions[:, :, 0, 3:5] = [[14, 0], *[[0, 0]] * 3, [shape[3], area], *[[1500, 700]] * 2]
+    banks = Banks(rng.integers(-4000, 4000, 4 * area + 2048, np.int16), rng.integers(0, 256, shape[1] * area, np.uint8))
+    return Program.extended(instructions, rng.integers(0, 900, 4 * shape[1]), banks)
+
+
 def _agrees_with_torch(device: torch.device) -> bool:
     """Every operation in each build of the kernel, and the search's gradient, on images of over one block."""
     images = torch.from_numpy(np.random.default_rng(0).integers(20, 230, (2, 3, 31, 37), np.uint8))
@@ -50,6 +61,11 @@ def _agrees_with_torch(device: torch.device) -> bool:
         wanted = reference.augment(batch, program, *build)
         if not torch.equal(augment(batch.to(device), program, *build, 1 + number % 2).cpu(), wanted):
             return False
+    program = _extended_program(images.shape)
+    if not torch.equal(
+        augment(images.to(device), program, None, None).cpu(), reference.augment(images, program, None, None)
+    ):
+        return False
     results = []
     for function, where in (reference.blend, torch.device("cpu")), (blend, device):
         w = torch.tensor(weights[:, 1:], dtype=torch.float32, device=where, requires_grad=True)

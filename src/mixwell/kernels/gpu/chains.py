@@ -12,6 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from mixwell.checks import Array
+from mixwell.kernels.gpu.extended import DISPLACE, execute
 from mixwell.kernels.gpu.ops import BLOCK, HALF, Value, apply, read
 from mixwell.kernels.program import Program
 from mixwell.pixels import Scale, is_channels_last, to_device
@@ -45,6 +46,9 @@ def augment_kernel(
     weights: Value,
     sampling: Value,
     scale: Value,
+    arguments: Value,
+    shorts: Value,
+    pictures: Value,
     count: Value,
     chains: Value,
     depth: Value,
@@ -54,6 +58,7 @@ def augment_kernel(
     interleaved: Value,
     MIX: tl.constexpr,
     FLOATS: tl.constexpr,
+    EXTENDED: tl.constexpr,
 ) -> None:
     """Slot 0 is spare, slot 1 holds the image, and chain k ends in slot 2 + k. A table of 256 bytes follows."""
     area = height * width
@@ -69,21 +74,17 @@ def augment_kernel(
                 left += (tl.load(chain + 7 * d) != 0).to(tl.int32)
             if left == 0:
                 _fetch(images + n * size, slots + (2 + k) * size, channels, area, interleaved)
+                tl.debug_barrier()  # A later chain may blend with it.
             current = depth * 0 + 1
             for d in range(depth):
                 if tl.load(chain + 7 * d) != 0:
                     target = tl.where(left % 2 == 1, 2 + k, 0)
                     table = slots + (chains + 2) * size
-                    apply(
-                        slots + current * size,
-                        slots + target * size,
-                        channels,
-                        height,
-                        width,
-                        chain + 7 * d,
-                        sampling,
-                        table,
-                    )
+                    src, dst, own = slots + current * size, slots + target * size, chain + 7 * d
+                    if tl.load(own) < DISPLACE:
+                        apply(src, dst, channels, height, width, own, sampling, table)
+                    elif EXTENDED:
+                        execute(src, dst, slots + 2 * size, channels, height, width, own, arguments, shorts, pictures)
                     tl.debug_barrier()
                     current, left = target, left - 1
         tl.debug_barrier()
@@ -112,11 +113,9 @@ def augment_kernel(
 
 def augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None, programs: int = 0) -> Tensor:
     """See `reference.augment`. By default there are enough `programs` to fill the GPU."""
-    (count, chains, depth, _), device, interleaved = (
-        program.instructions.shape,
-        images.device,
-        is_channels_last(images),
-    )
+    (count, chains, depth, _) = program.instructions.shape
+    device = images.device
+    interleaved = is_channels_last(images)
     layout = torch.channels_last if interleaved else torch.contiguous_format
     out = torch.empty(
         (count * chains if weights is None else count, *images.shape[1:]),
@@ -136,9 +135,15 @@ def augment(images: Tensor, program: Program, weights: Array | None, scale: Scal
             None if weights is None else to_device(weights, device),
             to_device(sampling, device),
             None if scale is None else to_device(np.array(scale), device),
+            *(
+                (to_device(program.arguments, device), *program.banks.on(device))
+                if len(program.arguments)
+                else [None] * 3
+            ),
             *(count, chains, depth, *images.shape[1:], int(interleaved)),
             MIX=weights is not None,
             FLOATS=scale is not None,
+            EXTENDED=len(program.arguments) > 0,
             **OPTIONS,
         )
     return out

@@ -28,7 +28,7 @@ def read(pointers: Value, mask: Value) -> Value:
 
 
 @triton.jit
-def _clamp(x: Value, low: Value, high: Value) -> Value:
+def clamp(x: Value, low: Value, high: Value) -> Value:
     return tl.minimum(tl.maximum(x, low), high)
 
 
@@ -101,7 +101,7 @@ def _tone(src: Value, dst: Value, channels: Value, height: Value, width: Value, 
                     degenerate = tl.where((channels >= 3) & (c < 3), _luma(src, i, area, channels), x)
                 elif op == SHARPNESS:
                     degenerate = _smooth(src + offset, x, i, height, width)
-                x = _clamp(degenerate + ((x - degenerate) * argument >> 16), 0, 255)
+                x = clamp(degenerate + ((x - degenerate) * argument >> 16), 0, 255)
             tl.store(dst + offset + i, x, mask=i < area)
 
 
@@ -110,7 +110,7 @@ def _axis(row: Value, x: Value, y: Value, size: Value, rounding: Value, fraction
     """For one row of the matrix: the two source pixels, the weight of the second, and whether it is inside."""
     u = (tl.load(row) * x >> 16).to(tl.int32) + ((tl.load(row + 1) * y + tl.load(row + 2)) >> 16).to(tl.int32)
     pixel, inside = (u + rounding) >> 16, (u >= -HALF) & (u < (size << 16) - HALF)
-    return (_clamp(pixel, 0, size - 1), _clamp(pixel + 1, 0, size - 1), (u + rounding) >> 8 & fraction_mask, inside)
+    return (clamp(pixel, 0, size - 1), clamp(pixel + 1, 0, size - 1), (u + rounding) >> 8 & fraction_mask, inside)
 
 
 @triton.jit

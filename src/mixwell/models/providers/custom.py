@@ -72,10 +72,8 @@ class Custom(Provider):
 
     def defaults(self, settings: Settings, classes: Sequence[str], side: int, images: int) -> Defaults:
         """Nothing shows whether a module's weights are trained, so it is taken to be from scratch unless the user says."""
-        network, pretrained = (
-            self._make(len(classes), settings.seed),
-            bool(settings.pretrained or settings.freeze not in (None, False)),
-        )
+        network = self._make(len(classes), settings.seed)
+        pretrained = bool(settings.pretrained or settings.freeze not in (None, False))
         recipe = fine_tuning(network) if pretrained else ADAMW | {"epochs": 10}
         recipe |= {"pretrained": pretrained, "batch_size": 32}
         if config := getattr(network, "pretrained_cfg", None):  # A timm model says what it reads.

@@ -107,10 +107,8 @@ class Transformers(Provider):
         recipe |= {"mean": mean.round(decimals=5).tolist(), "std": std.round(decimals=5).tolist()}
 
         (height, width), asked = black.shape[1:], dict(processor.size)
-        resized, share = (
-            asked.get("shortest_edge") or asked.get("height") or height,
-            getattr(processor, "crop_pct", None),
-        )
+        resized = asked.get("shortest_edge") or asked.get("height") or height
+        share = getattr(processor, "crop_pct", None)
         squashes = not asked.get("shortest_edge") or (share is not None and height >= 384)  # As ConvNeXt's does.
         crop = share if share and not squashes else min(height / resized, 1.0)
         resample = Image.Resampling(int(processor.resample)).name.lower()

@@ -1,0 +1,115 @@
+"""The instructions of `kernels.extended` on one image, by one Triton program."""
+
+import triton
+import triton.language as tl
+
+from mixwell.kernels import extended
+from mixwell.kernels.gpu.ops import BLOCK, Value, clamp, read
+
+DISPLACE, REMAP, FILTER, WAVE, PICTURE, ADD, MULTIPLY = (tl.constexpr(int(code)) for code in extended.Code)
+LOG_MIDDLE = tl.constexpr(extended.LOG_MIDDLE)
+LOG_A, LOG_B, LOG_C, EXP_A, EXP_B, EXP_C = map(tl.constexpr, extended.LOG_CUBIC + extended.EXP_CUBIC)
+SINE_A, SINE_B = map(tl.constexpr, extended.SINE)
+
+
+@triton.jit
+def _pair(numbers: Value, values: Value, gap: Value, mask: Value) -> Value:
+    """c₀·F₀ + c₁·F₁."""
+    return tl.load(numbers).to(tl.int32) * read(values, mask) + tl.load(numbers + 1).to(tl.int32) * read(
+        values + gap, mask
+    )
+
+
+@triton.jit
+def _displace(
+    plane: Value, i: Value, height: Value, width: Value, numbers: Value, fields: Value, shift: Value
+) -> Value:
+    area = height * width
+    u = clamp(256 * (i % width) - (_pair(numbers, fields + i, area, i < area) >> shift), 0, 256 * (width - 1))
+    v = clamp(
+        256 * (i // width) - (_pair(numbers + 2, fields + 2 * area + i, area, i < area) >> shift), 0, 256 * (height - 1)
+    )
+    corner, across, down = plane + (v >> 8) * width + (u >> 8), u & 255, v & 255
+    top = read(corner, i < area) * (256 - across) + read(corner + 1, across > 0) * across
+    bottom = (
+        read(corner + width, down > 0) * (256 - across) + read(corner + width + 1, (across > 0) & (down > 0)) * across
+    )
+    return (top * (256 - down) + bottom * down + 32768) >> 16
+
+
+@triton.jit
+def _filter(plane: Value, i: Value, height: Value, width: Value, taps: Value) -> Value:
+    total = i * 0 + 2048
+    for k in range(9):
+        row, column = i // width + k // 3 - 1, i % width + k % 3 - 1
+        inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+        total += read(plane + row * width + column, inside) * tl.load(taps + k).to(tl.int32)
+    return total >> 12
+
+
+@triton.jit
+def _wave(i: Value, width: Value, numbers: Value) -> Value:
+    """Products wrap round at 32 bits, which is a whole number of turns."""
+    row, column, across = i // width, i % width, tl.load(numbers + 1).to(tl.int32)
+    coarse = tl.load(numbers).to(tl.int32) + tl.load(numbers + 2).to(tl.int32) * row + across * (column - (column & 31))
+    t = (((coarse >> 16) + (across * (column & 31) >> 16) + 32768) & 65535) - 32768
+    parabola = 4 * (t * tl.where(t < 0, 32768 + t, 32767 - t) >> 16)
+    sine = parabola * (SINE_A + (tl.abs(parabola) * SINE_B >> 16)) >> 16
+    return ((sine * tl.load(numbers + 3).to(tl.int32) >> 16) + 2) >> 2
+
+
+@triton.jit
+def _log(x: Value) -> Value:
+    bits = x.to(tl.float32).to(tl.int32, bitcast=True) >> 11
+    f = bits & 4095
+    return bits - f + (f * ((f * ((f * LOG_C >> 12) + LOG_B) >> 12) + LOG_A) >> 12) - (127 * 4096 + LOG_MIDDLE)
+
+
+@triton.jit
+def _multiply(x: Value, other: Value, p: Value, q: Value) -> Value:
+    log = clamp(((_log(tl.maximum(x, 1)) * p + _log(other) * q) >> 11) + LOG_MIDDLE, -8 * 4096, 8 * 4096)
+    f = log & 4095
+    power = (f * ((f * ((f * EXP_C >> 12) + EXP_B) >> 12) + EXP_A) >> 12) + 4096
+    return tl.where(x > 0, ((power >> (11 - (log >> 12))) + 1) >> 1, 0)
+
+
+@triton.jit
+def execute(
+    src: Value,
+    dst: Value,
+    results: Value,
+    channels: Value,
+    height: Value,
+    width: Value,
+    instruction: Value,
+    arguments: Value,
+    shorts: Value,
+    pictures: Value,
+) -> None:
+    """`results` holds the chains' results, one image after another."""
+    code = tl.load(instruction).to(tl.int32)
+    numbers = arguments + tl.load(instruction + 1)
+    source = tl.load(instruction + 2)
+    p, q, area = tl.load(instruction + 3).to(tl.int32), tl.load(instruction + 4).to(tl.int32), height * width
+    for c in range(channels):
+        offset = c * area.to(tl.int64)
+        for start in range(0, area, BLOCK):
+            i = start + tl.arange(0, BLOCK)
+            x = read(src + offset + i, i < area)
+            if code == DISPLACE:
+                x = _displace(src + offset, i, height, width, numbers, shorts + source, p)
+            elif code == REMAP:
+                x += (_pair(numbers + 2 * (c % 4), shorts + source + 512 * (c % 4) + x, 256, i < area) + 131072) >> 18
+            elif code == FILTER:
+                x = _filter(src + offset, i, height, width, numbers)
+            elif code == WAVE:
+                x += _wave(i, width, numbers + 4 * c)
+            elif code == PICTURE:
+                x = read(pictures + source + c * q.to(tl.int64) + (i // width * p + i % width), i < area)
+            else:
+                other = read(results + source * channels * area + offset + i, i < area)
+                if code == ADD:
+                    x = (p * (2 * x - 255) + q * (2 * other - 255) + 256 * 2048) >> 12
+                else:
+                    x = _multiply(x, other, p, q)
+            tl.store(dst + offset + i, clamp(x, 0, 255), mask=i < area)

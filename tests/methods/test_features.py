@@ -1,0 +1,141 @@
+"""Manifold Mixup, NoisyMix and AFA."""
+
+import copy
+import pickle
+
+import pytest
+import timm
+import torch
+from helpers import noise, seeded, small_net
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+import mixwell as mw
+from mixwell.methods.entries import entries
+from mixwell.methods.places import places_in
+from mixwell.methods.table import METHODS
+from mixwell.models.networks import NETWORKS
+from mixwell.results.settings import Settings
+from mixwell.training.optimizers import make_optimizer
+
+IMAGES, LABELS = noise(6, 3, 16, 16), torch.arange(6)
+
+
+@pytest.mark.parametrize(
+    ("make", "wanted"),
+    [
+        (lambda: NETWORKS["small"](3), ["features.0", "features.2", "features.3"]),
+        (lambda: NETWORKS["wrn-40-2"](3), ["stages.0.5", "stages.1.5"]),
+        (lambda: timm.create_model("resnet18"), ["layer1.1", "layer2.1", "layer3.1"]),
+        (lambda: timm.create_model("test_convnext"), ["stages.0.blocks.0", "stages.1.blocks.1", "stages.2.blocks.3"]),
+        (lambda: timm.create_model("test_vit", img_size=64), ["blocks.0", "blocks.2", "blocks.3"]),
+    ],
+)
+def test_places_are_the_ends_of_the_stages(make, wanted):
+    model = make()
+    assert places_in(model, torch.zeros(1, 3, 64, 64), None, 3) == [model.get_submodule(name) for name in wanted]
+
+
+def test_a_place_that_features_bypass_is_refused():
+    model = NETWORKS["resnet-18"](6)
+    for place, message in ("stages.0.0.convs.0", "cannot be mixed"), ("stages.0.9", "Did you mean"):
+        with pytest.raises(ValueError, match=message):
+            mw.Objective(model, mw.ManifoldMixup(places=[place]), num_classes=6)(IMAGES, LABELS)
+
+
+@pytest.mark.parametrize("method", ["manifold-mixup(places=['2'])", "manifold-mixup(places=['2'])+cutmix"])
+@pytest.mark.parametrize("compiled", [None, "model", "objective"])
+def test_manifold_mixup_is_the_formula_with_its_gradients(method, compiled):
+    model, by_hand = (own := small_net(6)), copy.deepcopy(own)
+    network = torch.compile(model, backend="aot_eager") if compiled == "model" else model
+    network(IMAGES / 255)  # Compiled before there is any hook.
+    objective = mw.Objective(network, method, num_classes=6)
+    step = (torch.compile(objective, backend="aot_eager") if compiled == "objective" else objective)(
+        IMAGES, LABELS, generator=seeded()
+    )
+    step.loss.backward()
+    batch = objective._batch(objective.method, IMAGES, LABELS, seeded())
+    lam, partners = batch.plan.mix.lam[0], batch.plan.mix.partners.copy()
+    images, targets = (
+        mw.CutMix(num_classes=6)(IMAGES, LABELS, generator=seeded()) if "cutmix" in method else (IMAGES, torch.eye(6))
+    )
+    features = by_hand[:3](images / 255)
+    wanted = cross_entropy(
+        by_hand[3:](lam * features + (1 - lam) * features[partners]), lam * targets + (1 - lam) * targets[partners]
+    )
+    wanted.backward()
+    torch.testing.assert_close([step.loss, model[0].weight.grad], [wanted, by_hand[0].weight.grad])
+
+
+@pytest.mark.parametrize("method", ["manifold-mixup", "noisymix"])
+def test_every_place_is_used_under_autocast_and_nothing_is_left(method):
+    model, places = NETWORKS["small"](6), set()
+    objective, before = mw.Objective(model, method, num_classes=6), set(vars(model))
+    for seed in range(16):
+        with torch.autocast("cpu", torch.bfloat16):
+            objective(IMAGES, LABELS, generator=seeded(seed)).loss.backward()
+        places.add(objective._batch(objective.method, IMAGES, LABELS, seeded(seed)).plan.place)
+    assert len(places) == {"manifold-mixup": 3, "noisymix": 4}[method] and set(vars(model)) == before
+    assert not any(layer._forward_hooks for layer in model.modules()) and pickle.dumps(objective)
+    objective.mixing = False
+    assert torch.equal(objective(IMAGES, LABELS).targets, torch.eye(6))
+
+
+def test_checkpointing_never_loses_the_mix():
+    (model := timm.create_model("test_vit", img_size=16, num_classes=6)).set_grad_checkpointing()
+    with pytest.raises(ValueError, match="gradient checkpointing"):
+        mw.Objective(model, mw.ManifoldMixup(places=["blocks.1"]), num_classes=6)(IMAGES, LABELS)
+
+
+def test_noisymixs_noise_grows_with_the_view_and_is_sparse():
+    grey, method = torch.full((2, 3, 32, 32), 0.5), mw.NoisyMix(places=["input"], multiplicative=0, severity=0.1)
+    objective = mw.Objective(nn.Identity(), method, num_classes=2, mean=0.5, std=0.5)
+    views = torch.stack(
+        [torch.stack(objective.views(grey, LABELS[:2], generator=seeded(seed))[0]) for seed in range(300)]
+    )
+    assert (views[:, 0] == 0).float().mean() == pytest.approx(0.65, abs=0.01)
+    spread = views[..., 2:-2, 2:-2].var((2, 3, 4, 5)).mean(0).sqrt()  # E[b²] is 3/28 for Beta(2, 5).
+    assert spread.tolist() == pytest.approx([v * 0.5 * (0.35 * 3 / 28) ** 0.5 for v in (1, 2, 3)], rel=0.1)
+
+
+def test_noisymix_without_noise_is_augmix_under_one_mix():
+    model, method = small_net(6), mw.NoisyMix(places=["input"], additive=0, multiplicative=0)
+    objective = mw.Objective(model, method, num_classes=6)
+    views, targets = objective.views(IMAGES, LABELS, generator=seeded())
+    logits = model(torch.cat(views)).chunk(3)
+    torch.testing.assert_close(views[0], torch.einsum("nk,kchw->nchw", targets, IMAGES / 255))
+    torch.testing.assert_close(
+        objective(IMAGES, LABELS, generator=seeded()).loss,
+        cross_entropy(logits[0], targets) + 12 * mw.js_divergence(*logits),
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "weight"), [("afa", None, 0), ("afa+prime", mw.PRIME(), 0), ("augmix+afa", mw.AugMix(), 12)]
+)
+def test_afa_is_the_papers_loss(name, other, weight):
+    model, g = mw.dual_norm(small_net(6)), seeded()
+    model[1].aux.bias.data += 1
+    got = mw.Objective(model, name, num_classes=6)(IMAGES, LABELS, generator=seeded()).loss
+    main = other(IMAGES, generator=g) if other else IMAGES
+    logits = model(torch.cat([IMAGES, main]) / 255).chunk(2) if weight else [model(main / 255)]
+    with mw.auxiliary(model):
+        waved = model(mw.FourierNoise()(IMAGES, generator=g) / 255)
+    clean = cross_entropy(logits[0], LABELS)
+    torch.testing.assert_close(
+        got, clean + weight * mw.js_divergence(*logits, waved) if weight else (clean + cross_entropy(waved, LABELS)) / 2
+    )
+
+
+def test_afa_keeps_weight_decay_off_the_norms():
+    model, settings = small_net(), Settings(optimizer="sgd", weight_decay=0.1)
+    groups = make_optimizer(model, model[5], settings, mw.Objective(model, "afa").method.decays_norms).param_groups
+    assert {group["weight_decay"] for group in groups if any(p is model[1].weight for p in group["params"])} == {0}
+
+
+def test_groups():
+    assert [entry.name for entry in entries("all")] == ["none", *METHODS]
+    assert [entry.name for entry in entries(["mixing", "mixup(alpha=2)", "none"])][-2:] == [
+        "manifold-mixup",
+        "mixup(alpha=2)",
+    ]
