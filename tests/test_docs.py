@@ -1,5 +1,6 @@
 """The docs and the examples run, and cover every public name."""
 
+import enum
 import inspect
 import re
 import runpy
@@ -50,7 +51,7 @@ def test_an_example_learns(example, tmp_path, monkeypatch, capsys):
 def test_every_public_name_and_argument_is_in_the_reference(module, name):
     reference, thing = (ROOT / "docs/reference.md").read_text("utf-8"), getattr(module, name)
     assert thing.__doc__ and (entry := re.search(rf"`(?:mw\.)?{name}(\(.*?\))?`", reference)), name
-    if callable(thing) and name != "Op":
+    if callable(thing) and not isinstance(thing, enum.EnumType):
         entry = re.search(rf"`(?:mw\.)?{name}\((.*?)\)`", reference)
         assert entry and re.findall(r"(?:^|, )\**([a-z_]+)", entry[1]) == list(inspect.signature(thing).parameters)
 

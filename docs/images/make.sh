@@ -9,9 +9,10 @@ sheet() {
 }
 
 sheet methods --seed 3
-for method in mixup cutout augmix augmax; do
+for method in mixup cutout augmix augmax prime pixmix afa fmix; do
     sheet "$method" --methods "none,$method,$method,$method,$method,$method"
 done
 sheet cutmix --methods none,cutmix,cutmix,cutmix,resizemix,resizemix
 sheet randaugment --methods none,randaugment,randaugment,trivialaugment,trivialaugment,trivialaugment
+sheet manifold-mixup --methods none,manifold-mixup,manifold-mixup,noisymix,noisymix,noisymix
 sheet corruptions --corruptions

@@ -100,7 +100,7 @@ def test_reduced_decoding():
 
 
 @pytest.mark.parametrize("size", [(300, 451), (451, 300), (100, 100)])
-def test_framing_is_resize_and_centre_crop(size):
+def test_preprocessing_is_resize_and_centre_crop(size):
     image = to_pil(photo(*size))
     wanted = from_pil(v2.CenterCrop(224)(v2.Resize(256, v2.InterpolationMode.BICUBIC)(image)))
     assert (Preprocessing(224, 0.875)(image).int() - wanted).abs().max() <= 2

@@ -272,7 +272,9 @@ def offline(monkeypatch):
     def small(name, pretrained, **arguments):
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
-            own = {"depth": 1, "embed_dim": 24} if "dinov2" in name else {"layers": (1, 1, 1, 1), "channels": (8,) * 4}
+            own = {"layers": (1, 1, 1, 1), "channels": (8,) * 4}
+            own = {"depths": (1, 1, 1, 1), "dims": (8,) * 4} if "convnext" in name else own
+            own = {"depth": 4, "embed_dim": 24} if "dinov2" in name else own
             return create(name, **arguments, **own)
 
     monkeypatch.setattr(timm, "create_model", small)
@@ -284,9 +286,9 @@ def test_the_defaults_for_photographs(offline, tmp_path):
     quiet = {"progress": False, "epochs": 1, "workers": 0}
     assert [
         mw.train(photos, out=tmp_path / "apart/none/seed-0", **quiet)["settings"][key] for key in ("model", "freeze")
-    ] == ["dinov2-small", True]
+    ] == ["dinov2-convnext", True]
     quiet |= {"corruptions": ["contrast"]}
-    assert {run["model"] for run in mw.compare(photos, out=tmp_path / "apart", **quiet)["runs"]} == {"dinov2-small"}
+    assert {run["model"] for run in mw.compare(photos, out=tmp_path / "apart", **quiet)["runs"]} == {"dinov2-convnext"}
     for _ in range(2):
         runs = mw.compare(photos, out=tmp_path / "c", **quiet)["runs"]
         assert [(run["method"], run["model"][:6]) for run in runs] == [
@@ -294,15 +296,17 @@ def test_the_defaults_for_photographs(offline, tmp_path):
             ("cutout", "resnet"),
             ("none", "dinov2"),
         ]
-    assert mw.export(tmp_path / "c/none@dinov2-small/seed-0").exists()
+    assert mw.export(tmp_path / "c/none@dinov2-convnext/seed-0").exists()
 
 
 def test_offline_the_message_says_what_to_do(tmp_path, monkeypatch):
     create = timm.create_model
     monkeypatch.setattr(
-        timm, "create_model", lambda name, pretrained, **own: 1 / 0 if pretrained else create(name, depth=1, **own)
+        timm, "create_model", lambda name, pretrained, **own: 1 / 0 if pretrained else create(name, **own)
     )
-    with pytest.raises(ValueError, match=r"hf download timm/vit_small_patch14_dinov2\.lvd142m.*--no-pretrained"):
+    with pytest.raises(
+        ValueError, match=r"hf download timm/vit_small_patch14_dinov2\.lvd142m.*timm/convnext_tiny.*--no-pretrained"
+    ):
         mw.train(write_classes(tmp_path / "d", count=4, size=(70, 80)), out=tmp_path / "run", progress=False)
 
 

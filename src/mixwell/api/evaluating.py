@@ -86,7 +86,7 @@ def evaluate(
         released: a CIFAR-10-C or ImageNet-C folder to read, in place of generating the corruptions.
         shifted: folders of real pictures from elsewhere, or a dict of any data by name. Each is scored apart.
         samples: the budget of corrupted images, as so many images under every condition; it is spread over all
-            images. By default 1,000 up to 64 px and 128 above. "all" is every image under every condition.
+            images. By default 1,000 up to 64 px and 96 above. "all" is every image under every condition.
         seed: of the corruptions, and of which image gets which.
         baseline: "alexnet" (for ImageNet), or another model's scores. Only then is there an mCE.
         restrict_classes: only the classes that the data holds may be predicted, as for ImageNet-R.

@@ -88,7 +88,7 @@ Model = Annotated[
     str | None,
     option(
         MODEL,
-        f"{', '.join(NETWORKS)}, dinov2-small; a timm name, also with hf-hub: or local-dir:; a transformers name; "
+        f"{', '.join(NETWORKS)}, dinov2-convnext; a timm name, also with hf-hub: or local-dir:; a transformers name; "
         "an earlier run's folder; or package.module:function, from the number of classes to a network. "
         "By default, chosen by image size.",
     ),
@@ -97,7 +97,7 @@ OwnModel = Annotated[
     str | None, option(MODEL, "For a run of your own network: package.module:function, as for train.", "--model")
 ]
 Weights = Annotated[Path | None, option(MODEL, "Start from this safetensors file or state dict.", metavar="FILE")]
-Freeze = Annotated[bool | None, option(MODEL, "Train only the head. By default, only for dinov2-small.")]
+Freeze = Annotated[bool | None, option(MODEL, "Train only the head. By default, only for dinov2-convnext.")]
 TrainBlocks = Annotated[int | None, option(MODEL, "Train only the head and this many last blocks.", metavar="N")]
 Ema = Annotated[float | None, option(TRAINING, "Score a moving average of the weights, with a decay such as 0.999.")]
 ClipGrad = Annotated[float | None, option(TRAINING, "Clip the gradients to this norm.")]
@@ -138,7 +138,7 @@ Samples = Annotated[
     option(
         SCORING,
         "How many corrupted images to score: as many as N images under every condition would give, spread over all "
-        "test images. By default 1,000 up to 64 px, and 128 above. 'all' is every image under every condition.",
+        "test images. By default 1,000 up to 64 px, and 96 above. 'all' is every image under every condition.",
         metavar="N|all",
     ),
 ]

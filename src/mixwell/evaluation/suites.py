@@ -94,7 +94,7 @@ def check_samples(samples: object) -> None:
 
 def default_samples(side: int) -> int:
     """For inputs whose shorter side is `side`."""
-    return 1000 if side <= SMALL else 128
+    return 1000 if side <= SMALL else 96
 
 
 def make_schedule(labels: Array, conditions: Sequence[Condition], samples: Samples, side: int, seed: int) -> Array:

@@ -39,7 +39,11 @@ def resolve(settings: Settings, provider: Provider, data: Data, ranks: int = 1) 
     counts = np.bincount(train.labels)
     chosen: dict[str, Any] = {**own.settings, **data.defaults}
     chosen["balance"] = bool(counts.max() > _UNBALANCED * counts[counts > 0].min())
-    if settings.flip is None:
+    is_frozen = (chosen.get("freeze") if settings.freeze is None else settings.freeze) is True
+    if is_frozen:
+        chosen |= _head_alone(own.head_lr, len(train) // (settings.batch_size or chosen["batch_size"]))
+        why_flip = " (the backbone is frozen, and runs once for each image)" if settings.flip is None else ""
+    elif settings.flip is None:
         chosen["flip"], plain, mirrored = mirroring_test(train)
         why_flip = (
             f" (nearest neighbours share the label of {plain:.0%} of images, and of {mirrored:.0%} once mirrored)"
@@ -56,8 +60,6 @@ def resolve(settings: Settings, provider: Provider, data: Data, ranks: int = 1) 
         color_managed=color_managed,
     )
     chosen = {"freeze": False, "min_crop_area": 0.35} | chosen
-    if (chosen["freeze"] if settings.freeze is None else settings.freeze) is True:
-        chosen |= _head_alone(len(train) // (settings.batch_size or chosen["batch_size"]))
     if "mean" not in chosen and settings.mean is None:
         chosen["mean"], chosen["std"] = _statistics(train, preprocessing)
     if settings.minutes or settings.steps:
@@ -72,10 +74,10 @@ def resolve(settings: Settings, provider: Provider, data: Data, ranks: int = 1) 
     return Resolved(settings, preprocessing, why_flip)
 
 
-def _head_alone(steps_per_epoch: int) -> dict[str, Any]:
-    """Without random crops the inputs repeat, and the backbone runs once for each. A few hundred steps fit the head."""
-    epochs = int(np.clip(np.ceil(280 / max(steps_per_epoch, 1)), 5, 40))
-    return ADAMW | {"lr": 2e-3, "epochs": epochs, "min_crop_area": 1.0}
+def _head_alone(lr: float, steps_per_epoch: int) -> dict[str, Any]:
+    """Without crops and flips the inputs repeat, and the backbone runs once. A few hundred steps fit the head."""
+    epochs = int(np.clip(np.ceil(560 / max(steps_per_epoch, 1)), 5, 40))
+    return ADAMW | {"lr": lr, "epochs": epochs, "flip": False, "min_crop_area": 1.0}
 
 
 def _size(settings: Settings, provider: Provider, own: Defaults, train: ImageSet, classes: list[str]) -> Size:

@@ -11,7 +11,7 @@ from mixwell.kernels.cpu.jit import kernel
 
 
 def gaussian_blur(x: Array, _: Context, sigma: float) -> Array:
-    """A Gaussian of deviation σ."""
+    """A Gaussian of standard deviation σ."""
     return gaussian(x, sigma)
 
 

@@ -19,7 +19,7 @@ def snow(
     x: Array,
     context: Context,
     mean: float,
-    deviation: float,
+    std: float,
     zoom: float,
     threshold: float,
     radius: int,
@@ -27,7 +27,7 @@ def snow(
     keep: float,
 ) -> Array:
     """Streaked flakes, and the same flakes upside down, over a whitened image."""
-    flakes = sum_of_zooms(normal((len(x), 1, *x.shape[2:]), context, mean, deviation), [zoom])
+    flakes = sum_of_zooms(normal((len(x), 1, *x.shape[2:]), context, mean, std), [zoom])
     flakes = streak(
         floor_bytes(flakes * (flakes >= threshold) * 255), radius, sigma, context.rng.uniform(-135, -45, len(x))
     )
@@ -35,7 +35,7 @@ def snow(
     return x + (1 - keep) * whiter + (flakes + flakes[..., ::-1, ::-1])
 
 
-# The mean and deviation in RGB of the generator's frost photographs, and how often it picks each.
+# The mean and std in RGB of the generator's frost photographs, and how often it picks each.
 _FROST_COLOURS = np.array(
     [
         [(78, 149, 166), (27, 16, 15)],
@@ -70,9 +70,7 @@ def _frost_textures() -> Array:
         crystals = standard(ndimage.gaussian_filter(needles, 0.7, mode="wrap"))
         return standard(standard(clouds) + 0.7 * crystals + 0.35 * rng.standard_normal((side, side)))
 
-    return np.stack(
-        [floor_bytes(mean + deviation * texture() + 0.5) for mean, deviation in _FROST_COLOURS[..., None, None]]
-    )
+    return np.stack([floor_bytes(mean + std * texture() + 0.5) for mean, std in _FROST_COLOURS[..., None, None]])
 
 
 def frost(x: Array, context: Context, keep: float, amount: float) -> Array:
@@ -141,10 +139,10 @@ def _water(liquid: Array) -> Array:
 
 
 def spatter(
-    x: Array, context: Context, mean: float, deviation: float, sigma: float, threshold: float, amount: float, mud: bool
+    x: Array, context: Context, mean: float, std: float, sigma: float, threshold: float, amount: float, mud: bool
 ) -> Array:
     """Drops of water at severities 1 to 3, and of mud at 4 and 5."""
-    liquid = gaussian(normal((len(x), 1, *x.shape[2:]), context, mean, deviation), sigma)
+    liquid = gaussian(normal((len(x), 1, *x.shape[2:]), context, mean, std), sigma)
     liquid = liquid * (liquid >= threshold)
     colour = _coloured(np.array((63, 42, 20) if mud else (175, 238, 238))[:, None, None], x)
     if not mud:

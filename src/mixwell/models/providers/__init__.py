@@ -7,7 +7,7 @@ from typing import Any
 
 from mixwell.data.scan import SMALL
 from mixwell.models.networks import NETWORKS
-from mixwell.models.providers import dinov2
+from mixwell.models.providers import pair
 from mixwell.models.providers.base import Provider
 from mixwell.models.providers.custom import IMPORTABLE, Custom
 from mixwell.models.providers.own import Own
@@ -19,7 +19,7 @@ from mixwell.results.records import Setup
 from mixwell.results.settings import Settings
 from mixwell.results.store import SETTINGS
 
-FROZEN, FINE_TUNED = dinov2.NAME, "resnet18.a1_in1k"
+FROZEN, FINE_TUNED = pair.NAME, "resnet18.a1_in1k"
 """For photographs: the best default, and the one on which the methods can be told apart."""
 
 
@@ -65,7 +65,7 @@ def names_code(name: str) -> bool:
 
 
 def _named(name: str) -> Provider:
-    return Own(name) if name in NETWORKS else dinov2.Dinov2() if name == FROZEN else Timm.named(name)
+    return Own(name) if name in NETWORKS else pair.Pair() if name == FROZEN else Timm.named(name)
 
 
 def stored_provider(setup: Setup, model: Any, how: str = "model= (on the command line, --model)") -> Provider:

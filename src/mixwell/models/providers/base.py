@@ -18,12 +18,13 @@ FINE_TUNING = ADAMW | {"epochs": 5, "head_lr_scale": 10.0}
 class Defaults(NamedTuple):
     """What suits a model. Settings without `mean` and `std` take the data's own.
 
-    The sides of a rectangular input are multiples of `multiple`.
+    The sides of a rectangular input are multiples of `multiple`. `head_lr` is for a frozen backbone.
     """
 
     settings: Mapping[str, Any]
     input: Input
     multiple: int = 1
+    head_lr: float = 2e-3
 
 
 class Provider:
@@ -88,10 +89,11 @@ def signature(tensors: Mapping[str, torch.Tensor]) -> list[float]:
     return [sum(own.abs().sum().item() for own in values), *torch.tensor(list(waves)).view(2, -1).sum(1).tolist()]
 
 
-def cannot_fetch(name: str, where: str, error: Exception) -> ValueError:
+def cannot_fetch(name: str, repositories: Sequence[str], error: BaseException | None) -> ValueError:
     """Which types a failed download raises depends on the hub's HTTP client, so callers catch them all."""
+    commands = " and ".join(f"`hf download {own}`" for own in repositories)
     return ValueError(
         f"the weights of {name} could not be fetched from the Hugging Face hub ({type(error).__name__}). Check the "
-        f"name and the connection; or run `hf download {where}` where there is one, and copy the cache (HF_HOME) here; "
+        f"name and the connection; or run {commands} where there is one, and copy the cache (HF_HOME) here; "
         "or train from scratch with --no-pretrained"
     )

@@ -58,7 +58,7 @@ class Timm(Provider):
         except Exception as error:
             if source == "local-dir":
                 raise ValueError(f"{where} must hold a timm model's config.json and weights: {error}") from error
-            raise cannot_fetch(name, where, error) from error
+            raise cannot_fetch(name, [where], error) from error
         known = {field.name for field in dataclasses.fields(timm.models.PretrainedCfg)}
         return cls(
             name, layers, arguments, timm.models.PretrainedCfg(**{k: v for k, v in fields.items() if k in known})
@@ -104,7 +104,7 @@ class Timm(Provider):
         except Exception as error:
             if self.name.startswith("local-dir:"):
                 raise ValueError(f"the weights of {self.name} cannot be read: {error}") from error
-            raise cannot_fetch(self.name, self.config.hf_hub_id or self.name, error) from error
+            raise cannot_fetch(self.name, [self.config.hf_hub_id or self.name], error) from error
 
     def build(self, settings: Settings, classes: Sequence[str], *, weights: bool) -> nn.Module:
         size, pretrained = settings.image_size, bool(settings.pretrained) and weights

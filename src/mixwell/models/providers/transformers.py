@@ -74,7 +74,7 @@ class Transformers(Provider):
                 config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
                 processor = library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
             except Exception as error:
-                raise cannot_fetch(name, name, error) from error
+                raise cannot_fetch(name, [name], error) from error
             if type(config) not in library.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
                 raise ValueError(
                     f"{name} is a {config.model_type} model, which transformers has no image classifier for"
@@ -126,7 +126,7 @@ class Transformers(Provider):
                     self.name, config=config, ignore_mismatched_sizes=True, dtype=torch.float32
                 )
             except OSError as error:
-                raise cannot_fetch(self.name, self.name, error) from error
+                raise cannot_fetch(self.name, [self.name], error) from error
         reset(self.head(network := _Logits(model, self.channels), len(classes)))
         return network
 
