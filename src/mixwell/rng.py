@@ -17,33 +17,35 @@ def draw_rng(generator: torch.Generator | None) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(int(seed)))
 
 
-def seed_torch(seed: int, device: torch.device) -> None:
-    """Seed the host's generator and the device's, and no other device's."""
+def seed_globals(seed: int, device: torch.device) -> None:
+    """Seed the global generators of torch, NumPy and Python, since users' code may draw from any. Of the devices'
+    generators, only this one's.
+    """
     torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(seed)
 
 
 @contextmanager
-def forked_torch(device: torch.device) -> Iterator[None]:
-    """After this block, the generators that `seed_torch` seeds are as they were."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        yield
-
-
-@contextmanager
-def seeded_globals(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed the global generators of torch, NumPy and Python for one block, since users' code may draw from any."""
+def forked_globals(device: torch.device) -> Iterator[None]:
+    """After this block, the generators that `seed_globals` seeds are as they were."""
     python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
-        with forked_torch(device):
-            seed_torch(seed, device)
-            random.seed(seed)
-            np.random.seed(seed)  # noqa: NPY002
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
             yield
     finally:
         random.setstate(python)
         np.random.set_state(numpy)  # noqa: NPY002
+
+
+@contextmanager
+def seeded_globals(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed them for one block."""
+    with forked_globals(device):
+        seed_globals(seed, device)
+        yield
 
 
 def derive_seed(*keys: int) -> int:

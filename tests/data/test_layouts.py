@@ -10,47 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import noise, to_pil
+from helpers import noise
+from layouts import PETS, labelled, put, read, rows, write
+from layouts import here as here
 
 from mixwell.cli import main
 from mixwell.data.opening import open_data
 from mixwell.data.sources.listing import Layout
-
-PETS = ["cat", "dog"] * 3
-
-
-@pytest.fixture(autouse=True)
-def _here(tmp_path, monkeypatch):
-    (tmp_path / "d").mkdir()
-    monkeypatch.chdir(tmp_path)
-
-
-def put(*names):
-    for name in names:
-        (path := Path("d", name)).parent.mkdir(parents=True, exist_ok=True)
-        to_pil(noise(3, 8, 8, seed=sum(1 for _ in Path("d").rglob("*")))).save(path, "PNG")
-
-
-def write(name, *rows):
-    (path := Path("d", name)).parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(f"{row}\n" for row in rows), "utf-8")
-
-
-def read(source="d", **layout):
-    data = open_data(source, Layout(**layout))
-    return {
-        Path(name).relative_to("d").as_posix(): (data.classes[label], split)
-        for split, images in data.splits.items()
-        for name, label in zip(images.names, images.labels, strict=True)
-    }
-
-
-def labelled(pattern, split="train"):
-    return {pattern.format(i=i, pet=pet): (pet, split) for i, pet in enumerate(PETS)}
-
-
-def rows(pattern):
-    return [pattern.format(i=i, pet=pet) for i, pet in enumerate(PETS)]
 
 
 def follow_the_advice(source, monkeypatch, capsys):
@@ -207,9 +173,9 @@ def test_a_models_answers_never_overrule_class_folders(monkeypatch, capsys):
     assert read(table="none") == wanted and {label for label, _ in read(table="labels.csv").values()} == {"cat"}
 
 
-def test_a_column_of_photographers_never_overrules_class_folders():
+def test_a_column_of_cameras_never_overrules_class_folders():
     put(*rows("{pet}/{i}.png"))
-    write("credits.csv", "file,photographer", *(f"{i}.png,{'AB'[i // 3]}" for i in range(6)))
+    write("credits.csv", "file,camera", *(f"{i}.png,{'AB'[i // 3]}" for i in range(6)))
     with pytest.raises(ValueError, match="--table none"):
         read()
 

@@ -140,7 +140,7 @@ def test_with_only_train_and_validation_the_score_is_on_validation():
 
 
 def test_a_run_is_not_scored_on_near_duplicates_of_what_it_trained_on(tmp_path):
-    mw.train([(scene(i), i % 2) for i in range(50)], out=tmp_path, **TINY)
+    mw.train([(scene(i), i % 2) for i in range(50)], model="small", out=tmp_path, **TINY)
     others = [(list(CHANGES.values())[i % 4](scene(i)), i % 2) for i in range(80)]
     assert mw.evaluate(mw.load(tmp_path), others, corruptions=[]).protocol["images"] == 10 + 30
 

@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 from helpers import TINY, tinted, to_pil
@@ -16,7 +18,15 @@ def test_the_threshold_is_the_lowest_that_the_evidence_supports():
         return stats.binomtest(int(correct[:count].sum()), count, alternative="greater").proportion_ci().low
 
     count = round(answered * 1000)
-    assert least == confidence[count - 1] and bound(count) >= 0.9 > bound(count + 1) and count > 300
+    assert least == confidence[count - 1] and bound(count) >= 0.9 > bound(count + 250) and count > 300
+
+
+def test_a_threshold_is_seldom_lucky():
+    rng, passed = np.random.default_rng(0), 0
+    for _ in range(400):
+        with contextlib.suppress(ValueError):
+            passed += bool(fit_threshold(rng.random(2000), rng.random(2000) < 0.895, 0.9))
+    assert passed <= 20
 
 
 def test_too_little_evidence_is_refused():

@@ -18,6 +18,7 @@ from mixwell.comparison.summary import summarise
 from mixwell.data.batches import Batches
 from mixwell.data.index import ImageSet
 from mixwell.data.opening import name_of_data
+from mixwell.data.sources.listing import Layout
 from mixwell.evaluation.conditions import Corruptions, corrupters
 from mixwell.evaluation.corruptions import NAMES
 from mixwell.evaluation.scoring import ShiftedImages
@@ -177,7 +178,9 @@ def _open_shifted(jobs: Sequence[Job], sources: Mapping[str, Any]) -> dict[str, 
             digests=job.seen.digests.union(*(own.provider.seen.digests for own in jobs)),
             sketches=np.concatenate([job.seen.sketches, *(own.provider.seen.sketches for own in jobs[1:])]),
         )
-        opener = Opener(job.runtime, job.settings.skip_unreadable, job.preprocessing.reading, seen)
+        opener = Opener(
+            job.runtime, job.settings.skip_unreadable, job.preprocessing.reading, seen, Layout.of(job.settings)
+        )
         images, notes = found[name] = opener.shifted(source, Classes.of(job.data.classes))
         job.runtime.progress.note(" ".join([f"Shifted: {name}, {len(images):,} pictures.", *notes]))
     return found

@@ -31,6 +31,8 @@ from mixwell.files import PathLike
 from mixwell.models.classifier import Classifier
 from mixwell.pixels import check_statistics
 from mixwell.progress import Progress
+from mixwell.results import store
+from mixwell.results.records import Setup
 from mixwell.results.scores import Protocol, Scores
 from mixwell.results.settings import Settings
 from mixwell.world import Runtime, World
@@ -46,6 +48,7 @@ class _Known(NamedTuple):
     seen: Seen = Seen()
     temperature: float | None = None
     protocol: Protocol = Protocol()
+    setup: Setup | None = None
 
 
 def evaluate(
@@ -111,8 +114,10 @@ def evaluate(
     predictor = Predictor(model, mean, std, device, batch_size and checks.integer("batch_size", batch_size, 1))
 
     opener = Opener(runtime, skip_unreadable, known.preprocessing.reading if known.preprocessing else None, known.seen)
-    data = opener.open(dataset, Layout.of(Settings.parse(layout)))
-    opener = opener._replace(reading=data.reading)
+    if known.setup:
+        opener = opener._replace(usual=Layout.of(known.setup.settings), home=known.setup.data.name)
+    data = opener.open(dataset, asked := Layout.of(Settings.parse(layout)))
+    opener = opener._replace(reading=data.reading, usual=asked.over(opener.usual))
     prepare, uncropped = _preparers(known.preprocessing, preprocess, data.reading)
     test, split = selection.unseen(data, known.seen)
     classes, notes = known.classes or (test.classes and Classes.of(test.classes)) or None, list(data.notes)
@@ -131,7 +136,9 @@ def evaluate(
             f"All {outputs:,} of the model's classes compete, although the data holds {len(present):,}. "
             "To let only those compete, as for ImageNet-R, pass --restrict-classes."
         )
-    runtime.progress.note("\n  ".join([f"Data: {data.name}, {len(test):,} images ({split}).", *notes]))
+    runtime.progress.note(
+        "\n  ".join([f"Data: {data.name}, {len(test):,} images ({split}), labelled by {data.origins.labels}.", *notes])
+    )
 
     temperature = known.temperature
     if tuning := _tuning(data, test, validation, temperature, opener):
@@ -142,9 +149,9 @@ def evaluate(
         wanted = [(name, level) for name in named for level in levels]
         suite = released_suite(Path(released), clean, uncropped, relabel, test.classes, wanted, samples, seed)
     elif named and levels:
-        # Beside the benchmark's own corruptions, the held-out ones stay out of the mean.
+        # Beside the benchmark's own 15, the held-out ones stay out of the mean.
         averaged = [name for name in named if name not in HELD_OUT]
-        is_benchmark = averaged and set(averaged) <= set(BENCHMARK)
+        is_benchmark = set(averaged) == set(BENCHMARK)
         suite = generated(clean, named, levels, samples, seed, averaged if is_benchmark else None)
     if isinstance(baseline, Scores) and baseline.protocol.get("corruptions") != (suite and suite.protocol):
         raise ValueError("the baseline was scored on other corrupted images: use the same samples, seed and source")
@@ -179,7 +186,10 @@ def _known(model: nn.Module, mean: PerChannel | None) -> _Known:
             key: value for key, value in trained.items() if key in ("overlapping_operations", "resembles", "priors")
         }
         temperature = run.record.temperature if run.record else None
-        return _Known(Classes.of(run.classes, run.class_index), run.preprocessing, run.seen, temperature, protocol)
+        setup = store.read(run.run / store.SETTINGS, Setup) if run.run else None
+        return _Known(
+            Classes.of(run.classes, run.class_index), run.preprocessing, run.seen, temperature, protocol, setup
+        )
     names = getattr(model, "classes", None)
     return _Known(Classes.of(names, getattr(model, "class_index", None)) if names else None)
 

@@ -15,7 +15,7 @@ from mixwell.results.records import Grid, Results, Setup
 from mixwell.results.settings import OF_THE_MODEL, Settings
 from mixwell.training.job import Job
 from mixwell.training.preparing import Prepared, choose_provider, make_job
-from mixwell.training.resuming import Stored, check_same
+from mixwell.training.resuming import Stored, check_same, of_model
 from mixwell.transforms.callables import name_of
 from mixwell.world import Runtime
 
@@ -48,9 +48,8 @@ def named_models(given: Any) -> dict[str, Any]:
 
 
 def model_of(name: str | None, given: Any, first: bool, asked: Settings, earlier: Sequence[Stored]) -> Model:
-    """The first model's runs are in `<method>`, and another's in `<method>@<model>`."""
-    suffix = "" if first else folder_name(str(name))
-    stored = next((own for own in earlier if own.folder.parent.name.partition("@")[2] == suffix), None)
+    """With its earlier runs, if there are any."""
+    stored = of_model(earlier, "" if first else folder_name(str(name)))
     return Model(name, choose_provider(given, asked, stored), stored)
 
 
@@ -76,6 +75,8 @@ def job_for(
 def lay_out(job: Job, methods: Sequence[Entry], seeds: int, folder: Path) -> Column:
     """A run for each seed and method. The first seed's come first, for an early look at every method."""
     each = [job.with_method(entry) for entry in methods]
+    for own in each:
+        own.try_method()
     suffix = "" if job.is_first_model else f"@{folder_name(job.model)}"
     runs = {
         folder / (folder_name(own.entry.name) + suffix) / f"seed-{seed}": own.with_seed(seed)

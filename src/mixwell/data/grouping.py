@@ -11,9 +11,10 @@ from mixwell.checks import Array
 from mixwell.data.copies import components, find_copies
 from mixwell.data.index import ImageSet
 
+_CHANGES = "aug(?:mented)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?"
 _DERIVED = re.compile(
     r"(.+?)(?:[._](?:jpe?g|png|bmp|webp|tiff?|heic|mp4|mov|avi)[._].+"  # An export's: x_jpg.rf.<hash>.
-    r"|[-_ ](?:aug(?:mented)?|flip(?:ped)?|mirror(?:ed)?|rot(?:ated)?|copy|crop|frame)(?:[-_ ]?\d+)*)",
+    rf"|[-_ ](?:{_CHANGES}|copy|crop|frame|\d+deg)(?:[-_ ]?\d+)*)|(?:{_CHANGES})[-_ ](.*[^\W\d].*)",
     re.IGNORECASE,
 )
 _MOST_OF_A_CLASS = 0.45  # A source that holds more, such as "cat" in cat_aug_17, is only the class's name.
@@ -63,8 +64,18 @@ def _chained(groups: list[list[int]]) -> Array:
 def _by_source(images: ImageSet) -> list[list[int]]:
     """Files of one class that were made from one picture or video, by their names."""
     stems = [name.replace("\\", "/").rpartition("/")[2].rpartition(".")[0] for name in images.names]
-    sources = [found and found[1] for found in map(_DERIVED.fullmatch, stems)]
+    sources = [found and (found[1] or found[2]) for found in map(_DERIVED.fullmatch, stems)]
     derived, labels, sizes = set(sources), images.labels.tolist(), np.bincount(images.labels)
-    keys = ((source or stem, label) for source, stem, label in zip(sources, stems, labels, strict=True))
-    found = _rows_by_key((key, row) for row, key in enumerate(keys) if key[0] in derived)
-    return [rows for rows in found if len(rows) <= max(_MOST_OF_A_CLASS * sizes[labels[rows[0]]], 4)]
+    named = [(stem, label) for source, stem, label in zip(sources, stems, labels, strict=True) if source]
+    restarts = len(set(named)) < len(named)  # Each folder then numbers its files from the start.
+    keys = [
+        (source or stem, label, restarts and name.rpartition(stem)[0])
+        for source, stem, label, name in zip(sources, stems, labels, images.names, strict=True)
+    ]
+
+    def is_one_source(rows: list[int]) -> bool:
+        source, label, _ = keys[rows[0]]
+        is_numbered = any(map(str.isdigit, source)) and len(rows) < 0.8 * sizes[label]
+        return is_numbered or len(rows) <= max(_MOST_OF_A_CLASS * sizes[label], 4)
+
+    return list(filter(is_one_source, _rows_by_key((key, row) for row, key in enumerate(keys) if key[0] in derived)))

@@ -78,7 +78,7 @@ def read_pixels(image: Any, reading: Reading = USUAL, min_side: int | None = Non
         return _from_pil(image, reading)
     if isinstance(image, np.ndarray) and image.ndim in (2, 3):
         deep = image.dtype == np.uint16
-        array, peak = (_scaled(image, reading.white), int(image.max())) if deep else (image.copy(), None)
+        array, peak = (_scaled(image, reading.white), _peak(image)) if deep else (image.copy(), None)
         return Pixels(read_pixels(torch.from_numpy(np.atleast_3d(array)).permute(2, 0, 1)).values, peak)
     check_images(image, (3,), "(C, H, W)")
     check_channels_first(image)
@@ -114,7 +114,7 @@ def _from_pil(image: Image.Image, reading: Reading, deep: Array | None = None) -
     if image.mode.startswith(("I", "F")):
         image, peak = _deep_grey(image, reading)
     elif deep is not None:
-        peak = int(deep.max())
+        peak = _peak(deep)
         if reading.white != FULL_RANGE:  # Otherwise Pillow's high bytes are right as they are.
             image = Image.fromarray(np.dstack([_scaled(deep, reading.white), np.asarray(image)[..., 3:]]))
     alpha = (image := image.convert("RGBA")).getchannel("A") if image.has_transparency_data else None
@@ -157,7 +157,13 @@ def _deep_grey(image: Image.Image, reading: Reading) -> tuple[Image.Image, int |
     if reading.color_managed and getattr(image, "tag_v2", {}).get(262) == 0:  # Pillow inverts only up to 8 bits.
         grey = 255 - grey
     grey[values == image.info.get("transparency", -1)] = 255
-    return Image.fromarray(grey), None if is_float else int(values.max())
+    return Image.fromarray(grey), None if is_float else _peak(values)
+
+
+def _peak(values: Array) -> int:
+    """A few dead or saturated pixels say nothing of a sensor's range."""
+    is_stuck = values == FULL_RANGE
+    return int(values.max(initial=0, where=~is_stuck) if is_stuck.mean() <= _HOT_PIXELS else values.max())
 
 
 def _scaled(values: Array, white: int) -> Array:

@@ -37,7 +37,7 @@ def _list_named(source: str | os.PathLike[str], layout: Layout) -> Listing:
     path = Path(name).expanduser()
     if path.is_dir():
         files = walk(path)
-        parquet = [file for file in files if file.suffix.lower() == ".parquet"]
+        parquet = [file for file in files if file.suffix.lower() == ".parquet" and file.stem != "metadata"]
         pictures = (file for file in files if file.parent != path and is_picture(file))
         if parquet and (any(by_split(parquet, path)) or not any(pictures)):
             return read_parquet(parquet, path, name, layout)

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 SPLITS = ("train", "val", "test")
-_SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
-    ("val", "valid", "validation"), "val"
+_SPLIT_WORDS = (
+    dict.fromkeys(("train", "training", "trainval"), "train")
+    | dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val")
+    | dict.fromkeys(("test", "testing", "evaluation", "holdout", "heldout"), "test")
 )
 _FILLERS = {"set", "data", "dataset", "split", "image", "images", "img", "imgs", "photos", "pictures", "files"}
+_PARTS = {"annotations", "trimaps", "samples", "shard", "chunk"}
 
 
 def words(name: str) -> list[str]:
@@ -29,12 +32,22 @@ def split_named(name: str) -> str | None:
 def split_in(name: str) -> str | None:
     """The one split that a longer name mentions, as in "seg_train" or "cifar-test-2"."""
     found = {_SPLIT_WORDS[word] for word in words(name) if word in _SPLIT_WORDS}
+    found = {"train"} if found == {"train", "val"} else found  # As in train_val_list.txt, beside test_list.txt.
     return split_named(name) or (found.pop() if len(found) == 1 else None)
 
 
 def says_nothing(name: str) -> bool:
     """Whether a folder's name, such as "images", only says that there are pictures in it."""
     return bool(own := words(name)) and set(own) <= _FILLERS | {"unknown", "unlabeled", "unlabelled"}
+
+
+def names_a_part(name: str) -> bool:
+    """Whether a folder's name is that of a part of a download, such as "images_part_1", and so hardly a class's."""
+    return (
+        says_nothing(name)
+        or bool(set(words(name)) & _PARTS)
+        or (name[-1].isdigit() and bool(set(words(name)) & _FILLERS))
+    )
 
 
 def composed(text: str) -> str:

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from mixwell.data.batches import Batches
 from mixwell.data.images import Reading
 from mixwell.data.index import Data, ImageSet, joined
-from mixwell.data.opening import open_data
+from mixwell.data.opening import name_of_data, open_data
 from mixwell.data.scan import digests_of, scan
 from mixwell.data.seen import Seen
 from mixwell.data.sources.listing import Layout
@@ -47,12 +48,30 @@ class Classes(NamedTuple):
 
 
 class Opener(NamedTuple):
-    """How data is opened for one model. Without a `reading`, the data's own is found."""
+    """How data is opened for one model. Without a `reading`, the data's own is found.
+
+    `usual` is how the model's own data, called `home`, was laid out. Other data is read in that way if it can be.
+    """
 
     runtime: Runtime
     skip_unreadable: bool
     reading: Reading | None
     seen: Seen
+    usual: Layout = Layout()
+    home: str | None = None
+
+    def listed(self, source: Any, asked: Layout) -> Data:
+        """With what is `asked` laid over the usual layout."""
+        is_home = self.home and Path(name_of_data(source)).resolve() == Path(self.home).resolve()
+        usual = (
+            self.usual
+            if is_home
+            else self.usual._replace(images=None, table=None, split_column=None, group_column=None)
+        )
+        if (layout := asked.over(usual)) != asked:
+            with suppress(ValueError):
+                return open_data(source, layout)
+        return open_data(source, asked)
 
     def scanned(self, data: Data) -> Data:
         """With every image checked."""
@@ -60,7 +79,7 @@ class Opener(NamedTuple):
 
     def open(self, source: Any, layout: Layout) -> Data:
         """Files are checked first. A Dataset is taken as it is, unless a run must recognise its pictures."""
-        data = open_data(source, layout)
+        data = self.listed(source, layout)
         if not (self.seen.digests or isinstance(source, str | os.PathLike)):
             return data
         if "test" in data.splits:  # There is no need to read the training images.
@@ -69,12 +88,13 @@ class Opener(NamedTuple):
 
     def shifted(self, source: Any, classes: Classes | None) -> tuple[ImageSet, list[str]]:
         """Every picture of `source` that the model has not seen, with the model's labels; and notes on the rest."""
-        data = self.scanned(open_data(source))
+        data = self.scanned(self.listed(source, Layout()))
         images = joined(list(data.splits.values()))
         if not len(kept := images.subset(np.flatnonzero(~self.seen.among(images)))):
             raise ValueError(f"every picture in {data.name} is one that the model was trained or tuned on")
         leaks = [f"Left out {len(images) - len(kept):,} pictures that the model was trained or tuned on, or nearly so."]
-        return classes.relabel(kept) if classes else kept, data.notes + leaks * (len(kept) < len(images))
+        notes = [*data.notes, *leaks * (len(kept) < len(images)), f"Its labels are from {data.origins.labels}."]
+        return classes.relabel(kept) if classes else kept, notes
 
 
 def unseen(data: Data, seen: Seen) -> tuple[ImageSet, str]:

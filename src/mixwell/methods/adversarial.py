@@ -36,7 +36,7 @@ class Adversarial(Method):
         return self.search.augmix.resembles
 
     def views(self, batch: Batch) -> Batch:
-        [images] = batch.views
+        images = batch.only_view
         random = [self.search.augmix.augment(images, batch.generator)] if self.consistency else []
         hard = self.search.hardest(
             batch.model, images, batch.targets, batch.criterion, batch.generator, None, batch.mean, batch.std

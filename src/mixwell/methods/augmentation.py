@@ -51,7 +51,7 @@ class Augmentation(Method):
     def views(self, batch: Batch) -> Batch:
         if self.stage == Stage.IMAGES:
             return batch.replace(views=[self._augment(view, batch, last=False) for view in batch.views])
-        [images] = batch.views
+        images = batch.only_view
         clean = [normalise(images, batch.mean, batch.std)] if self.consistency else []
         augmented = [self._augment(images, batch, last=True) for _ in range(2 if self.consistency else 1)]
         return batch.replace(views=[*clean, *augmented], is_normalised=True)
@@ -72,7 +72,7 @@ class Augmentation(Method):
 
     def join(self, other: Method) -> Method | None:
         """So that one consistency loss covers them all."""
-        if isinstance(other, Augmentation) and self.stage == other.stage == Stage.IMAGES:
+        if type(self) is Augmentation and type(other) is Augmentation and self.stage == other.stage == Stage.IMAGES:
             return Augmentation(*self.transforms, *other.transforms)
         return None
 

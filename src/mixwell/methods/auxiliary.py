@@ -31,14 +31,14 @@ class Auxiliary(Method):
 
     @property
     def cost(self) -> float:  # type: ignore[override]
-        return 3 if self.consistency and self.other else 2
+        return 3 if self.consistency else 2
 
     @property
     def resembles(self) -> Mapping[str, Sequence[str]] | None:  # type: ignore[override]
         return all_resemblances([self.transform.resembles, self.other.resembles if self.other else {}])
 
     def views(self, batch: Batch) -> Batch:
-        [main] = batch.views
+        main = batch.only_view
         for transform in self.other.transforms if self.other else ():
             main = transform.augment(main, batch.generator)
         clean = [batch.images] * bool(self.consistency and main is not batch.images)
@@ -58,7 +58,9 @@ class Auxiliary(Method):
 
     def join(self, other: Method) -> Method | None:
         """An augmentation that would make views of its own becomes A."""
-        if self.other or not isinstance(other, Augmentation) or not (isinstance(other, Views) or other.consistency):
+        if self.other or not isinstance(other, Augmentation) or type(other) not in (Augmentation, Views):
+            return None
+        if other.stage != Stage.VIEWS:
             return None
         return Auxiliary(self.transform, other, consistency=self.consistency or other.consistency)
 

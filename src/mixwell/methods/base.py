@@ -31,7 +31,7 @@ class Batch:
     Attributes:
         views: `(N, C, H, W)` tensors. There is one until a method makes more.
         targets: `(N, K)` float32 rows.
-        images: as they came.
+        images: as they came, or as the last method that changed the targets left them.
         plan: whatever a method wants to hand from its `views` to its `logits`.
         model: the network.
         criterion: `(logits, targets)` to the classification loss.
@@ -57,6 +57,13 @@ class Batch:
     def replace(self, **changes: Any) -> Self:
         """A copy with other `views` or `targets`."""
         return dataclasses.replace(self, **changes)
+
+    @property
+    def only_view(self) -> Tensor:
+        """For a method that makes its own views from one."""
+        if len(self.views) != 1:
+            raise ValueError("two methods of this combination each make several views: use one of them")
+        return self.views[0]
 
     def normalised(self) -> Self:
         """With the views as the floats that the model reads."""
@@ -93,8 +100,9 @@ class Method:
 
     def __init_subclass__(cls) -> None:
         """Only the part at `Stage.VIEWS` is asked for the loss, so one with a loss of its own belongs there."""
-        if {"logits", "loss"} & vars(cls).keys():
-            if "stage" not in vars(cls) and cls.stage is Stage.IMAGES:
+        parent = next(base for base in cls.__bases__ if issubclass(base, Method))
+        if (cls.logits, cls.loss) != (parent.logits, parent.loss):
+            if "stage" not in vars(cls) and cls.stage is not Stage.NORMALISED:
                 cls.stage = Stage.VIEWS
             if cls.stage in (Stage.IMAGES, Stage.NORMALISED):
                 raise TypeError(f"{cls.__name__} has its own logits or loss, so its stage must be Stage.VIEWS")
@@ -130,4 +138,5 @@ class Method:
         return self
 
     def __repr__(self) -> str:
-        return type(self).__name__
+        plain = {key: own for key, own in vars(self).items() if isinstance(own, int | float | str)}
+        return type(self).__name__ + f"({', '.join(f'{key}={own!r}' for key, own in plain.items())})" * bool(plain)

@@ -26,6 +26,11 @@ class Combination(Method):
         return all(type(part) is Method for part in self.parts)
 
     @property
+    def acts_last(self) -> bool:
+        """Whether any part has a `last` of its own."""
+        return any(type(part).last is not Method.last for part in self.parts)
+
+    @property
     def cost(self) -> float:  # type: ignore[override]
         return 1 + sum(part.cost - 1 for part in self.parts)
 
@@ -51,9 +56,11 @@ class Combination(Method):
 
     def views(self, batch: Batch) -> Batch:
         for part in sorted(self.parts, key=lambda part: part.stage):
-            batch = part.views(batch.normalised() if part.stage == Stage.NORMALISED else batch)
+            targets, batch = batch.targets, part.views(batch.normalised() if part.stage == Stage.NORMALISED else batch)
             if not isinstance(batch, Batch):
                 raise TypeError(f"{part}.views must return a Batch, such as batch.replace(views=[...])")
+            if part.stage == Stage.IMAGES and batch.targets is not targets:
+                batch = batch.replace(images=batch.views[0])
         batch = batch.normalised()
         for part in self.parts:
             batch = part.last(batch)

@@ -3,12 +3,13 @@
 import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from mixwell import checks
 from mixwell.methods import names
 from mixwell.methods.combination import Combination
-from mixwell.methods.table import METHODS, Options, build, canonical_name, expanded, names_in
+from mixwell.methods.table import BASELINE, METHODS, Options, build, canonical_name, expanded, names_in
 from mixwell.transforms.callables import name_of
 
 _SAFE = re.compile(r"\w(?:[\w+.-]{0,62}\w)?")
@@ -33,6 +34,8 @@ class Entry(NamedTuple):
             name = "+".join(canonical_name(part) if isinstance(part, str) else name_of(part) for part in parts)
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise ValueError(f"a method's name must be a line of text, got {name!r}")
+        if name == BASELINE and not (isinstance(given, str) and given == BASELINE):
+            raise ValueError(f"{BASELINE!r} is the baseline's name: give this method another")
         return cls(name, given)
 
     @property
@@ -44,6 +47,11 @@ class Entry(NamedTuple):
     def is_custom(self) -> bool:
         """Whether its name alone does not say what it is."""
         return self.text != self.name
+
+    def needs_definition(self, options: Options) -> bool:
+        """Whether it could change under the same name and options: it is the user's own, or names a folder."""
+        given = [] if self.is_custom else [*(term.options for term in names.parse(self.name)), *options.values()]
+        return self.is_custom or any(isinstance(v, str) and Path(v).is_dir() for own in given for v in own.values())
 
     def own_options(self, options: Options) -> dict[str, dict[str, Any]]:
         """The options of the rows that it names, and those under its own name."""

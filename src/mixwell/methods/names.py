@@ -45,7 +45,9 @@ def parse(text: str) -> list[Term]:
 
 
 def _term(text: str) -> Term:
-    wanted = f"a method is written such as mixup or mixup(alpha=0.2), with plain values, got {text!r}"
+    wanted = (
+        f"a method is written such as mixup or mixup(alpha=0.2), with plain values and any path in quotes, got {text!r}"
+    )
     if not (match := _TERM.fullmatch(text)):
         raise ValueError(wanted)
     try:

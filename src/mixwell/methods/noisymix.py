@@ -59,7 +59,7 @@ class NoisyMix(ManifoldMixup):
         return 3.5 if self.consistency else 1.2
 
     def views(self, batch: Batch) -> Batch:
-        [images], augmix = batch.views, AugMix(severity=self.severity)
+        images, augmix = batch.only_view, AugMix(severity=self.severity)
         views = [augmix.augment(images, batch.generator) for _ in range(2 if self.consistency else 1)]
         views = [images] * bool(self.consistency) + views
         return batch.replace(views=[normalise(view, batch.mean, batch.std) for view in views], is_normalised=True)

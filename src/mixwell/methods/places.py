@@ -1,9 +1,10 @@
 """Where in a network features can be mixed, found without editing it."""
 
 import itertools
+import re
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -13,17 +14,44 @@ from mixwell import checks
 from mixwell.transforms.branches import evaluating
 from mixwell.transforms.outputs import read_logits
 
-_LISTS = nn.Sequential | nn.ModuleList
 _found: weakref.WeakKeyDictionary[nn.Module, dict[Any, list[str]]] = weakref.WeakKeyDictionary()
 
 
 def repeated_blocks(module: nn.Module) -> Iterator[nn.Module]:
     """A network's repeated units, in order: a ResNet's residual blocks, or a transformer's layers."""
     for child in module.children():
-        if any(isinstance(own, _LISTS) and any(map(_is_composite, own)) for own in child.modules()):
+        if any(_is_list(own) and any(map(_is_composite, own.children())) for own in child.modules()):
             yield from repeated_blocks(child)
-        elif isinstance(module, _LISTS) and any(parameter.ndim > 1 for parameter in child.parameters()):
+        elif _is_list(module) and any(parameter.ndim > 1 for parameter in child.parameters()):
             yield child
+
+
+def _is_list(module: nn.Module) -> bool:
+    """Or it has only numbered blocks of one type, as a RegNet's stage does."""
+    children = dict(module.named_children())
+    is_uniform = len(set(map(type, children.values()))) == 1 and all(
+        re.fullmatch(r"b(lock)?\d+", own) for own in children
+    )
+    return is_uniform or isinstance(module, nn.Sequential | nn.ModuleList)
+
+
+def _parts(module: nn.Module) -> Iterator[nn.Module]:
+    """A network's own children with weights, where it has no repeated blocks to go by."""
+    for child in module.children():
+        yield from filter(_is_composite, child.children() if _is_list(child) else [child])
+
+
+@contextmanager
+def _without_zeros(model: nn.Module) -> Iterator[None]:
+    """A layer that starts at zero would hide the paths through it."""
+    zeros = {own: own.data for own in model.parameters() if not own.any()}
+    try:
+        for own, data in zeros.items():
+            own.data = (0.1 * torch.randn(data.shape, generator=torch.Generator().manual_seed(0))).to(data)
+        yield
+    finally:
+        for own, data in zeros.items():
+            own.data = data
 
 
 def _is_composite(module: nn.Module) -> bool:
@@ -37,7 +65,7 @@ def places_in(model: nn.Module, like: Tensor, named: Sequence[str] | None, count
     """
     known, key = _found.setdefault(model, {}), (named and tuple(named), count)
     if key not in known:
-        with torch.no_grad(), evaluating(model), torch.autocast(like.device.type, enabled=False):
+        with torch.no_grad(), evaluating(model), _without_zeros(model), torch.autocast(like.device.type, enabled=False):
             images = torch.randn(2, *like.shape[1:], generator=torch.Generator().manual_seed(0)).to(like)
             images[1] = images[1] * 2 + 1
             dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), like.dtype)
@@ -61,19 +89,8 @@ def _checked(model: nn.Module, images: Tensor, named: Sequence[str]) -> list[str
 
 
 def _search(model: nn.Module, images: Tensor, count: int) -> list[str]:
-    """A stage ends where the features' shape changes. Where it never does, as in a transformer, each quarter is one."""
-    shapes: dict[nn.Module, Any] = {}
-    with ExitStack() as hooks:
-        for block in repeated_blocks(model):
-            hooks.enter_context(
-                block.register_forward_hook(lambda own, _, out: shapes.update({own: getattr(out, "shape", ())}))
-            )
-        model(images)
-    order = [block for block, shape in shapes.items() if len(shape) > 2]
-    order = [block for block in order if _is_composite(block)] or order  # A lone convolution among blocks is the stem.
-    ends = [block for block, following in itertools.pairwise(order) if shapes[block] != shapes[following]]
-    ends = ends or [order[k] for k in sorted({len(order) * quarter // 4 - 1 for quarter in (1, 2, 3)} - {-1})] or order
-    ends = [block for block in ends if _carries_everything(model, block, images)]
+    ends = _ends(model, images, repeated_blocks(model))
+    ends = ends if len(ends) > 1 else max(ends, _ends(model, images, _parts(model)), key=len)
     if not ends:
         raise ValueError(
             "found no place to mix this model's features: name some of its modules, as in "
@@ -82,6 +99,22 @@ def _search(model: nn.Module, images: Tensor, count: int) -> list[str]:
     ends = ends if len(ends) <= 3 else [ends[round(len(ends) * third / 3) - 1] for third in (1, 2, 3)]
     names = {module: name for name, module in model.named_modules()}
     return [names[block] for block in ends[:count]]
+
+
+def _ends(model: nn.Module, images: Tensor, blocks: Iterator[nn.Module]) -> list[nn.Module]:
+    """A stage ends where the features' shape changes. Where it never does, as in a transformer, each quarter is one."""
+    shapes: dict[nn.Module, Any] = {}
+    with ExitStack() as hooks:
+        for block in blocks:
+            hooks.enter_context(
+                block.register_forward_hook(lambda own, _, out: shapes.update({own: getattr(out, "shape", ())}))
+            )
+        model(images)
+    order = [block for block, shape in shapes.items() if len(shape) > 2]
+    order = [block for block in order if _is_composite(block)] or order  # A lone convolution among blocks is the stem.
+    ends = [block for block, following in itertools.pairwise(order) if shapes[block] != shapes[following]]
+    ends = ends or [order[k] for k in sorted({len(order) * quarter // 4 - 1 for quarter in (1, 2, 3)} - {-1})] or order
+    return [block for block in ends if _carries_everything(model, block, images)]
 
 
 def _carries_everything(model: nn.Module, place: nn.Module, images: Tensor) -> bool:

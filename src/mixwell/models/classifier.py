@@ -1,6 +1,7 @@
 """A trained network with all that it needs to be used."""
 
 import functools
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -79,7 +80,12 @@ def load(run: PathLike, *, model: Any = None) -> Classifier:
     """
     folder, results = finished(Path(run))
     settings, classes = results.settings, results.data.classes
-    network = restore_network(stored_provider(results, model), settings, classes, folder)
+    network = restore_network(provider := stored_provider(results, model), settings, classes, folder)
+    given = None if model is None else provider.architecture(settings, classes)
+    if (
+        given and results.network and given.config != results.network.config
+    ):  # torch's versions print layers differently.
+        warnings.warn(f"the layers of {provider.name} are not those that {folder} was trained with", stacklevel=2)
     classifier = Classifier(
         network, classes, Preprocessing.of(results.input), settings.mean, settings.std, folder, results.runs[0]
     )

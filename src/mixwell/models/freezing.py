@@ -39,11 +39,10 @@ def freeze(network: nn.Module, head: nn.Module, last_blocks: int) -> None:
 
 
 def keep_frozen_layers_still(network: nn.Module) -> None:
-    """Eval mode for everything ahead of the first layer that learns, so that norms keep their statistics."""
-    for module in network.modules():
-        if any(parameter.requires_grad for parameter in module.parameters(recurse=False)):
-            return
-        module.training = any(parameter.requires_grad for parameter in module.parameters())
+    """Eval mode for all but the parts that learn whole, so that frozen norms keep their statistics."""
+    for module in network.eval().modules():
+        if (learns := [parameter.requires_grad for parameter in module.parameters()]) and all(learns):
+            module.train()
 
 
 class Features(dict[tuple[Any, ...], Tensor]):

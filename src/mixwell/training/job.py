@@ -13,21 +13,25 @@ import numpy as np
 import torch
 from torch import nn
 
+from mixwell import checks
 from mixwell.data.batches import Batches, TrainingBatches, worker_count
 from mixwell.data.index import Data
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.seen import Seen
+from mixwell.evaluation.corruptions import NAMES
 from mixwell.methods.combination import Combination
 from mixwell.methods.entries import Entry
 from mixwell.methods.objective import Objective
 from mixwell.models.building import build_network, why_no_dual_norms
 from mixwell.models.freezing import Features, Remembering
 from mixwell.models.providers import Provider
+from mixwell.pixels import normalise
 from mixwell.results.records import Architecture, DataSummary, Definition, Input, Setup
 from mixwell.results.settings import Settings
-from mixwell.rng import derive_seed, forked_torch, seed_torch, seeded_globals
+from mixwell.rng import derive_seed, forked_globals, seed_globals, seeded_globals
 from mixwell.training.callbacks import Callback
 from mixwell.training.learner import Learner
+from mixwell.transforms.outputs import read_logits
 from mixwell.world import Runtime, World
 
 _PROBED_PIXELS = 1 << 19  # Those of the images on which a user's own method is recognised, up to 256 images.
@@ -58,6 +62,9 @@ class Job:
         job.objective(nn.Identity())  # Refuses a bad combination.
         if settings.mix_off_epochs >= settings.intervals and job.method.mixes:
             raise ValueError(f"with mix_off_epochs = {settings.mix_off_epochs}, {entry.name} would never mix: lower it")
+        for name in (name for own in (job.method.resembles or {}).values() for name in own if name not in NAMES):
+            if hint := checks.hint(name, NAMES):  # Any other may be a condition of the user's own.
+                raise ValueError(f"{entry.name} resembles {name!r}, which is no corruption.{hint}")
         if why := job.without_dual_norms:
             self.runtime.progress.note(f"{entry.name} trains {job.model} without dual norms: {why}.")
         if entry.is_custom and job.definition.behaviour is None:
@@ -66,6 +73,12 @@ class Job:
                 "Draw from the global generators of torch, NumPy or Python, or seed yours from one of them."
             )
         return job
+
+    def try_method(self) -> None:
+        """Fail now, and not after other runs have trained, if a method that looks into the network cannot."""
+        if self.method.acts_last:
+            with forked_globals(torch.device("cpu")):
+                self.objective(self.network(weights=False)).views(*(own[:2] for own in self.scoring("train")[0]))
 
     def with_seed(self, seed: int) -> "Job":
         """The same job with other first weights, batches and draws."""
@@ -111,7 +124,7 @@ class Job:
 
         def behaviour() -> list[float]:
             with seeded_globals(0, torch.device("cpu")):
-                objective = self.objective(self.network(weights=False))
+                objective = self.objective(self._with_spread_logits(self.network(weights=False), images[:8]))
                 views, targets = objective.views(images, labels)
                 loss = objective(images[:8], labels[:8]).loss.item()
             values = torch.cat([*(view.detach().flatten() for view in views), targets.flatten()]).double().numpy()
@@ -123,6 +136,14 @@ class Job:
         description = self.entry.text or repr(self.method)
         return Definition(description=description, text=self.entry.text, behaviour=first if repeats else None)
 
+    def _with_spread_logits(self, network: nn.Module, images: torch.Tensor) -> nn.Module:
+        """A new network answers alike for every image, which would hide the weight of a consistency loss."""
+        with torch.no_grad():
+            logits = read_logits(network(normalise(images, self.settings.mean, self.settings.std)))
+        centre, gain = logits.mean(0), 1 / logits.std(0).mean().clamp(min=1e-3)
+        network.register_forward_hook(lambda _, __, output: (read_logits(output) - centre) * gain)
+        return network
+
     def setup(self) -> Setup:
         """What `settings.json` holds."""
         return Setup(
@@ -131,7 +152,9 @@ class Job:
             input=Input(**msgspec.structs.asdict(self.preprocessing)),
             data=self.summary,
             network=self.architecture,
-            definitions={self.entry.name: self.definition} if self.entry.is_custom else {},
+            definitions={self.entry.name: self.definition}
+            if self.entry.needs_definition(self.settings.options)
+            else {},
         )
 
     @functools.cached_property
@@ -178,7 +201,7 @@ class Job:
     ) -> Learner:
         """A fresh network, or one in a stored `state`. One seed gives every method the same first weights."""
         device = self.runtime.device
-        seed_torch(derive_seed(self.settings.seed), device)
+        seed_globals(derive_seed(self.settings.seed), device)
         network = self.network(weights=weights and state is None)
         if state is not None:  # Before its backbone is known by its weights.
             network.load_state_dict(
@@ -200,7 +223,7 @@ class Job:
 
     def seconds_per_step(self) -> float:
         """Measured on a network that is then dropped. With a fast device, loading may be what sets the pace."""
-        with forked_torch(self.runtime.device):
+        with forked_globals(self.runtime.device):
             return self.paced(self.learner(weights=False, alone=True).seconds_per_step(*self.batches[0]))
 
     def paced(self, computing: float) -> float:

@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from mixwell.methods.objective import Objective, Step
 from mixwell.pixels import move
 from mixwell.results.settings import Settings
-from mixwell.rng import derive_seed, seed_torch
+from mixwell.rng import derive_seed, seed_globals
 from mixwell.training.optimizers import lr_factor, make_optimizer
 from mixwell.world import World
 
@@ -56,7 +56,7 @@ class Learner:
 
     def step(self, images: Tensor, labels: Tensor, number: int, progress: float) -> Step:
         """Learn from one uint8 batch. Its draws depend on the seed, the step's number and the rank."""
-        seed_torch(derive_seed(self.settings.seed, number, self.world.rank), self.device)
+        seed_globals(derive_seed(self.settings.seed, number, self.world.rank), self.device)
         self.lr = (self.settings.lr or 0) * (factor := lr_factor(progress, self.settings))
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * factor

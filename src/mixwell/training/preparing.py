@@ -17,6 +17,8 @@ from mixwell.data.sources.listing import Layout
 from mixwell.data.splitting import complete, fingerprint, restore, source_fingerprint
 from mixwell.models.classifier import Classifier
 from mixwell.models.providers import Provider, default_model, provider_for
+from mixwell.models.providers.custom import Custom
+from mixwell.models.providers.started import Started
 from mixwell.results.records import DataSummary
 from mixwell.results.settings import Settings
 from mixwell.training import account
@@ -35,9 +37,12 @@ class Prepared(NamedTuple):
 
 def prepare(source: Any, asked: Settings, model: Any, stored: Stored | None, runtime: Runtime) -> Job:
     """One job. Earlier work in its folder keeps its own split and choices."""
-    provider = choose_provider(model, asked, stored)  # A misspelt name fails before any image is read.
+    own = stored if stored and stored.is_same_model else None
+    provider = choose_provider(model, asked, own)  # A misspelt name fails before any image is read.
     prepared = prepare_data(source, asked, [provider], stored, runtime)
-    job = make_job(prepared, stored.fill(asked) if stored else asked, provider, stored, runtime)
+    job = make_job(
+        prepared, own.fill(asked) if own else stored.fill_data(asked) if stored else asked, provider, own, runtime
+    )
     announce([job], stored)
     return job
 
@@ -45,8 +50,11 @@ def prepare(source: Any, asked: Settings, model: Any, stored: Stored | None, run
 def choose_provider(model: Any, asked: Settings, stored: Stored | None) -> Provider | None:
     """That of the model that was given, or else of the folder's. None leaves the choice to the data."""
     if isinstance(model, Classifier) and model.run:  # A loaded run is an earlier run, with all that it has seen.
-        own = model.network if model.is_custom else None
-        return provider_for(own, str(model.run)) if own else provider_for(model.run)
+        if asked.weights:
+            raise ValueError("give a loaded run or weights, not both")
+        base = Custom(model.network) if model.is_custom else provider_for(model.run).bare
+        tensors = {key: value.cpu() for key, value in model.network.state_dict().items()}  # They may have been changed.
+        return Started(base, model.run, None if model.is_custom else str(model.run), tensors)
     if model is None and stored is not None:
         model = model_named_in(stored.setup)
     return (

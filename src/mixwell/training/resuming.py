@@ -1,7 +1,7 @@
 """What a folder holds already, whether a new command may go on with it, and who may write to it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +28,7 @@ class Stored(NamedTuple):
     folder: Path
     setup: Setup
     splits: dict[str, Members]
+    is_same_model: bool = True  # False for a neighbour in a comparison, from which only the data is taken.
 
     def fill(self, settings: Settings) -> Settings:
         """`settings`, with the stored choice wherever they leave one open."""
@@ -66,8 +67,16 @@ def stored_run(folder: Path) -> Stored | None:
         return _read(folder, "run")
     above = folder.absolute().parent.parent
     if folder.name.startswith("seed-") and _has_work(above) and store.read(above / SETTINGS, Setup).grid:
-        return next(iter(stored_runs(above)), None)
+        runs = stored_runs(above)
+        return of_model(runs, folder.absolute().parent.name.partition("@")[2]) or next(
+            (own._replace(is_same_model=False) for own in runs), None
+        )
     return None
+
+
+def of_model(runs: Sequence[Stored], suffix: str) -> Stored | None:
+    """The first model's runs are in `<method>`, and another's in `<method>@<suffix>`."""
+    return next((own for own in runs if own.folder.parent.name.partition("@")[2] == suffix), None)
 
 
 def stored_runs(folder: Path) -> list[Stored]:
@@ -121,7 +130,7 @@ def _differences(stored: Setup, setup: Setup) -> list[str]:
     found = [
         f"{key} is {there[key]!r} there and {here[key]!r} here"
         for key in here
-        if there[key] != here[key] and key not in free
+        if key not in free and (there[key], there[key] is True) != (here[key], here[key] is True)  # True equals 1.
     ]
     if not _same_network(stored.network, setup.network):
         found.append("the network, or the weights that it starts from, are not those of that run")

@@ -18,7 +18,7 @@ from mixwell.results.predictions import write_predictions
 from mixwell.results.records import Epoch, Members, Results, RunResult, fields_of
 from mixwell.results.scores import EQUAL_PRIORS, TRAINING_PRIORS, Protocol
 from mixwell.results.store import CHECKPOINT, PREDICTIONS, RESULTS, SEEN, SETTINGS, SPLITS, VALIDATION, WEIGHTS
-from mixwell.rng import forked_torch
+from mixwell.rng import forked_globals
 from mixwell.training.job import Job
 from mixwell.training.learner import uses_bf16
 from mixwell.training.loop import fit
@@ -41,7 +41,7 @@ def train_run(job: Job, folder: Path) -> Results:
     """Bring the run in `folder` to its end. Rank 0 alone touches the folder."""
     runtime = job.runtime
     with ExitStack() as stack:
-        stack.enter_context(forked_torch(runtime.device))
+        stack.enter_context(forked_globals(runtime.device))
 
         def start() -> Results | None:
             stack.enter_context(claim(folder, job.setup()))

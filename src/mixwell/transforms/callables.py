@@ -31,6 +31,14 @@ def _as_pil(image: Tensor) -> Any:
     return Image.fromarray(to_bytes(image).cpu().movedim(0, -1).squeeze(-1).numpy())
 
 
+def _took_bytes_for_floats(given: Tensor, result: Any) -> bool:
+    """Clamping to [0, 1] then turns all but the black pixels to 1."""
+    if not isinstance(result, Tensor) or not result.numel() or result.max() != 1:
+        return False
+    lit = 0.5 * (given > 0).float().mean()
+    return bool((result == 1).float().mean() > lit > (given >= 240).float().mean())
+
+
 class EachImage:
     """Calls `function` on each `(C, H, W)` image of a batch, with the global generators seeded from ours.
 
@@ -70,11 +78,17 @@ class EachImage:
     def _one(self, image: Tensor) -> Tensor:
         forms = (_as_bytes, _as_floats) if image.dtype == torch.uint8 else (_as_floats, _as_bytes)
         errors: list[Exception] = []
+        doubtful = None
         for form in (*forms, _as_pil):
             try:
-                return self._read(self.function(form(image)), image)
+                result = self.function(given := form(image))
+                if form is not _as_bytes or not _took_bytes_for_floats(given, result):
+                    return self._read(result, image)
+                doubtful = self._read(result, image)
             except Exception as error:  # Each library refuses in its own way.
                 errors.append(error)
+        if doubtful is not None:
+            return doubtful
         # What was wrong with a result says more than a refusal of one form of input.
         cause = next((own for own in errors if isinstance(own, _BadResult)), errors[0])
         raise ValueError(f"the augmentation {name_of(self.function)} failed: {cause}") from cause

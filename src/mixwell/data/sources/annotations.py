@@ -79,9 +79,10 @@ def annotate(file: Path, around: Surroundings) -> Annotations | None:
         if layout.label_column and _has(table, layout.label_column, is_given)
         else []
     )
+    label = label or ([] if layout.label_column else columns.one_hot_columns(table, [k]))
     taken = [k, *label, *(own for own, name in enumerate(table.names) if heading_role(name) == "label")]
     splits = columns.read_splits(table, _if_there(table, layout.split_column, is_given), taken)
-    groups = columns.read_groups(table, _if_there(table, layout.group_column, is_given), [k, *label])
+    named_group = _if_there(table, layout.group_column, is_given)
     own_split = (
         None
         if around.data == file
@@ -92,10 +93,10 @@ def annotate(file: Path, around: Surroundings) -> Annotations | None:
     found = [[plain(cell)] for cell in cells] if all(map(is_plain, cells)) else around.locator.candidates(cells)
     found = [[plain(cell)] if len(own) != 1 and is_plain(cell) else own for cell, own in zip(cells, found, strict=True)]
     if not label and not layout.label_column:
-        label = _label_columns(
-            table, around, [k, *(splits.used if splits else ()), *(groups.used if groups else ())], found
-        )
-    labels = columns.read_labels(table, label) if label else None
+        of_groups = [] if named_group in (None, NONE) else [table.find(str(named_group), "group")]
+        label = _label_columns(table, around, [k, *(splits.used if splits else ()), *of_groups], found)
+    groups = columns.read_groups(table, named_group, [k, *label])
+    labels = columns.without_markers(columns.read_labels(table, label)) if label else None
     if labels:
         _refuse_gaps(table, labels, splits, is_given)
     hints = splits.values if splits else [own_split or split_in(file.stem)] * len(cells)
@@ -178,4 +179,6 @@ def _refuse_gaps(table: Table, labels: Column, splits: Column | None, is_given: 
     labelled = {part for part, label in zip(parts, labels.values, strict=True) if label or (is_given and not splits)}
     for row, (part, label) in enumerate(zip(parts, labels.values, strict=True)):
         if label is None and part in labelled:
-            raise ValueError(f"{table.where(row)} has no label")
+            cell = table.columns[labels.used[0]][row] if len(labels.used) == 1 else ""
+            why = f": {cell!r} stands for a missing one. If it is a class, rename it" * bool(cell)
+            raise ValueError(f"{table.where(row)} has no label{why}")

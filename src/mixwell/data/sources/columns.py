@@ -14,14 +14,15 @@ from mixwell.progress import listed
 
 _HEADINGS = {
     "path": "path file filename filepath image imagepath imagename imagefile imageid img imgpath imgname fname",
-    "label": "label labels class classname category target classid labelname classlabel",
+    "label": "label labels class classname category target classlabel",
     "split": "split set subset usage partition fold kfold",
 }
 _GROUPS = (
     "patient subject lesion video group case participant person individual session scene study specimen slide clip"
 )
-_GROUPS += " sequence series burst"
+_GROUPS += " sequence series burst subj"
 _IDS = {"id", "ids", "uid", "no", "nr", "num", "number", "name", "code", "index", "idx", "key"}
+_MISSING = {"", "nan", "na", "<na>", "n/a", "null"}
 _TRUTH = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
 
 
@@ -53,6 +54,7 @@ class Column(NamedTuple):
     values: Sequence[str | None]
     used: list[int]
     origin: str
+    are_folds: bool = False
 
     @classmethod
     def of(cls, table: Table, used: list[int], values: Sequence[str | None]) -> "Column":
@@ -64,9 +66,25 @@ class Column(NamedTuple):
 def heading_role(name: str) -> str | None:
     """ "path", "label", "split" or "group", where a heading plainly says so."""
     letters = "".join(filter(str.isalpha, name.lower()))
-    if re.fullmatch(f"({'|'.join(_GROUPS.split())})s?({'|'.join(_IDS)})?", letters):
+    if letters == "pid" or re.fullmatch(f"({'|'.join(_GROUPS.split())})s?(instance)?({'|'.join(_IDS)})?", letters):
         return "group"
+    if re.fullmatch(f"(label|class|category|target)({'|'.join(_IDS)})", letters):
+        return "label"
     return next((role for role, own in _HEADINGS.items() if letters in own.split()), None)
+
+
+def names_a_group(folder: str) -> bool:
+    """Whether a folder's name is such as "patient_12"."""
+    return len(own := words(folder)) > 1 and own[0] in _GROUPS.split() and any(map(str.isdecimal, own))
+
+
+def one_hot_columns(table: Table, taken: Collection[int]) -> list[int]:
+    """Columns of which exactly one holds a 1 in every row. They are classes, even one called "person" or "train"."""
+    flags = [k for k in range(len(table.names)) if k not in taken and _is_flag(table.columns[k])]
+    if any(heading_role(name) == "label" for name in table.names) or all(split_in(table.names[k]) for k in flags):
+        return []
+    rows = zip(*(table.columns[k] for k in flags), strict=True)
+    return flags if len(flags) > 1 and all(sum(_TRUTH.get(c.lower(), 0) for c in row) == 1 for row in rows) else []
 
 
 def read_splits(table: Table, named: str | None, taken: Collection[int]) -> Column | None:
@@ -82,13 +100,17 @@ def read_splits(table: Table, named: str | None, taken: Collection[int]) -> Colu
         or set(words(table.names[k])) - {"is", "in", "for", "image", "set"}
         == set(filter(split_named, words(table.names[k])))
     ]
+    if not named and len(flags) == 1 and split_in(table.names[flags[0]]) != "train":  # "valid" may mean usable.
+        is_rare = sum(_TRUTH.get(cell.lower(), 0) for cell in table.columns[flags[0]]) < 0.8 * len(table.columns[0])
+        flags = flags if is_rare else []
     for k in sorted(set(free) - set(flags), key=lambda k: heading_role(table.names[k]) != "split"):
         cells, headed = table.columns[k], bool(named) or heading_role(table.names[k]) == "split"
         splits = {cell: split_named(cell) for cell in set(cells)}
         known = set(splits.values()) - {None}
-        if headed and splits and all(re.fullmatch(r"\d+(\.0)?", cell) for cell in splits):
+        if headed and splits and all(re.fullmatch(r"(\d+|-1)(\.0)?", cell) for cell in splits):
             return _folds(table, k)
-        if headed or len(known) > 1 or (known and None not in splits.values()):
+        mostly_train = 2 * sum(splits[cell] == "train" for cell in cells) > len(cells)
+        if headed or len(known) > 1 or mostly_train or (known and None not in splits.values()):
             if bad := [row for row, cell in enumerate(cells) if splits[cell] is None]:
                 raise ValueError(
                     f"{table.where(bad[0])}: the split must be train, val or test, got {cells[bad[0]]!r}. "
@@ -118,21 +140,17 @@ def _flags(table: Table, used: list[int]) -> list[list[bool]]:
 
 
 def _folds(table: Table, k: int) -> Column:
-    """If 0 holds most rows, the numbers are train, val and test, as in CelebA. Otherwise they are folds."""
+    """Up to three numbers are train, val and test, as in CelebA, unless the heading says that they are folds."""
     numbers = [int(float(cell)) for cell in table.columns[k]]
-    counts = Counter(numbers)
-    first, *others = sorted(counts)
-    if not others:
-        meaning = {}
-    elif counts[first] > 0.55 * len(numbers):
-        meaning = dict(zip(others[::-1], ("test", "val"), strict=False))
-    else:
-        meaning = dict(
-            zip(sorted(counts, key=lambda n: (counts[n] > 0.55 * len(numbers), n))[:-1], ("test", "val"), strict=False)
-        )
+    counts = Counter(number for number in numbers if number >= 0)
+    order = sorted(counts, key=lambda n: (counts[n] <= 0.55 * len(numbers), n))  # Whichever holds most rows is train.
+    are_folds = bool(order) and counts[order[0]] <= 0.55 * len(numbers)
+    are_folds &= "fold" in table.names[k].lower() or len(order) > 3
+    meaning = dict(zip(order[:-1] if are_folds else order[:0:-1], ("test", "val"), strict=False))
     column = Column.of(table, [k], [meaning.get(number, "train") for number in numbers])
     return column._replace(
-        origin=f"{column.origin} ({', '.join(f'{n} as {split}' for n, split in meaning.items()) or 'all train'})"
+        origin=f"{column.origin} ({', '.join(f'{n} as {split}' for n, split in meaning.items()) or 'all train'})",
+        are_folds=are_folds,
     )
 
 
@@ -152,7 +170,7 @@ def read_groups(table: Table, named: str | None, taken: Collection[int]) -> Colu
         [
             f"{table.names[k]}={cell.removesuffix('.0')}"
             for k, cell in zip(used, row, strict=True)
-            if cell.lower() not in ("", "nan", "na", "n/a", "null", "unknown")
+            if cell.lower() not in {*_MISSING, "unknown"}
         ]
         for row in rows
     ]
@@ -163,7 +181,8 @@ def label_candidates(table: Table, taken: Collection[int], folders: Collection[s
     """The best kind of reading that the table allows, each as its columns. A label is plain if there is just one.
 
     The kinds are: a heading such as "label"; a column that names the `folders`; one column of 0 and 1 for each class;
-    any column with few values that is no measurement, id or group.
+    any column with few values that is no measurement, id or group. Beside the last, an id or a group with few values,
+    such as `species_id` or `lesion`, is as likely.
     """
     free = [k for k in range(len(table.names)) if k not in taken and any(table.columns[k])]
     headed = [k for k in range(len(table.names)) if k not in taken and heading_role(table.names[k]) == "label"]
@@ -173,21 +192,40 @@ def label_candidates(table: Table, taken: Collection[int], folders: Collection[s
     one_hot = len(flags) > 1 and 2 * sum(
         any(_TRUTH.get(c.lower()) for c in row) for row in zip(*(table.columns[k] for k in flags), strict=True)
     ) > len(table.columns[0])
-    few = [
+    possible = [
         k
         for k in free
-        if heading_role(table.names[k]) != "group"
-        and not (table.names[k].isdecimal() and len(free) > 1)  # With no heading, these may be a box's corners.
-        and not set(words(table.names[k])[-1:])
-        & ({"width", "height", "size", "date", "time"} | _IDS - {"name", "code"})
+        if not (table.names[k].isdecimal() and len(free) > 1)  # With no heading, these may be a box's corners.
+        and not set(words(table.names[k])[-1:]) & {"width", "height", "size", "date", "time"}
+        and not set(words(table.names[k])) & {"user", "author", "annotator", "worker", "rater", "photographer"}
         and 1 < len(values[k]) <= max(len(table.columns[k]) / 2, 2)
         and not any(re.fullmatch(r"-?\d*\.\d*[1-9]\d*", cell) for cell in values[k])  # A measurement.
+        and not (heading_role(table.names[k]) == "group" and any(re.search(r"\d", cell) for cell in values[k]))
     ]
+    is_plain = any(
+        heading_role(table.names[k]) != "group" and not set(words(table.names[k])[-1:]) & (_IDS - {"name", "code"})
+        for k in possible
+    )
+    few = possible if is_plain else []
+    if len(named := [k for k in headed if not all(map(str.isdecimal, table.columns[k]))]) == 1:
+        together = set(zip(*(table.columns[k] for k in headed), strict=True))
+        if all(len(set(table.columns[k])) == len(together) for k in headed):  # A class's name, and its number.
+            headed = named
     kinds = [
         exact if len(exact) == 1 else headed,
         [k for k in free if len(values[k]) > 1 and values[k] <= set(folders)],
     ]
     return next(([[k] for k in own] for own in kinds if own), [flags] if one_hot else [[k] for k in few])
+
+
+def without_markers(labels: Column) -> Column:
+    """With no label wherever a script wrote nan, NA or -1 for a missing one. -1 is a class beside 1 alone."""
+    found = set(labels.values) - {None}
+    numbers = {_spelling(str(own)) for own in found}
+    has_names = any(isinstance(own, str) and own not in _MISSING for own in numbers)  # NA may then be North America.
+    missing = {own for own in found if str(own).lower() in _MISSING - ({"na"} if has_names else set())}
+    missing |= {own for own in found if _spelling(str(own)) == -1 and 0 in numbers and -2 not in numbers}
+    return labels._replace(values=[None if own in missing else own for own in labels.values])
 
 
 def read_labels(table: Table, used: list[int]) -> Column:
@@ -224,7 +262,8 @@ def _several_in_one(labels: Collection[str]) -> str | None:
     parts = {label: re.findall(r"[^\s,;|+\[\]'\"]+", label) for label in labels}
     pieces = {label: [own.strip(" '\"") for own in re.split(r"[,;|+]", label.strip("[]"))] for label in labels}
     tokens = {token for own in parts.values() for token in own}
-    recombined = len(tokens) < len(labels) and len({len(own) for own in parts.values()}) > 1
+    joined, lengths = {token for own in parts.values() if len(own) > 1 for token in own}, set(map(len, parts.values()))
+    recombined = len(tokens) < len(labels) and len(lengths) > 1 and (len(lengths) > 2 or bool(joined & set(labels)))
     for label, own in parts.items():
         if len(own) > 1 and (
             "|" in label

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mixwell.data.images import is_picture
-from mixwell.data.sources.listing import Layout, Listing, Sample
+from mixwell.data.sources.columns import names_a_group
+from mixwell.data.sources.listing import NONE, Layout, Listing, Sample
 from mixwell.data.sources.tree import walk
-from mixwell.data.words import composed, says_nothing, split_in, split_named
+from mixwell.data.words import composed, names_a_part, says_nothing, split_in, split_named
 from mixwell.progress import some
 
 
@@ -20,6 +21,7 @@ class _Place(NamedTuple):
 
 
 Places = dict[Path, _Place]
+_MANY_SOURCES = 10
 
 
 def read_folders(root: Path, pictures: Sequence[Path], layout: Layout) -> Listing:
@@ -28,7 +30,7 @@ def read_folders(root: Path, pictures: Sequence[Path], layout: Layout) -> Listin
         raise ValueError(f"{root} must hold one folder of pictures for each class, but it holds no pictures")
     counts, notes = Counter(path.parent for path in pictures), []
     places = _unwrapped({folder: _Place(None, folder.relative_to(root).parts) for folder in counts}, layout)
-    places = _with_splits(root, places)
+    places = _with_splits(root, places, layout)
     level = layout.class_level or 1
     labelled = {folder: place for folder, place in places.items() if len(place.names) >= level}
     if not labelled:
@@ -43,12 +45,24 @@ def read_folders(root: Path, pictures: Sequence[Path], layout: Layout) -> Listin
         notes.append(
             f"Left out {sum(counts[own] for own in loose):,} pictures in no class folder, such as in {loose[0]}."
         )
+    groups = {} if layout.group_column == NONE else _groups(labelled, level)
     samples = [
-        Sample(str(path), str(path), composed(place.names[level - 1]), place.split)
+        Sample(str(path), str(path), composed(place.names[level - 1]), place.split, groups.get(folder))
         for path in pictures
-        if (place := labelled.get(path.parent))
+        if (place := labelled.get(folder := path.parent))
     ]
-    return Listing(str(root), samples, "the names of the folders", "its folder", notes=notes)
+    groups_from = "the folders such as " + next(iter(groups.values())) if groups else ""
+    return Listing(str(root), samples, "the names of the folders", "its folder", groups_from, notes=notes)
+
+
+def _groups(places: Places, level: int) -> dict[Path, str]:
+    """A folder such as "patient_12" inside a class, or one of many folders that each hold the classes."""
+    are_many = level > 1 and len({place.names[0] for place in places.values()}) >= _MANY_SOURCES
+    found = {
+        folder: [own for k, own in enumerate(names) if k != level - 1 and (names_a_group(own) or (are_many and k == 0))]
+        for folder, (_, names) in places.items()
+    }
+    return {folder: own[0] for folder, own in found.items() if own}
 
 
 def read_classes(folder: Path) -> Listing:
@@ -70,7 +84,7 @@ def _unwrapped(places: Places, layout: Layout) -> Places:
     return places
 
 
-def _with_splits(root: Path, places: Places) -> Places:
+def _with_splits(root: Path, places: Places, layout: Layout) -> Places:
     """A class may be called "test" or "train" (as in railways). A split holds folders, or has only splits beside it."""
     tops = {place.names[0] for place in places.values() if place.names}
     deep = {place.names[0] for place in places.values() if len(place.names) > 1}
@@ -85,12 +99,23 @@ def _with_splits(root: Path, places: Places) -> Places:
         return {
             f: _Place(split_named(p.names[1]), (p.names[0], *p.names[2:])) if p.names else p for f, p in places.items()
         }
+    if len(set(named.values())) > 1:  # Beside real splits, pictures to predict and a second copy are left out.
+        classes = {place.names[1] for place in places.values() if len(place.names) > 1 and place.names[0] in named}
+        used = {
+            p.names[0] for p in places.values() if classes & set(p.names[:2]) - {*named} and p.names[0] not in named
+        }
+        places = {
+            f: p if p.names[:1] and p.names[0] in {*named, *used} else _Place(None, ()) for f, p in places.items()
+        }
+        tops = {*named, *used} if deep & set(named) else tops
+    elif layout.class_level and tops - set(named):
+        return places
     if stray := sorted(tops - set(named)):
         raise ValueError(
             f"{root} holds the split {next(iter(named))!r} beside {stray[0]!r}, which is not train, val or test. "
             "Put all classes inside the splits, or move the other folder away"
         )
-    for split, count in Counter(named[top] for top in deep).items():
+    for split, count in Counter(named[top] for top in deep & set(named)).items():
         if count > 1:
             raise ValueError(f"{root} has two folders for the {split} split: keep one")
     found = {f: _Place(named[p.names[0]], p.names[1:]) if p.names else p for f, p in places.items()}
@@ -111,7 +136,7 @@ def _refuse_unclear_classes(root: Path, places: Places, counts: Counter[Path], l
     inside: dict[str, set[str]] = defaultdict(set)
     sizes: Counter[str] = Counter()
     for folder, (_, names) in places.items():
-        inside[names[0]] |= {name for name in names[1:2] if not says_nothing(name)}
+        inside[names[0]] |= {name for name in names[1:2] if not (says_nothing(name) or names_a_group(name))}
         sizes[names[0]] += counts[folder]
     shared = [
         name
@@ -128,10 +153,21 @@ def _refuse_unclear_classes(root: Path, places: Places, counts: Counter[Path], l
     if (
         rest
         and len(inside[largest[0]]) > 1
-        and (says_nothing(largest[0]) or all(count < 5 < largest[1] / 4 for _, count in rest))
+        and (
+            says_nothing(largest[0])
+            or all(count < largest[1] / 4 and (count < 5 or not inside[name]) for name, count in rest)
+        )
     ):
         raise ValueError(
             f"in {root}, {largest[0]!r} looks like the data, and {some([name for name, _ in rest])} like no "
             "class. If so: "
             f"{layout.command(root / largest[0])}. If they are all classes: --class-level 1"
+        )
+    of_splits = [name for name in sizes if split_in(name)]
+    parts = [name for name in sizes if names_a_part(name)] + of_splits * (len(set(map(split_in, of_splits))) > 1)
+    if rest and 2 * len(parts) >= len(sizes):
+        raise ValueError(
+            f"in {root}, the folders {some(parts)} do not look like classes, and no table gives the labels. If one "
+            f"does, as CSV: {layout.command('TABLE.csv', images=root / largest[0])}. If they are classes: "
+            "--class-level 1"
         )

@@ -55,6 +55,10 @@ class Layout(NamedTuple):
         """From the fields of the same names."""
         return cls(*(getattr(settings, name) for name in cls._fields))
 
+    def over(self, usual: "Layout") -> "Layout":
+        """With `usual` wherever this leaves the choice open."""
+        return Layout._make(old if new is None else new for old, new in zip(usual, self, strict=True))
+
     def command(self, data: object, **more: object) -> str:
         """A command that reads `data` with these settings and some `more`, for an error to suggest."""
         words = ["mixwell", "check", str(data)]

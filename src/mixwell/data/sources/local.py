@@ -16,7 +16,7 @@ from mixwell.data.words import composed, split_in, words
 from mixwell.progress import listed, some
 
 _MOST_TABLES = 50  # More files of one kind in a folder are one for each picture, such as captions or boxes.
-_ANSWERS = {"prediction", "predictions", "preds"}
+_ANSWERS = {"prediction", "predictions", "preds", "submit"}
 
 
 def read_table_file(file: Path, layout: Layout) -> Listing:
@@ -48,6 +48,10 @@ def read_tree(root: Path, files: Sequence[Path], layout: Layout) -> Listing:
     tables = [own for file in _tables(root, files, layout) if (own := _annotate(file, around))]
     if layout.table not in (None, NONE) and not tables:
         raise ValueError(f"{layout.table} names none of the pictures in {images or root}")
+    unread = [file for file in _tables(root, files, layout) if file not in {own.file for own in tables}]
+    if lists := [file.name for file in unread if {"split", "test", "val"} & set(words(file.stem))]:
+        notes.append(f"Passed over {some(lists)}, in which no column names the pictures: a split there is not used.")
+    tables = _first_of_numbered_sets(tables, notes)
     labelled = [own for own in tables if own.labels and any(own.labels.values)]
     for own in [own for own in labelled if _holds_no_truth(own)] if not all(map(_holds_no_truth, labelled)) else []:
         notes.append(f"Passed over {own.file.name}, which looks like answers or a template, not labels.")
@@ -66,8 +70,22 @@ def read_tree(root: Path, files: Sequence[Path], layout: Layout) -> Listing:
         return _labelled(root, tables, pictures, around, notes)
     listing = read_folders(images or root, pictures, layout)
     listing.notes += notes
-    _overlay(listing, tables)
+    _overlay(listing, tables, layout)
     return listing
+
+
+def _first_of_numbered_sets(tables: list[Annotations], notes: list[str]) -> list[Annotations]:
+    """train1.txt and test1.txt, beside train2.txt and test2.txt, are other splits of the same pictures."""
+    sets: dict[int, list[Annotations]] = defaultdict(list)
+    for table in tables:
+        if table.split and (numbers := list(filter(str.isdecimal, words(table.file.stem)))):
+            sets[int(numbers[-1])].append(table)
+    first, *others = [sets[number] for number in sorted(sets)] or [[]]
+    covered = {path for table in first for path in table.paths}
+    again = [table for own in others for table in own if len(first) > 1 and covered.issuperset(table.paths)]
+    if again:
+        notes.append(f"Of several splits of the same pictures, took {listed([own.file.name for own in first])}.")
+    return [table for table in tables if all(table is not own for own in again)]
 
 
 def _beside(name: str | None, folder: Path, kind: str) -> Path | None:
@@ -89,6 +107,7 @@ def _tables(root: Path, files: Sequence[Path], layout: Layout) -> list[Path]:
     if layout.table is not None:
         return [] if layout.table == NONE else [_beside(layout.table, root, "table") or root]
     tables = [file for file in files if file.suffix.lower() in SUFFIXES and "submission" not in file.stem.lower()]
+    tables = [file for file in tables if file.suffix.lower() != ".parquet" or file.stem == "metadata"]
     counts = Counter((file.parent, file.suffix) for file in tables)
     return [file for file in tables if counts[file.parent, file.suffix] <= _MOST_TABLES]
 
@@ -107,7 +126,7 @@ def _annotate(file: Path, around: Surroundings) -> Annotations | None:
 
 
 def _holds_no_truth(table: Annotations) -> bool:
-    is_constant = table.labels is not None and len(set(table.labels.values)) == 1 and table.split is None
+    is_constant = table.labels is not None and len(set(table.labels.values)) == 1 and table.split in (None, "test")
     return is_constant or bool(_ANSWERS & set(words(table.file.stem)))
 
 
@@ -152,7 +171,7 @@ def _labelled(
         Sample(str(path), str(path), label, splits.get(path.parent)) for path, own in labels.items() for label in own
     ]
     listing = Listing(str(data), samples, origin, "its folder", notes=notes)
-    _overlay(listing, tables)
+    _overlay(listing, tables, around.layout)
     return listing
 
 
@@ -182,17 +201,20 @@ def _split_of(root: Path, folder: Path, class_of: dict[Path, str]) -> str | None
     return next(filter(None, (split_in(name) for name in names if composed(name) != class_of.get(folder))), None)
 
 
-def _overlay(listing: Listing, tables: list[Annotations]) -> None:
+def _overlay(listing: Listing, tables: list[Annotations], layout: Layout) -> None:
     """Give the samples the splits and groups of the tables.
 
-    A column overrules a file's name, which overrules a folder.
+    A column overrules a file's name, which overrules a folder. But a test.csv is held out whatever its columns say, and
+    folds are not used beside it.
     """
     splits: dict[str, str] = {}
-    groups: dict[str, str] = {}
+    groups: dict[str, list[str]] = defaultdict(list)
     by_name = len({table.split for table in tables} - {None}) > 1 or any(sample.split for sample in listing.samples)
+    has_held_out = by_name and any(own.split in ("val", "test") and own.labels for own in tables)
+    has_held_out |= any(sample.split in ("val", "test") for sample in listing.samples)
     for table in sorted(tables, key=_weight):
-        names = [str(path) for path in table.paths]
-        if table.splits:
+        names, is_named = [str(path) for path in table.paths], layout.split_column is not None
+        if table.splits and not (has_held_out and (table.split == "test" or (table.splits.are_folds and not is_named))):
             own = {
                 name: split
                 for name, split in sorted(zip(names, table.splits.values, strict=True), key=_test_last)
@@ -202,11 +224,13 @@ def _overlay(listing: Listing, tables: list[Annotations]) -> None:
         elif table.split and by_name:
             splits, listing.splits_from = splits | dict.fromkeys(names, table.split), "its table or folder"
         if table.groups:
-            groups |= {
-                name: group for name, group in zip(map(str, table.paths), table.groups.values, strict=True) if group
-            }
-            listing.groups_from = table.groups.origin
-    listing.samples = [s._replace(split=splits.get(s.name, s.split), group=groups.get(s.name)) for s in listing.samples]
+            for name, group in zip(names, table.groups.values, strict=True):
+                groups[name] += [group] if group else []
+            listing.groups_from = listed(list(dict.fromkeys(filter(None, [listing.groups_from, table.groups.origin]))))
+    listing.samples = [
+        s._replace(split=splits.get(s.name, s.split), group="\0".join(filter(None, [s.group, *groups[s.name]])) or None)
+        for s in (listing.samples if tables else ())
+    ] or listing.samples
 
 
 def _weight(table: Annotations) -> tuple[bool, bool, bool]:

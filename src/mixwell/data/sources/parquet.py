@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mixwell.data.sources.columns import Table, read_groups, read_labels, read_splits
+from mixwell.data.sources.columns import Table, heading_role, read_groups, read_labels, read_splits
 from mixwell.data.sources.listing import Layout, Listing, Sample
 from mixwell.data.sources.tables import as_cell
 from mixwell.data.words import distinct, split_named
@@ -36,13 +36,19 @@ def by_split(files: list[Path], root: Path) -> dict[str | None, list[Path]]:
     return groups
 
 
+def _image_columns(schema: Any) -> list[str]:
+    structs = [own.name for own in schema if pa.types.is_struct(own.type) and own.type.get_field_index("bytes") >= 0]
+    return structs or [own.name for own in schema if own.type in (pa.binary(), pa.large_binary())]
+
+
 def _columns(file: Path, layout: Layout) -> tuple[str, str, list[str] | None]:
     """The image column, the label column, and the class names if the schema has them."""
     schema = pq.read_schema(file)
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     names = {key: f["names"] for key, f in features.items() if isinstance(f, dict) and "names" in f}
-    images = [f.name for f in schema if pa.types.is_struct(f.type) and f.type.get_field_index("bytes") >= 0]
+    images = _image_columns(schema)
     labels = [key for key in ("label", "labels", "fine_label") if key in schema.names][:1] or list(names)
+    labels = labels or [name for name in schema.names if heading_role(name) == "label"]
     images = [name for name in images if layout.path_column in (None, name)]
     labels = [name for name in schema.names if name == layout.label_column] if layout.label_column else labels
     if len(images) != 1 or len(labels) != 1 or pa.types.is_nested(schema.field(labels[0]).type):
@@ -56,7 +62,7 @@ def _columns(file: Path, layout: Layout) -> tuple[str, str, list[str] | None]:
 def _encoded(file: Path, column: str) -> Iterator[bytes | str]:
     for batch in pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(256, columns=[column]):
         for cell in batch.column(0).to_pylist():
-            cell = cell or {}
+            cell = cell if isinstance(cell, dict) else {"bytes": cell}
             yield cell.get("bytes") or (str(file.parent / cell["path"]) if cell.get("path") else b"")
 
 
@@ -82,7 +88,9 @@ def _unpacked(file: Path, column: str) -> list[Any]:
     return items
 
 
-def _read_file(file: Path, root: Path, in_memory: bool, layout: Layout, listing: Listing) -> list[Sample]:
+def _read_file(
+    file: Path, root: Path, in_memory: bool, layout: Layout, listing: Listing, with_folds: bool
+) -> list[Sample]:
     """Its samples, whose labels are names where the schema has them, and otherwise as stored.
 
     None stands for no label.
@@ -91,7 +99,7 @@ def _read_file(file: Path, root: Path, in_memory: bool, layout: Layout, listing:
     plain = [
         own.name
         for own in pq.read_schema(file)
-        if not pa.types.is_nested(own.type) and not pa.types.is_binary(own.type)
+        if not pa.types.is_nested(own.type) and own.type not in (pa.binary(), pa.large_binary())
     ]
     values = pq.read_table(file, columns=plain).to_pydict()
     table = Table(
@@ -114,6 +122,7 @@ def _read_file(file: Path, root: Path, in_memory: bool, layout: Layout, listing:
         read(table, name, [plain.index(label_column)])
         for read, name in ((read_splits, layout.split_column), (read_groups, layout.group_column))
     )
+    splits = None if splits and splits.are_folds and not (with_folds or layout.split_column) else splits
     listing.labels_from = f"the column {label_column!r}"
     listing.splits_from, listing.groups_from = splits.origin if splits else "its files", groups.origin if groups else ""
     images = _encoded(file, image_column) if in_memory else _unpacked(file, image_column)
@@ -143,7 +152,11 @@ def read_parquet(files: list[Path], root: Path, name: str, layout: Layout) -> Li
         if len(folders := sorted({str(file.parent) for file in group})) > 1:
             raise ValueError(f"{name} holds several versions of the data: name one of {', '.join(folders)}")
         with _reading(group):
-            samples = [sample for file in group for sample in _read_file(file, root, in_memory, layout, listing)]
+            samples = [
+                sample
+                for file in group
+                for sample in _read_file(file, root, in_memory, layout, listing, len(groups) == 1)
+            ]
         if len(missing := [sample for sample in samples if sample.label is None]) == len(samples):
             listing.notes.append(f"Left out the {split or 'only'} split, which has no labels.")
         elif missing:

@@ -7,9 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow.parquet as pq
+
 from mixwell.data.sources.columns import Table, heading_role
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
+SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".parquet")
 _HEAD = 20  # A title may stand above the header, within so many rows.
 
 
@@ -20,6 +22,10 @@ class _Row(NamedTuple):
 
 def read_table(file: Path, names_a_picture: Callable[[str], bool]) -> Table | None:
     """The table in `file`, or None if it has neither a header with a path in it nor cells that name pictures."""
+    if file.suffix.lower() == ".parquet":
+        values = pq.read_table(file).to_pydict()
+        texts = [list(map(as_cell, own)) for own in values.values()]
+        return Table(str(file), list(values), texts, lambda row: f"{file} row {row}")
     try:
         text = file.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError as error:

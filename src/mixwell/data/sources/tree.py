@@ -9,7 +9,7 @@ from pathlib import Path
 from mixwell.data.words import says_nothing
 
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
-_MASK = re.compile(r"(.+)[-_. ](?:masks?|seg|segmentation|gt|labels?)(?:[-_ ]?\d+)?", re.IGNORECASE)
+_MASK = re.compile(r"(.+)[-_. ](?:masks?|seg|segmentation|gt|labels?)(?:[-_ ]?\d+)?|mask([-_ ]?\d+)", re.IGNORECASE)
 _MASK_FOLDER = re.compile(r"(?:.+[-_ ])?(?:masks?|segmentations?|ground[-_ ]?truth|gt)", re.IGNORECASE)
 
 
@@ -45,20 +45,28 @@ def _below(folder: Path, real: Path, seen: set[Path], links: list[Path]) -> Iter
 
 
 def find_masks(pictures: Sequence[Path]) -> set[Path]:
-    """Segmentation masks: `x_mask.png` beside `x.png`, or `masks/x.png` beside `images/x.jpg` or `x.jpg`."""
-    stems: dict[Path, set[str]] = defaultdict(set)
+    """Segmentation masks: `x_mask.png` beside `x.png`, `mask_1.png` beside `img_1.png`, or `masks/**/x.png` beside
+    `images/**/x.jpg` or `x.jpg`.
+    """
+    folders: dict[Path, list[Path]] = defaultdict(list)
     for path in pictures:
-        stems[path.parent].add(path.stem)
-    near: dict[Path, set[str]] = defaultdict(set)  # The pictures in a folder, and in its "images".
+        folders[path.parent].append(path)
+    stems = {folder: {path.stem for path in own} for folder, own in folders.items()}
+    near: dict[tuple[str, ...], set[str]] = defaultdict(
+        set
+    )  # The pictures in a folder, under its path less any "images".
     for folder, own in stems.items():
-        near[folder] |= own
-        near[folder.parent] |= own if says_nothing(folder.name) else set()
-    of_masks = {folder for folder in stems if _MASK_FOLDER.fullmatch(folder.name)}
-
-    def is_mask(path: Path) -> bool:
-        folder, named = path.parent, _MASK.fullmatch(path.stem)
-        if folder in of_masks and (named[1] if named else path.stem) in near[folder.parent]:
-            return True
-        return bool(named and named[1] in stems[folder])
-
-    return set(filter(is_mask, pictures))
+        near[tuple(part for part in folder.parts if not says_nothing(part))] |= own
+    masks = set()
+    for folder, paths in folders.items():
+        parts = tuple(part for part in folder.parts if not says_nothing(part))
+        last = max((k for k, part in enumerate(parts) if _MASK_FOLDER.fullmatch(part)), default=None)
+        beside = set() if last is None else near.get(parts[:last] + parts[last + 1 :], set())
+        for path in paths:
+            named = _MASK.fullmatch(stem := path.stem)
+            sources = (
+                [named[1]] if named and named[1] else [own + named[2] for own in ("img", "image")] if named else []
+            )
+            if stem in beside or any(own in stems[folder] or own in beside for own in sources):
+                masks.add(path)
+    return masks

@@ -16,7 +16,7 @@ from mixwell.models.providers.timm import SOURCES, Timm
 from mixwell.models.providers.transformers import Transformers
 from mixwell.models.stored import finished
 from mixwell.results.records import Setup
-from mixwell.results.settings import Settings
+from mixwell.results.settings import Settings, shape_of
 from mixwell.results.store import SETTINGS
 
 FROZEN, FINE_TUNED = pair.NAME, "resnet18.a1_in1k"
@@ -27,11 +27,9 @@ def default_model(side: int, settings: Settings, *, comparing: bool) -> str:
     """For images whose shorter side is typically `side`."""
     if side <= SMALL:
         return "small"
-    return (
-        FINE_TUNED
-        if comparing or settings.pretrained is False or settings.freeze is False or settings.weights
-        else FROZEN
-    )
+    is_shrunk = settings.image_size is not None and min(shape_of(settings.image_size)) <= SMALL
+    must_learn = comparing or settings.pretrained is False or settings.freeze is False or settings.weights
+    return FINE_TUNED if must_learn or is_shrunk else FROZEN
 
 
 def provider_for(model: Any, weights: str | None = None) -> Provider:

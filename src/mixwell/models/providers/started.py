@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from mixwell.methods.norms import add_dual_norms, single_norm
-from mixwell.models.providers.base import Defaults, Provider, fine_tuning, signature
+from mixwell.models.providers.base import Defaults, Provider, fine_tuning, reset, signature
 from mixwell.models.stored import finished, read_seen
 from mixwell.progress import some
 from mixwell.results import store
@@ -22,19 +22,23 @@ _WRAPPERS = ("module.", "_orig_mod.", "model.", "network.")
 class Started(Provider):
     """From a run, it also takes the input, the head's rows for classes of the same name, and what that run has seen."""
 
-    def __init__(self, base: Provider, path: Path, name: str | None = None) -> None:
+    def __init__(
+        self, base: Provider, path: Path, name: str | None = None, tensors: dict[str, Tensor] | None = None
+    ) -> None:
         self.base, self.name, self.channels_last = base, name or base.name, base.channels_last
         self.run: Results | None = None
         if path.is_dir() or (path.name == store.WEIGHTS and path.with_name(store.RESULTS).exists()):
             folder, self.run = finished(path if path.is_dir() else path.parent)
             path, self.seen, self.earlier_input = folder / store.WEIGHTS, read_seen(folder), self.run.input
-        self.path, self.tensors = path, read_weights(path)
+        self.path, self.tensors = path, tensors or read_weights(path)
 
     @property
     def bare(self) -> Provider:
         return self.base
 
     def defaults(self, settings: Settings, classes: Sequence[str], side: int, images: int) -> Defaults:
+        if settings.pretrained is False:
+            raise ValueError(f"training starts from {self.path}, so leave out pretrained=False (--no-pretrained)")
         if self.run is None:
             own = self.base.defaults(settings.replace(pretrained=None), classes, side, images)
         else:
@@ -68,6 +72,7 @@ class Started(Provider):
             key=lambda tensors: len(tensors.keys() & own.keys()),
         )
         if self.run and (before := self.run.data.classes) != list(classes):
+            reset(self.head(network, len(classes)))
             for key in (key for key, p in network.named_parameters() if id(p) in head and key in given):
                 rows = [(new, before.index(name)) for new, name in enumerate(classes) if name in before]
                 old, given[key] = given[key], own[key].clone()
