@@ -10,10 +10,14 @@ import pytest
 import torch
 from PIL import Image
 
+from mixwell.progress import Progress
+from mixwell.world import Runtime, World
+
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data is not beside the checkout")
 PICTURES = ROOT / "src" / "mixwell" / "report" / "pictures"
+ALONE = Runtime(torch.device("cpu"), World(), None, Progress(False))
 TINY = {"epochs": 2, "image_size": 16, "batch_size": 8, "progress": False, "device": "cpu"}
 
 

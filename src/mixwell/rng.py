@@ -26,6 +26,8 @@ def seed_globals(seed: int, device: torch.device) -> None:
     np.random.seed(seed % 2**32)  # noqa: NPY002
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
 
 
 @contextmanager
@@ -33,7 +35,7 @@ def forked_globals(device: torch.device) -> Iterator[None]:
     """After this block, the generators that `seed_globals` seeds are as they were."""
     python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
             yield
     finally:
         random.setstate(python)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -15,6 +16,7 @@ from mixwell import checks
 from mixwell.progress import Progress
 
 T = TypeVar("T")
+_PATIENCE = timedelta(days=365)
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,14 @@ class World:
             raise box[1]
         return box[0]
 
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """The ranks meet again after this block, however long it takes. Any other method gives up after minutes."""
+        group: Any = dist.new_group(backend="gloo", timeout=_PATIENCE) if self.size > 1 else None
+        yield
+        if group is not None:
+            dist.barrier(group)
+
     def average(self, tensor: Tensor) -> Tensor:
         """Replace a float tensor by its mean over the ranks."""
         if self.size > 1:
@@ -71,24 +81,6 @@ class Runtime:
     def __post_init__(self) -> None:
         if self.workers is not None:
             checks.integer("workers", self.workers, 0)
-
-
-def choose_device(name: str | torch.device | None) -> torch.device:
-    """The named device, or CUDA where present. Under torchrun each rank takes its own GPU."""
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except RuntimeError as error:
-        raise ValueError(f"device must be such as 'cpu', 'cuda' or 'cuda:1', got {name!r}") from error
-    if device.type not in ("cpu", "cuda") and device.type != getattr(
-        torch.accelerator.current_accelerator(True), "type", ""
-    ):
-        raise ValueError(f"this machine has no {device.type} device that torch can use")
-    if device.type != "cuda":
-        return device
-    index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
-    if index >= torch.cuda.device_count():
-        raise ValueError(f"device cuda:{index} was asked for, but torch sees {torch.cuda.device_count()} GPUs")
-    return torch.device("cuda", index)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from torchvision.transforms import v2
 
 import mixwell as mw
 from mixwell.evaluation import conditions
+from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT
 from mixwell.results import store
 from mixwell.training import run
 
@@ -179,3 +180,15 @@ def test_the_users_own_conditions_and_shifted_pictures(folder, tmp_path):
     assert (black, same) == (pytest.approx(1 / 3), entry["accuracy"])
     with pytest.raises(ValueError, match="pass corruptions= again"):
         mw.compare(folder, **shared)
+
+
+def test_a_method_that_resembles_the_test_does_not_change_how_others_are_judged(folder, tmp_path):
+    def scores(name, **more):
+        results = mw.compare(
+            folder, methods={"none": "none", "robust": "robust", **more}, samples=2, out=tmp_path / name, **TINY
+        )
+        return {row["method"]: row["val_score"] for row in results["methods"]}
+
+    alone = scores("a")
+    joined = scores("b", like=mw.Augmentation(mw.AugMix(all_ops=True), abs, resembles=[*BENCHMARK, *HELD_OUT]))
+    assert {name: joined[name] for name in alone} == alone

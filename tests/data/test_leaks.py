@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, from_pil, scene, to_pil
+from helpers import ALONE, TINY, from_pil, scene, to_pil
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
 import mixwell as mw
@@ -15,11 +15,10 @@ from mixwell.data.mirroring import mirroring_test
 from mixwell.data.opening import open_data
 from mixwell.data.scan import scan
 from mixwell.data.splitting import complete
-from mixwell.progress import Progress
 
 
 def split(source, **options):
-    data = scan(open_data(source), Progress(False)).data
+    data = scan(open_data(source), ALONE).data
     return complete(data, find_links(data.pooled()[0]), None, None, 0, **options).data
 
 

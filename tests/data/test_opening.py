@@ -3,7 +3,6 @@
 import io
 import json
 
-import huggingface_hub
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -154,22 +153,6 @@ def test_parquet_without_class_names_reads_every_split_alike(tmp_path):
         open_data(write_bare_parquet(tmp_path / "gap", train=[0, -1, 1], test=[0, 1]))
     with pytest.raises(ValueError, match="has no class 'ant'"):
         open_data(write_bare_parquet(tmp_path / "mixed", train=[0, 1], test=["ant", "bee"]))
-
-
-def test_the_hub(tmp_path, monkeypatch):
-    write_parquet(tmp_path / "cifar100/train-00000-of-00001.parquet", [0, 1])
-    calls = []
-    monkeypatch.setattr(
-        huggingface_hub, "snapshot_download", lambda *a, **k: calls.append((a, k["repo_type"])) or tmp_path
-    )
-    assert labels_of(open_data("cifar100")) == ["zebra", "ant"] and calls == [(("uoft-cs/cifar100",), "dataset")]
-
-
-def test_the_hub_when_offline(tmp_path, monkeypatch):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    with pytest.raises(ValueError, match="could not be fetched from the Hugging Face hub"):
-        open_data("cifar10")
 
 
 def test_datasets(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from helpers import ALONE
 from layouts import PETS, labelled, put, read, rows, write
 from layouts import here as here
 from PIL import Image
@@ -12,7 +13,6 @@ import mixwell as mw
 from mixwell.data.grouping import find_links
 from mixwell.data.opening import open_data
 from mixwell.data.scan import scan
-from mixwell.progress import Progress
 
 
 def table(head, *columns):
@@ -128,7 +128,7 @@ def test_the_groups_of_two_tables_both_count():
 
 
 def clusters():
-    pool = scan(open_data("d"), Progress(False)).data.pooled()[0]
+    pool = scan(open_data("d"), ALONE).data.pooled()[0]
     return find_links(pool).clusters(len(pool))
 
 

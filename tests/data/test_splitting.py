@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import write_classes
+from helpers import ALONE, write_classes
 
 from mixwell.data.batches import TrainingBatches, class_quotas, stream
 from mixwell.data.grouping import find_links
@@ -12,12 +12,11 @@ from mixwell.data.opening import open_data
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.scan import scan
 from mixwell.data.splitting import complete, fingerprint
-from mixwell.progress import Progress
 from mixwell.world import World
 
 
 def split(source, val=None, test=None, seed=0, **options):
-    data = scan(open_data(source), Progress(False)).readable(False)
+    data = scan(open_data(source), ALONE).readable(False)
     return complete(data, find_links(data.pooled()[0]), val, test, seed, **options).data
 
 
@@ -49,7 +48,7 @@ def test_a_leak_in_the_users_split_is_reported_and_not_trained_on(tmp_path):
 def test_a_damaged_file_is_named_and_skipping_is_counted(tmp_path):
     path = write_classes(tmp_path, "ab", 5, (64, 64), ".jpg") / "b/3.jpg"
     path.write_bytes(path.read_bytes()[:1200])
-    found = scan(open_data(tmp_path), Progress(False))
+    found = scan(open_data(tmp_path), ALONE)
     with pytest.raises(ValueError, match=r"(?s)--skip-unreadable.*b/3\.jpg"):
         found.readable(False)
     assert found.readable(True).notes == ["Skipped 1 unreadable images."] and len(found.data.splits["train"]) == 9

@@ -25,7 +25,7 @@ def test_same_bytes_in_the_interpreter():
 @pytest.mark.parametrize("capability", [80, 90])
 def test_compiles_with_no_spills(capability):
     builds = json.loads(python(ROOT / "tests/kernels/triton_compile.py", capability))
-    assert len(builds) == 10
+    assert len(builds) == 14
     assert all(build["STACK"] == build["LOCAL"] == 0 and not build["fused"] for build in builds), builds
 
 
@@ -39,8 +39,23 @@ def test_first_use_catches_wrong_kernels(monkeypatch):
 
     monkeypatch.setattr(gpu, "_INTERPRETED", True)
     monkeypatch.setattr(gpu, "augment", lambda *arguments: reference.augment(*arguments[:4]).flip(3))
-    with mw.use_backend("triton"), pytest.raises(RuntimeError, match=r'other results.*use_backend\("torch"\)'):
+    with mw.use_backend("triton"), pytest.raises(RuntimeError, match="other results"):
         mw.AugMix()(noise(1, 3, 4, 4))
+
+
+def test_without_a_compiler_the_torch_back_end_takes_over(monkeypatch):
+    from mixwell import kernels
+    from mixwell.kernels import gpu
+
+    def fail(*_):
+        raise RuntimeError("Failed to find C compiler")
+
+    wanted = mw.AugMix()(images := noise(2, 3, 8, 8), generator=seeded())
+    monkeypatch.setattr(gpu, "_INTERPRETED", True)
+    monkeypatch.setattr(gpu, "augment", fail)
+    monkeypatch.setattr(kernels, "_default", lambda _: "triton")
+    with pytest.warns(UserWarning, match="C compiler.*torch back end"):
+        assert torch.equal(mw.AugMix()(images, generator=seeded()), wanted)
 
 
 @pytest.mark.cuda

@@ -26,6 +26,15 @@ def builds():
         pointers = pointers | banks
         constants = constants | {"EXTENDED": extended} | dict.fromkeys([] if extended else banks)
         yield chains.augment_kernel, pointers, constants
+    for floats in False, True:
+        pointers = {
+            "images": "*u8",
+            "results": "*u8",
+            "out": "*fp32" if floats else "*u8",
+            "weights": "*i32",
+            "scale": "*fp32",
+        }
+        yield chains.mix_kernel, pointers, {"FLOATS": floats}
     for kernel in search.blend_kernel, search.gradient_kernel:
         yield kernel, {"stack": "*u8"} | dict.fromkeys(["weights", "upstream", "scale", "out"], "*fp32"), {}
 

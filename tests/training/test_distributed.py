@@ -52,3 +52,34 @@ def test_the_command_line(folder, tmp_path):
     done = torchrun("-m", "mixwell", "train", folder, "--method", "cutmix", "--epochs", 1, "--out", tmp_path)
     assert done.returncode == 0 and done.stdout.count("Run: ") == 1, done.stderr
     assert mw.load(tmp_path).result["protocol"]["ranks"] == 2
+
+
+def test_runs_that_are_dealt_out_equal_those_of_one_process(folder, tmp_path):
+    flags = {"methods": "none,cutmix,robust", "epochs": 1, "corruptions": "contrast"}
+    done = torchrun(
+        "-m", "mixwell", "compare", folder, "--out", tmp_path / "two", *(f"--{k}={v}" for k, v in flags.items())
+    )
+    assert done.returncode == 0 and done.stdout.count("Report: ") == 1, done.stderr
+    alone = mw.compare(folder, out=tmp_path / "one", progress=False, **flags | {"corruptions": ["contrast"]})
+    dealt = json.loads((tmp_path / "two/results.json").read_text())
+    assert [(run["nll"], run["errors"]) for run in dealt["runs"]] == [
+        (run["nll"], run["errors"]) for run in alone["runs"]
+    ]
+
+
+def test_too_few_runs_are_shared_with_a_larger_batch(tmp_path):
+    done = torchrun(
+        "-m",
+        "mixwell",
+        "compare",
+        "--methods=none",
+        "--epochs=1",
+        "--corruptions=contrast",
+        "--samples=2",
+        "--image-size=16",
+        "--out",
+        tmp_path,
+    )
+    assert done.returncode == 0, done.stderr
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert (results["runs"][0]["protocol"]["ranks"], results["settings"]["batch_size"]) == (2, 64)

@@ -7,12 +7,13 @@ from mixwell.data.grouping import find_links
 from mixwell.data.opening import open_data
 from mixwell.data.scan import scan
 from mixwell.data.sources.listing import Layout
+from mixwell.devices import choose_device
 from mixwell.progress import Progress
 from mixwell.results.records import DataSummary
 from mixwell.training import account
 from mixwell.training.config import Config, gather
 from mixwell.training.preparing import make_job, split
-from mixwell.world import Runtime, World, choose_device
+from mixwell.world import Runtime, World
 
 
 class Checked(NamedTuple):
@@ -26,7 +27,7 @@ def check(data: Any, **given: Any) -> Checked:
     """`given` are settings, as for `train`."""
     settings = gather(given, Config({}), None).settings.replace(skip_unreadable=True)
     runtime = Runtime(choose_device("cpu"), World(), 0, Progress())
-    found = scan(open_data(data, Layout.of(settings)), runtime.progress)
+    found = scan(open_data(data, Layout.of(settings)), runtime)
     links = find_links(found.data.pooled()[0])
     try:
         summary = make_job(split(found, links, settings), settings, None, None, runtime).summary

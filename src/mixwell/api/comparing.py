@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,15 @@ import numpy as np
 from mixwell import checks
 from mixwell.api.training import check_entries, checked, the_one
 from mixwell.comparison import grid as layout
+from mixwell.comparison.dealing import train_and_score
 from mixwell.comparison.estimate import measure_model, seconds_left
-from mixwell.comparison.scoring import Exam, score_runs
+from mixwell.comparison.scoring import Exam, read_scored
 from mixwell.comparison.summary import summarise
 from mixwell.data.batches import Batches
 from mixwell.data.index import ImageSet
 from mixwell.data.opening import name_of_data
 from mixwell.data.sources.listing import Layout
+from mixwell.devices import choose_device
 from mixwell.evaluation.conditions import Corruptions, corrupters
 from mixwell.evaluation.corruptions import NAMES
 from mixwell.evaluation.scoring import ShiftedImages
@@ -38,8 +41,7 @@ from mixwell.training.config import Asked, Config, gather
 from mixwell.training.job import Job
 from mixwell.training.preparing import announce, prepare_data
 from mixwell.training.resuming import claim, stored_runs
-from mixwell.training.run import train_run
-from mixwell.world import Runtime, choose_device, join
+from mixwell.world import Runtime, World, join
 
 
 def compare(
@@ -98,17 +100,17 @@ def compare(
     # One method's stored steps would not be equal time for the others.
     shared = asked.settings.replace(steps=None) if asked.settings.minutes else asked.settings
     with join(where) as world:
-        if world.size > 1:
-            raise ValueError("compare runs in one process. Under torchrun, train each run into <out>/<method>/seed-<n>")
-        runtime = Runtime(where, world, workers, Progress(progress))
+        runtime = Runtime(where, world, workers, Progress(progress and world.rank == 0))
         check_entries(among, shared, runtime.progress)
         is_default = (
             methods is None and asked.method is None and asked.model is None and not (config or recipe or models)
         )
-        jobs = _jobs(data, shared, models or {None: asked.model}, is_default, folder, runtime)
+        # Whole runs need no gradient traffic. Ranks share each run only if half of them would otherwise stand idle.
+        team = world if world.size >= 2 * len(among) * seeds * len(models or [None]) else World()
+        jobs = _jobs(data, shared, models or {None: asked.model}, is_default, folder, runtime, team)
         columns = [
             layout.lay_out(
-                dataclasses.replace(job, callbacks=checked(callbacks)),
+                dataclasses.replace(job, callbacks=checked(callbacks) if team.rank == 0 else ()),
                 [Entry.of(None)] if alone else among,
                 seeds,
                 folder,
@@ -118,17 +120,18 @@ def compare(
         grid = msgspec.structs.replace(grid, baseline_only=[job.model for job, alone in jobs if alone])
         shifted_sets = _open_shifted([column.job for column in columns], sources)
         exams = [Exam.of(column.job, chosen, grid.samples, _for(column.job, shifted_sets)) for column in columns]
-        return store.as_stored(_compare(columns, exams, grid, folder))
+        return store.as_stored(_compare(columns, exams, grid, folder, world))
 
 
 def _jobs(
-    data: Any, asked: Settings, given: Mapping[Any, Any], is_default: bool, folder: Path, runtime: Runtime
+    data: Any, asked: Settings, given: Mapping[Any, Any], is_default: bool, folder: Path, runtime: Runtime, team: World
 ) -> list[tuple[Job, bool]]:
-    """A job for each model, and whether it enters with the baseline alone."""
+    """A job for each model, and whether it enters with the baseline alone. The ranks of `team` share each run."""
     earlier = stored_runs(folder)
     models = [layout.model_of(name, own, k == 0, asked, earlier) for k, (name, own) in enumerate(given.items())]
     stored = models[0].stored or next(iter(earlier), None)
     prepared = prepare_data(data, asked, [model.provider for model in models], stored, runtime)
+    runtime = dataclasses.replace(runtime, world=team)
     jobs = [layout.job_for(model, k == 0, prepared, asked, stored, runtime) for k, model in enumerate(models)]
     grid = _stored_grid(folder)
     if grid.baseline_only if grid else is_default and not earlier and layout.wants_the_frozen_model(jobs[0], asked):
@@ -190,22 +193,32 @@ def _for(job: Job, shifted: Mapping[str, tuple[ImageSet, list[str]]]) -> dict[st
     return {name: ShiftedImages(Batches(images, job.preprocessing), notes) for name, (images, notes) in shifted.items()}
 
 
-def _compare(columns: list[layout.Column], exams: list[Exam], grid: Grid, folder: Path) -> Results:
-    setup = layout.setup_of(columns[0], grid)
+def _compare(columns: list[layout.Column], exams: list[Exam], grid: Grid, folder: Path, world: World) -> Results:
+    setup, progress = layout.setup_of(columns[0], grid), columns[0].job.runtime.progress
     runs = {path: job for column in columns for path, job in column.runs.items()}
-    layout.check_folder(folder, setup, runs)
-    with claim(folder, setup):
-        store.write(folder / store.SETTINGS, setup)  # The grid may have grown.
-        if seconds := sum(seconds_left(*column, exam) for column, exam in zip(columns, exams, strict=True)):
-            columns[0].job.runtime.progress.note(f"Comparing {len(runs)} runs will take about {duration(seconds)}.")
-        scored = [
-            run
-            for column, exam in zip(columns, exams, strict=True)
-            for run in score_runs(exam, {path: (job, train_run(job, path)) for path, job in column.runs.items()})
-        ]
-        summary = summarise(scored, folder, chosen_conditions=grid.corruptions is not None)
-        models = [measure_model(column.job) for column in columns]
-        results = Results(**fields_of(setup), folder=str(folder), models=models, **summary._asdict())
-        write_comparison_report(scored, results)
-        store.write(folder / store.RESULTS, results)
-    return results
+    with ExitStack() as stack:
+
+        def start() -> None:
+            layout.check_folder(folder, setup, runs)
+            stack.enter_context(claim(folder, setup))
+            store.write(folder / store.SETTINGS, setup)  # The grid may have grown.
+            if seconds := sum(seconds_left(*column, exam) for column, exam in zip(columns, exams, strict=True)):
+                progress.note(f"Comparing {len(runs)} runs will take about {duration(seconds / world.size)}.")
+
+        def finish() -> Results:
+            scored = [
+                run for column, exam in zip(columns, exams, strict=True) for run in read_scored(exam, column.runs)
+            ]
+            summary = summarise(scored, folder, chosen_conditions=grid.corruptions is not None)
+            models = [measure_model(column.job) for column in columns]
+            results = Results(**fields_of(setup), folder=str(folder), models=models, **summary._asdict())
+            write_comparison_report(scored, results)
+            store.write(folder / store.RESULTS, results)
+            return results
+
+        world.gather(None)  # No rank is still reading the folder.
+        world.on_first(start)
+        if not all(world.gather((folder / store.SETTINGS).exists())):
+            raise ValueError(f"some ranks cannot see {folder}: give --out a folder that all nodes share")
+        train_and_score(columns, exams, world)
+        return world.on_first(finish)

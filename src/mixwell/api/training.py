@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from mixwell.devices import choose_device
 from mixwell.files import PathLike
 from mixwell.methods.entries import Entry, check_options, entries, folder_name
 from mixwell.progress import Progress
@@ -16,7 +17,7 @@ from mixwell.training.config import Config, gather
 from mixwell.training.preparing import prepare
 from mixwell.training.resuming import stored_run
 from mixwell.training.run import train_run
-from mixwell.world import Runtime, choose_device, join
+from mixwell.world import Runtime, join
 
 
 def train(

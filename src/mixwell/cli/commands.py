@@ -15,12 +15,12 @@ import mixwell as mw
 from mixwell.cli import options as o
 from mixwell.cli import output
 from mixwell.cli.options import DATA, MODEL, OUTPUT, SCORING, TRAINING, option
+from mixwell.devices import choose_device
 from mixwell.files import write_bytes
 from mixwell.methods.table import DEFAULT_METHODS, GROUPS
 from mixwell.progress import Progress
 from mixwell.results import store
 from mixwell.results.records import Results
-from mixwell.world import choose_device
 
 app = Typer(
     help="Train image classifiers with Mixup, Cutout, CutMix, AugMix and AugMax, and find out which is best.",
@@ -69,6 +69,7 @@ def compare(
     train_blocks: o.TrainBlocks = None,
     ema: o.Ema = None,
     clip_grad: o.ClipGrad = None,
+    compile: o.Compile = None,
     tensorboard: o.TensorBoard = False,
     table: o.Table = None,
     images: o.Images = None,
@@ -84,8 +85,10 @@ def compare(
     device: o.Device = None,
     workers: o.Workers = None,
 ) -> None:
-    """Train with each method, say which is best, and write a report."""
-    output.comparison(msgspec.convert(mw.compare(**o.as_arguments(locals())), Results))
+    """Train with each method, say which is best, and write a report. Under torchrun, the ranks share the runs."""
+    results = msgspec.convert(mw.compare(**o.as_arguments(locals())), Results)
+    if os.environ.get("RANK", "0") == "0":
+        output.comparison(results)
 
 
 @command("mixwell train photos/ --method augmix --epochs 10")
@@ -112,6 +115,7 @@ def train(
     train_blocks: o.TrainBlocks = None,
     ema: o.Ema = None,
     clip_grad: o.ClipGrad = None,
+    compile: o.Compile = None,
     tensorboard: o.TensorBoard = False,
     table: o.Table = None,
     images: o.Images = None,

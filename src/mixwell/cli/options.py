@@ -162,8 +162,9 @@ Released = Annotated[
     Path | None, option(SCORING, "Score on the files of this CIFAR-10-C, CIFAR-100-C or ImageNet-C folder.")
 ]
 
-Device = Annotated[str | None, option(MACHINE, "Such as cpu or cuda:1. By default, CUDA where present.")]
-Workers = Annotated[int | None, option(MACHINE, "Processes that load photographs. They do not change the result.")]
+Compile = Annotated[bool | None, option(MACHINE, "Train through torch.compile, which pays on a GPU in long runs.")]
+Device = Annotated[str | None, option(MACHINE, "Such as cpu or cuda:1. By default, CUDA or MPS where present.")]
+Workers = Annotated[int | None, option(MACHINE, "Threads that load photographs. They do not change the result.")]
 
 
 def sample_count(text: str | None) -> Any:

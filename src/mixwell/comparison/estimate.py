@@ -36,7 +36,7 @@ def seconds_left(baseline: Job, runs: Mapping[Path, Job], exam: Exam) -> float:
         return 0.0
     settings, device = baseline.settings, baseline.runtime.device
     with forked_globals(device):
-        learner = baseline.learner(weights=False, alone=True)
+        learner = baseline.uncompiled.learner(weights=False, alone=True)
         step = learner.seconds_per_step(*baseline.batches[0])
     predictor, images = Predictor(learner.network, settings.mean, settings.std, device), baseline.scoring("test")[0][0]
     predictor(images)

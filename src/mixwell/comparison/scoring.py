@@ -19,6 +19,7 @@ from mixwell.results.records import Results, RunResult
 from mixwell.results.scores import Scores
 from mixwell.training.job import Job
 from mixwell.training.run import held_out, record, subject_of, test_set
+from mixwell.world import World
 
 _SEED = 0
 
@@ -85,30 +86,34 @@ class Exam:
         return folder / f"scores-{key.hexdigest()[:12]}.safetensors"
 
 
-def score_runs(exam: Exam, runs: Mapping[Path, tuple[Job, Results]]) -> list[ScoredRun]:
-    """The runs of one model. Those that were scored before on the same images are read back."""
-    files = {folder: file for folder in runs if (file := exam.file(folder))}
-    found = {folder: _read(file) for folder, file in files.items() if file.exists()}
-    if pending := {folder: run for folder, run in runs.items() if folder not in found}:
-        subjects = [subject_of(job, folder, results.runs[0]) for folder, (job, results) in pending.items()]
-        runtime = next(iter(pending.values()))[0].runtime
-        each = {
-            split: score(subjects, own, runtime, f"Scoring on {split} images") for split, own in exam.splits.items()
-        }
-        for index, folder in enumerate(pending):
-            found[folder] = {split: scored[index] for split, scored in each.items()}
-            if "val" in each:
-                found[folder]["test"].scores.protocol["val_corruptions"] = each["val"][index].scores.protocol[
-                    "corruptions"
-                ]
-            _write(files[folder], found[folder])
-    labels = {name: own.batches.images.labels for name, own in exam.splits["test"].shifted.items()}
-    return [
-        ScoredRun(
-            job, folder, record(job, folder, results.runs[0].history, found[folder]).runs[0], found[folder], labels
+def _result(folder: Path) -> RunResult:
+    return store.read(folder / store.RESULTS, Results).runs[0]
+
+
+def score_runs(exam: Exam, runs: Mapping[Path, Job]) -> None:
+    """Finished runs of one model, on this rank alone. Those that were scored before on the same images are skipped."""
+    files = {folder: file for folder in runs if (file := exam.file(folder)) and not file.exists()}
+    if not files:
+        return
+    subjects = [subject_of(runs[folder], folder, _result(folder)) for folder in files]
+    runtime = dataclasses.replace(next(iter(runs.values())).runtime, world=World())
+    each = {split: score(subjects, own, runtime, f"Scoring on {split} images") for split, own in exam.splits.items()}
+    for index, file in enumerate(files.values()):
+        found = {split: scored[index] for split, scored in each.items()}
+        if "val" in found:
+            found["test"].scores.protocol["val_corruptions"] = found["val"].scores.protocol["corruptions"]
+        _write(file, found)
+
+
+def read_scored(exam: Exam, runs: Mapping[Path, Job]) -> list[ScoredRun]:
+    """What `score_runs` stored. Each run's results gain it."""
+    labels, scored = {name: own.batches.images.labels for name, own in exam.splits["test"].shifted.items()}, []
+    for folder, job in runs.items():
+        found = _read(exam.file(folder) or folder)
+        scored.append(
+            ScoredRun(job, folder, record(job, folder, _result(folder).history, found).runs[0], found, labels)
         )
-        for folder, (job, results) in runs.items()
-    ]
+    return scored
 
 
 _ARRAYS = ("predicted", "confidence", "right", "tried")

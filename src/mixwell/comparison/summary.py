@@ -28,13 +28,13 @@ class Summary(NamedTuple):
 
 
 def summarise(runs: Sequence[ScoredRun], folder: Path, *, chosen_conditions: bool) -> Summary:
-    """Unless the user has chosen the conditions, the choice leaves out those that any method trains on."""
+    """Unless the user has chosen the conditions, a method gains nothing in the choice from those that it trains on."""
     runs = [_against_the_baseline(run, runs) for run in runs]
     groups: dict[str, list[ScoredRun]] = defaultdict(list)
     for run in runs:
         groups[run.job.contender].append(run)
-    unfair = set() if chosen_conditions else {name for run in runs for name in run.result.protocol["resembles"] or ()}
-    contenders = [_contender(own, folder, unfair, len({run.job.model for run in runs}) > 1) for own in groups.values()]
+    others, timed = [] if chosen_conditions else list(groups.values()), len({run.job.model for run in runs}) > 1
+    contenders = [_contender(own, folder, others, timed) for own in groups.values()]
     job, first = runs[0].job, runs[0].result
     designs = {split: Design.of(job.data.splits[split]) for split in runs[0].splits}
     trivial = Trivial(
@@ -55,20 +55,40 @@ def _against_the_baseline(run: ScoredRun, runs: Sequence[ScoredRun]) -> ScoredRu
     return run
 
 
-def _per_image(runs: list[ScoredRun], split: str, without: set[str]) -> tuple[Array, Array]:
+def _right(runs: list[ScoredRun], split: str) -> Array:
+    return np.stack([run.splits[split].right for run in runs])
+
+
+def _fairly_right(runs: list[ScoredRun], others: Sequence[list[ScoredRun]]) -> Array:
+    """On validation images. Under a corruption that it resembles, it does no better than its model's baseline; or,
+    without one, than the weakest method that does not resemble it.
+    """
+    right, names = _right(runs, "val"), (runs[0].splits["val"].scores.protocol["corruptions"] or {})["names"]
+    for k, name in enumerate(names):
+        peers = [own for own in others if own[0].job.model == runs[0].job.model and not _resembles(own, name)]
+        if _resembles(runs, name):
+            peers = [own for own in peers if own[0].job.method.is_baseline] or peers
+            right[..., k] = min((_right(own, "val")[..., k] for own in (runs, *peers)), key=np.sum)
+    return right
+
+
+def _resembles(runs: list[ScoredRun], corruption: str) -> bool:
+    return corruption in (runs[0].result.protocol["resembles"] or ())
+
+
+def _per_image(runs: list[ScoredRun], split: str, right: Array) -> tuple[Array, Array]:
     """`(seeds, images)`: whether each clean image was right, and the share of its corrupted versions that were."""
     scored, labels = [run.splits[split] for run in runs], runs[0].job.data.splits[split].labels
-    names = np.array((scored[0].scores.protocol["corruptions"] or {})["names"])
-    kept = ~np.isin(names, list(without)) if set(names) - without else np.ones(len(names), bool)
-    clean = np.stack([own.predicted == labels for own in scored]).astype(float)
-    return clean, np.stack([own.right[:, kept].sum(1) / own.tried[:, kept].sum(1).mean() for own in scored])
+    return np.stack([own.predicted == labels for own in scored]).astype(float), right.sum(2) / scored[0].tried.sum(
+        1
+    ).mean()
 
 
-def _contender(runs: list[ScoredRun], folder: Path, unfair: set[str], timed: bool) -> Contender:
+def _contender(runs: list[ScoredRun], folder: Path, others: Sequence[list[ScoredRun]], timed: bool) -> Contender:
     """Among several models its cost is `timed`. With one, the method's own figure is free of the clock's noise."""
     job, results = runs[0].job, [run.result for run in runs]
     design = Design.of(job.data.splits["test"])
-    clean, corrupted = _per_image(runs, "test", set())
+    clean, corrupted = _per_image(runs, "test", _right(runs, "test"))
     fields: dict[str, Any] = {
         "name": job.contender,
         "method": job.entry.name,
@@ -88,7 +108,7 @@ def _contender(runs: list[ScoredRun], folder: Path, unfair: set[str], timed: boo
 
     validation, best = None, runs[0]
     if "val" in runs[0].splits:
-        validation = np.mean(_per_image(runs, "val", unfair), axis=0)
+        validation = np.mean(_per_image(runs, "val", _fairly_right(runs, others)), axis=0)
         by_seed = validation @ class_weights(job.data.splits["val"].labels) / validation.shape[1]
         fields["val_score"], best = float(by_seed.mean()), runs[int(by_seed.argmax())]
     return Contender(

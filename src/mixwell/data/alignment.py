@@ -7,7 +7,7 @@ The second is aligned to the first by Gauss-Newton steps on a shift and a scale 
 import numpy as np
 
 from mixwell.checks import Array
-from mixwell.data.scan import THUMBNAIL as SIDE
+from mixwell.data.inspection import THUMBNAIL as SIDE
 from mixwell.kernels.cpu import pool
 from mixwell.kernels.cpu.jit import helper, kernel
 

@@ -1,20 +1,22 @@
 """uint8 batches for training and for scoring. A batch depends on its number alone, not on who loads it."""
 
+import copy
 import functools
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from mixwell.checks import Array
 from mixwell.data.index import ImageSet
+from mixwell.data.inspection import SMALL
 from mixwell.data.preprocessing import ELONGATED, Preprocessing
-from mixwell.data.scan import MEMORY_BYTES, SMALL
+from mixwell.data.scan import MEMORY_BYTES
 from mixwell.kernels.program import Op
+from mixwell.pixels import to_device
+from mixwell.threads import ahead, thread_count
 from mixwell.transforms.chains import ChainPlan, apply_chain
 from mixwell.world import World
 
@@ -22,6 +24,9 @@ Batch = tuple[Tensor, Tensor]
 
 
 def _stack(images: ImageSet, rows: Sequence[int] | Array, prepare: Callable[[Any], Tensor]) -> Tensor:
+    if isinstance(prepare, Preprocessing) and not all(isinstance(images.items[row], Tensor) for row in rows):
+        arrays = [images.read(row, prepare.array, repr(prepare)) for row in rows]
+        return torch.from_numpy(np.ascontiguousarray(np.stack(arrays).transpose(0, 3, 1, 2)))
     pixels = [images.read(row, prepare) for row in rows]
     for row, image in zip(rows, pixels, strict=True):
         if image.shape != pixels[0].shape:
@@ -37,7 +42,7 @@ class Batches:
 
     def __init__(self, images: ImageSet, prepare: Callable[[Any], Tensor]) -> None:
         self.images, self.prepare = images, prepare
-        self.shape = images.read(0, prepare).shape
+        self.shape = _stack(images, [0], prepare).shape[1:]
         self.size = int(np.clip((3 << 19) // (self.shape[1] * self.shape[2]), 1, 125))
         self.held: list[Batch] = []
 
@@ -47,10 +52,19 @@ class Batches:
             self.held = [self[number] for number in range(len(self))]
         return self
 
+    def sized(self, size: int) -> "Batches":
+        """The same images, so many at a time."""
+        if size == self.size or self.held:
+            return self
+        other = copy.copy(self)
+        other.size = size
+        return other
+
     @property
-    def in_memory(self) -> bool:
-        """Whether loading is too quick to be worth a worker."""
-        return bool(self.held) or (not isinstance(self.images.items[0], str) and max(self.shape) <= SMALL)
+    def loads_ahead(self) -> bool:
+        """Whether threads would pay, and are safe. A user's own `prepare` may draw from a global generator."""
+        is_slow = not self.held and (not isinstance(self.images.items[0], Tensor) or max(self.shape) > SMALL)
+        return is_slow and self.images.is_thread_safe and isinstance(self.prepare, Preprocessing)
 
     def rows(self, number: int) -> Array:
         """The positions of a batch's images."""
@@ -83,6 +97,7 @@ class TrainingBatches:
     ones get a random resized crop. Neither cuts the ends off a strip, and with no `min_area` there is neither.
     The images left over after an epoch's last whole batch differ each epoch.
     With `quotas`, an epoch takes so many of each class, and the next goes on where it stopped.
+    Small images stay in memory, on `device`.
     """
 
     def __init__(
@@ -96,6 +111,7 @@ class TrainingBatches:
         min_area: float | None,
         world: World,
         quotas: Array | None = None,
+        device: torch.device | None = None,
     ) -> None:
         self.images, self.preprocessing, self.size, self.seed = images, preprocessing, size, seed
         self.flip, self.min_area, self.world = flip, min_area, world
@@ -106,71 +122,55 @@ class TrainingBatches:
         self._reach = np.array([width // 8, height // 8]) * ~(whole[:, None] & is_long) * (min_area is not None)
         self._order: tuple[Any, Array] = None, np.empty(0)
         self.per_epoch = len(images) // size
-        self.in_memory = (
-            min(preprocessing.shape) <= SMALL and len(images) * 3 * np.prod(preprocessing.shape) <= MEMORY_BYTES
-        )
-        self._pixels = _stack(images, range(len(images)), preprocessing) if self.in_memory else None
+        fits = min(preprocessing.shape) <= SMALL and len(images) * 3 * np.prod(preprocessing.shape) <= MEMORY_BYTES
+        self._pixels = _stack(images, range(len(images)), preprocessing).to(device) if fits else None
+        self.loads_ahead = not fits and images.is_thread_safe
 
     def order(self, epoch: int) -> Array:
         """The positions of an epoch's images."""
-        if self._order[0] != (self.seed, epoch):
+        if (known := self._order)[0] != (self.seed, epoch):  # Another thread may replace it meanwhile.
             rows = np.arange(len(self.images))
             if self.quotas is not None:
                 rows = np.lexsort((np.random.default_rng([2, self.seed]).random(len(rows)), self.images.labels))
                 counts = np.bincount(self.images.labels, minlength=len(self.quotas))
                 each = zip(np.split(rows, np.cumsum(counts)[:-1]), self.quotas, strict=True)
                 rows = np.concatenate([own.take(epoch * quota + np.arange(quota), mode="wrap") for own, quota in each])
-            self._order = (self.seed, epoch), rows[np.random.default_rng([0, self.seed, epoch]).permutation(len(rows))]
-        return self._order[1]
+            shuffled = rows[np.random.default_rng([0, self.seed, epoch]).permutation(len(rows))]
+            known = self._order = (self.seed, epoch), shuffled
+        return known[1]
 
     def __getitem__(self, step: int) -> Batch:
         epoch, position = divmod(step, self.per_epoch)
         mine = slice(self.world.rank, None, self.world.size)
         rows = self.order(epoch)[position * self.size :][: self.size][mine]
         draws = np.random.default_rng([1, self.seed, epoch, position]).random((self.size, 5))[mine]
+        flips, labels = (draws[:, 4] < 0.5) & self.flip, torch.from_numpy(self.images.labels[rows])
         if self.min_area is None or min(self.preprocessing.shape) <= SMALL:
-            pixels = _stack(self.images, rows, self.preprocessing) if self._pixels is None else self._pixels[rows]
-            reach = self._reach[rows, None]
-            shifts = np.floor(draws[:, None, :2] * (2 * reach + 1)) - reach
-            pixels = apply_chain(
-                pixels, ChainPlan(np.broadcast_to([Op.TRANSLATE_X, Op.TRANSLATE_Y], shifts.shape), shifts)
-            )
+            return self._shifted(rows, draws, flips), labels
+        how, side = self.preprocessing, self.preprocessing.side_for(self.min_area)
+        pixels, reduce = np.empty((len(rows), *how.shape, 3), np.uint8), functools.partial(how.reduced, side=side)
+        for out, row, own, flip in zip(pixels, rows.tolist(), draws.tolist(), flips, strict=True):
+            out[:] = how.random(self.images.read(row, reduce, (side, how.reading)), self.min_area, own, flip)
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2), labels
+
+    def _shifted(self, rows: Array, draws: Array, flips: Array) -> Tensor:
+        if self._pixels is None:
+            pixels = _stack(self.images, rows, self.preprocessing)
         else:
-            crops = [functools.partial(self.preprocessing.random, min_area=self.min_area, draws=own) for own in draws]
-            pixels = torch.stack([self.images.read(row, crop) for row, crop in zip(rows, crops, strict=True)])
-        if self.flip:
-            flipped = np.flatnonzero(draws[:, 4] < 0.5)
-            pixels[flipped] = pixels[flipped].flip(3)
-        return pixels, torch.from_numpy(self.images.labels[rows])
-
-
-class _Catching:
-    """A worker hands its error over as a value. Raised there, it would arrive wrapped in a traceback."""
-
-    def __init__(self, batches: Batches | TrainingBatches) -> None:
-        self.batches = batches
-
-    def __getitem__(self, number: int) -> Batch | ValueError:
-        try:
-            return self.batches[number]
-        except ValueError as error:
-            return error
+            pixels = self._pixels[to_device(rows, self._pixels.device)]
+        reach = self._reach[rows, None]
+        shifts = np.floor(draws[:, None, :2] * (2 * reach + 1)) - reach
+        pixels = apply_chain(pixels, ChainPlan(np.broadcast_to([Op.TRANSLATE_X, Op.TRANSLATE_Y], shifts.shape), shifts))
+        flipped = to_device(np.flatnonzero(flips), pixels.device)
+        pixels[flipped] = pixels[flipped].flip(3)
+        return pixels
 
 
 def worker_count(batches: Batches | TrainingBatches, asked: int | None) -> int:
-    """None for images in memory. Otherwise as asked, or half of the cores and at most 8."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return 0 if batches.in_memory else min(8, cores // 2) if asked is None else asked
+    """The threads that load these batches."""
+    return thread_count(asked) if batches.loads_ahead else 0
 
 
 def stream(batches: Batches | TrainingBatches, numbers: range, workers: int | None) -> Iterator[Batch]:
-    """The batches with these numbers, in order. Images that are not in memory come through workers."""
-    workers = 0 if workers is None and len(numbers) <= 4 else worker_count(batches, workers)
-    if workers == 0:
-        yield from (batches[number] for number in numbers)
-        return
-    dataset: Any = _Catching(batches)
-    for batch in DataLoader(dataset, None, sampler=numbers, num_workers=workers, generator=torch.Generator()):
-        if isinstance(batch, ValueError):
-            raise batch
-        yield batch[0], batch[1]
+    """The batches with these numbers, in order."""
+    return ahead(batches.__getitem__, numbers, worker_count(batches, workers))

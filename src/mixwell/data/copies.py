@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 
 from mixwell.checks import Array
 from mixwell.data.alignment import distances
-from mixwell.data.scan import THUMBNAIL
+from mixwell.data.inspection import THUMBNAIL
 
 _NEIGHBOURS = 8
 _FREQUENCIES = 6  # Across and down together.

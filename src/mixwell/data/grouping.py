@@ -1,5 +1,7 @@
 """Which images must stay on one side of a split: copies, near-duplicates, and those of one group or one source."""
 
+import functools
+import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
@@ -8,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mixwell.checks import Array
-from mixwell.data.copies import components, find_copies
+from mixwell.data.copies import Copies, components, find_copies
 from mixwell.data.index import ImageSet
 
 _CHANGES = "aug(?:mented)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?"
@@ -39,7 +41,7 @@ def find_links(images: ImageSet) -> Links:
     digests = np.array(images.digests)
     order = np.lexsort((images.labels, digests))
     firsts = order[np.unique(digests[order], return_index=True)[1]]
-    copies = find_copies(images.thumbnails[firsts], images.labels[firsts])
+    copies = _copies(images, firsts)
     groups = ((key, row) for row, group in enumerate(images.groups) if group for key in group.split("\0"))
     return Links(
         equal=_chained(_rows_by_key(zip(images.digests, range(len(images)), strict=True))),
@@ -48,6 +50,15 @@ def find_links(images: ImageSet) -> Links:
         groups=_chained(_rows_by_key(groups)),
         look_alike=copies.look_alike,
     )
+
+
+def _copies(images: ImageSet, rows: Array) -> Copies:
+    """The search is cached under the very pictures and labels."""
+    labels = images.labels[rows]
+    search = functools.cache(lambda: find_copies(images.thumbnails[rows], labels))
+    key = hashlib.sha256("".join(images.digests[row] for row in rows.tolist()).encode() + labels.tobytes()).digest()
+    pairs = images.cache.array((key, "pairs"), lambda: search().pairs)
+    return Copies(pairs, images.cache.array((key, "look-alike"), lambda: search().look_alike))
 
 
 def _rows_by_key(keyed: Iterable[tuple[Hashable, int]]) -> list[list[int]]:

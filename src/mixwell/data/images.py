@@ -67,15 +67,14 @@ def read_image(
     `white` becomes 255: pass 4095 for 12-bit values.
     Raises `ValueError`, naming the file, if it is damaged, of an unknown format, or over 500 million pixels.
     """
-    return _from_file(source, min_side, Reading(checks.integer("white", white, 1, FULL_RANGE))).values
+    return as_image(source, Reading(checks.integer("white", white, 1, FULL_RANGE)), min_side)
 
 
 def read_pixels(image: Any, reading: Reading = USUAL, min_side: int | None = None) -> Pixels:
     """A path, encoded bytes, a PIL image, an HWC array or a CHW tensor."""
-    if isinstance(image, str | os.PathLike | bytes):
-        return _from_file(image, min_side, reading)
-    if isinstance(image, Image.Image):
-        return _from_pil(image, reading)
+    if isinstance(image, str | os.PathLike | bytes | Image.Image):
+        rgb, largest = read_rgb(image, reading, min_side)
+        return Pixels(torch.from_numpy(np.array(rgb)).permute(2, 0, 1), largest)
     if isinstance(image, np.ndarray) and image.ndim in (2, 3):
         deep = image.dtype == np.uint16
         array, peak = (_scaled(image, reading.white), _peak(image)) if deep else (image.copy(), None)
@@ -83,6 +82,16 @@ def read_pixels(image: Any, reading: Reading = USUAL, min_side: int | None = Non
     check_images(image, (3,), "(C, H, W)")
     check_channels_first(image)
     return Pixels(to_bytes(image.as_subclass(Tensor).cpu()))
+
+
+def read_rgb(image: Any, reading: Reading, min_side: int | None = None) -> tuple[Image.Image, int | None]:
+    """The same as an RGB PIL image, which for a photograph saves a slow copy; and its `peak`."""
+    if isinstance(image, str | os.PathLike | bytes):
+        return _from_file(image, min_side, reading)
+    if isinstance(image, Image.Image):
+        return _from_pil(image, reading)
+    values, peak = read_pixels(image, reading)
+    return Image.fromarray(to_rgb(values).permute(1, 2, 0).numpy()), peak
 
 
 def as_image(image: Any, reading: Reading = USUAL, min_side: int | None = None) -> Tensor:
@@ -93,13 +102,15 @@ def as_image(image: Any, reading: Reading = USUAL, min_side: int | None = None) 
 def to_rgb(pixels: Tensor) -> Tensor:
     """With three channels: grey is repeated, and a second or fourth channel is transparency."""
     if len(pixels) in (2, 4):
-        return _from_pil(Image.fromarray(pixels.permute(1, 2, 0).numpy()), USUAL).values
+        return as_image(Image.fromarray(pixels.permute(1, 2, 0).numpy()))
     if len(pixels) > 4:
         raise ValueError(f"images must be grey or RGB, got {len(pixels)} channels")
     return pixels.expand(3, -1, -1)
 
 
-def _from_file(source: str | os.PathLike[str] | bytes, min_side: int | None, reading: Reading) -> Pixels:
+def _from_file(
+    source: str | os.PathLike[str] | bytes, min_side: int | None, reading: Reading
+) -> tuple[Image.Image, int | None]:
     try:
         content = source if isinstance(source, bytes) else Path(source).read_bytes()
         image = decode(content, min_side)
@@ -109,7 +120,7 @@ def _from_file(source: str | os.PathLike[str] | bytes, min_side: int | None, rea
         raise ValueError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _from_pil(image: Image.Image, reading: Reading, deep: Array | None = None) -> Pixels:
+def _from_pil(image: Image.Image, reading: Reading, deep: Array | None = None) -> tuple[Image.Image, int | None]:
     turn, profile, peak = turn_of(image), image.info.get("icc_profile"), None
     if image.mode.startswith(("I", "F")):
         image, peak = _deep_grey(image, reading)
@@ -128,7 +139,7 @@ def _from_pil(image: Image.Image, reading: Reading, deep: Array | None = None) -
         image.putalpha(alpha)
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     image = image if image.mode == "RGB" else image.convert("RGB")
-    return Pixels(torch.from_numpy(np.array(image if turn is None else image.transpose(turn))).permute(2, 0, 1), peak)
+    return image if turn is None else image.transpose(turn), peak
 
 
 @functools.lru_cache(maxsize=32)

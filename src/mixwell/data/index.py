@@ -1,7 +1,7 @@
 """The one index of samples that checking, splitting and loading work on, whatever the source."""
 
 import dataclasses
-import os
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,30 +11,22 @@ import numpy as np
 
 from mixwell import checks
 from mixwell.checks import Array
+from mixwell.data.cache import NO_CACHE, Cache
 from mixwell.data.images import USUAL, Reading
 from mixwell.data.sources.listing import Listing, Sample
+from mixwell.data.stamps import Span, Stamp, encoded_size, stamp_of
 from mixwell.data.words import SPLITS
 
 _COLUMNS = ("items", "names", "labels", "groups", "digests", "sizes", "thumbnails", "stamps", "clusters")
-
-
-def stamp_of(item: Any) -> tuple[int, ...] | None:
-    """What changes whenever a file is written or replaced. Anything but a path has none."""
-    if not isinstance(item, str):
-        return None
-    try:
-        stat = os.stat(item)  # noqa: PTH116 (a Path for each read costs more than the call)
-    except OSError:
-        return ()
-    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 @dataclass(frozen=True)
 class ImageSet:
     """Samples column by column. `labels` index `classes`, which is None where labels are bare indices.
 
-    `items`, `names` and `groups` are as in `Sample`. A scan adds `digests`, `sizes`, `thumbnails` and `stamps`, and
-    `verify(item, digest)`. Splitting adds `clusters`: a number that images share if they must stay together.
+    `items`, `names` and `groups` are as in `Sample`. A scan adds `digests`, `sizes`, `thumbnails` and `stamps`,
+    `verify(item, digest)` and a `cache`. Splitting adds `clusters`: a number that images share if they must
+    stay together.
     """
 
     items: Sequence[Any]
@@ -45,24 +37,38 @@ class ImageSet:
     digests: Sequence[str] = ()
     sizes: Sequence[tuple[int, int]] = ()
     thumbnails: Any = ()
-    stamps: Sequence[tuple[int, ...] | None] = ()
+    stamps: Sequence[Stamp | None] = ()
     clusters: Any = ()
     verify: Callable[[Any, str], bool] | None = None
+    cache: Cache = NO_CACHE
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def read(self, index: int, prepare: Callable[[Any], Any]) -> Any:
-        """One image through `prepare`. An error names it, and so does a file that is not what was scanned."""
+    @functools.cached_property
+    def is_thread_safe(self) -> bool:
+        """A user's Dataset need not be, and is read with the global generators seeded."""
+        return not any(callable(item) and not isinstance(item, Span) for item in self.items)
+
+    def read(self, index: int, prepare: Callable[[Any], Any], key: object = None) -> Any:
+        """One image through `prepare`. An error names it, and so does a file that is not what was scanned.
+
+        With a `key` that stands for `prepare`, the array that it gives is cached.
+        """
         item, name = self.items[index], self.names[index]
-        try:
-            if (
-                self.verify
-                and stamp_of(item) not in (None, self.stamps[index])
-                and not self.verify(item, self.digests[index])
-            ):
-                raise ValueError(f"{name} has changed since it was checked. Restore it, and run the command again")
+
+        def compute() -> Any:
             return prepare(item() if callable(item) else item)
+
+        try:
+            if self.verify and stamp_of(item) not in (None, self.stamps[index]):
+                if not self.verify(item() if callable(item) else item, self.digests[index]):
+                    raise ValueError(f"{name} has changed since it was checked. Restore it, and run the command again")
+                return compute()
+            if key is None or not self.digests or not (isinstance(item, str | bytes) or callable(item)):
+                return compute()
+            # A JPEG decodes at a reduced size, and a lossless copy with the same digest does not.
+            return self.cache.array((self.digests[index], encoded_size(item, self.stamps[index]), key), compute)
         except ValueError as error:
             raise ValueError(str(error) if name in str(error) else f"{name}: {error}") from error
 

@@ -1,6 +1,7 @@
 """From an image of any size to a network's input."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Self
 
 import msgspec
@@ -8,14 +9,17 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from mixwell.checks import Array
-from mixwell.data.images import Reading, as_image, to_rgb
+from mixwell.data.images import Reading, read_rgb
 from mixwell.results.records import Input
 
 Box = tuple[float, float, float, float]
 ELONGATED = 1.6
 """An image with one side over this many times the other is a strip or a panorama, and is seen whole."""
+_NEARLY = 7 / 8  # So that a 12-megapixel JPEG decodes at an eighth of its size.
+_WORTH_SHRINKING = 0.8
 
 
 class Preprocessing(Input, frozen=True):
@@ -41,11 +45,15 @@ class Preprocessing(Input, frozen=True):
 
     def __call__(self, image: Any) -> Tensor:
         """Anything that `as_image` takes, as uint8 `(3, H, W)`."""
+        if (
+            self.crop == 1
+            and isinstance(image, Tensor)
+            and (image.dtype, *image.shape) == (torch.uint8, 3, *self.shape)
+        ):
+            return image.as_subclass(Tensor).cpu()
         short = math.floor(max(self.shape) / self.crop)
-        pixels = to_rgb(
-            as_image(image, self.reading, 2 * short)
-        )  # At twice the size, reduced decoding leaves no trace.
-        height, width = pixels.shape[1:]
+        pixels = read_rgb(image, self.reading, 2 * short)[0]  # At twice the size, reduced decoding leaves no trace.
+        width, height = pixels.size
         if self.sees_whole(height, width):
             return self._resample(pixels, (0, 0, width, height))
         if self.mode == "border":
@@ -57,25 +65,45 @@ class Preprocessing(Input, frozen=True):
         )
         return self._resample(pixels, (left, top, right, bottom))
 
-    def random(self, image: Any, min_area: float, draws: Array) -> Tensor:
-        """A crop of `min_area` to all of the image, with sides from 3:4 to 4:3, set by four uniform draws.
+    def array(self, image: Any) -> Array:
+        """The same as `(H, W, 3)`."""
+        return self(image).permute(1, 2, 0).numpy()
+
+    def side_for(self, min_area: float) -> int:
+        """The shorter side at which a crop of `min_area` still fills the input, or nearly."""
+        return math.ceil(_NEARLY * max(self.shape) / math.sqrt(min_area))
+
+    def reduced(self, image: Any, side: int) -> Array:
+        """The whole image as `(H, W, 3)` bytes, no larger than crops need."""
+        pixels = read_rgb(image, self.reading, side)[0]
+        if (scale := side / min(pixels.size)) < _WORTH_SHRINKING:
+            size = round(pixels.width * scale), round(pixels.height * scale)
+            pixels = pixels.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
+        return np.array(pixels)
+
+    def random(self, pixels: Array, min_area: float, draws: Sequence[float], flip: bool) -> Array:
+        """A crop of `min_area` to all of a `reduced` image, with sides from 3:4 to 4:3, set by four uniform draws.
 
         An image that is seen whole keeps both its ends, and loses at most an eighth across.
         """
-        pixels = to_rgb(as_image(image, self.reading, math.ceil(max(self.shape) / math.sqrt(min_area))))
-        height, width = pixels.shape[1:]
+        height, width = pixels.shape[:2]
         if self.sees_whole(height, width):
             kept = 1 - min(1 - min_area, 1 / 8) * draws[0]
             across, down = (width, height * kept) if width >= height else (width * kept, height)
         else:
             area, ratio = height * width * (min_area + (1 - min_area) * draws[0]), (4 / 3) ** (2 * draws[1] - 1)
             across, down = math.sqrt(area * ratio), math.sqrt(area / ratio)
-        fit = min(1, width / across, height / down) * (1 - 1e-6)
-        left, top = (width - across * fit) * draws[2], (height - down * fit) * draws[3]
-        return self._resample(pixels, (left, top, left + across * fit, top + down * fit))
+        fit = min(1, width / across, height / down)
+        across, down = max(round(across * fit), 1), max(round(down * fit), 1)
+        left, top = int((width - across + 1) * draws[2]), int((height - down + 1) * draws[3])
+        crop = torch.from_numpy(pixels[top : top + down, left : left + across].copy())[None].permute(0, 3, 1, 2)
+        # On channels-last bytes, torch's kernel is six times as fast as Pillow's.
+        mode = "bilinear" if self.interpolation == "bilinear" else "bicubic"
+        resized = interpolate(crop, self.shape, mode=mode, antialias=True)
+        return (resized.flip(3) if flip else resized)[0].permute(1, 2, 0).numpy()
 
-    def _bordered(self, pixels: Tensor, long: int) -> Tensor:
-        image, side = Image.fromarray(pixels.permute(1, 2, 0).numpy()), self.shape[0]
+    def _bordered(self, image: Image.Image, long: int) -> Tensor:
+        side = self.shape[0]
         sides = [max(round(length * long / max(image.size)), 1) for length in image.size]
         canvas = Image.new("RGB", (side, side), tuple(self.fill or (0, 0, 0)))
         corner = [(side - length) // 2 if length < side else -round((length - side) / 2) for length in sides]
@@ -84,10 +112,7 @@ class Preprocessing(Input, frozen=True):
         )
         return torch.from_numpy(np.array(canvas)).permute(2, 0, 1)
 
-    def _resample(self, pixels: Tensor, box: Box) -> Tensor:
+    def _resample(self, image: Image.Image, box: Box) -> Tensor:
         height, width = self.shape
-        if pixels.shape[1:] == (height, width) and box == (0, 0, width, height):
-            return pixels
-        image = Image.fromarray(pixels.permute(1, 2, 0).numpy())
         resized = image.resize((width, height), Image.Resampling[self.interpolation.upper()], box)
         return torch.from_numpy(np.array(resized)).permute(2, 0, 1)

@@ -3,25 +3,24 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
-from mixwell.checks import Array
-from mixwell.data.images import FULL_RANGE, USUAL, Reading, as_image, read_pixels, to_rgb
-from mixwell.data.index import Data, ImageSet, stamp_of
-from mixwell.progress import Progress
+from mixwell.data.cache import Cache, open_cache
+from mixwell.data.images import FULL_RANGE, USUAL, Reading, as_image, read_rgb
+from mixwell.data.index import Data, ImageSet
+from mixwell.data.inspection import THUMBNAIL, Found, Remembered, digest, digest_of, inspect
+from mixwell.data.stamps import is_settled, stamp_of
+from mixwell.threads import ahead, thread_count
+from mixwell.world import Runtime
 
-SMALL = 64
-"""Images up to this side are small: they get a small network, and stay in memory."""
-THUMBNAIL = 32
 MEMORY_BYTES = 2 << 30
-_CHUNK = 256
+_CHUNK = 1024  # Images between the ranks' meetings, so that none waits long enough to time out.
+_AT_A_TIME = 8  # Images in one task for a thread.
 
 
 @dataclass(frozen=True)
@@ -44,96 +43,97 @@ class Scan:
         return dataclasses.replace(self.data, notes=[*self.data.notes, f"Skipped {count} unreadable images."])
 
 
-class _Found(NamedTuple):
-    item: Any
-    digest: str
-    size: tuple[int, int]
-    thumbnail: Array
-    stamp: tuple[int, ...] | None
-    peak: int | None
-
-
-def digest(pixels: torch.Tensor) -> str:
-    """The first 16 hex digits of the SHA-256 of an image's (H, W, C) shape and bytes. Grey counts as RGB."""
-    array = np.ascontiguousarray((pixels.expand(3, -1, -1) if len(pixels) == 1 else pixels).permute(1, 2, 0).numpy())
-    hashed = hashlib.sha256(repr(array.shape).encode())
-    hashed.update(array.data)
-    return hashed.hexdigest()[:16]
-
-
 def digests_of(images: ImageSet) -> Sequence[str]:
     """Those of a scan, or of images that have had none."""
     return images.digests or [digest(images.read(row, as_image)) for row in range(len(images))]
 
 
 def _has_digest(reading: Reading, item: Any, wanted: str) -> bool:
-    return digest(_read_rgb(reading, item)[0]) == wanted
+    return digest_of(read_rgb(item, reading)[0]) == wanted
 
 
-def _read_rgb(reading: Reading, image: Any) -> tuple[torch.Tensor, int | None]:
-    pixels, peak = read_pixels(image, reading)
-    return to_rgb(pixels), peak
-
-
-def _inspect(images: ImageSet, reading: Reading, keep_bytes: int, index: int) -> _Found | str:
-    stamp = stamp_of(images.items[index])  # First, so that a change during the reading shows later.
+def _inspect_all(data: Data, reading: Reading, runtime: Runtime, cache: Cache) -> dict[str, list[Found | str]]:
+    counts = [len(images) for images in data.splits.values()]
+    if any(other != counts for other in runtime.world.gather(counts)):
+        raise ValueError("the ranks see different images: give every node the same data")
+    remembered = Remembered([item for images in data.splits.values() for item in images.items], reading, cache)
+    inspect_one = functools.partial(inspect, reading=reading, keep_bytes=MEMORY_BYTES // sum(counts))
+    found: dict[str, list[Found | str]] = {split: [] for split in data.splits}
     try:
-        pixels, peak = images.read(index, functools.partial(_read_rgb, reading))
-    except ValueError as error:
-        return str(error)
-    grey = Image.fromarray(pixels.permute(1, 2, 0).numpy()).convert("L")
-    thumbnail = np.asarray(
-        grey.resize(
-            (THUMBNAIL, THUMBNAIL), Image.Resampling.BOX if min(grey.size) >= THUMBNAIL else Image.Resampling.BILINEAR
-        )
-    )
-    keep = max(pixels.shape[1:]) <= SMALL and pixels.numel() <= keep_bytes
-    return _Found(
-        pixels if keep else images.items[index], digest(pixels), (grey.height, grey.width), thumbnail, stamp, peak
-    )
-
-
-def _inspect_all(data: Data, reading: Reading, progress: Progress) -> dict[str, list[_Found | str]]:
-    total, found = sum(len(images) for images in data.splits.values()), {}
-    with (
-        progress.task("Checking images", total) as advance,
-        ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool,
-    ):
-        for split, images in data.splits.items():
-            inspect = functools.partial(_inspect, images, reading, MEMORY_BYTES // total)
-            # Threads pay only for files. A user's Dataset need not be safe in them.
-            each = pool.map if isinstance(images.items[0], str) else map
-            own: list[_Found | str] = []
-            for start in range(0, len(images), _CHUNK):
-                own += each(inspect, range(start, min(start + _CHUNK, len(images))))
-                advance(len(own) - start)
-            found[split] = own
+        with runtime.progress.task("Checking images", sum(counts)) as advance:
+            for split, images in data.splits.items():
+                for start in range(0, len(images), _CHUNK):
+                    rows = range(start, min(start + _CHUNK, len(images)))
+                    found[split] += _inspect_some(images, rows, inspect_one, remembered, runtime)
+                    advance(len(rows))
+    finally:
+        remembered.save()
     return found
 
 
-def scan(data: Data, progress: Progress, reading: Reading | None = None) -> Scan:
-    """Decode everything. Small images are kept decoded while they fit in memory.
+def _inspect_some(
+    images: ImageSet, rows: range, inspect_one: Callable[..., Found], remembered: Remembered, runtime: Runtime
+) -> list[Found | str]:
+    """Or why each cannot be read. Ranks that have the very same files to read share them."""
+    stamps = {row: stamp_of(images.items[row]) for row in rows}  # First, so that a change while reading shows later.
+    known = {row: remembered.get(images.items[row], stamps[row]) for row in rows}
+    missing, world = [row for row in rows if known[row] is None], runtime.world
+    settled = {row for row in missing if is_settled(stamps[row] or ())}
+    peers = [world.rank]
+    if world.size > 1:
+        work = hashlib.sha256(ascii([(images.names[row], stamps[row] or world.rank) for row in missing]).encode())
+        peers = [rank for rank, other in enumerate(world.gather(work.digest())) if other == work.digest()]
+
+    def one(row: int) -> Found | str:
+        try:
+            return images.read(row, functools.partial(inspect_one, stamp=stamps[row]))
+        except ValueError as error:
+            return str(error)
+
+    mine = missing[peers.index(world.rank) :: len(peers)]
+    tasks = (mine[start : start + _AT_A_TIME] for start in range(0, len(mine), _AT_A_TIME))
+    threads = thread_count(runtime.workers) if mine and images.is_thread_safe and stamps[mine[0]] else 0
+    parts = ahead(lambda task: [one(row) for row in task], tasks, threads)
+    fresh = dict(zip(mine, (own for part in parts for own in part), strict=True))
+    for rank, theirs in enumerate(world.gather(dict(fresh) if len(peers) > 1 else {})):
+        fresh |= theirs if rank in peers else {}
+    for row in settled:
+        if isinstance(own := fresh[row], Found):
+            remembered.add(images.items[row], own)
+    return [known[row] or fresh[row] for row in rows]
+
+
+def _item(found: Found, item: Any) -> Any:
+    if found.pixels is None:
+        return item
+    return torch.from_numpy(np.ndarray((*found.size, 3), np.uint8, bytearray(found.pixels)).transpose(2, 0, 1))
+
+
+def scan(data: Data, runtime: Runtime, reading: Reading | None = None) -> Scan:
+    """Decode everything that is new or has changed. Small images are kept decoded while they fit in memory.
 
     Without a `reading`, 16-bit images are scaled by the bits that the data as a whole uses.
     """
-    found, notes = _inspect_all(data, reading or USUAL, progress), data.notes
+    cache = open_cache()
+    found, notes = _inspect_all(data, reading or USUAL, runtime, cache), data.notes
     peaks = [
-        own.peak for results in found.values() for own in results if isinstance(own, _Found) and own.peak is not None
+        own.peak for results in found.values() for own in results if isinstance(own, Found) and own.peak is not None
     ]
     if reading is None and peaks and (white := max(2 ** max(peaks).bit_length() - 1, 255)) < FULL_RANGE:
-        found = _inspect_all(data, reading := Reading(white), progress)
+        found = _inspect_all(data, reading := Reading(white), runtime, cache)
         notes = [*notes, f"The 16-bit images use {white.bit_length()} bits, so {white} is read as white."]
     splits, unreadable = {}, [own for results in found.values() for own in results if isinstance(own, str)]
     for split, results in found.items():
-        if kept := {row: own for row, own in enumerate(results) if isinstance(own, _Found)}:
-            items, digests, sizes, thumbnails, stamps, _ = zip(*kept.values(), strict=True)
+        if kept := {row: own for row, own in enumerate(results) if isinstance(own, Found)}:
+            images, thumbnails = data.splits[split], bytearray().join(own.thumbnail for own in kept.values())
             splits[split] = dataclasses.replace(
-                data.splits[split].subset(list(kept)),
-                items=items,
-                digests=digests,
-                sizes=sizes,
-                thumbnails=np.stack(thumbnails),
-                stamps=stamps,
+                images.subset(list(kept)),
+                items=[_item(own, images.items[row]) for row, own in kept.items()],
+                digests=[own.digest for own in kept.values()],
+                sizes=[own.size for own in kept.values()],
+                thumbnails=np.frombuffer(thumbnails, np.uint8).reshape(-1, THUMBNAIL, THUMBNAIL),
+                stamps=[own.stamp for own in kept.values()],
+                cache=cache,
                 verify=functools.partial(_has_digest, reading or USUAL),
             )
     if not splits:

@@ -9,7 +9,7 @@ from scipy.fft import dct
 from mixwell.checks import Array
 from mixwell.data.copies import find_copies
 from mixwell.data.index import ImageSet
-from mixwell.data.scan import THUMBNAIL
+from mixwell.data.inspection import THUMBNAIL
 
 _FREQUENCIES = 14
 _SOFT = 8  # Frequencies fade out around this one. A hard edge would ring, and rings do not move with a crop.

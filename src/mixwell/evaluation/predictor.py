@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from mixwell.checks import PerChannel
 from mixwell.data.batches import Batches, stream
-from mixwell.pixels import normalise
+from mixwell.devices import cuda_settings
+from mixwell.pixels import move, normalise
 from mixwell.transforms.branches import evaluating
 from mixwell.transforms.outputs import is_softmax, read_logits, two_classes
 from mixwell.world import Runtime
@@ -45,8 +46,8 @@ class Predictor:
     _sigmoid: bool | None = None
 
     def __call__(self, images: Tensor) -> Tensor:
-        with torch.no_grad(), evaluating(self.model):
-            parts = images.to(self.device).split(self.batch_size or len(images))
+        with torch.no_grad(), evaluating(self.model), cuda_settings(tf32=False):
+            parts = move(images, self.device).split(self.batch_size or len(images))
             outputs = torch.cat([read_logits(self.model(self._input(part))) for part in parts]).float().cpu()
             if outputs.shape[1] == 1 and self._sigmoid is None:
                 self._sigmoid = bool(((outputs >= 0) & (outputs <= 1)).all()) and self._ends_in_sigmoid(parts[0][:1])

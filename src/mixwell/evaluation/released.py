@@ -63,7 +63,7 @@ def released_suite(
             )
         batches = Batches(relabel(images.subset(rows)), prepare)
 
-        def pieces(number: int, pixels: Tensor, labels: Tensor) -> Iterator[Piece]:
+        def pieces(number: int, pixels: Tensor, labels: Tensor, threads: int) -> Iterator[Piece]:
             yield Piece(np.full(len(pixels), position), rows[batches.rows(number)], pixels, labels)
 
         return Block(batches, pieces)

@@ -24,7 +24,10 @@ from mixwell.evaluation.suites import Piece, Suite
 from mixwell.evaluation.tally import by_class, majority, tally
 from mixwell.evaluation.uncertainty import Estimate
 from mixwell.results.scores import EQUAL_PRIORS, Errors, Protocol, Scores, Shifted
+from mixwell.threads import thread_count
 from mixwell.world import Runtime
+
+_ON_A_GPU = 8
 
 
 @dataclass(frozen=True)
@@ -125,19 +128,27 @@ def _pair(table: Array, subject: Subject) -> tuple[Outcomes, Outcomes | None]:
     return Outcomes(*plain), Outcomes(*scaled) if subject.temperature else None
 
 
+def _pass_size(batches: Batches, runtime: Runtime) -> int:
+    """A CPU is quickest on what fits its cache. A GPU needs more, and has held as much in training."""
+    return batches.size * (1 if runtime.device.type == "cpu" else _ON_A_GPU)
+
+
 def _clean_outcomes(subjects: Sequence[Subject], batches: Batches, runtime: Runtime) -> Array:
+    batches = batches.sized(_pass_size(batches, runtime))
     return np.concatenate(over_batches(batches, lambda _, *batch: _outcomes(subjects, *batch), runtime), axis=-1)
 
 
 def _corrupted_outcomes(subjects: Sequence[Subject], suite: Suite, runtime: Runtime, label: str) -> tuple[Array, Array]:
     """For each corrupted image, its (condition, row, label); and every model's outcomes on them."""
     parts: list[tuple[Array, Array]] = []
+    threads = thread_count(runtime.workers) if runtime.workers or runtime.device.type != "cpu" else 0  # A CPU is busy.
     with runtime.progress.task(label, suite.passes / runtime.world.size) as advance:
         for block in suite.blocks():
 
             def one(number: int, images: Tensor, labels: Tensor, block: Any = block) -> list[tuple[Array, Array]]:
                 found = []
-                for piece in _merged(block.pieces(number, images, labels), len(images)):
+                pieces = block.pieces(number, images, labels, threads)
+                for piece in _merged(pieces, _pass_size(block.batches, runtime)):
                     which = np.stack([piece.conditions, piece.rows, piece.labels.numpy()]).astype(np.int32)
                     found.append((which, _outcomes(subjects, piece.images, piece.labels).astype(np.float32)))
                     advance(len(piece.rows))

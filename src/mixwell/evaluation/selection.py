@@ -75,7 +75,7 @@ class Opener(NamedTuple):
 
     def scanned(self, data: Data) -> Data:
         """With every image checked."""
-        return scan(data, self.runtime.progress, self.reading).readable(self.skip_unreadable)
+        return scan(data, self.runtime, self.reading).readable(self.skip_unreadable)
 
     def open(self, source: Any, layout: Layout) -> Data:
         """Files are checked first. A Dataset is taken as it is, unless a run must recognise its pictures."""

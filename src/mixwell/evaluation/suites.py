@@ -16,11 +16,12 @@ from torch import Tensor
 from mixwell import checks
 from mixwell.checks import Array
 from mixwell.data.batches import Batches
-from mixwell.data.scan import SMALL
+from mixwell.data.inspection import SMALL
 from mixwell.evaluation.conditions import Corrupter
 from mixwell.evaluation.corruptions import BENCHMARK, NAMES, SEVERITIES, table_for
 from mixwell.results.scores import Corruptions
 from mixwell.rng import derive_seed
+from mixwell.threads import ahead
 
 Samples = int | Literal["all"] | None
 """The budget, as a number of images under every condition; "all"; or None for the default."""
@@ -37,10 +38,10 @@ class Piece(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Images to load, and `pieces(number, images, labels)`: the corrupted images that come of each batch."""
+    """Images to load, and `pieces(number, images, labels, threads)`: the corrupted images that come of each batch."""
 
     batches: Batches
-    pieces: Callable[[int, Tensor, Tensor], Iterator[Piece]]
+    pieces: Callable[[int, Tensor, Tensor, int], Iterator[Piece]]
 
 
 @dataclass(frozen=True)
@@ -128,14 +129,18 @@ def generated(
     conditions = [(name, severity) for name in corrupters for severity in severities]
     schedule = make_schedule(clean.images.labels, conditions, samples, min(clean.shape[1:]), seed)
 
-    def pieces(number: int, images: Tensor, labels: Tensor) -> Iterator[Piece]:
+    def pieces(number: int, images: Tensor, labels: Tensor, threads: int) -> Iterator[Piece]:
         rows = clean.rows(number)
-        for index, (name, severity) in enumerate(conditions):
-            if len(mine := np.flatnonzero(schedule[rows, index])):
-                key = NAMES.index(name) if name in NAMES else zlib.crc32(ascii(name).encode())
-                generator = torch.Generator().manual_seed(derive_seed(seed, key, severity, number))
-                damaged = corrupters[name](images[mine], severity, generator)
-                yield Piece(np.full(len(mine), index), rows[mine], damaged, labels[mine])
+
+        def piece(index: int) -> Piece:
+            (name, severity), mine = conditions[index], np.flatnonzero(schedule[rows, index])
+            key = NAMES.index(name) if name in NAMES else zlib.crc32(ascii(name).encode())
+            generator = torch.Generator().manual_seed(derive_seed(seed, key, severity, number))
+            damaged = corrupters[name](images[mine], severity, generator)
+            return Piece(np.full(len(mine), index), rows[mine], damaged, labels[mine])
+
+        are_ours = set(corrupters) <= set(NAMES)  # A user's own draws from the global generators.
+        return ahead(piece, np.flatnonzero(schedule[rows].any(0)).tolist(), threads * are_ours)
 
     source = Corruptions(source="generated", table=table_for(*clean.shape[1:]), seed=seed)
     averaged = list(corrupters if averaged is None else averaged)

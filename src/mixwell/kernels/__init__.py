@@ -9,6 +9,7 @@ import functools
 import importlib
 import importlib.util
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -65,18 +66,37 @@ def _backend(function: str, images: Tensor) -> ModuleType:
     covered = images.dtype in backend.COVERS.get(function, ()) and images.numel() and not needs_gradient
     if not covered:
         return reference
-    backend.check_device(images.device)
-    return backend
+    if _chosen.get() or os.environ.get("MIXWELL_BACKEND"):
+        backend.check_device(images.device)
+        return backend
+    return backend if _works(backend, images.device) else reference
+
+
+@functools.cache
+def _works(backend: ModuleType, device: torch.device) -> bool:
+    """Triton needs a C compiler, which many machines with a GPU lack."""
+    try:
+        backend.check_device(device)
+    except RuntimeError as error:
+        warnings.warn(f"{error}. mixwell uses its torch back end, which gives the same bytes more slowly", stacklevel=2)
+        return False
+    return True
+
+
+def _augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None) -> Tensor:
+    if images.is_mps and not _chosen.get():  # It shares the host's memory, where our own kernels are.
+        return _augment(images.cpu(), program, weights, scale).to(images.device)
+    return _backend("augment", images).augment(images, program, weights, scale)
 
 
 def chains(images: Tensor, program: Program, scale: Scale | None = None) -> Tensor:
     """Every chain's result: `(N, C, H, W)` bytes to `(N·K, C, H, W)` bytes, or float32 through `scale`."""
-    return _backend("augment", images).augment(images, program, None, scale)
+    return _augment(images, program, None, scale)
 
 
 def mix_chains(images: Tensor, program: Program, weights: Array, scale: Scale | None = None) -> Tensor:
     """The weighted mean of each image and its chains. Rows of `(N, 1 + K)` weights sum to 1."""
-    return _backend("augment", images).augment(images, program, fixed_weights(weights), scale)
+    return _augment(images, program, fixed_weights(weights), scale)
 
 
 def blend(stack: Tensor, weights: Tensor, scale: Scale) -> Tensor:

@@ -10,13 +10,13 @@ import torch
 from mixwell import checks
 from mixwell.data.images import is_picture
 from mixwell.data.sources.tree import walk
+from mixwell.devices import choose_device
 from mixwell.evaluation.predictor import Predictor
 from mixwell.files import PathLike
 from mixwell.models.classifier import Classifier, load
 from mixwell.models.threshold import Threshold, fit_threshold
 from mixwell.results import store
 from mixwell.results.scores import EQUAL_PRIORS
-from mixwell.world import choose_device
 
 _BATCH = 32
 

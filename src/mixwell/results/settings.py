@@ -68,7 +68,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     mix_off_epochs: Whole = 0  # The last epochs (or tenths of a timed run) go without the mixers.
     ema: bool | Share = False  # Score a moving average of the weights, with this decay; True is 0.999.
     clip_grad: Positive | None = None  # The largest norm of all gradients together.
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    compile: bool = False
 
     table: str | None = None
     images: str | None = None

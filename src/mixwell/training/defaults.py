@@ -7,15 +7,16 @@ import numpy as np
 import torch
 
 from mixwell.data.index import Data, ImageSet
+from mixwell.data.inspection import SMALL
 from mixwell.data.mirroring import mirroring_test
 from mixwell.data.preprocessing import ELONGATED, Preprocessing
-from mixwell.data.scan import SMALL
 from mixwell.models.providers import Provider
 from mixwell.models.providers.base import ADAMW, Defaults
 from mixwell.results.settings import Settings, Size, shape_of
 
 _FOR_ANOTHER_OPTIMIZER = {"sgd": {"lr": 0.01, "weight_decay": 1e-4}, "adamw": {"lr": 1e-3, "weight_decay": 0.05}}
 _UNBALANCED = 1.5  # The commonest class has this many times the images of the rarest.
+_LEAST_STEPS = 8
 _LONGEST = 16  # An input is at most this many times as long as it is wide.
 
 
@@ -66,6 +67,9 @@ def resolve(settings: Settings, provider: Provider, data: Data, ranks: int = 1) 
         del chosen["epochs"]
     if settings.optimizer not in (None, chosen["optimizer"]):  # A learning rate for one is far off for the other.
         chosen |= _FOR_ANOTHER_OPTIMIZER[str(settings.optimizer)]
+    if settings.batch_size is None:  # Each rank keeps its share, while an epoch still has some steps.
+        growth = max(min(ranks, len(train) // (_LEAST_STEPS * chosen["batch_size"])), 1)
+        chosen |= {"batch_size": chosen["batch_size"] * growth, "lr": chosen["lr"] * growth**0.5}
     batch_size = min(settings.batch_size or chosen["batch_size"], len(train)) // ranks * ranks
     if batch_size < 2 * ranks:
         raise ValueError(f"each of {ranks} ranks needs two or more images in a batch: raise batch_size, or add images")

@@ -208,6 +208,11 @@ class Job:
                 {key.removeprefix("network/"): t for key, t in state.items() if key.startswith("network/")}
             )
         keeps = weights and self.settings.inputs_repeat and self.method.is_baseline
+        # On MPS, BatchNorm's backward pass has given wrong gradients in channels-last order.
+        layout = (
+            torch.channels_last if self.provider.channels_last and device.type != "mps" else torch.contiguous_format
+        )
+        network = network if device.type != "mps" else network.to(memory_format=layout)
         learner = Learner(
             network,
             self.objective(self.remembering(network) if keeps else network),
@@ -215,16 +220,21 @@ class Job:
             self.settings,
             device,
             World() if alone else self.runtime.world,
-            torch.channels_last if self.provider.channels_last else torch.contiguous_format,
+            layout,
         )
         if state is not None:
             learner.restore(state)
         return learner
 
+    @property
+    def uncompiled(self) -> "Job":
+        """For a few steps, which are not worth compiling."""
+        return dataclasses.replace(self, settings=self.settings.replace(compile=False))
+
     def seconds_per_step(self) -> float:
         """Measured on a network that is then dropped. With a fast device, loading may be what sets the pace."""
         with forked_globals(self.runtime.device):
-            return self.paced(self.learner(weights=False, alone=True).seconds_per_step(*self.batches[0]))
+            return self.paced(self.uncompiled.learner(weights=False, alone=True).seconds_per_step(*self.batches[0]))
 
     def paced(self, computing: float) -> float:
         """The seconds that a step takes with its loading, which workers do alongside."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from mixwell.devices import HALVES, cuda_settings, fastest_precision
 from mixwell.methods.objective import Objective, Step
 from mixwell.pixels import move
 from mixwell.results.settings import Settings
@@ -23,13 +24,9 @@ _NO_BUFFER_BROADCAST: dict[str, Any] = {
 }
 
 
-def uses_bf16(settings: Settings, device: torch.device) -> bool:
-    """By default only where the hardware computes in it. Emulated, it is slower than float32."""
-    if settings.precision != "auto":
-        return settings.precision == "bf16"
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+def precision_of(settings: Settings, device: torch.device) -> str:
+    """ "fp32", "bf16" or "fp16"."""
+    return fastest_precision(device) if settings.precision == "auto" else settings.precision
 
 
 class Learner:
@@ -49,10 +46,12 @@ class Learner:
         self.settings, self.device, self.world, self.layout = settings, device, world, layout
         self.optimizer = make_optimizer(network, head, settings, objective.method.decays_norms)
         self.scored = copy.deepcopy(network).requires_grad_(False) if settings.ema else network
-        self.bf16, self.lr = uses_bf16(settings, device), 0.0
+        self.half, self.lr = HALVES.get(precision_of(settings, device)), 0.0
+        self._scaler = torch.amp.GradScaler(device.type, enabled=self.half == torch.float16)
         self._forward: nn.Module = self.objective
         if world.size > 1:  # Each rank keeps its own running statistics, and `average_buffers` joins them.
             self._forward = DistributedDataParallel(self.objective, **_NO_BUFFER_BROADCAST)
+        self._call = torch.compile(self._forward) if settings.compile else self._forward
 
     def step(self, images: Tensor, labels: Tensor, number: int, progress: float) -> Step:
         """Learn from one uint8 batch. Its draws depend on the seed, the step's number and the rank."""
@@ -61,13 +60,16 @@ class Learner:
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * factor
         images = move(images, self.device).contiguous(memory_format=self.layout)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
-            step = self._forward(images, labels)
-        self.optimizer.zero_grad()
-        step.loss.backward()
+        with cuda_settings(tf32=None if self.half else False, benchmark=True):
+            with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
+                step = self._call(images, labels)
+            self.optimizer.zero_grad()
+            self._scaler.scale(step.loss).backward()
         if self.settings.clip_grad:
+            self._scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.network.parameters(), self.settings.clip_grad)
-        self.optimizer.step()
+        self._scaler.step(self.optimizer)
+        self._scaler.update()
         if self.settings.ema:
             self._average(number)
         return step
@@ -105,18 +107,20 @@ class Learner:
         }
         for name, parameter in self.network.named_parameters():
             tensors |= {f"optimizer/{name}/{key}": t for key, t in self.optimizer.state.get(parameter, {}).items()}
-        return tensors
+        return tensors | {f"scaler/{key}": torch.tensor(value) for key, value in self._scaler.state_dict().items()}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         """Go back to a `state()`. torch's `load_state_dict` would not give the optimiser's tensors the parameters'
         order in memory.
         """
-        parts: dict[str, dict[str, Any]] = {"network": {}, "ema": {}, "optimizer": {}}
+        parts: dict[str, dict[str, Any]] = {"network": {}, "ema": {}, "optimizer": {}, "scaler": {}}
         for key, tensor in tensors.items():
             part, name = key.split("/", 1)
             parts[part][name] = tensor
         for part, network in self._networks().items():
             network.load_state_dict(parts[part])
+        if parts["scaler"]:
+            self._scaler.load_state_dict({key: tensor.item() for key, tensor in parts["scaler"].items()})
         for key, tensor in parts["optimizer"].items():
             name, entry = key.rsplit("/", 1)
             parameter = self.network.get_parameter(name)

@@ -71,7 +71,7 @@ def prepare_data(
     settings, known = stored.fill(asked) if stored else asked, [own for own in providers if own and own.seen.digests]
     earlier = stored.setup.input if stored else known[0].earlier_input if known else None
     found = scan(
-        open_data(source, Layout.of(settings)), runtime.progress, Preprocessing.of(earlier).reading if earlier else None
+        open_data(source, Layout.of(settings)), runtime, Preprocessing.of(earlier).reading if earlier else None
     )
     listed = found.readable(settings.skip_unreadable)
     if stored:
@@ -138,6 +138,7 @@ def make_job(
         min_area=None if settings.inputs_repeat else settings.min_crop_area,
         world=runtime.world,
         quotas=class_quotas(train.labels, len(data.classes)) if settings.balance else None,
+        device=runtime.device if runtime.device.type == "cuda" else None,
     )
     architecture = provider.architecture(settings, data.classes)
     return Job(data, summary, settings, provider, architecture, preprocessing, batches, runtime)

@@ -126,6 +126,7 @@ def _differences(stored: Setup, setup: Setup) -> list[str]:
     there, here = stored.settings.to_dict(), setup.settings.to_dict()
     free = {"options"} if setup.kind == "comparison" else set()
     free |= {"table", "images", "weights"}  # Files may move, and fingerprints vouch for what these gave.
+    free |= {"compile"}  # Like the device, it changes only the rounding.
     free |= {"steps"} if here["minutes"] and here["steps"] is None else set()
     found = [
         f"{key} is {there[key]!r} there and {here[key]!r} here"

@@ -20,7 +20,7 @@ from mixwell.results.scores import EQUAL_PRIORS, TRAINING_PRIORS, Protocol
 from mixwell.results.store import CHECKPOINT, PREDICTIONS, RESULTS, SEEN, SETTINGS, SPLITS, VALIDATION, WEIGHTS
 from mixwell.rng import forked_globals
 from mixwell.training.job import Job
-from mixwell.training.learner import uses_bf16
+from mixwell.training.learner import precision_of
 from mixwell.training.loop import fit
 from mixwell.training.resuming import claim
 from mixwell.world import World
@@ -153,5 +153,5 @@ def _protocol(job: Job) -> Protocol:
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         threads=torch.get_num_threads(),
         ranks=job.runtime.world.size,
-        precision="bf16" if uses_bf16(job.settings, device) else "fp32",
+        precision=precision_of(job.settings, device),
     )

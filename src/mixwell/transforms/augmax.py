@@ -12,8 +12,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from mixwell import checks, kernels
 from mixwell.checks import Array, PerChannel
+from mixwell.devices import cuda_settings
 from mixwell.kernels.program import encode
-from mixwell.pixels import Scale, check_images, check_statistics, is_channels_last, to_bytes, to_device
+from mixwell.pixels import Scale, check_images, check_statistics, is_channels_last, move, to_bytes, to_device
 from mixwell.rng import draw_rng
 from mixwell.transforms.augmix import DEFAULT_OPS, AugMix
 from mixwell.transforms.base import describe, expect_plan, outside_graph
@@ -175,7 +176,13 @@ class AugMax(nn.Module):
         def mix(chains: Tensor, m: Tensor, q: Tensor) -> Tensor:
             return augmax_mix(chains, m, q, mean=mean, std=std).to(dtype).contiguous(memory_format=layout)
 
-        with torch.inference_mode(False), torch.enable_grad(), evaluating(network), auxiliary(network):
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            evaluating(network),
+            auxiliary(network),
+            cuda_settings(benchmark=False),
+        ):  # The search's shapes keep changing.
             chains = augmax_chains(images, plan, fill=self.fill, interpolation=self.interpolation)
             m, q = to_device(plan.m, images.device), to_device(plan.q, images.device)
             self._search(lambda rows, m, q: network(mix(chains[rows], m, q)), m, q, labels, loss)
@@ -194,14 +201,15 @@ class AugMax(nn.Module):
                 logits = two_classes(logits)
             if targets is None:
                 loss = Criterion.of(loss, labels, logits.shape[1])
-                targets = to_targets(labels, logits.shape[1]).to(m.device)
+                targets = move(to_targets(labels, logits.shape[1]), m.device)
             wanted = targets[active]
             misses[active] += wanted.gather(1, logits.argmax(1, keepdim=True))[:, 0] < wanted.amax(1)
-            moving = misses[active] < (self.tau or self.steps + 1)
-            if not moving.any():
-                break
-            if self.stop == "batch":
-                moving.fill_(True)
+            moving = torch.arange(len(active), device=m.device)
+            if self.tau is not None:
+                going = (misses[active] < self.tau).nonzero()[:, 0]  # The step's one wait for a GPU.
+                if not len(going):
+                    break
+                moving = going if self.stop == "image" else moving
             # Only signs are used. Undoing the loss's mean keeps half-precision gradients from vanishing.
             dm, dq = torch.autograd.grad(loss(logits, wanted).sum() * len(active), (m_now, q_now), allow_unused=True)
             if dm is None or dq is None:

@@ -1,11 +1,8 @@
 """Parquet files in the Hugging Face layout: `train-00000-of-00002.parquet`, or `train/0000.parquet`."""
 
-import functools
 import hashlib
 import json
-import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,25 +12,15 @@ import pyarrow.parquet as pq
 
 from mixwell.data.sources.columns import Table, heading_role, read_groups, read_labels, read_splits
 from mixwell.data.sources.listing import Layout, Listing, Sample
+from mixwell.data.sources.shards import splits_of
 from mixwell.data.sources.tables import as_cell
-from mixwell.data.words import distinct, split_named
+from mixwell.data.stamps import Span
+from mixwell.data.words import distinct
 from mixwell.files import cache_folder, writing
 
 IN_MEMORY_BYTES = 256 << 20
 """Encoded images stay in memory up to this size. Beyond it they are unpacked once, for random access."""
 _UNLABELLED = -1  # As the hub marks it.
-
-
-def by_split(files: list[Path], root: Path) -> dict[str | None, list[Path]]:
-    """Group files by the split that they name. Beside a real "test", a "test_noisy" is not one."""
-    for separator in r"[-./\\ ]|_(?=\d)", r"[\W_]":
-        groups: dict[str | None, list[Path]] = defaultdict(list)
-        for file in files:
-            words = re.split(separator, str(file.relative_to(root)))
-            groups[next(filter(None, map(split_named, reversed(words))), None)].append(file)
-        if any(groups):
-            break
-    return groups
 
 
 def _image_columns(schema: Any) -> list[str]:
@@ -66,16 +53,10 @@ def _encoded(file: Path, column: str) -> Iterator[bytes | str]:
             yield cell.get("bytes") or (str(file.parent / cell["path"]) if cell.get("path") else b"")
 
 
-def _read_span(file: Path, start: int, length: int) -> bytes:
-    with file.open("rb") as stream:
-        stream.seek(start)
-        return stream.read(length)
-
-
 def _unpacked(file: Path, column: str) -> list[Any]:
     """Parquet is read a row group at a time, so shuffling needs the images end to end in a file of our own."""
     stat = file.stat()
-    key = hashlib.sha256(repr((file.resolve(), stat.st_size, stat.st_mtime_ns)).encode()).hexdigest()[:24]
+    key = hashlib.sha256(repr((file.resolve(), column, stat.st_size, stat.st_mtime_ns)).encode()).hexdigest()[:24]
     cache = cache_folder() / f"{key}.bin"
     if not cache.exists():
         cache.parent.mkdir(parents=True, exist_ok=True)
@@ -83,7 +64,7 @@ def _unpacked(file: Path, column: str) -> list[Any]:
             out.writelines(item for item in _encoded(file, column) if isinstance(item, bytes))
     items, start = [], 0
     for item in _encoded(file, column):
-        items.append(item if isinstance(item, str) else functools.partial(_read_span, cache, start, len(item)))
+        items.append(item if isinstance(item, str) else Span(str(cache), start, len(item)))
         start += 0 if isinstance(item, str) else len(item)
     return items
 
@@ -142,15 +123,12 @@ def _reading(files: list[Path]) -> Iterator[None]:
         ) from error
 
 
-def read_parquet(files: list[Path], root: Path, name: str, layout: Layout) -> Listing:
+def read_parquet(files: Sequence[Path], root: Path, name: str, layout: Layout) -> Listing:
     """Files whose names give no split are the training split, if none has one."""
-    groups, listing = by_split(files, root), Listing(name, [], "")
-    if None in groups and len(groups) > 1:
-        listing.notes.append(f"Left out {groups.pop(None)[0]} and its like: they are not named train, val or test.")
+    listing = Listing(name, [], "")
+    groups = splits_of(files, root, listing.notes)
     in_memory = sum(file.stat().st_size for file in files) <= IN_MEMORY_BYTES
-    for split, group in sorted(groups.items(), key=lambda pair: pair[0] != "train"):
-        if len(folders := sorted({str(file.parent) for file in group})) > 1:
-            raise ValueError(f"{name} holds several versions of the data: name one of {', '.join(folders)}")
+    for split, group in groups.items():
         with _reading(group):
             samples = [
                 sample

@@ -18,9 +18,6 @@ __all__ = ["COVERS", "augment", "blend", "check_device"]
 
 COVERS = {"augment": {torch.uint8}, "blend": {torch.uint8}}
 _INTERPRETED = not isinstance(augment_kernel, triton.JITFunction)
-_WAY_OUT = (
-    'Run your code inside `with mixwell.use_backend("torch"):`, or set MIXWELL_BACKEND=torch, and please report it'
-)
 
 
 @functools.cache
@@ -34,9 +31,11 @@ def check_device(device: torch.device) -> None:
         with torch.inference_mode(False), torch.enable_grad():
             agrees = _agrees_with_torch(device)
     except Exception as error:
-        raise RuntimeError(f"mixwell's Triton kernels did not build or run on {device}. {_WAY_OUT}") from error
+        raise RuntimeError(f"mixwell's Triton kernels did not build or run on {device} ({error})") from error
     if not agrees:
-        raise RuntimeError(f"mixwell's Triton kernels give other results than torch on {device}. {_WAY_OUT}")
+        raise RuntimeError(
+            f"mixwell's Triton kernels give other results than torch on {device}, which is worth reporting"
+        )
 
 
 def _extended_program(shape: tuple[int, ...]) -> Program:
@@ -59,8 +58,9 @@ def _agrees_with_torch(device: torch.device) -> bool:
         program = encode(ops, magnitudes[ops], images.shape, 7, "nearest" if number == 2 else "bilinear")
         batch = images.contiguous(memory_format=torch.channels_last) if number == 0 else images
         wanted = reference.augment(batch, program, *build)
-        if not torch.equal(augment(batch.to(device), program, *build, 1 + number % 2).cpu(), wanted):
-            return False
+        for programs in 1 + number % 2, 6:  # One for each image, and one for each chain.
+            if not torch.equal(augment(batch.to(device), program, *build, programs).cpu(), wanted):
+                return False
     program = _extended_program(images.shape)
     if not torch.equal(
         augment(images.to(device), program, None, None).cpu(), reference.augment(images, program, None, None)

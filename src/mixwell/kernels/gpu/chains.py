@@ -1,8 +1,9 @@
-"""Chains and their mix in one launch.
+"""Chains and their mix, in one launch or two.
 
 Two programs for each processor take one image at a time through all its chains, in scratch of their own. So scratch
 stops growing once the batch fills the GPU, and a barrier between instructions is all the synchronisation needed:
-CUDA makes a block's writes visible to that block after one.
+CUDA makes a block's writes visible to that block after one. A batch too small to fill the GPU has a program for each
+chain instead, and a second launch for the mix.
 """
 
 import numpy as np
@@ -12,6 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from mixwell.checks import Array
+from mixwell.kernels.extended import Code
 from mixwell.kernels.gpu.extended import DISPLACE, execute
 from mixwell.kernels.gpu.ops import BLOCK, HALF, Value, apply, read
 from mixwell.kernels.program import Program
@@ -20,7 +22,7 @@ from mixwell.pixels import Scale, is_channels_last, to_device
 # At its own choice of 128 registers, ptxas spills. Fusing a multiply and an add would change the last bit.
 OPTIONS = {"num_warps": 8, "maxnreg": 255, "enable_fp_fusion": False}
 _PROGRAMS_PER_PROCESSOR = 2
-_SIZES = ["count", "chains", "depth", "channels", "height", "width", "interleaved"]
+_SIZES = ["count", "copies", "chains", "depth", "channels", "height", "width", "interleaved"]
 
 
 @triton.jit
@@ -50,6 +52,7 @@ def augment_kernel(
     shorts: Value,
     pictures: Value,
     count: Value,
+    copies: Value,
     chains: Value,
     depth: Value,
     channels: Value,
@@ -60,12 +63,15 @@ def augment_kernel(
     FLOATS: tl.constexpr,
     EXTENDED: tl.constexpr,
 ) -> None:
-    """Slot 0 is spare, slot 1 holds the image, and chain k ends in slot 2 + k. A table of 256 bytes follows."""
+    """Slot 0 is spare, slot 1 holds the image, and chain k ends in slot 2 + k. A table of 256 bytes follows.
+
+    Each image serves `copies` neighbouring rows of the instructions.
+    """
     area = height * width
     size = channels * area.to(tl.int64)
     slots = scratch + tl.program_id(0) * ((chains + 2) * size + 256)
     for n in range(tl.program_id(0), count, tl.num_programs(0)):
-        _fetch(images + n * size, slots + size, channels, area, interleaved)
+        _fetch(images + n // copies * size, slots + size, channels, area, interleaved)
         tl.debug_barrier()
         for k in range(chains):
             chain = instructions + (n * chains.to(tl.int64) + k) * depth * 7
@@ -73,7 +79,7 @@ def augment_kernel(
             for d in range(depth):
                 left += (tl.load(chain + 7 * d) != 0).to(tl.int32)
             if left == 0:
-                _fetch(images + n * size, slots + (2 + k) * size, channels, area, interleaved)
+                _fetch(images + n // copies * size, slots + (2 + k) * size, channels, area, interleaved)
                 tl.debug_barrier()  # A later chain may blend with it.
             current = depth * 0 + 1
             for d in range(depth):
@@ -111,39 +117,84 @@ def augment_kernel(
         tl.debug_barrier()  # The next image overwrites the slots.
 
 
+@triton.jit(do_not_specialize=["chains", "channels", "area", "interleaved"])
+def mix_kernel(
+    images: Value,
+    results: Value,
+    out: Value,
+    weights: Value,
+    scale: Value,
+    chains: Value,
+    channels: Value,
+    area: Value,
+    interleaved: Value,
+    FLOATS: tl.constexpr,
+) -> None:
+    """The mix of `augment_kernel`, with one program for each block of each image. All three are in one order."""
+    size = channels * area.to(tl.int64)
+    n, i = tl.program_id(1).to(tl.int64), tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    x = read(images + n * size + i, i < size) * tl.load(weights + n * (chains + 1)) + HALF
+    for k in range(chains):
+        x += read(results + (n * chains + k) * size + i, i < size) * tl.load(weights + n * (chains + 1) + 1 + k)
+    x = x >> 16
+    if FLOATS:
+        c = tl.where(interleaved != 0, i % channels, i // area % channels)
+        value = tl.math.div_rn(x.to(tl.float32) - tl.load(scale + c), tl.load(scale + channels + c))
+        tl.store(out + n * size + i, value, mask=i < size)
+    else:
+        tl.store(out + n * size + i, x, mask=i < size)
+
+
 def augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None, programs: int = 0) -> Tensor:
     """See `reference.augment`. By default there are enough `programs` to fill the GPU."""
-    (count, chains, depth, _) = program.instructions.shape
-    device = images.device
-    interleaved = is_channels_last(images)
-    layout = torch.channels_last if interleaved else torch.contiguous_format
-    out = torch.empty(
-        (count * chains if weights is None else count, *images.shape[1:]),
-        dtype=torch.uint8 if scale is None else torch.float32,
-        device=device,
-        memory_format=layout,
-    )
+    (count, chains, depth, _), device, interleaved = program.instructions.shape, images.device, is_channels_last(images)
     processors = torch.cuda.get_device_properties(device).multi_processor_count if images.is_cuda else 1
-    programs = programs or min(count, _PROGRAMS_PER_PROCESSOR * processors)
+    programs, images = programs or _PROGRAMS_PER_PROCESSOR * processors, images if interleaved else images.contiguous()
+    if 2 * count > programs or chains == 1 or (program.instructions[..., 0] >= Code.ADD).any():  # A blend needs others.
+        return _launch(images, program, weights, scale, programs, 1)
+    each = program._replace(instructions=program.instructions.reshape(count * chains, 1, depth, 7))
+    results = _launch(images, each, None, scale if weights is None else None, programs, chains)
+    if weights is None:
+        return results
+    out, (channels, height, width) = _empty(images, count, scale), images.shape[1:]
+    with torch.cuda.device_of(images):
+        mix_kernel[(triton.cdiv(channels * height * width, BLOCK.value), count)](
+            *(images, results, out, to_device(weights, device)),
+            None if scale is None else to_device(np.array(scale), device),
+            *(chains, channels, height * width, int(interleaved)),
+            FLOATS=scale is not None,
+            **OPTIONS,
+        )
+    return out
+
+
+def _empty(images: Tensor, count: int, scale: Scale | None) -> Tensor:
+    layout = torch.channels_last if is_channels_last(images) else torch.contiguous_format
+    dtype = torch.uint8 if scale is None else torch.float32
+    return torch.empty((count, *images.shape[1:]), dtype=dtype, device=images.device, memory_format=layout)
+
+
+def _launch(
+    images: Tensor, program: Program, weights: Array | None, scale: Scale | None, programs: int, copies: int
+) -> Tensor:
+    (count, chains, depth, _), device = program.instructions.shape, images.device
+    out, programs = _empty(images, count * chains if weights is None else count, scale), min(count, programs)
     sampling = np.array([program.rounding, program.fraction_mask, *program.fill], np.int32)
+    is_extended = len(program.arguments) > 0
     with torch.cuda.device_of(images):
         augment_kernel[(programs,)](
-            images.contiguous(memory_format=layout),
+            images,
             out,
             images.new_empty(programs * ((chains + 2) * images.shape[1:].numel() + 256)),
             to_device(program.instructions, device),
             None if weights is None else to_device(weights, device),
             to_device(sampling, device),
             None if scale is None else to_device(np.array(scale), device),
-            *(
-                (to_device(program.arguments, device), *program.banks.on(device))
-                if len(program.arguments)
-                else [None] * 3
-            ),
-            *(count, chains, depth, *images.shape[1:], int(interleaved)),
+            *((to_device(program.arguments, device), *program.banks.on(device)) if is_extended else [None] * 3),
+            *(count, copies, chains, depth, *images.shape[1:], int(is_channels_last(images))),
             MIX=weights is not None,
             FLOATS=scale is not None,
-            EXTENDED=len(program.arguments) > 0,
+            EXTENDED=is_extended,
             **OPTIONS,
         )
     return out

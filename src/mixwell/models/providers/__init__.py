@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from mixwell.data.scan import SMALL
+from mixwell.data.inspection import SMALL
 from mixwell.models.networks import NETWORKS
 from mixwell.models.providers import pair
 from mixwell.models.providers.base import Provider

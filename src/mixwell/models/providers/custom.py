@@ -14,7 +14,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from mixwell.data.scan import SMALL
+from mixwell.data.inspection import SMALL
 from mixwell.methods.norms import single_norm
 from mixwell.models.providers.base import ADAMW, Defaults, Provider, fine_tuning, signature
 from mixwell.models.providers.timm import input_of

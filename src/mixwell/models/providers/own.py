@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from mixwell.data.scan import SMALL
+from mixwell.data.inspection import SMALL
 from mixwell.models.networks import DUBIN_LAYERS, NETWORKS
 from mixwell.models.providers.base import SGD, Defaults, Provider
 from mixwell.results.records import Input

@@ -1,0 +1,78 @@
+"""What is there for GPUs, as far as a CPU can show it."""
+
+import functools
+
+import pytest
+import torch
+from helpers import TINY, noise, small_net
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import mixwell as mw
+from mixwell.comparison.dealing import deal
+from mixwell.devices import choose_device
+
+
+def test_fp16_resumes_with_its_loss_scale(folder, tmp_path):
+    class Stop(mw.Callback):
+        def on_epoch(self, run, epoch):
+            raise KeyboardInterrupt
+
+    train = functools.partial(mw.train, folder, model=small_net, precision="fp16", clip_grad=1.0, lr=0.05, **TINY)
+    with pytest.raises(KeyboardInterrupt):
+        train(out=tmp_path / "broken", callbacks=[Stop()])
+    [resumed], [whole] = (train(out=tmp_path / name)["runs"] for name in ("broken", "whole"))
+    assert resumed["nll"] == whole["nll"] and whole["protocol"]["precision"] == "fp16"
+    assert whole["history"][1]["loss"] < whole["history"][0]["loss"]
+
+
+def test_a_compiled_run_is_the_same_run(folder, tmp_path, monkeypatch):
+    graphs = []
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=lambda g, _: graphs.append(g) or g))
+    plain, compiled = (
+        mw.train(folder, method="afa", compile=own, out=tmp_path / str(own), **TINY) for own in (False, True)
+    )
+    assert graphs and compiled["runs"][0]["nll"] == pytest.approx(plain["runs"][0]["nll"], rel=1e-4)
+
+
+def test_float32_is_not_tf32(folder, tmp_path):
+    seen = set()
+
+    class Watching(torch.nn.Sequential):
+        def forward(self, images):
+            seen.update([(torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark)] * (len(images) > 2))
+            return super().forward(images)
+
+    mw.train(folder, model=Watching(*small_net()), precision="fp32", out=tmp_path, **TINY)
+    assert seen == {(False, True), (False, False)}
+    assert torch.backends.cudnn.allow_tf32 and not torch.backends.cudnn.benchmark
+
+
+@pytest.mark.parametrize(("tau", "most"), [(3, 5), (None, 0)])
+def test_the_search_waits_at_most_once_a_step(tau, most):
+    waits = []
+
+    class Counting(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+            masks = [own for part in arguments if isinstance(part, list) for own in part if torch.is_tensor(own)]
+            is_wait = function.__name__.startswith(("nonzero", "_local_scalar")) or any(
+                own.dtype == torch.bool for own in masks
+            )
+            waits.extend([function] * is_wait)
+            return function(*arguments, **(keywords or {}))
+
+    search, model, images = mw.AugMax(tau=tau), small_net(), noise(9, 3, 8, 8)
+    plan = search.draw(images.shape)
+    with Counting():
+        search(model, images, torch.eye(3).repeat(3, 1), plan=plan)
+    assert len(waits) <= most and bool(waits) == bool(most)
+
+
+def test_mps_is_chosen_where_there_is_no_cuda(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda _: torch.device("mps"))
+    assert choose_device(None).type == "mps"
+
+
+def test_runs_are_dealt_by_their_cost():
+    assert deal({"a": 1, "b": 1, "c": 3, "d": 6, "e": 1}, 2) == {"d": 0, "c": 1, "a": 1, "b": 1, "e": 1}
