@@ -14,9 +14,11 @@ from threadpoolctl import threadpool_limits
 from benchmarks import gpu, processes, training
 
 DOCS = Path(__file__).parents[1] / "docs"
-HEADER = """| work | against | ours, µs | theirs, µs | ratio (10th–90th percentile) | target |
-| --- | --- | --: | --: | --- | --- |"""
-PARTS = ["augmix", "scaling", "policies", "mixers", "successors", "corruptions", "training", "processes", "gpu"]
+HEADER = """| work | against | ours, µs | theirs, µs | ratio (10th–90th percentile) |
+| --- | --- | --: | --: | --- |"""
+PARTS = ["augmix", "scaling", "policies", "mixers", "successors", "corruptions"]
+PIPELINE = ["phone_photos", "loading", "scoring"]
+PARTS += [*PIPELINE, "training", "processes", "gpu"]
 
 
 def machine(with_gpu):
@@ -54,9 +56,9 @@ def measure(part, arguments, threads):
         return training.steps(arguments.cifar, threads)
     if part == "gpu":
         return gpu.augmix(arguments.photos)
-    from benchmarks import transforms  # It needs the peers, which a GPU machine may lack.
+    from benchmarks import pipeline, transforms  # They need the peers, which a GPU machine may lack.
 
-    return getattr(transforms, part)(arguments.photos)
+    return getattr(pipeline if part in PIPELINE else transforms, part)(arguments.photos)
 
 
 def main():
@@ -73,15 +75,15 @@ def main():
 
     rows, lines = [], []
 
-    def say(line):
+    def say(line, aside=""):
         lines.append(line)
-        print(line, flush=True)
+        print(line + aside, flush=True)
 
     say(f"{machine('gpu' in parts)}\n\n{HEADER}")
     for part in (part for part in parts if part != "processes"):
         for row in measure(part, arguments, threads):
             rows.append(row)
-            say(row.markdown())
+            say(row.markdown(), row.standing())
     if "processes" in parts:
         for line in ("", *processes.start_up(), *processes.many_photos(arguments.photos)):
             say(line)

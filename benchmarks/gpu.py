@@ -6,7 +6,7 @@ from benchmarks.timing import Row, race
 
 
 def augmix(folder):
-    for size, count, limit in (224, 256, 1e-3), (32, 1024, 4e-4):
+    for size, count, limit in (224, 256, 1e-3), (224, 32, 3e-4), (32, 1024, 4e-4):
         images, ours = photos.load(folder, count, size).cuda(), mw.AugMix()
         plain = mw.use_backend("torch")(lambda ours=ours, images=images: ours(images))
         times = race({"ours": lambda ours=ours, images=images: ours(images), "torch": plain})

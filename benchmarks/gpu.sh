@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Everything that needs a GPU, in order of importance: tests, the benchmark, a short CIFAR-10 comparison.
+# Everything that needs a GPU, in order of importance: tests, the benchmark, a short CIFAR-10 comparison, and fp16 with
+# --compile. Each part stops within ten minutes, and the comparison resumes when it is run again.
 #
 #   benchmarks/gpu.sh [CIFAR-10 folder or hub name] [minutes for each method]
 #
@@ -13,8 +14,10 @@ export PYTHONPATH="src${PYTHONPATH:+:$PYTHONPATH}"
 python -c "import torch; print(torch.cuda.get_device_name())" || exit 1
 
 status=0
-python -m pytest -m cuda tests/kernels/test_gpu.py 2>&1 | tee "$out/tests.txt" || status=1
-python -m benchmarks gpu 2>&1 | tee "$out/speed.md" || status=1
-python -m mixwell compare "${1:-cifar10}" --minutes "${2:-0.5}" --out runs/gpu-cifar10 2>&1 | tee "$out/compare.txt" || status=1
+timeout 590 python -m pytest -m cuda tests/kernels/test_gpu.py 2>&1 | tee "$out/tests.txt" || status=1
+timeout 590 python -m benchmarks gpu 2>&1 | tee "$out/speed.md" || status=1
+timeout 590 python -m mixwell compare "${1:-cifar10}" --minutes "${2:-0.5}" --out runs/gpu-cifar10 2>&1 | tee "$out/compare.txt" || status=1
 cp runs/gpu-cifar10/{results.json,report.html} "$out" || status=1
+echo 'precision = "fp16"' > "$out/fp16.toml"
+timeout 590 python -m mixwell train --method augmax --config "$out/fp16.toml" --compile --out runs/gpu-fp16 2>&1 | tee "$out/fp16.txt" || status=1
 exit $status

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import photos
-
 _PEAK = """
 def peak():  # In MiB. getrusage would give the parent's, which a new process inherits.
     return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
@@ -30,12 +28,25 @@ out = mixwell.AugMix()(images)
 print((peak() - before) * 2**20 / out.nbytes)
 """
 _TRAIN = """
-import sys, time, mixwell
-from mixwell.training import run
-start = time.perf_counter()
-mixwell.train(sys.argv[1], model="small", image_size=96, method="cutmix", epochs=1, batch_size=32,
-              workers=0, out=sys.argv[2], progress=False)
-print(time.perf_counter() - start, peak())
+import sys, time, mixwell, torch
+from benchmarks.pipeline import tiny
+from mixwell.data.opening import open_data
+from mixwell.data.scan import scan
+from mixwell.progress import Progress
+from mixwell.results.settings import Settings
+from mixwell.training.preparing import prepare_data
+from mixwell.world import Runtime, World
+
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+runtime = Runtime(torch.device("cpu"), World(), None, Progress(False))
+prepare = lambda: prepare_data(sys.argv[1], Settings(), [], None, runtime)
+times = [seconds(prepare), seconds(prepare), seconds(lambda: scan(open_data(sys.argv[1]), runtime))]
+train = lambda: mixwell.train(sys.argv[1], model=tiny, image_size=72, epochs=1, out=sys.argv[2], progress=False)
+print(*times, seconds(train), peak())
 """
 
 
@@ -47,19 +58,22 @@ def _run(script, *arguments, **environment):
 def start_up():
     with tempfile.TemporaryDirectory() as cache:
         first, *later = (_run(_START, NUMBA_CACHE_DIR=cache)[0] for _ in range(4))
-    yield f"- The first AugMix call after installing compiles for {first:.1f} s (target: under 15)."
-    yield f"- Later processes have their first result {np.median(later):.2f} s after importing torch (target: 1)."
+    yield f"- The first AugMix call after installing compiles for {first:.1f} s."
+    yield f"- Later processes have their first result {np.median(later):.2f} s after importing torch."
     yield f"- AugMix on 640 images of 224 px raises peak memory by {_run(_AUGMIX_MEMORY)[0]:.2f} times its output."
 
 
 def many_photos(folder):
-    """One epoch of the small network, checks and scoring included, in one process, on distinct 320 px JPEGs."""
-    pictures = photos.as_pil(photos.load(folder, 300, 320))
-    yield "\n| photos | seconds | peak memory, MiB |\n| --: | --: | --: |"
-    for count in 1500, 15_000:
+    """On both cores, with distinct 96 px JPEGs."""
+    from benchmarks.pipeline import write_mosaics
+
+    yield (
+        "\n| photos | first opening, s | reopening, s | of which listing and checking | a run of one epoch, s | "
+        "peak memory, MiB |"
+        "\n| --: | --: | --: | --: | --: | --: |"
+    )
+    for count in 10_000, 100_000:
         with tempfile.TemporaryDirectory() as root:
-            for index in range(count):
-                (path := Path(root, "data", str(index % 5), f"{index}.jpg")).parent.mkdir(parents=True, exist_ok=True)
-                pictures[index % 300].save(path, quality=45 + index // 300)
-            seconds, peak = _run(_TRAIN, Path(root, "data"), Path(root, "run"), OMP_NUM_THREADS="1")
-        yield f"| {count:,} | {seconds:.0f} | {peak:,.0f} |"
+            write_mosaics(Path(root, "data"), folder, count, 3, 3, 32)
+            *times, peak = _run(_TRAIN, Path(root, "data"), Path(root, "run"), XDG_CACHE_HOME=f"{root}/cache")
+        yield f"| {count:,} | {' | '.join(f'{own:.1f}' for own in times)} | {peak:,.0f} |"

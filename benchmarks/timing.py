@@ -10,7 +10,7 @@ import torch
 
 @dataclass
 class Row:
-    """`ours` and `theirs` are seconds for each round. A `target` is a speed-up, or with `cost` an upper bound."""
+    """`ours` and `theirs` are seconds for each repeat. A `target` is a speed-up, or with `cost` an upper bound."""
 
     work: str
     against: str
@@ -22,7 +22,7 @@ class Row:
 
     @property
     def ratios(self) -> np.ndarray:
-        """The 10th, 50th and 90th percentile of the rounds' ratios."""
+        """The 10th, 50th and 90th percentile of the repeats' ratios."""
         ratio = np.array(self.theirs) / np.array(self.ours)
         return np.percentile(1 / ratio if self.cost else ratio, [10, 50, 90])
 
@@ -36,11 +36,16 @@ class Row:
     def markdown(self) -> str:
         low, middle, high = (f"{ratio:.0f}" if ratio >= 30 else f"{ratio:.3g}" for ratio in self.ratios)
         ours, theirs = (f"{t:,.0f}" if t >= 100 else f"{t:.3g}" for t in map(self.micros, (self.ours, self.theirs)))
-        target = "" if self.target is None else f"{'≤' if self.cost else '≥'} {self.target:g}"
-        target += "" if self.target is None or self.met else " **missed**"
         unit = "the cost" if self.cost else "the speed" if self.ratios[1] < 1 else "faster"
-        ratio = f"{middle}× {unit} ({low}–{high})"
-        return f"| {self.work} | {self.against} | {ours} | {theirs} | {ratio} | {target} |"
+        ratio = f"{middle}× {unit}" + f" ({low}–{high})" * (len(self.ours) > 1)
+        return f"| {self.work} | {self.against} | {ours} | {theirs} | {ratio} |"
+
+    def standing(self) -> str:
+        return (
+            ""
+            if self.target is None
+            else f" {'≤' if self.cost else '≥'} {self.target:g}{'' if self.met else ' missed'}"
+        )
 
 
 def _seconds(call: Callable[[], object], least: float) -> float:
@@ -54,9 +59,9 @@ def _seconds(call: Callable[[], object], least: float) -> float:
     return (time.perf_counter() - start) / count
 
 
-def race(calls: dict[str, Callable[[], object]], rounds: int = 9, least: float = 0.06) -> dict[str, list[float]]:
-    """Seconds for each call in each round, after one round to warm up."""
-    times = [{name: _seconds(call, least) for name, call in calls.items()} for _ in range(rounds + 1)][1:]
+def race(calls: dict[str, Callable[[], object]], repeats: int = 9, least: float = 0.06) -> dict[str, list[float]]:
+    """Seconds for each call in each repeat, after one to warm up."""
+    times = [{name: _seconds(call, least) for name, call in calls.items()} for _ in range(repeats + 1)][1:]
     return {name: [entry[name] for entry in times] for name in calls}
 
 

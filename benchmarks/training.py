@@ -48,7 +48,7 @@ def steps(cifar, threads):
         "Crop, flip and two AugMix views", "the whole step", times["augment"], times["step"], size, 0.05, cost=True
     )
     times = race(
-        {"ours": stepping(learner("augmax")), "all": stepping(learner("augmax(tau=None)"))}, rounds=11, least=1.5
+        {"ours": stepping(learner("augmax")), "all": stepping(learner("augmax(tau=None)"))}, repeats=11, least=1.5
     )
     yield Row("An AugMax step", "with every image kept in the search", times["ours"], times["all"], size, 1.3)
     torch.set_num_threads(1)

@@ -47,14 +47,14 @@ def _augmix(images, size):
             "last": lambda: ours(last),
             "two": on_threads(2, lambda: ours(images)),
         },
-        rounds=15,
+        repeats=15,
         least=0.1,
     )
     work, peer = f"AugMix, {size} px", fastest(times, ["torchvision", "timm"])
     for name in "torchvision", "timm":
-        yield Row(work, name, times["ours"], times[name], count, {32: 100, 224: 30}[size] if name == peer else None)
+        yield Row(work, name, times["ours"], times[name], count, {32: 130, 224: 30}[size] if name == peer else None)
     yield Row(work, "OpenCV", times["ours"], times["OpenCV"], count, {32: 10, 224: 3}[size])
-    yield Row(f"{work}, one image a call", peer, times["one"], times[peer], count, {224: 15}.get(size))
+    yield Row(f"{work}, one image a call", peer, times["one"], times[peer], count, {32: 12, 224: 15}[size])
     yield Row(f"{work}, two threads", "one thread", times["two"], times["ours"], count, 1.7)
     yield Row(f"{work}, channels-last", "channels-first", times["last"], times["ours"], count, 1.2, cost=True)
 
@@ -64,7 +64,7 @@ def scaling(folder):
     ours, usual = mw.AugMix(), photos.load(folder, 64, 224)
     batches = {"batch of 64": usual, "batch of 640": usual.repeat(10, 1, 1, 1)}
     batches |= {"2,000 px": photos.load(folder, 8, 2000), "4,000 px": photos.load(folder, 4, 4000)}
-    times = race({name: lambda batch=batch: ours(batch) for name, batch in batches.items()}, rounds=7)
+    times = race({name: lambda batch=batch: ours(batch) for name, batch in batches.items()}, repeats=7)
     scaled = {name: [t * usual.numel() / batches[name].numel() for t in own] for name, own in times.items()}
     for name, other in ("batch of 640", "batch of 64"), ("2,000 px", "batch of 64"), ("4,000 px", "2,000 px"):
         yield Row(f"AugMix per 224² pixels, {name}", other, scaled[name], scaled[other], 64, cost=True)
@@ -164,7 +164,7 @@ def corruptions(folder):
                     imagecorruptions.corrupt(x, s, name) for name, s in sets for x in arrays
                 ],
             },
-            rounds=5,
+            repeats=5,
         )
         theirs = [seconds * count / few for seconds in times["theirs"]]
         work = f"Corruptions, mean of 15 × 5, {size} px"

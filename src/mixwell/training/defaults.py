@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 import torch
 
+from mixwell.data.batches import Batches
 from mixwell.data.index import Data, ImageSet
 from mixwell.data.inspection import SMALL
 from mixwell.data.mirroring import mirroring_test
@@ -107,7 +108,7 @@ def _size(settings: Settings, provider: Provider, own: Defaults, train: ImageSet
 def _statistics(train: ImageSet, preprocessing: Preprocessing) -> list[list[float]]:
     """Each channel's mean and standard deviation."""
     some = train.at_random(min(1000, max((1 << 23) // int(np.prod(preprocessing.shape)), 100)), seed=0)
-    pixels = np.stack([some.read(i, preprocessing).numpy() for i in range(len(some))]) / 255
+    pixels = Batches(some, preprocessing).sized(len(some))[0][0].numpy() / 255
     return np.round([pixels.mean((0, 2, 3)), np.maximum(pixels.std((0, 2, 3)), 0.01)], 3).tolist()
 
 
