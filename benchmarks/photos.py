@@ -15,10 +15,10 @@ from mixwell.data.sources.tree import walk
 def load(folder: Path | None, count: int, size: int) -> torch.Tensor:
     """Crops of the pictures in `folder`, or of the two that ship with mixwell."""
     paths = list(filter(is_picture, walk(folder or Path(str(files("mixwell.report"))) / "pictures")))
-    rng = np.random.default_rng(0)
-    return torch.stack(
-        [Preprocessing(size).random(paths[i], 0.5, rng.random(4)) for i in rng.integers(len(paths), size=count)]
-    )
+    rng, how = np.random.default_rng(0), Preprocessing(size)
+    pictures = (how.reduced(paths[i], 2 * size) for i in rng.integers(len(paths), size=count))
+    crops = np.stack([how.random(picture, 0.5, rng.random(4), False) for picture in pictures])
+    return torch.from_numpy(crops).permute(0, 3, 1, 2).contiguous()
 
 
 def as_arrays(images: torch.Tensor) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
 """Make the splits that the data lacks, and keep what belongs together on one side."""
 
 import dataclasses
+import functools
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -36,23 +37,26 @@ def hold_out(images: ImageSet, fraction: float, seed: int) -> Array:
     for cluster, digest, label in zip(images.clusters.tolist(), images.digests, images.labels.tolist(), strict=True):
         pictures[cluster][digest] = min(label, pictures[cluster].get(digest, label))
     order = sorted(pictures, key=lambda cluster: hashlib.sha256(f"{seed} {min(pictures[cluster])}".encode()).digest())
-    counts = {cluster: Counter(pictures[cluster].values()) for cluster in order}
+    counts = functools.cache(lambda cluster: Counter(pictures[cluster].values()))
     totals = Counter(label for own in pictures.values() for label in own.values())
     wanted = {label: min(max(round(fraction * total), 1), total - 1) for label, total in totals.items()}
     held: Counter[int] = Counter()
-    chosen = set()
+    chosen, short = set(), set(wanted)
 
     def take(cluster: int) -> None:
-        if all(held[label] + count < totals[label] for label, count in counts[cluster].items()):
+        if all(held[label] + count < totals[label] for label, count in counts(cluster).items()):
             chosen.add(cluster)
-            held.update(counts[cluster])
+            held.update(counts(cluster))
+            short.difference_update(label for label in counts(cluster) if held[label] >= wanted[label])
 
     for cluster in order:  # Take each that brings the classes' shares closer to what is wanted.
-        gaps = ((wanted[label] - held[label], count, totals[label]) for label, count in counts[cluster].items())
+        if short.isdisjoint(pictures[cluster].values()):
+            continue
+        gaps = ((wanted[label] - held[label], count, totals[label]) for label, count in counts(cluster).items())
         if sum((abs(gap - count) - abs(gap)) / total for gap, count, total in gaps) < 0:
             take(cluster)
-    for cluster in sorted(order, key=lambda cluster: len(pictures[cluster])):
-        if cluster not in chosen and not all(held[label] for label in counts[cluster]):
+    for cluster in sorted(order, key=lambda cluster: len(pictures[cluster])) if len(+held) < len(totals) else ():
+        if cluster not in chosen and not all(held[label] for label in counts(cluster)):
             take(cluster)
     return np.isin(images.clusters, list(chosen))
 

@@ -1,5 +1,6 @@
 """Labels and splits from the names of the folders that pictures lie in."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from mixwell.data.images import is_picture
 from mixwell.data.sources.columns import names_a_group
 from mixwell.data.sources.listing import NONE, Layout, Listing, Sample
-from mixwell.data.sources.tree import walk
+from mixwell.data.sources.tree import by_folder, walk
 from mixwell.data.words import composed, names_a_part, says_nothing, split_in, split_named
 from mixwell.progress import some
 
@@ -28,7 +29,8 @@ def read_folders(root: Path, pictures: Sequence[Path], layout: Layout) -> Listin
     """`<class>/**/<picture>`, with or without splits above or below the classes, and a folder round it all."""
     if not pictures:
         raise ValueError(f"{root} must hold one folder of pictures for each class, but it holds no pictures")
-    counts, notes = Counter(path.parent for path in pictures), []
+    folders, notes = by_folder(pictures), []
+    counts = Counter({folder: len(own) for folder, own in folders.items()})
     places = _unwrapped({folder: _Place(None, folder.relative_to(root).parts) for folder in counts}, layout)
     places = _with_splits(root, places, layout)
     level = layout.class_level or 1
@@ -46,11 +48,11 @@ def read_folders(root: Path, pictures: Sequence[Path], layout: Layout) -> Listin
             f"Left out {sum(counts[own] for own in loose):,} pictures in no class folder, such as in {loose[0]}."
         )
     groups = {} if layout.group_column == NONE else _groups(labelled, level)
-    samples = [
-        Sample(str(path), str(path), composed(place.names[level - 1]), place.split, groups.get(folder))
-        for path in pictures
-        if (place := labelled.get(folder := path.parent))
-    ]
+    samples = []
+    for folder, place in labelled.items():
+        rest = composed(place.names[level - 1]), place.split, groups.get(folder)
+        samples += [Sample(name, name, *rest) for name in map(str, folders[folder])]
+    samples.sort(key=lambda sample: sample.name.split(os.sep))  # noqa: PTH206 (a Path for each is slow)
     groups_from = "the folders such as " + next(iter(groups.values())) if groups else ""
     return Listing(str(root), samples, "the names of the folders", "its folder", groups_from, notes=notes)
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from mixwell.data.images import is_picture
+from mixwell.data.images import has_picture_suffix, is_picture
 from mixwell.data.sources.annotations import Annotations, Surroundings, annotate
 from mixwell.data.sources.columns import multi_label
 from mixwell.data.sources.folders import read_folders
@@ -45,10 +45,12 @@ def read_tree(root: Path, files: Sequence[Path], layout: Layout) -> Listing:
     everything = list(filter(is_picture, walk(images) if images else files))
     pictures = _without_masks(everything, layout, notes)
     around = Surroundings(root, layout, lambda: pictures, images)
-    tables = [own for file in _tables(root, files, layout) if (own := _annotate(file, around))]
+    rest = [file for file in files if not has_picture_suffix(file.name)]
+    candidates = _tables(root, rest, layout)
+    tables = [own for file in candidates if (own := _annotate(file, around))]
     if layout.table not in (None, NONE) and not tables:
         raise ValueError(f"{layout.table} names none of the pictures in {images or root}")
-    unread = [file for file in _tables(root, files, layout) if file not in {own.file for own in tables}]
+    unread = [file for file in candidates if file not in {own.file for own in tables}]
     if lists := [file.name for file in unread if {"split", "test", "val"} & set(words(file.stem))]:
         notes.append(f"Passed over {some(lists)}, in which no column names the pictures: a split there is not used.")
     tables = _first_of_numbered_sets(tables, notes)
@@ -63,8 +65,10 @@ def read_tree(root: Path, files: Sequence[Path], layout: Layout) -> Listing:
     ):
         if (name := getattr(layout, f"{flag}_column")) not in (None, NONE) and not role:
             raise ValueError(f"no table in {root} both names its pictures and has a column {name!r}")
-    used = {*everything, *(own.file for own in tables)}
-    if others := [file for file in files if file not in used and file.parent != root and not images]:
+    used = {own.file for own in tables}
+    if others := [
+        file for file in rest if file not in used and not is_picture(file) and file.parent != root and not images
+    ]:
         notes.append(f"Passed over {len(others):,} files that are not pictures, such as {others[0]}.")
     if labelled:
         return _labelled(root, tables, pictures, around, notes)
@@ -100,7 +104,7 @@ def _beside(name: str | None, folder: Path, kind: str) -> Path | None:
 def _without_masks(pictures: list[Path], layout: Layout, notes: list[str]) -> list[Path]:
     if masks := set() if layout.keep_masks else find_masks(pictures):
         notes.append(f"Left out {len(masks):,} segmentation masks, such as {min(masks)}. --keep-masks keeps them.")
-    return [path for path in pictures if path not in masks]
+    return [path for path in pictures if path not in masks] if masks else pictures
 
 
 def _tables(root: Path, files: Sequence[Path], layout: Layout) -> list[Path]:

@@ -10,6 +10,7 @@ from mixwell.data.words import says_nothing
 
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 _MASK = re.compile(r"(.+)[-_. ](?:masks?|seg|segmentation|gt|labels?)(?:[-_ ]?\d+)?|mask([-_ ]?\d+)", re.IGNORECASE)
+_ANY_MASK = re.compile("mask|seg|gt|label|ground")
 _MASK_FOLDER = re.compile(r"(?:.+[-_ ])?(?:masks?|segmentations?|ground[-_ ]?truth|gt)", re.IGNORECASE)
 
 
@@ -27,7 +28,7 @@ def walk(root: Path) -> list[Path]:
             real in seen or start.parent.resolve().is_relative_to(real) or root.resolve().is_relative_to(real)
         ):
             files += _below(start, real, seen, waiting)
-    return sorted(files, key=lambda path: path.parts)
+    return sorted(files, key=lambda path: path.parts) if len(waiting) > 1 else files
 
 
 def _below(folder: Path, real: Path, seen: set[Path], links: list[Path]) -> Iterator[Path]:
@@ -44,13 +45,21 @@ def _below(folder: Path, real: Path, seen: set[Path], links: list[Path]) -> Iter
             yield from _below(folder / entry.name, real / entry.name, seen, links)
 
 
+def by_folder(files: Sequence[Path]) -> dict[Path, list[Path]]:
+    """Through text, since `Path.parent` is most of the time that listing a large data set takes."""
+    groups = defaultdict(list)
+    for file in files:
+        groups[str(file).rpartition(os.sep)[0]].append(file)
+    return {own[0].parent: own for own in groups.values()}
+
+
 def find_masks(pictures: Sequence[Path]) -> set[Path]:
     """Segmentation masks: `x_mask.png` beside `x.png`, `mask_1.png` beside `img_1.png`, or `masks/**/x.png` beside
     `images/**/x.jpg` or `x.jpg`.
     """
-    folders: dict[Path, list[Path]] = defaultdict(list)
-    for path in pictures:
-        folders[path.parent].append(path)
+    if not _ANY_MASK.search("\n".join(map(str, pictures)).lower()):
+        return set()
+    folders = by_folder(pictures)
     stems = {folder: {path.stem for path in own} for folder, own in folders.items()}
     near: dict[tuple[str, ...], set[str]] = defaultdict(
         set
