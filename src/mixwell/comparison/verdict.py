@@ -71,8 +71,9 @@ def judge(contenders: Sequence[Contender], designs: Mapping[str, Design], trivia
         for other, estimate, p in zip(others, estimates, holm([own.p_value for own in estimates]), strict=True)
     ]
     kind, headline, advice = _standing(best, others, gaps)
+    alarm = _alarm(contenders, best, trivial)
     sentences = [
-        _scores(best, contenders),
+        _scores(best, contenders, recommended=kind != "unsettled" and not alarm),
         _backbone(best, contenders),
         _tie(best, tied, len(designs["val"].weights)),
         advice,
@@ -82,7 +83,7 @@ def judge(contenders: Sequence[Contender], designs: Mapping[str, Design], trivia
         closest = min(zip(others, estimates, strict=True), key=lambda pair: pair[1].value)
         seeds, settling = _to_settle(*closest, best.row.seeds, len(designs["test"].weights))
         sentences.append(settling)
-    if alarm := _alarm(contenders, best, trivial):
+    if alarm:
         sentences.insert(0, _capital(alarm[2]))
         kind, headline = alarm[:2]
     return Verdict(
@@ -109,6 +110,10 @@ def choose(contenders: Sequence[Contender], design: Design) -> tuple[Contender, 
     return best, [own for own in tied if own is not best]
 
 
+def _few(names: Sequence[str]) -> str:
+    return listed(list(names) if len(names) <= 3 else [*names[:2], f"{len(names) - 2} other methods"])
+
+
 def _capital(sentence: str) -> str:
     """Names keep their case."""
     return f"The {sentence[4:]}" if sentence.startswith("the ") else sentence
@@ -118,14 +123,15 @@ def _standing(best: Contender, others: Sequence[Contender], gaps: Sequence[Gap])
     """The verdict's kind, its headline, and a sentence on how sure it is."""
     seeds, chosen = best.row.seeds, best.prose
     close = [other.prose for other, gap in zip(others, gaps, strict=True) if gap.p_value >= _SIGNIFICANT]
-    above = [other.prose for other, gap in zip(others, gaps, strict=True) if gap.p_value < _SIGNIFICANT and gap.gap < 0]
+    ranked = sorted(zip(others, gaps, strict=True), key=lambda pair: pair[1].gap)
+    above = [other.prose for other, gap in ranked if gap.p_value < _SIGNIFICANT and gap.gap < 0]
     if not gaps:
         return "alone", f"Only {chosen} was trained.", "Name more --methods to compare it."
     if above:
-        headline = f"{chosen} was chosen on validation images, but {listed(above)} did better on test."
+        headline = f"{chosen} was chosen on validation images, but {_few(above)} did better on test."
         return "unsettled", headline, "No method is a clear choice."
     if seeds < SEEDS_FOR_A_WINNER and all(gap.gap > 0 for gap in gaps):
-        noise = f"Its lead over {listed(close)} is within the noise. " if close else ""
+        noise = f"Its lead over {_few(close)} is within the noise. " if close else ""
         advice = f"{noise}{'One seed' if seeds == 1 else 'Two seeds'} cannot show that a lead will hold."
         return "ahead", f"{chosen} is ahead in this run.", advice
     if close:
@@ -136,10 +142,10 @@ def _standing(best: Contender, others: Sequence[Contender], gaps: Sequence[Gap])
     return "winner", f"{chosen} wins.", advice
 
 
-def _scores(best: Contender, contenders: Sequence[Contender]) -> str:
-    row = best.row
+def _scores(best: Contender, contenders: Sequence[Contender], *, recommended: bool) -> str:
+    row, start = best.row, f"Use {best.prose}: its" if recommended else f"For {best.prose},"
     text = (
-        f"Use {best.prose}: its balanced accuracy is {row.balanced_accuracy:.1%} on clean test images "
+        f"{start} balanced accuracy is {row.balanced_accuracy:.1%} on clean test images "
         f"and {row.corrupted_balanced_accuracy:.1%} on corrupted ones"
     )
     baseline = next((own for own in contenders if own.row.baseline), best)
@@ -171,7 +177,7 @@ def _tie(best: Contender, tied: Sequence[Contender], images: int) -> str:
         return ""
     cheaper = any(other.cost > _ALIKE * best.cost for other in tied)
     why = "none of them is cheaper to train" if cheaper else "it scores highest there"
-    return f"The {images:,} validation images cannot tell it from {listed([other.prose for other in tied])}, and {why}."
+    return f"The {images:,} validation images cannot tell it from {_few([other.prose for other in tied])}, and {why}."
 
 
 def _to_settle(rival: Contender, gap: Estimate, seeds: int, images: int) -> tuple[int | None, str]:

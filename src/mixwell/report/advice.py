@@ -33,7 +33,7 @@ def run_headline(run: RunResult, classes: list[str]) -> tuple[str, str]:
         return "The model does not clearly beat always answering the commonest class.", detail
     if missing := never_predicted(run, classes):
         return f"The model never predicts {quoted(missing)}.", detail
-    return f"The model is right on {run.balanced_accuracy:.1%} of a class, on average.", detail
+    return f"The model finds {run.balanced_accuracy:.1%} of the average class.", detail
 
 
 def nearby(path: str) -> str:
