@@ -67,7 +67,7 @@ def test_the_images_do_not_depend_on_the_batch_size_or_the_other_corruptions():
     first, second = Tint(), Tint()
     mw.evaluate(first, DATA, corruptions=["snow"], severities=[2])
     mw.evaluate(second, DATA, corruptions=["fog", "snow"], severities=[1, 2], batch_size=5)
-    assert torch.equal(first.inputs[-1], torch.cat(second.inputs[-3:]))
+    assert torch.equal(first.inputs[-1], torch.cat(second.inputs)[-len(DATA) :])
 
 
 def test_the_model_and_the_global_generator_are_left_alone():

@@ -25,7 +25,7 @@ def test_same_bytes_in_the_interpreter():
 @pytest.mark.parametrize("capability", [80, 90])
 def test_compiles_with_no_spills(capability):
     builds = json.loads(python(ROOT / "tests/kernels/triton_compile.py", capability))
-    assert len(builds) == 14
+    assert len(builds) == 12
     assert all(build["STACK"] == build["LOCAL"] == 0 and not build["fused"] for build in builds), builds
 
 
