@@ -124,7 +124,7 @@ class TrainingBatches:
         self.per_epoch = len(images) // size
         fits = min(preprocessing.shape) <= SMALL and len(images) * 3 * np.prod(preprocessing.shape) <= MEMORY_BYTES
         self._pixels = _stack(images, range(len(images)), preprocessing).to(device) if fits else None
-        self.loads_ahead = not fits and images.is_thread_safe
+        self.loads_ahead, self.is_cached = not fits and images.is_thread_safe, not fits and images.cache.limit > 0
 
     def order(self, epoch: int) -> Array:
         """The positions of an epoch's images."""

@@ -4,6 +4,7 @@ Each checkpoint interval, which is an epoch or a tenth of a timed run, covers an
 """
 
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
@@ -34,6 +35,9 @@ def fit(job: Job, folder: Path) -> tuple[Learner, list[Epoch]]:
 
     def run(steps: int) -> Run:
         return Run(folder, job.entry.name, settings.seed, learner.network, steps, learner.lr)
+
+    if settings.minutes and job.batches.is_cached:  # Or a comparison's first run would pay for filling the cache.
+        deque(stream(job.batches, range(job.batches.per_epoch), runtime.workers), maxlen=0)
 
     with runtime.progress.task(job.label, settings.intervals, len(history)) as advance:
         for index in range(len(history), settings.intervals):
