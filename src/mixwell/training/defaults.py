@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import torch
 
-from mixwell.data.batches import Batches
+from mixwell.data.batches import TrainingBatches
 from mixwell.data.index import Data, ImageSet
 from mixwell.data.inspection import SMALL
 from mixwell.data.mirroring import mirroring_test
@@ -14,6 +14,7 @@ from mixwell.data.preprocessing import ELONGATED, Preprocessing
 from mixwell.models.providers import Provider
 from mixwell.models.providers.base import ADAMW, Defaults
 from mixwell.results.settings import Settings, Size, shape_of
+from mixwell.world import World
 
 _FOR_ANOTHER_OPTIMIZER = {"sgd": {"lr": 0.01, "weight_decay": 1e-4}, "adamw": {"lr": 1e-3, "weight_decay": 0.05}}
 _UNBALANCED = 1.5  # The commonest class has this many times the images of the rarest.
@@ -63,7 +64,9 @@ def resolve(settings: Settings, provider: Provider, data: Data, ranks: int = 1) 
     )
     chosen = {"freeze": False, "min_crop_area": 0.35} | chosen
     if "mean" not in chosen and settings.mean is None:
-        chosen["mean"], chosen["std"] = _statistics(train, preprocessing)
+        chosen["mean"], chosen["std"] = _statistics(
+            train, preprocessing, settings.min_crop_area or chosen["min_crop_area"]
+        )
     if settings.minutes or settings.steps:
         del chosen["epochs"]
     if settings.optimizer not in (None, chosen["optimizer"]):  # A learning rate for one is far off for the other.
@@ -105,10 +108,15 @@ def _size(settings: Settings, provider: Provider, own: Defaults, train: ImageSet
     return size
 
 
-def _statistics(train: ImageSet, preprocessing: Preprocessing) -> list[list[float]]:
-    """Each channel's mean and standard deviation."""
+def _statistics(train: ImageSet, preprocessing: Preprocessing, min_area: float) -> list[list[float]]:
+    """Each channel's mean and standard deviation.
+
+    For photographs, of training crops, whose decoding is needed anyway.
+    """
     some = train.at_random(min(1000, max((1 << 23) // int(np.prod(preprocessing.shape)), 100)), seed=0)
-    pixels = Batches(some, preprocessing).sized(len(some))[0][0].numpy() / 255
+    crops = min_area if min(preprocessing.shape) > SMALL and min_area < 1 else None
+    batches = TrainingBatches(some, preprocessing, size=len(some), seed=0, flip=False, min_area=crops, world=World())
+    pixels = batches[0][0].numpy() / 255
     return np.round([pixels.mean((0, 2, 3)), np.maximum(pixels.std((0, 2, 3)), 0.01)], 3).tolist()
 
 
