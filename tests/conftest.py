@@ -1,7 +1,7 @@
 import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # Tests run side by side, and so do the processes that they start.
-os.environ["HF_HUB_OFFLINE"] = "1"  # They need no network.
+os.environ["HF_HUB_OFFLINE"] = os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # They need no network.
 
 import pytest
 import torch
