@@ -87,7 +87,7 @@ def lay_out(job: Job, methods: Sequence[Entry], seeds: int, folder: Path) -> Col
 
 
 def setup_of(first: Column, grid: Grid) -> Setup:
-    """What the comparison's own `settings.json` holds: the first model's, with every method's options and definition."""
+    """What the comparison's `settings.json` holds: the first model's, with every method's options and definition."""
     setups = [own.setup() for own in first.runs.values()]
     options = {name: own for setup in setups for name, own in setup.settings.options.items()}
     return msgspec.structs.replace(

@@ -37,7 +37,7 @@ class Callback:
 
 
 class TensorBoard(Callback):
-    """Logs the loss, its terms and the learning rate every few steps, and each epoch's scores, in `<run>/tensorboard`."""
+    """Logs the loss, its terms and the learning rate every few steps, and epochs' scores, in `<run>/tensorboard`."""
 
     def __init__(self, every: int = 10) -> None:
         try:

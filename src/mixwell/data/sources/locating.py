@@ -44,7 +44,7 @@ class Locator:
 
 
 def choose(found: list[list[Path]], labels: Sequence[str | None], splits: Sequence[str | None]) -> list[list[Path]]:
-    """Narrow each row's candidates: to the folder of its split, then of its label, then to one that holds every row's."""
+    """Narrow each row's candidates: to the folder of its split, then of its label, then to one shared by all rows."""
     covering = Counter(folder for own in found for folder in {path.parent for path in own})
     narrowed = []
     for own, label, split in zip(found, labels, splits, strict=True):

@@ -113,7 +113,7 @@ class Custom(Provider):
         return single_norm(copy.deepcopy(self._made[1]).cpu())
 
     def defaults(self, settings: Settings, classes: Sequence[str], side: int, images: int) -> Defaults:
-        """Nothing shows whether a module's weights are trained, so it is taken to be from scratch unless the user says."""
+        """Nothing shows whether a module's weights are trained, so it counts as from scratch unless the user says."""
         network = self._make(len(classes), settings.seed)
         pretrained = bool(settings.pretrained or settings.freeze not in (None, False))
         recipe = fine_tuning(network) if pretrained else ADAMW | {"epochs": 10}
