@@ -9,6 +9,8 @@ from torch import Tensor
 from mixwell import checks
 from mixwell.checks import Array, PerChannel
 
+SMALL = 64
+"""Images up to this side are small: they get a small network and the constants for 32 px, and stay in memory."""
 _SLACK = 0.5 / 255  # Floats this close to [0, 1] still round to a byte.
 
 

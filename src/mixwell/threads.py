@@ -21,12 +21,13 @@ def thread_count(asked: int | None) -> int:
 
 
 @functools.cache
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, thread_name_prefix="mixwell-loader")
+def pool(name: str, threads: int | None) -> ThreadPoolExecutor:
+    """One for each name, so that a task in one may wait for tasks in another. A fork's child makes its own."""
+    return ThreadPoolExecutor(threads, thread_name_prefix=f"mixwell-{name}")
 
 
 if hasattr(os, "register_at_fork"):  # Windows has no fork.
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=pool.cache_clear)
 
 
 def ahead(function: Callable[[A], T], items: Iterable[A], threads: int) -> Iterator[T]:
@@ -37,7 +38,7 @@ def ahead(function: Callable[[A], T], items: Iterable[A], threads: int) -> Itera
     if not threads:
         yield from map(function, items)
         return
-    submitted = (_pool(threads).submit(function, item) for item in items)
+    submitted = (pool("loader", threads).submit(function, item) for item in items)
     waiting = deque(itertools.islice(submitted, threads))
     try:
         while waiting:

@@ -11,11 +11,10 @@ from torch import Tensor
 
 from mixwell.checks import Array
 from mixwell.data.index import ImageSet
-from mixwell.data.inspection import SMALL
 from mixwell.data.preprocessing import ELONGATED, Preprocessing
 from mixwell.data.scan import MEMORY_BYTES
 from mixwell.kernels.program import Op
-from mixwell.pixels import to_device
+from mixwell.pixels import SMALL, to_device
 from mixwell.threads import ahead, thread_count
 from mixwell.transforms.chains import ChainPlan, apply_chain
 from mixwell.world import World
@@ -119,7 +118,7 @@ class TrainingBatches:
         sizes = np.array(images.sizes or [(height, width)] * len(images))
         whole = np.array([preprocessing.sees_whole(*size) for size in sizes.tolist()])
         is_long = sizes[:, ::-1] >= ELONGATED * sizes  # Across, and down.
-        self._reach = np.array([width // 8, height // 8]) * ~(whole[:, None] & is_long) * (min_area is not None)
+        self._reach = np.array([width // 8, height // 8]) * ~(whole[:, None] & is_long)
         self._order: tuple[Any, Array] = None, np.empty(0)
         self.per_epoch = len(images) // size
         fits = min(preprocessing.shape) <= SMALL and len(images) * 3 * np.prod(preprocessing.shape) <= MEMORY_BYTES
@@ -158,9 +157,12 @@ class TrainingBatches:
             pixels = _stack(self.images, rows, self.preprocessing)
         else:
             pixels = self._pixels[to_device(rows, self._pixels.device)]
-        reach = self._reach[rows, None]
-        shifts = np.floor(draws[:, None, :2] * (2 * reach + 1)) - reach
-        pixels = apply_chain(pixels, ChainPlan(np.broadcast_to([Op.TRANSLATE_X, Op.TRANSLATE_Y], shifts.shape), shifts))
+        if self.min_area is not None:
+            reach = self._reach[rows, None]
+            shifts = np.floor(draws[:, None, :2] * (2 * reach + 1)) - reach
+            pixels = apply_chain(
+                pixels, ChainPlan(np.broadcast_to([Op.TRANSLATE_X, Op.TRANSLATE_Y], shifts.shape), shifts)
+            )
         flipped = to_device(np.flatnonzero(flips), pixels.device)
         pixels[flipped] = pixels[flipped].flip(3)
         return pixels

@@ -4,7 +4,6 @@ import hashlib
 import os
 import time
 from collections.abc import Sequence
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,8 @@ from torch import Tensor
 from mixwell.data.cache import Cache
 from mixwell.data.images import Reading, read_rgb
 from mixwell.data.stamps import Stamp, place_of
+from mixwell.pixels import SMALL
 
-SMALL = 64
-"""Images up to this side are small: they get a small network, and stay in memory."""
 THUMBNAIL = 32
 _SAMPLED = 16 * THUMBNAIL  # A large image's thumbnail averages this many of its rows and columns.
 _STRIP_BYTES = 1 << 18
@@ -66,13 +64,7 @@ class Remembered:
 
     def __init__(self, items: Sequence[Any], reading: Reading, cache: Cache) -> None:
         places = [place for item in items if (place := place_of(item))]
-        shared = (
-            "".join(
-                a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(min(places), max(places), strict=False))
-            )
-            if places
-            else ""
-        )
+        shared = os.path.commonprefix(places)  # noqa: RUF071 (it is cut back to a whole folder)
         root = shared[: shared.rfind(os.sep) + 1]
         self._key, self._cache, self._skipped = ("inspections", str(Path(root).absolute()), reading), cache, len(root)
         stored = cache.get(self._key) if places else None

@@ -16,9 +16,9 @@ from torch import Tensor
 from mixwell import checks
 from mixwell.checks import Array
 from mixwell.data.batches import Batches
-from mixwell.data.inspection import SMALL
 from mixwell.evaluation.conditions import Corrupter
 from mixwell.evaluation.corruptions import BENCHMARK, NAMES, SEVERITIES, table_for
+from mixwell.pixels import SMALL
 from mixwell.results.scores import Corruptions
 from mixwell.rng import derive_seed
 from mixwell.threads import ahead

@@ -10,10 +10,8 @@ from mixwell import checks
 from mixwell.methods.augmentation import with_consistency
 from mixwell.methods.base import Batch
 from mixwell.methods.manifold import ManifoldMixup
-from mixwell.pixels import normalise
+from mixwell.pixels import SMALL, normalise
 from mixwell.transforms.augmix import AugMix
-
-_SMALL = 64  # Up to this shorter side, the noise is that for CIFAR.
 
 
 class NoisyMix(ManifoldMixup):
@@ -66,7 +64,7 @@ class NoisyMix(ManifoldMixup):
 
     def mix(self, features: Tensor, batch: Batch) -> Tensor:
         mixed, count = super().mix(features, batch), len(batch.views)
-        usual = 0.5 if min(batch.views[0].shape[-2:]) <= _SMALL else 0.1
+        usual = 0.5 if min(batch.views[0].shape[-2:]) <= SMALL else 0.1
         additive, multiplicative = (usual if own is None else own for own in (self.additive, self.multiplicative))
         if batch.plan.place is None:  # The authors' levels are for images scaled to [-1, 1].
             additive *= 0.5 / float(np.mean(batch.std or 1))

@@ -8,11 +8,11 @@ import torch
 
 from mixwell.data.batches import TrainingBatches
 from mixwell.data.index import Data, ImageSet
-from mixwell.data.inspection import SMALL
 from mixwell.data.mirroring import mirroring_test
 from mixwell.data.preprocessing import ELONGATED, Preprocessing
 from mixwell.models.providers import Provider
 from mixwell.models.providers.base import ADAMW, Defaults
+from mixwell.pixels import SMALL
 from mixwell.results.settings import Settings, Size, shape_of
 from mixwell.world import World
 

@@ -78,7 +78,7 @@ class Job:
         """Fail now, and not after other runs have trained, if a method that looks into the network cannot."""
         if self.method.acts_last:
             with forked_globals(torch.device("cpu")):
-                self.objective(self.network(weights=False)).views(*(own[:2] for own in self.scoring("train")[0]))
+                self.objective(self.network(weights=False)).views(*self.scoring("train").sized(2)[0])
 
     def with_seed(self, seed: int) -> "Job":
         """The same job with other first weights, batches and draws."""

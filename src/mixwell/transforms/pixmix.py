@@ -13,13 +13,11 @@ from mixwell.checks import Array, PerChannel
 from mixwell.files import PathLike
 from mixwell.kernels.extended import Code
 from mixwell.kernels.program import Program, check_operations, encode
-from mixwell.pixels import check_statistics
+from mixwell.pixels import SMALL, check_statistics
 from mixwell.transforms.augmix import ALL_OPS, draw_operations
 from mixwell.transforms.base import ImageTransform, Plan, expect_plan
 from mixwell.transforms.chains import check_ops, resemblances, run_program
 from mixwell.transforms.cutmix import image_size
-
-_SMALL = 64  # Up to this shorter side, the constants are those for 32 px.
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +79,7 @@ def pixmix(
     def program(shape: tuple[int, ...]) -> Program:
         """Chain 0 is the picture, the next k are the augmented partners, and the last blends them into the start."""
         _, channels, height, width = shape
-        tall, wide = (round(side * (9 / 8 if min(height, width) <= _SMALL else 8 / 7)) for side in (height, width))
+        tall, wide = (round(side * (9 / 8 if min(height, width) <= SMALL else 8 / 7)) for side in (height, width))
         plain = encode(plan.ops[..., None], plan.magnitudes[..., None], shape, 0, "bilinear")
         ranges = [len(mixing.pictures(source)), tall - height + 1, wide - width + 1]
         which, top, left = (plan.picture * ranges).astype(np.int64).T
@@ -146,7 +144,7 @@ class PixMix(ImageTransform[PixMixPlan]):
         return resemblances(self.ops) | {"overlaid pictures": ("fog", "frost", "snow", "spatter")}
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> PixMixPlan:
-        count, (beta, severity) = shape[0], (3, 3) if image_size(shape).min() <= _SMALL else (4, 1)
+        count, (beta, severity) = shape[0], (3, 3) if image_size(shape).min() <= SMALL else (4, 1)
         pick, level = rng.random((2, count, self.k + 1))
         kind, partner, style, first, second = rng.random((5, count, self.k))
         used = np.ones(pick.shape, bool)

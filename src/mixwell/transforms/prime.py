@@ -17,7 +17,7 @@ from mixwell import checks
 from mixwell.checks import Array, PerChannel
 from mixwell.kernels.extended import SLACK, Banks, Code
 from mixwell.kernels.program import Program
-from mixwell.pixels import check_statistics
+from mixwell.pixels import SMALL, check_statistics
 from mixwell.transforms.base import ImageTransform, Plan, expect_plan
 from mixwell.transforms.chains import check_depth, check_ops, draw_depths, run_program
 from mixwell.transforms.cutmix import image_size
@@ -30,7 +30,6 @@ _RESEMBLES = {
     "filter": ("defocus_blur", "motion_blur", "gaussian_blur"),
 }
 _CODES = np.array([0, Code.DISPLACE, Code.REMAP, Code.FILTER])
-_SMALL = 64  # Up to this shorter side, the constants are those for 32 px.
 _FIELD, _CURVE = 2048, 512  # A bank's shorts for a value of 1.
 _CURVES, _MOST_FIELDS, _FIELD_BYTES = 2048, 512, 32 << 20
 
@@ -196,7 +195,7 @@ class PRIME(ImageTransform[PrimePlan]):
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> PrimePlan:
         height, width = image_size(shape).tolist()
-        cutoff, band, variance = (100, 1000, 0.01) if min(height, width) <= _SMALL else (500, 20, 0.05)
+        cutoff, band, variance = (100, 1000, 0.01) if min(height, width) <= SMALL else (500, 20, 0.05)
         bank = (self.warp_cutoff or cutoff, self.color_cutoff or cutoff, self.color_band or band)
         used = draw_depths(self.depth, shape[0], self.width, rng)
         pick, entries, level = rng.random((3, *used.shape))

@@ -10,9 +10,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mixwell.data.sources.columns import Table, heading_role, read_groups, read_labels, read_splits
+from mixwell.data.sources.columns import Table, heading_role, read_groups, read_labels
 from mixwell.data.sources.listing import Layout, Listing, Sample
-from mixwell.data.sources.shards import splits_of
+from mixwell.data.sources.shards import splits_of, splits_of_rows
 from mixwell.data.sources.tables import as_cell
 from mixwell.data.stamps import Span
 from mixwell.data.words import distinct
@@ -70,7 +70,7 @@ def _unpacked(file: Path, column: str) -> list[Any]:
 
 
 def _read_file(
-    file: Path, root: Path, in_memory: bool, layout: Layout, listing: Listing, with_folds: bool
+    file: Path, root: Path, in_memory: bool, layout: Layout, listing: Listing, split: str | None, is_alone: bool
 ) -> list[Sample]:
     """Its samples, whose labels are names where the schema has them, and otherwise as stored.
 
@@ -99,16 +99,13 @@ def _read_file(
         labels, listing.classes = [None if k is None else names[k] for k in labels], listing.classes or names
     elif any(isinstance(label, str) for label in labels):
         labels = list(read_labels(table, [plain.index(label_column)]).values)
-    splits, groups = (
-        read(table, name, [plain.index(label_column)])
-        for read, name in ((read_splits, layout.split_column), (read_groups, layout.group_column))
-    )
-    splits = None if splits and splits.are_folds and not (with_folds or layout.split_column) else splits
+    splits = splits_of_rows(table, layout.split_column, label_at := plain.index(label_column), split, is_alone=is_alone)
+    groups = read_groups(table, layout.group_column, [label_at])
     listing.labels_from = f"the column {label_column!r}"
-    listing.splits_from, listing.groups_from = splits.origin if splits else "its files", groups.origin if groups else ""
+    listing.splits_from, listing.groups_from = splits.origin, groups.origin if groups else ""
     images = _encoded(file, image_column) if in_memory else _unpacked(file, image_column)
     return [
-        Sample(image, table.where(row), label, splits and splits.values[row], groups and groups.values[row])  # type: ignore[arg-type]
+        Sample(image, table.where(row), label, splits.values[row], groups and groups.values[row])  # type: ignore[arg-type]
         for row, (image, label) in enumerate(zip(images, labels, strict=True))
     ]
 
@@ -133,7 +130,7 @@ def read_parquet(files: Sequence[Path], root: Path, name: str, layout: Layout) -
             samples = [
                 sample
                 for file in group
-                for sample in _read_file(file, root, in_memory, layout, listing, len(groups) == 1)
+                for sample in _read_file(file, root, in_memory, layout, listing, split, len(groups) == 1)
             ]
         if len(missing := [sample for sample in samples if sample.label is None]) == len(samples):
             listing.notes.append(f"Left out the {split or 'only'} split, which has no labels.")
@@ -141,9 +138,8 @@ def read_parquet(files: Sequence[Path], root: Path, name: str, layout: Layout) -
             raise ValueError(
                 f"{missing[0].name} has the label {_UNLABELLED} or none, which is no class: label or remove it"
             )
-        else:  # Among files of several splits, a column only divides the training files further.
-            own = split if split in ("val", "test") and len(groups) > 1 else None
-            listing.samples += [sample._replace(split=own or sample.split or split) for sample in samples]
+        else:
+            listing.samples += samples
     # Whether labels are numbers or names has one answer for all splits, or they would disagree.
     if not all(isinstance(sample.label, int) and 0 <= sample.label < 100_000 for sample in listing.samples):
         listing.samples = [sample._replace(label=str(sample.label)) for sample in listing.samples]

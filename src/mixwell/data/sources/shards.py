@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from mixwell.data.sources.columns import Column, Table, read_splits
 from mixwell.data.words import split_named
 
 _NUMBERED = re.compile(r"(.*?)(\d+)(?:-of-(\d+)(?:-[0-9a-f]+)?)?")
@@ -31,6 +32,16 @@ def splits_of(files: Sequence[Path], root: Path, notes: list[str]) -> dict[str |
         if len(folders := sorted({str(file.parent) for file in group})) > 1:
             raise ValueError(f"{root} holds several versions of the data: name one of {', '.join(folders)}")
     return dict(sorted(groups.items(), key=lambda pair: pair[0] != "train"))
+
+
+def splits_of_rows(table: Table, named: str | None, label: int, split: str | None, *, is_alone: bool) -> Column:
+    """For a table from the shards of `split`. Beside other splits' shards, a column only divides the training shards
+    further, and folds are not used unless they are `named`.
+    """
+    column, own = read_splits(table, named, [label]), [split] * len(table.columns[label])
+    if column is None or (column.are_folds and not (is_alone or named)):
+        return Column(own, [], "its files")
+    return column if is_alone or split not in ("val", "test") else column._replace(values=own)
 
 
 def refuse_gaps(files: Sequence[Path]) -> None:

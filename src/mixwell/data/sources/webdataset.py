@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from mixwell.data.images import has_picture_suffix
-from mixwell.data.sources.columns import Table, heading_role, read_groups, read_labels, read_splits, without_markers
+from mixwell.data.sources.columns import Table, heading_role, read_groups, read_labels, without_markers
 from mixwell.data.sources.listing import Layout, Listing, Sample
-from mixwell.data.sources.shards import splits_of
+from mixwell.data.sources.shards import splits_of, splits_of_rows
 from mixwell.data.sources.tables import as_cell
 from mixwell.data.stamps import Span
 from mixwell.progress import some
@@ -64,13 +64,9 @@ def read_webdataset(files: Sequence[Path], root: Path, name: str, layout: Layout
                 "Name it with --label-column; or, if this is an archive of folders, unpack it first"
             )
         labels = without_markers(read_labels(table, [column]))
-        splits, together = (
-            read_splits(table, layout.split_column, [column]),
-            read_groups(table, layout.group_column, [column]),
-        )
-        splits = None if splits and splits.are_folds and len(groups) > 1 and not layout.split_column else splits
+        splits = splits_of_rows(table, layout.split_column, column, split, is_alone=len(groups) == 1).values
+        together = read_groups(table, layout.group_column, [column])
         listing.labels_from, listing.groups_from = labels.origin, together.origin if together else ""
-        held_out = split if split in ("val", "test") and len(groups) > 1 else None
         for row, (key, own) in enumerate(rows.items()):
             spans = [own[part] for part in pictures if part in own and layout.path_column in (None, part)]
             if len(spans) != 1 or not (label := labels.values[row]):
@@ -78,8 +74,9 @@ def read_webdataset(files: Sequence[Path], root: Path, name: str, layout: Layout
                     f"{key} needs one picture and a label, and has {some(list(own))}. Of several pictures, name the "
                     "suffix to read with --path-column"
                 )
-            its_split = held_out or (splits.values[row] if splits else split)
-            listing.samples.append(Sample(spans[0], key, label, its_split, together.values[row] if together else None))
+            listing.samples.append(
+                Sample(spans[0], key, label, splits[row], together.values[row] if together else None)
+            )
     if all(str(own.label).isdecimal() and int(own.label) < 100_000 for own in listing.samples):
         listing.samples = [own._replace(label=int(own.label)) for own in listing.samples]
     return listing

@@ -4,23 +4,14 @@ Numba's own `parallel=True` does not survive a fork, which is how DataLoader wor
 serial, and this pool runs them side by side. It follows `torch.get_num_threads()`, which is 1 in a worker.
 """
 
-import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
+from mixwell.threads import pool
+
 _SLICES_PER_THREAD = 12
-
-
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="mixwell")
-
-
-if hasattr(os, "register_at_fork"):  # Windows has no fork.
-    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def share(work: Callable[[int, int], None], count: int, *, worth: int) -> None:
@@ -38,7 +29,7 @@ def share(work: Callable[[int, int], None], count: int, *, worth: int) -> None:
         for start, stop in waiting:
             work(start, stop)
 
-    futures = [_pool().submit(drain) for _ in range(threads - 1)]
+    futures = [pool("kernels", os.cpu_count()).submit(drain) for _ in range(threads - 1)]
     drain()
     for future in futures:
         future.result()

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from mixwell.data.inspection import SMALL
 from mixwell.models.networks import NETWORKS
 from mixwell.models.providers import pair
 from mixwell.models.providers.base import Provider
@@ -15,6 +14,7 @@ from mixwell.models.providers.started import Started
 from mixwell.models.providers.timm import SOURCES, Timm
 from mixwell.models.providers.transformers import Transformers
 from mixwell.models.stored import finished
+from mixwell.pixels import SMALL
 from mixwell.results.records import Setup
 from mixwell.results.settings import Settings, shape_of
 from mixwell.results.store import SETTINGS

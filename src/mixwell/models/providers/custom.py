@@ -14,10 +14,10 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from mixwell.data.inspection import SMALL
 from mixwell.methods.norms import single_norm
 from mixwell.models.providers.base import ADAMW, Defaults, Provider, fine_tuning, signature
 from mixwell.models.providers.timm import input_of
+from mixwell.pixels import SMALL
 from mixwell.results.records import Architecture, Input
 from mixwell.results.settings import Settings, shape_of
 from mixwell.rng import seeded_globals

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from mixwell.data.inspection import SMALL
 from mixwell.models.networks import DUBIN_LAYERS, NETWORKS
 from mixwell.models.providers.base import SGD, Defaults, Provider
+from mixwell.pixels import SMALL
 from mixwell.results.records import Input
 from mixwell.results.settings import Settings
 
