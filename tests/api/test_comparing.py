@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, write_classes
+from helpers import TINY, tinted, write_classes
 from torchvision.transforms import v2
 
 import mixwell as mw
@@ -192,3 +192,10 @@ def test_a_method_that_resembles_the_test_does_not_change_how_others_are_judged(
     alone = scores("a")
     joined = scores("b", like=mw.Augmentation(mw.AugMix(all_ops=True), abs, resembles=[*BENCHMARK, *HELD_OUT]))
     assert {name: joined[name] for name in alone} == alone
+
+
+def test_the_advice_for_a_dataset_is_no_command_line(tmp_path):
+    data = [(tinted(k % 3, k), k % 3) for k in range(45)]
+    mw.compare(data, methods="none,cutout", corruptions=["contrast"], out=tmp_path, **TINY | {"epochs": 4})
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "mw.compare(..., seeds=" in page and "mixwell compare list" not in page

@@ -26,7 +26,7 @@ class Checked(NamedTuple):
 def check(data: Any, **given: Any) -> Checked:
     """`given` are settings, as for `train`."""
     settings = gather(given, Config({}), None).settings.replace(skip_unreadable=True)
-    runtime = Runtime(choose_device("cpu"), World(), 0, Progress())
+    runtime = Runtime(choose_device("cpu"), World(), None, Progress())
     found = scan(open_data(data, Layout.of(settings)), runtime)
     links = find_links(found.data.pooled()[0])
     try:

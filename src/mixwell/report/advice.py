@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mixwell.comparison.verdict import never_predicted, quoted
+from mixwell.data.sources.datasets import DATASET
 from mixwell.evaluation.calibration import class_weights
 from mixwell.evaluation.uncertainty import Estimate
 from mixwell.methods.table import DEFAULT_METHODS
@@ -55,7 +56,9 @@ def next_commands(results: Results, show: Callable[[str], str] = str) -> list[tu
     if verdict is None or grid is None:
         return [use, ("Score it on corrupted images", shlex.join(["mixwell", "evaluate", folder, data, *own]))]
     commands = [use] if verdict.run and verdict.kind not in ("trivial", "missing classes") else []
-    if verdict.more_seeds and (results.definitions or is_custom or results.data.name == "Dataset"):
+    if verdict.more_seeds and (
+        results.definitions or is_custom or results.data.understood.get("Labels") == f"from {DATASET}"
+    ):
         commands.append(("Be surer", f"mw.compare(..., seeds={verdict.more_seeds})"))
     elif verdict.more_seeds:
         words = ["mixwell", "compare", data, "--out", folder, "--seeds", str(verdict.more_seeds)]

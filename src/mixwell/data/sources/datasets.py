@@ -13,6 +13,9 @@ from torch.utils.data import IterableDataset
 from mixwell.data.sources.listing import Listing, Sample
 from mixwell.data.words import SPLITS, distinct, split_named
 
+DATASET = "the Dataset"
+"""Where the labels of data come from that no command line can name."""
+
 
 def _row(dataset: Any, index: int) -> tuple[Any, Any]:
     """A Dataset's (image, label). Any randomness in its own transforms is fixed by the index."""
@@ -49,7 +52,7 @@ def read_datasets(source: Any, name: str) -> Listing:
         samples += [
             Sample(functools.partial(_image, splits[split], i), f"item {i}", own, split) for i, own in enumerate(named)
         ]
-    return Listing(name, samples, "the Dataset", "its Dataset", classes=classes)
+    return Listing(name, samples, DATASET, "its Dataset", classes=classes)
 
 
 def _read_dataset(dataset: Any) -> tuple[list[int], list[str] | None]:
