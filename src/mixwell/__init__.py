@@ -25,6 +25,7 @@ from mixwell.transforms.pixmix import PixMix
 from mixwell.transforms.prime import PRIME
 from mixwell.transforms.randaugment import RandAugment, TrivialAugment
 from mixwell.transforms.resizemix import ResizeMix
+from mixwell.transforms.robust import Robust
 
 if TYPE_CHECKING:
     from mixwell.api.comparing import compare
@@ -60,6 +61,7 @@ __all__ = [
     "PixMix",
     "RandAugment",
     "ResizeMix",
+    "Robust",
     "Stage",
     "Step",
     "TensorBoard",

@@ -14,6 +14,7 @@ from mixwell.transforms.oneof import OneOfPlan
 from mixwell.transforms.pixmix import PixMixPlan, pixmix
 from mixwell.transforms.prime import PrimePlan, prime
 from mixwell.transforms.resizemix import resizemix
+from mixwell.transforms.robust import RobustPlan
 
 __all__ = [
     "AugMaxPlan",
@@ -28,6 +29,7 @@ __all__ = [
     "Op",
     "PixMixPlan",
     "PrimePlan",
+    "RobustPlan",
     "apply_chain",
     "apply_op",
     "augmax_chains",

@@ -60,7 +60,7 @@ def test_finished_runs_are_skipped_and_none_is_dropped(compared, folder, tmp_pat
     with pytest.raises(ValueError, match="would drop"):
         mw.compare(folder, methods=METHODS, seeds=2, out=out, **SETTINGS)
     with pytest.raises(ValueError, match="options is"):
-        mw.compare(folder, methods=METHODS, out=out, **SETTINGS | {"options": {}})
+        mw.compare(folder, methods=METHODS, out=out, **SETTINGS | {"options": {"augmix": {"all_ops": False}}})
 
 
 def test_methods_share_their_start_and_their_batches(folder, tmp_path):

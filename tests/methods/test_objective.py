@@ -32,11 +32,11 @@ def test_augmix_is_the_papers_loss():
     assert augmix.mean == (0.4,)
 
 
-def test_robust_is_one_view_of_one_longer_chain():
-    model, augmix = small_net(), mw.AugMix(width=1, depth=(2, 4), **STATISTICS)
-    view = augmix(IMAGES, generator=seeded())
+def test_robust_is_one_view_with_plain_cross_entropy():
+    model, view = small_net(), mw.Robust(**STATISTICS)(IMAGES, generator=seeded())
     torch.testing.assert_close(loss_of(model, "robust"), cross_entropy(model(view), LABELS))
-    assert mw.Objective(model, "robust").method.resembles == {}
+    assert {"random filters", "contrast"} <= set(mw.Objective(model, "robust").method.resembles)
+    assert mw.Objective(model, "robust(prime=0, all_ops=false)").method.resembles == {}
 
 
 @pytest.mark.parametrize(("name", "stop", "share"), [("augmax", "image", 0.5), ("augmax-released", "batch", 0)])

@@ -13,6 +13,7 @@ from helpers import ROOT, noise, seeded, small_net
 
 import mixwell as mw
 from mixwell.results import store
+from mixwell.results.migrations import upgrade
 from mixwell.results.records import Results
 from mixwell.training import preparing, run
 
@@ -40,7 +41,7 @@ def within(old, new):
     return all(map(within, old, new)) and len(old) == len(new) if isinstance(old, list) else old == new
 
 
-@pytest.mark.parametrize("file", sorted(STORED.rglob("results.json")), ids=lambda file: file.parent.name)
+@pytest.mark.parametrize("file", sorted(STORED.parent.rglob("results.json")), ids=lambda file: file.parent.name)
 def test_results_open_whole(file):
     assert within(read(file) | {"format": None}, store.as_stored(store.read(file, Results)))
 
@@ -84,6 +85,41 @@ def test_a_comparison_gains_methods_and_seeds(stored, monkeypatch):
         assert all(old[key] == new[key] for key in ("accuracy", "temperature", "history"))
 
 
+@pytest.mark.parametrize("how", ["compare", "train", "config"])
+def test_a_stored_robust_run_keeps_its_meaning(tmp_path, monkeypatch, how):
+    """The expected losses are those of the same seed under format 2's `robust`."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(STORED / "tints", "tints")
+    folder = shutil.copytree(STORED.parent / "format-2/comparison", tmp_path / "robust")
+    given = QUIET | {"precision": "fp32"}
+    if how == "compare":
+        results = mw.compare("tints", methods="robust", seeds=2, out=folder, **given)
+    elif how == "train":
+        results = mw.train("tints", method="robust", seed=1, out=folder / "robust/seed-1", **given)
+    else:
+        results = mw.train("tints", config=folder / "robust/seed-0/settings.json", seed=1, out="again", **given)
+    losses = [epoch["loss"] for epoch in results["runs"][-1]["history"]]
+    assert losses == pytest.approx(read(STORED.parent / "format-2/expected-history.json"), rel=0.02)
+    assert results["settings"]["options"] == {"robust": {"prime": 0, "all_ops": False, "depth": [2, 4], "severity": 5}}
+    assert results["runs"][-1]["protocol"]["resembles"] == []
+
+
+@pytest.mark.parametrize(
+    ("method", "defined", "is_migrated"),
+    [
+        ("robust(severity=5)+mixup", {}, True),
+        ("cutmix+robust", {}, True),
+        ("mine", {"mine": {"text": "robust"}}, True),
+        ("robust", {"robust": {"text": "augmix"}}, False),
+        ("robust", {"robust": {"text": None}}, False),
+        ("augmix", {}, False),
+    ],
+)
+def test_only_the_built_in_robust_is_migrated(method, defined, is_migrated):
+    content = {"format": 2, "settings": {"method": method, "options": {}}, "definitions": defined}
+    assert bool(upgrade(content, STORED)["settings"]["options"]) is is_migrated
+
+
 def test_other_data_or_settings_are_still_refused(stored):
     with pytest.raises(ValueError, match="epochs is 2 there and 3 here"):
         mw.train("tints", method="augmix", out="interrupted", **COMMAND | {"epochs": 3})
@@ -94,6 +130,7 @@ def test_other_data_or_settings_are_still_refused(stored):
 
 @pytest.mark.parametrize(("method", "wanted"), read(STORED / "expected-views.json").items())
 def test_a_seed_gives_the_same_bytes_as_it_did(method, wanted):
+    method = method.replace("robust", "robust(prime=0, all_ops=false, depth=[2, 4])")  # As the changelog says.
     objective = mw.Objective(small_net(), method, num_classes=3, mean=0.5, std=0.25)
     views, targets = objective.views(noise(6, 3, 12, 20), torch.arange(6) % 3, generator=seeded(7))
     pixels = ((torch.cat(views) * 0.25 + 0.5) * 255).round().to(torch.uint8).contiguous()

@@ -46,7 +46,7 @@ def test_flags_override_the_file_which_overrides_the_recipe(tmp_path):
         ("epochs = 1.5", "epochs must be a whole number"),
         ("momentum = 1", "momentum must be a number, at least 0 and under 1, got 1"),
         ("lr = inf", "lr must be finite"),
-        ('optimizer = "adam"', "one of adamw, sgd, got 'adam'. Did you mean 'adamw'"),
+        ('optimizer = "adam"', "one of adamw, muon, sgd, got 'adam'. Did you mean 'adamw'"),
         ("steps = [3, 0]", "steps must be a list in which each is a whole number, at least 1"),
         ("options = 3", "a table for each method"),
         ("epochs = 1\nminutes = 1", "not both"),
@@ -91,7 +91,7 @@ def test_each_recipe_takes_a_few_steps(tmp_path, recipe):
     results = mw.train(
         data, recipe=recipe, steps=[2], batch_size=4, image_size=size, lr=1e-3, out=tmp_path, progress=False
     )
-    assert results["runs"][0]["method"] == recipe and results["runs"][0]["history"][0]["loss"] > 0
+    assert results["runs"][0]["method"] == RECIPES[recipe]["method"] and results["runs"][0]["history"][0]["loss"] > 0
     assert mw.load(tmp_path)(torch.rand(1, 3, size, size)).shape == (1, 2)
 
 

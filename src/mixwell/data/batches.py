@@ -89,11 +89,17 @@ def class_quotas(labels: Array, classes: int) -> Array:
     return np.ceil(len(labels) * np.sqrt(counts) / np.sqrt(counts).sum()).astype(np.int64)
 
 
+@functools.lru_cache(maxsize=1)
+def _first_flips(seed: int, count: int) -> Array:
+    return np.random.default_rng([3, seed]).random(count) < 0.5
+
+
 class TrainingBatches:
     """This rank's share of each step's batch, cropped and flipped.
 
-    Small images are shifted by up to an eighth of their side, which at 32 px is the usual padding of 4. Larger
+    Small images are shifted by up to `max_shift` of their side: an eighth at 32 px is the usual padding of 4. Larger
     ones get a random resized crop. Neither cuts the ends off a strip, and with no `min_area` there is neither.
+    With `alternate_flip`, a random half is mirrored in even epochs and the other half in odd ones (Jordan 2024).
     The images left over after an epoch's last whole batch differ each epoch.
     With `quotas`, an epoch takes so many of each class, and the next goes on where it stopped.
     Small images stay in memory, on `device`.
@@ -109,16 +115,18 @@ class TrainingBatches:
         flip: bool,
         min_area: float | None,
         world: World,
+        alternate_flip: bool = False,
+        max_shift: float = 1 / 8,
         quotas: Array | None = None,
         device: torch.device | None = None,
     ) -> None:
         self.images, self.preprocessing, self.size, self.seed = images, preprocessing, size, seed
-        self.flip, self.min_area, self.world = flip, min_area, world
+        self.flip, self.alternate_flip, self.min_area, self.world = flip, alternate_flip, min_area, world
         self.quotas, (height, width) = quotas, preprocessing.shape
         sizes = np.array(images.sizes or [(height, width)] * len(images))
         whole = np.array([preprocessing.sees_whole(*size) for size in sizes.tolist()])
         is_long = sizes[:, ::-1] >= ELONGATED * sizes  # Across, and down.
-        self._reach = np.array([width // 8, height // 8]) * ~(whole[:, None] & is_long)
+        self._reach = np.floor(np.array([width, height]) * max_shift) * ~(whole[:, None] & is_long)
         self._order: tuple[Any, Array] = None, np.empty(0)
         self.per_epoch = len(images) // size
         fits = min(preprocessing.shape) <= SMALL and len(images) * 3 * np.prod(preprocessing.shape) <= MEMORY_BYTES
@@ -143,7 +151,12 @@ class TrainingBatches:
         mine = slice(self.world.rank, None, self.world.size)
         rows = self.order(epoch)[position * self.size :][: self.size][mine]
         draws = np.random.default_rng([1, self.seed, epoch, position]).random((self.size, 5))[mine]
-        flips, labels = (draws[:, 4] < 0.5) & self.flip, torch.from_numpy(self.images.labels[rows])
+        flips = (
+            _first_flips(self.seed, len(self.images))[rows] ^ bool(epoch % 2)
+            if self.alternate_flip
+            else draws[:, 4] < 0.5
+        )
+        flips, labels = flips & self.flip, torch.from_numpy(self.images.labels[rows])
         if self.min_area is None or min(self.preprocessing.shape) <= SMALL:
             return self._shifted(rows, draws, flips), labels
         how, side = self.preprocessing, self.preprocessing.side_for(self.min_area)

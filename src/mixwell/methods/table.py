@@ -28,6 +28,7 @@ from mixwell.transforms.pixmix import PixMix
 from mixwell.transforms.prime import PRIME
 from mixwell.transforms.randaugment import RandAugment, TrivialAugment
 from mixwell.transforms.resizemix import ResizeMix
+from mixwell.transforms.robust import Robust
 
 Options = Mapping[str, Mapping[str, Any]]
 """Options for each method by name: `{"augmix": {"severity": 5}}`."""
@@ -52,7 +53,7 @@ METHODS = {
     "augmix": Row(AugMix, Views, {"consistency": 12}),
     "augmax": Row(AugMax, Adversarial),
     "augmix-nojs": Row(AugMix, Views),
-    "robust": Row(AugMix, Views, {"width": 1, "depth": (2, 4)}),
+    "robust": Row(Robust, Views),
     "augmax-released": Row(AugMax, Adversarial, {"stop": "batch", "hard_weight": 0}),
     "randaugment": Row(RandAugment, Augmentation),
     "trivialaugment": Row(TrivialAugment, Augmentation),

@@ -1,5 +1,6 @@
-"""Networks for small images: a fast default, and those of the papers."""
+"""Networks for small images: plain ones for short runs, and those of the papers."""
 
+import itertools
 import math
 from collections import OrderedDict
 from collections.abc import Callable
@@ -16,25 +17,41 @@ def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1, groups: int
 class _Peaks(nn.Module):
     """Each channel's maximum. It learns faster than the mean, once scaled down to suit the head's learning rate."""
 
+    def __init__(self, scale: float) -> None:
+        super().__init__()
+        self.scale = scale
+
     def forward(self, x: Tensor) -> Tensor:
-        return adaptive_max_pool2d(x, 1).flatten(1) * 0.25
+        return adaptive_max_pool2d(x, 1).flatten(1) * self.scale
 
 
-def small(classes: int) -> nn.Module:
-    """Five convolutions. The first has stride 2 and pooling precedes each norm: on a CPU, large maps cost most."""
+def _plain_network(
+    widths: list[int], pooled: tuple[int, ...], activation: Callable[[], nn.Module], scale: float, classes: int
+) -> nn.Sequential:
+    """The first convolution has stride 2, and pooling precedes the norm: on a CPU, large maps cost most."""
+    convs = [_conv(3, widths[0], size=4, stride=2), *(_conv(*sides) for sides in itertools.pairwise(widths))]
+    layers = [
+        nn.Sequential(
+            conv,
+            *[nn.MaxPool2d(2, ceil_mode=True)] * (index in pooled),
+            nn.BatchNorm2d(conv.out_channels),
+            activation(),
+        )
+        for index, conv in enumerate(convs)
+    ]
+    parts = OrderedDict(features=nn.Sequential(*layers), pool=_Peaks(scale), head=nn.Linear(widths[-1], classes))
+    return nn.Sequential(parts)
 
-    def layer(conv: nn.Conv2d, pool: bool = False) -> nn.Module:
-        pooling = [nn.MaxPool2d(2, ceil_mode=True)] if pool else []
-        return nn.Sequential(conv, *pooling, nn.BatchNorm2d(conv.out_channels), nn.ReLU(inplace=True))
 
-    features = nn.Sequential(
-        layer(_conv(3, 32, size=4, stride=2)),
-        layer(_conv(32, 64), pool=True),
-        layer(_conv(64, 64)),
-        layer(_conv(64, 128), pool=True),
-        layer(_conv(128, 192)),
-    )
-    return nn.Sequential(OrderedDict(features=features, pool=_Peaks(), head=nn.Linear(192, classes)))
+def _fast(widths: list[int], pooled: tuple[int, ...], classes: int) -> nn.Module:
+    """Each convolution starts by passing its input on, as in airbench (Jordan 2024).
+
+    The stem is learnt. airbench's frozen whitening magnifies fine detail, and noise with it.
+    """
+    network = _plain_network(widths, pooled, nn.GELU, 0.5, classes)
+    for conv in [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)][1:]:
+        nn.init.dirac_(conv.weight[: conv.in_channels])
+    return network
 
 
 class _Residual(nn.Module):
@@ -110,7 +127,9 @@ def _residual_network(
 
 
 NETWORKS: dict[str, Callable[[int], nn.Module]] = {
-    "small": small,
+    "fast": partial(_fast, [24, 40, 80, 144, 144], (1, 2)),
+    "fast-wide": partial(_fast, [32, 64, 96, 160, 256, 256], (1, 3)),
+    "small": partial(_plain_network, [32, 64, 64, 128, 192], (1, 3), partial(nn.ReLU, inplace=True), 0.25),
     "wrn-40-2": partial(_residual_network, _PreActivation, 16, [32, 64, 128], 6),
     "resnet-18": partial(_residual_network, _basic, 64, [64, 128, 256, 512], 2),
     "preact-resnet-18": partial(_residual_network, _PreActivation, 64, [64, 128, 256, 512], 2),

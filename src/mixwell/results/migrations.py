@@ -1,10 +1,11 @@
 """From each stored format to the next. Nothing else in mixwell knows an old format."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-FORMAT = 2
+FORMAT = 3
 """The version of run folders and results."""
 
 Content = dict[str, Any]
@@ -39,7 +40,21 @@ def _from_1(content: Content) -> Content:
     return content
 
 
-_MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_1}
+def _from_2(content: Content) -> Content:
+    """Its runs flipped at random and shifted by an eighth, and `robust` was one longer AugMix chain."""
+    if "settings" not in content:
+        return content
+    settings, defined = content["settings"], content.get("definitions", {})
+    settings |= {"alternate_flip": False, "max_shift": 1 / 8}
+    names = [settings["method"], *content.get("plan", {}).get("methods", ())]
+    texts = [defined[name]["text"] or "" if name in defined else name for name in names]
+    if any(re.search(r"(^|\+)robust($|[(+])", text) for text in texts):
+        earlier = {"prime": 0, "all_ops": False, "depth": [2, 4]}
+        settings["options"]["robust"] = earlier | settings["options"].get("robust", {})
+    return content
+
+
+_MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_1, 2: _from_2}
 
 
 def upgrade(content: Any, path: Path) -> Content:

@@ -25,7 +25,7 @@ Size = Side | Annotated[list[Side], Meta(min_length=2, max_length=2)]
 TIMED_INTERVALS = 10
 LENGTHS = ("epochs", "minutes", "steps")
 OF_THE_MODEL: tuple[str, ...] = ("pretrained", "weights", "freeze", "image_size", "mean", "std", "min_crop_area")
-OF_THE_MODEL += ("optimizer", "lr", "head_lr_scale", "weight_decay")
+OF_THE_MODEL += ("optimizer", "lr", "head_lr_scale", "momentum", "weight_decay")
 """The settings that do not carry over from one model to another."""
 
 
@@ -53,10 +53,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     minutes: Positive | None = None  # Training time, in place of epochs.
     steps: list[Count] | None = None  # The steps in each tenth of a timed run. Given, they repeat that run.
     batch_size: Annotated[int, Meta(ge=2)] | None = None  # Over all ranks together.
-    optimizer: Literal["sgd", "adamw"] | None = None
+    optimizer: Literal["sgd", "adamw", "muon"] | None = None
     lr: Positive | None = None
     head_lr_scale: Positive | None = None
-    momentum: Share = 0.9
+    momentum: Share | None = None
     nesterov: bool = True
     weight_decay: Annotated[float, Meta(ge=0)] | None = None
     schedule: Literal["cosine", "linear", "step"] | None = None
@@ -81,6 +81,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     keep_masks: bool | None = None
     keep_leaks: bool | None = None  # Train on images that the data's own validation and test splits hold too.
     flip: bool | None = None
+    alternate_flip: bool | None = None  # Mirror each image in every second epoch, not at random.
+    max_shift: Annotated[float, Meta(ge=0, le=0.5)] | None = None  # A fraction of the side, for images up to 64 px.
     min_crop_area: Annotated[float, Meta(ge=0.01, le=1)] | None = None  # For images over 64 px.
     val_fraction: Annotated[float, Meta(ge=0, le=0.9)] | None = None
     test_fraction: Annotated[float, Meta(ge=0.001, le=0.9)] | None = None

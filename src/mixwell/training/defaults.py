@@ -16,7 +16,11 @@ from mixwell.pixels import SMALL
 from mixwell.results.settings import Settings, Size, shape_of
 from mixwell.world import World
 
-_FOR_ANOTHER_OPTIMIZER = {"sgd": {"lr": 0.01, "weight_decay": 1e-4}, "adamw": {"lr": 1e-3, "weight_decay": 0.05}}
+_FOR_ANOTHER_OPTIMIZER = {
+    "sgd": {"lr": 0.01, "weight_decay": 1e-4, "momentum": 0.9},
+    "adamw": {"lr": 1e-3, "weight_decay": 0.05, "momentum": 0.9},
+    "muon": {"lr": 5e-3, "weight_decay": 0.05, "momentum": 0.9},
+}
 _UNBALANCED = 1.5  # The commonest class has this many times the images of the rarest.
 _LEAST_STEPS = 8
 _LONGEST = 16  # An input is at most this many times as long as it is wide.
@@ -62,7 +66,7 @@ def resolve(settings: Settings, provider: Provider, data: Data, ranks: int = 1) 
         white=white,
         color_managed=color_managed,
     )
-    chosen = {"freeze": False, "min_crop_area": 0.35} | chosen
+    chosen = {"freeze": False, "min_crop_area": 0.35, "max_shift": 1 / 8, "alternate_flip": False} | chosen
     if "mean" not in chosen and settings.mean is None:
         chosen["mean"], chosen["std"] = _statistics(
             train, preprocessing, settings.min_crop_area or chosen["min_crop_area"]

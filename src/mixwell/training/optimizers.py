@@ -6,6 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from mixwell.results.settings import Settings
+from mixwell.training.muon import Group, Muon
+
+_BESIDE_MUON = 0.04  # AdamW's learning rate, as a fraction of Muon's.
 
 
 def lr_factor(progress: float, settings: Settings) -> float:
@@ -22,21 +25,26 @@ def lr_factor(progress: float, settings: Settings) -> float:
 def make_optimizer(
     network: nn.Module, head: nn.Module, settings: Settings, decays_norms: bool
 ) -> torch.optim.Optimizer:
-    """SGD applies weight decay to every parameter, as most of the papers do. AdamW leaves biases and norms alone."""
-    new, sgd = set(head.parameters()), settings.optimizer == "sgd"
-    groups: dict[tuple[bool, bool], list[Tensor]] = {}
+    """SGD applies weight decay to every parameter, as most of the papers do. The others leave biases and norms alone.
+
+    Muon takes the weights of convolutions and linear layers, but for the head's.
+    """
+    new, sgd, momentum = set(head.parameters()), settings.optimizer == "sgd", settings.momentum or 0
+    layers = (layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
+    hidden = {layer.weight for layer in layers} - new if settings.optimizer == "muon" else set()
+    groups: dict[tuple[bool, bool, bool], list[Tensor]] = {}
     for parameter in (own for own in network.parameters() if own.requires_grad):
-        groups.setdefault((parameter in new, (sgd and decays_norms) or parameter.ndim > 1), []).append(parameter)
-    described = [
-        {
-            "params": parameters,
-            "peak": (settings.lr or 0) * ((settings.head_lr_scale or 1) if is_head else 1),
-            "weight_decay": settings.weight_decay if decays else 0,
-        }
-        for (is_head, decays), parameters in groups.items()
-    ]
+        decays = (sgd and decays_norms) or parameter.ndim > 1
+        groups.setdefault((parameter in hidden, parameter in new, decays), []).append(parameter)
+    matrices: list[Group] = []
+    others: list[Group] = []
+    for (is_hidden, is_head, decays), parameters in groups.items():
+        peak = (settings.lr or 0) * ((settings.head_lr_scale or 1) if is_head else 1)
+        peak *= _BESIDE_MUON if settings.optimizer == "muon" and not is_hidden else 1
+        group = {"params": parameters, "peak": peak, "weight_decay": settings.weight_decay if decays else 0}
+        (matrices if is_hidden else others).append(group)
     if sgd:
-        return torch.optim.SGD(
-            described, momentum=settings.momentum, nesterov=settings.nesterov and settings.momentum > 0
-        )
-    return torch.optim.AdamW(described, betas=(settings.momentum, 0.999))
+        return torch.optim.SGD(others, momentum=momentum, nesterov=settings.nesterov and momentum > 0)
+    if settings.optimizer == "muon":
+        return Muon(matrices, others, momentum=momentum, nesterov=settings.nesterov)
+    return torch.optim.AdamW(others, betas=(momentum, 0.999))

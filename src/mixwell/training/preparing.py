@@ -135,6 +135,8 @@ def make_job(
         size=settings.batch_size or 0,
         seed=settings.seed,
         flip=bool(settings.flip),
+        alternate_flip=bool(settings.alternate_flip),
+        max_shift=settings.max_shift or 0,
         min_area=None if settings.inputs_repeat else settings.min_crop_area,
         world=runtime.world,
         quotas=class_quotas(train.labels, len(data.classes)) if settings.balance else None,

@@ -1,4 +1,4 @@
-"""The papers' training recipes, as settings. docs/recipes.md gives their published figures."""
+"""Named training recipes, as settings. docs/recipes.md gives the papers' figures, and where their code differs."""
 
 from typing import Any
 
@@ -75,5 +75,20 @@ RECIPES: dict[str, dict[str, Any]] = {
         "nesterov": False,
         "schedule": "cosine",
         "options": {"augmax": {"steps": 10, "consistency": 10, "stop": "batch", "hard_weight": 0.0}},
+    },
+    # Ours, for one large GPU.
+    "robust-gpu": {
+        "method": "robust",
+        "model": "resnet-18",
+        "minutes": 8,
+        "batch_size": 512,
+        "optimizer": "muon",
+        "lr": 0.25,
+        "head_lr_scale": 0.3,
+        "momentum": 0.7,
+        "weight_decay": 0.002,
+        "warmup": 0.03,
+        "alternate_flip": True,
+        "options": {"robust": {"strength": 1.0, "consistency": 12}},
     },
 }

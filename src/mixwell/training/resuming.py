@@ -37,14 +37,21 @@ class Stored(NamedTuple):
             stored |= dict.fromkeys(LENGTHS)
         elif stored["minutes"]:  # Its steps were found by the clock.
             stored["steps"] = None
-        return settings.replace(
-            **{key: stored[key] for key, value in asked.items() if value is None and key != "model"}
-        )
+        left_open = {key: stored[key] for key, value in asked.items() if value is None and key != "model"}
+        return with_stored_options(settings, [self]).replace(**left_open)
 
     def fill_data(self, settings: Settings) -> Settings:
         """The same, for what does not depend on the model."""
         filled = self.fill(settings)
         return settings.replace(**{key: getattr(filled, key) for key in _OF_THE_DATA})
+
+
+def with_stored_options(settings: Settings, runs: Sequence[Stored]) -> Settings:
+    """A method keeps the options that it was trained with, wherever `settings` give none."""
+    stored = {name: own for run in runs for name, own in run.setup.settings.options.items()}
+    return settings.replace(
+        options={name: stored.get(name, {}) | settings.options.get(name, {}) for name in stored | settings.options}
+    )
 
 
 def model_named_in(setup: Setup) -> str:
@@ -68,6 +75,7 @@ def stored_run(folder: Path) -> Stored | None:
     above = folder.absolute().parent.parent
     if folder.name.startswith("seed-") and _has_work(above) and store.read(above / SETTINGS, Setup).grid:
         runs = stored_runs(above)
+        runs.sort(key=lambda own: own.folder.parent != folder.absolute().parent)  # Its own method's come first.
         return of_model(runs, folder.absolute().parent.name.partition("@")[2]) or next(
             (own._replace(is_same_model=False) for own in runs), None
         )

@@ -84,6 +84,19 @@ class Bank(NamedTuple):
     banks: Banks
 
 
+class Authors(NamedTuple):
+    """The settings that depend on the size of the images."""
+
+    cutoff: int
+    color_band: int
+    color_variance: float
+
+
+def authors_settings(shape: tuple[int, ...]) -> Authors:
+    """Those for 32 px up to a shorter side of 64, and for 224 px above."""
+    return Authors(100, 1000, 0.01) if image_size(shape).min() <= SMALL else Authors(500, 20, 0.05)
+
+
 def warp_cutoffs(most: int, count: int) -> Array:
     """K at evenly spaced quantiles of its distribution, so that a small bank is as fair as a large one."""
     rng = np.random.default_rng(0)
@@ -195,7 +208,7 @@ class PRIME(ImageTransform[PrimePlan]):
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> PrimePlan:
         height, width = image_size(shape).tolist()
-        cutoff, band, variance = (100, 1000, 0.01) if min(height, width) <= SMALL else (500, 20, 0.05)
+        cutoff, band, variance = authors_settings(shape)
         bank = (self.warp_cutoff or cutoff, self.color_cutoff or cutoff, self.color_band or band)
         used = draw_depths(self.depth, shape[0], self.width, rng)
         pick, entries, level = rng.random((3, *used.shape))

@@ -26,7 +26,7 @@ FROZEN, FINE_TUNED = pair.NAME, "resnet18.a1_in1k"
 def default_model(side: int, settings: Settings, *, comparing: bool) -> str:
     """For images whose shorter side is typically `side`."""
     if side <= SMALL:
-        return "small"
+        return "fast"
     is_shrunk = settings.image_size is not None and min(shape_of(settings.image_size)) <= SMALL
     must_learn = comparing or settings.pretrained is False or settings.freeze is False or settings.weights
     return FINE_TUNED if must_learn or is_shrunk else FROZEN

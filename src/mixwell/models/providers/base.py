@@ -11,6 +11,7 @@ from mixwell.results.records import Architecture, Input
 from mixwell.results.settings import Settings
 
 SGD = {"optimizer": "sgd", "lr": 0.1, "weight_decay": 5e-4, "head_lr_scale": 1.0, "schedule": "linear", "warmup": 0.2}
+SGD |= {"momentum": 0.9}
 ADAMW = SGD | {"optimizer": "adamw", "lr": 1e-3, "weight_decay": 0.05, "schedule": "cosine", "warmup": 0.1}
 FINE_TUNING = ADAMW | {"epochs": 5, "head_lr_scale": 10.0}
 

@@ -10,20 +10,24 @@ from mixwell.pixels import SMALL
 from mixwell.results.records import Input
 from mixwell.results.settings import Settings
 
+_MUON = {"optimizer": "muon", "lr": 0.25, "head_lr_scale": 0.3, "momentum": 0.7, "weight_decay": 0.005, "warmup": 0.03}
+_MUON |= {"alternate_flip": True, "max_shift": 1 / 16}
+_PLAIN = {"fast": _MUON, "fast-wide": _MUON, "small": {"lr": 0.2, "weight_decay": 2.5e-4}}
+"""The networks with no residual blocks, and how their recipes differ from `SGD`."""
+
 
 class Own(Provider):
     """One of `NETWORKS`. They take the data's size, and train from scratch."""
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.instance_norms = () if name == "small" else (DUBIN_LAYERS,)
+        self.instance_norms = () if name in _PLAIN else (DUBIN_LAYERS,)
 
     def defaults(self, settings: Settings, classes: Sequence[str], side: int, images: int) -> Defaults:
         if settings.pretrained:
             raise ValueError(f"{self.name} has no pretrained weights: choose a timm model, such as resnet18")
         recipe = SGD | {"epochs": 10, "pretrained": False, "batch_size": 128 if images >= 10_000 else 32}
-        recipe |= {"lr": 0.2, "weight_decay": 2.5e-4} if self.name == "small" else {}
-        return Defaults(recipe, Input(min(max(side, 8), SMALL)))
+        return Defaults(recipe | _PLAIN.get(self.name, {}), Input(min(max(side, 8), SMALL)))
 
     def build(self, settings: Settings, classes: Sequence[str], *, weights: bool) -> nn.Module:
         return NETWORKS[self.name](len(classes))

@@ -1,0 +1,97 @@
+"""Our own recipe for a time budget: each image gets one PRIME operation, or one AugMix chain."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from mixwell import checks
+from mixwell.checks import PerChannel
+from mixwell.transforms.augmix import DEFAULT_OPS, AugMix, AugMixPlan
+from mixwell.transforms.base import ImageTransform, Plan, expect_plan
+from mixwell.transforms.prime import PRIME, PrimePlan, authors_settings, prime
+
+
+@dataclass(frozen=True, eq=False)
+class RobustPlan(Plan):
+    """A plan of each kind for the whole batch. In one of the two, each image has no operations."""
+
+    augmix: AugMixPlan
+    prime: PrimePlan
+
+    def __post_init__(self) -> None:
+        for name, kind in ("augmix", AugMixPlan), ("prime", PrimePlan):
+            if isinstance(given := getattr(self, name), dict):
+                object.__setattr__(self, name, kind(**given))
+            expect_plan(getattr(self, name), kind)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"augmix": self.augmix.to_dict(), "prime": self.prime.to_dict()}
+
+
+class Robust(ImageTransform[RobustPlan]):
+    """Blend each image with one mild PRIME operation or one AugMix chain. It takes the inputs that `AugMix` takes.
+
+    Args:
+        prime: the chance that an image gets a PRIME operation.
+        strength: of PRIME's colour maps and filters, where 1 is the authors'.
+        severity, width, depth, alpha, ops, all_ops, fill, interpolation: for the other images, as in `AugMix`.
+        mean, std: normalise the result, which is then float.
+    """
+
+    why_no_masks = PRIME.why_no_masks
+
+    def __init__(
+        self,
+        *,
+        prime: float = 2 / 3,
+        strength: float = 0.5,
+        severity: float = 3,
+        width: int = 1,
+        depth: int | tuple[int, int] = (1, 3),
+        alpha: float = 1.0,
+        ops: Sequence[str] = DEFAULT_OPS,
+        all_ops: bool = True,
+        fill: PerChannel = 0,
+        interpolation: str = "bilinear",
+        mean: PerChannel | None = None,
+        std: PerChannel | None = None,
+    ) -> None:
+        super().__init__()
+        self.prime, self.strength = checks.number("prime", prime, 0, 1), checks.number("strength", strength, 0, 1)
+        self.augmix = AugMix(
+            severity=severity,
+            width=width,
+            depth=depth,
+            alpha=alpha,
+            ops=ops,
+            all_ops=all_ops,
+            fill=fill,
+            interpolation=interpolation,
+            mean=mean,
+            std=std,
+        )
+        self.mean, self.std = self.augmix.mean, self.augmix.std
+
+    @property
+    def resembles(self) -> Mapping[str, Sequence[str]]:
+        return {**(PRIME().resembles if self.prime else {}), **(self.augmix.resembles if self.prime < 1 else {})}
+
+    def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> RobustPlan:
+        variance = authors_settings(shape).color_variance * self.strength**2
+        mild = PRIME(width=1, depth=1, color_variance=variance, filter_std=4 * self.strength)
+        chain, other = self.augmix._draw(shape, rng), mild._draw(shape, rng)
+        chosen = (rng.random(shape[0]) < self.prime)[:, None, None]
+        return RobustPlan(
+            AugMixPlan._drawn(chain.ops * ~chosen, chain.magnitudes * ~chosen, chain.weights, chain.m),
+            PrimePlan._drawn(other.ops * chosen, other.entries, other.values, other.weights, other.m, other.bank),
+        )
+
+    def _render(self, images: Tensor, plan: RobustPlan, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
+        expect_plan(plan, RobustPlan)
+        return prime(self.augmix._render(images, plan.augmix, None, None), plan.prime, mean=mean, std=std)
+
+    def __repr__(self) -> str:
+        return f"Robust(prime={self.prime:.3g}, strength={self.strength:g}, {self.augmix.extra_repr()})"

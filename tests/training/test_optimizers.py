@@ -1,0 +1,69 @@
+"""Muon against a singular value decomposition, and the base augmentation that goes with it."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from helpers import ALONE, noise, seeded, small_net
+
+from mixwell.results.settings import Settings
+from mixwell.training.muon import orthogonalised
+from mixwell.training.optimizers import make_optimizer
+from mixwell.training.preparing import prepare
+
+
+def by_svd(matrix):
+    left, values, right = torch.linalg.svd(matrix.double() / matrix.norm(), full_matrices=False)
+    for _ in range(3):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    return (left * values @ right).float()
+
+
+@pytest.mark.parametrize("shape", [(8, 27), (27, 8), (1, 5), (16, 16)])
+def test_orthogonalising_changes_only_the_singular_values(shape):
+    matrix = torch.randn(shape, generator=seeded()) * 1e-3
+    torch.testing.assert_close(orthogonalised(matrix), by_svd(matrix), atol=1e-3, rtol=0)
+    assert not orthogonalised(torch.zeros(shape)).any()
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_muon_steps_the_convolutions_and_adamw_the_rest(layout):
+    network = small_net().to(memory_format=layout)
+    twin, conv, head = copy.deepcopy(network), network[0], network[-1]
+    settings = Settings(optimizer="muon", lr=0.2, momentum=0.5, weight_decay=0.1, head_lr_scale=1)
+    optimizer = make_optimizer(network, head, settings, True)
+    for group in optimizer.param_groups:
+        group["lr"] = group["peak"]
+    adamw = torch.optim.AdamW([twin[-1].weight], 0.008, (0.9, 0.99), weight_decay=0.1)
+    wanted, velocity = conv.weight.detach().clone(), 0
+    for _ in range(3):
+        for parameter in network.parameters():
+            parameter.grad = torch.randn_like(parameter)
+        twin[-1].weight.grad, velocity = head.weight.grad, 0.5 * velocity + conv.weight.grad
+        wanted = 0.98 * wanted - 0.2 * by_svd((conv.weight.grad + 0.5 * velocity).flatten(1)).reshape(wanted.shape)
+        optimizer.step()
+        adamw.step()
+    torch.testing.assert_close(conv.weight.detach(), wanted, atol=1e-4, rtol=0)
+    torch.testing.assert_close(head.weight, twin[-1].weight)
+    assert set(optimizer.state) == set(network.parameters())
+
+
+def batches_of(model=None, **settings):
+    data = [(noise(3, 32, 32, seed=seed, low=1), seed % 2) for seed in range(32)]
+    given = Settings(flip=True, batch_size=32, val_fraction=0, **settings)
+    return prepare({"train": data, "test": [(noise(3, 32, 32, seed=99), 0)]}, given, model, None, ALONE).batches
+
+
+def test_an_image_is_mirrored_in_every_second_epoch():
+    batches = batches_of(max_shift=0)
+    first, second, third = (batches[epoch][0][np.argsort(batches.order(epoch))] for epoch in range(3))
+    assert torch.equal(first, second.flip(3)) and torch.equal(first, third)
+    assert 8 <= (first == batches._pixels).flatten(1).all(1).sum() <= 24
+
+
+@pytest.mark.parametrize(("settings", "pixels"), [({}, 2), ({"model": "small"}, 4), ({"max_shift": 0.25}, 8)])
+def test_the_largest_shift(settings, pixels):
+    batches = batches_of(**settings)
+    images = torch.cat([batches[step][0] for step in range(4)])
+    assert (images.amax((1, 2)) == 0).sum(1).max() == (images.amax((1, 3)) == 0).sum(1).max() == pixels

@@ -1,0 +1,40 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from helpers import noise, photo, seeded
+
+import mixwell as mw
+from mixwell import functional as F
+
+IMAGES = photo(20, 28).expand(48, -1, -1, -1)
+
+
+def test_each_image_gets_one_kind_and_no_trace_of_the_other(backend):
+    robust = mw.Robust()
+    plan = robust.draw(IMAGES.shape, generator=seeded())
+    by_prime = torch.from_numpy(plan.prime.ops.any((1, 2)))
+    assert np.array_equal(plan.augmix.ops.any((1, 2)), ~by_prime)
+    wanted = torch.where(by_prime.view(-1, 1, 1, 1), F.prime(IMAGES, plan.prime), F.augmix(IMAGES, plan.augmix))
+    assert torch.equal(robust(IMAGES, generator=seeded()), wanted)
+    assert torch.equal(robust(IMAGES, plan=F.RobustPlan(**json.loads(json.dumps(plan.to_dict())))), wanted)
+
+
+@pytest.mark.parametrize("share", [0, 0.25, 2 / 3, 1])
+def test_the_share_of_prime(share):
+    plan = mw.Robust(prime=share).draw((4000, 3, 8, 8), generator=seeded())
+    assert plan.prime.ops.any((1, 2)).mean() == pytest.approx(share, abs=0.025)
+
+
+def test_strength_scales_the_colour_maps_and_filters():
+    weak, full = (mw.Robust(strength=own).draw((200, 3, 8, 8), generator=seeded()).prime for own in (0.5, 1))
+    assert np.allclose(2 * weak.values[weak.ops > 1][:, :4], full.values[full.ops > 1][:, :4], atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(3, 9, 70), (2, 1, 66, 66), (2, 2, 3, 8, 8)])
+def test_floats_and_normalisation_agree_with_bytes(shape):
+    images = noise(*shape)
+    wanted = mw.Robust()(images, generator=seeded()) / 255
+    torch.testing.assert_close(mw.Robust()(images / 255, generator=seeded()), wanted)
+    torch.testing.assert_close(mw.Robust(mean=0.5, std=0.25)(images, generator=seeded()), (wanted - 0.5) / 0.25)
