@@ -7,14 +7,21 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+_CPU = torch.device("cpu")
+
+
+def draw_seed(generator: torch.Generator | None) -> int:
+    """One draw from `generator`, or from torch's global generator."""
+    if generator is None:
+        return int(torch.randint(2**63 - 1, (), device=_CPU))
+    if not isinstance(generator, torch.Generator):
+        raise TypeError(f"generator must be a torch.Generator, got {type(generator).__name__}")
+    return int(torch.randint(2**63 - 1, (), generator=generator, device=generator.device))
+
 
 def draw_rng(generator: torch.Generator | None) -> np.random.Generator:
-    """A NumPy generator seeded by one draw from `generator`, or from torch's global generator."""
-    if generator is not None and not isinstance(generator, torch.Generator):
-        raise TypeError(f"generator must be a torch.Generator, got {type(generator).__name__}")
-    device = "cpu" if generator is None else generator.device
-    seed = torch.randint(2**63 - 1, (), generator=generator, device=device)
-    return np.random.Generator(np.random.PCG64(int(seed)))
+    """A NumPy generator seeded by one such draw."""
+    return np.random.Generator(np.random.PCG64(draw_seed(generator)))
 
 
 def seed_globals(seed: int, device: torch.device) -> None:

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 import mixwell as mw
+from mixwell.kernels import cpu
 from mixwell.kernels.cpu import chains, jit, memory
 
 SHAPES = st.tuples(st.integers(0, 6), st.integers(1, 4), st.integers(1, 70), st.integers(1, 70))
@@ -124,3 +125,8 @@ def test_import_is_light():
 def test_unknown_back_end():
     with pytest.raises(ValueError, match="Did you mean 'numba'"), mw.use_backend("nunba"):
         pass
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2**32 - 1, 2**32, 0x123456789ABCDEF, 2**63 - 2])
+def test_the_compiled_seeding_is_numpys(seed):
+    assert cpu.seeded(seed).bit_generator.state == np.random.default_rng(seed).bit_generator.state

@@ -130,3 +130,24 @@ def test_one_draw_for_a_whole_clip():
 def test_bad_input_is_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("shape", [(64, 3, 12, 20), (3, 33, 9), (5, 1, 8, 8)])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"severity": 10, "all_ops": True, "alpha": 0.1, "fill": 7, "mean": 0.5, "std": 0.2},
+        {"width": 1, "depth": (2, 5), "alpha": 3, "interpolation": "nearest"},
+        {"ops": ["rotate", "identity"], "severity": 10, "depth": 1, "width": 5},
+        {"alpha": 0.01, "fill": [9]},
+    ],
+)
+def test_a_call_gives_the_bytes_of_its_plan(settings, shape):
+    """The call samples in compiled code, and the plan is drawn and applied by the readable definition."""
+    augmix, images = mw.AugMix(**settings), noise(*shape)
+    for seed in range(3):
+        plan = augmix.draw((1, *shape)[-4:], generator=seeded(seed))
+        with mw.use_backend("torch"):
+            wanted = augmix(images, plan=plan)
+        assert torch.equal(augmix(images, generator=seeded(seed)), wanted)

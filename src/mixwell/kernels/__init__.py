@@ -83,6 +83,12 @@ def _works(backend: ModuleType, device: torch.device) -> bool:
     return True
 
 
+def compiled_for(images: Tensor) -> ModuleType | None:
+    """The Numba back end, if these are bytes that it would take."""
+    is_chosen = images.is_cpu and images.dtype is torch.uint8 and (_chosen.get() or _default("cpu")) == "numba"
+    return _load("numba") if is_chosen else None
+
+
 def _augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None) -> Tensor:
     if images.is_mps and not _chosen.get():  # It shares the host's memory, where our own kernels are.
         return _augment(images.cpu(), program, weights, scale).to(images.device)

@@ -119,6 +119,14 @@ def encode(
     return Program(instructions.reshape(*ops.shape, 7), colour, *sampling)
 
 
+def linear_terms(codes: Array) -> tuple[Array, Array]:
+    """Bases and slopes, each `(len(codes), 7)`: but for rotation, an instruction is base + trunc(magnitude · slope)."""
+    dense = np.zeros((len(codes), 7))
+    for columns, slopes in _LINEAR:
+        dense[np.arange(len(codes)), columns[codes]] = slopes[codes]
+    return _BASE[codes], dense
+
+
 def check_size(height: int, width: int) -> None:
     """The arithmetic is defined up to this size."""
     if max(height, width) > MAX_SIDE:

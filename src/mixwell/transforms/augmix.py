@@ -3,14 +3,17 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from mixwell import checks
+from mixwell import checks, kernels
 from mixwell.checks import Array, PerChannel
-from mixwell.kernels.program import INTERPOLATIONS, WHOLE, Op, check_fill
-from mixwell.pixels import check_statistics
+from mixwell.kernels.program import INTERPOLATIONS, WHOLE, Op, Program, check_fill, encode, linear_terms
+from mixwell.pixels import Scale, check_channels_first, check_statistics
+from mixwell.rng import draw_seed
 from mixwell.transforms.base import ImageTransform, expect_plan
 from mixwell.transforms.chains import (
     ENHANCEMENTS,
@@ -93,6 +96,32 @@ def draw_operations(
     return codes.take(pick), base.take(pick) + np.where(whole.take(pick), np.trunc(change), change)
 
 
+class _Prepared(NamedTuple):
+    """All that the compiled sampler and kernel need and that no draw changes. See `kernels.cpu.sampling`."""
+
+    lines: Array
+    rows: Array
+    program: Program
+    scale: Scale | None
+
+
+@functools.lru_cache(maxsize=256)
+def _prepared(
+    names: tuple[str, ...], shape: tuple[int, int, int], fill: PerChannel, interpolation: str, mean: Any, std: Any
+) -> _Prepared:
+    check_channels_first(torch.empty(shape, device="meta"))
+    codes, *lines = _strengths(names, *shape[1:])
+    (bases, slopes), degrees = linear_terms(codes), np.arange(-30.0, 31)[None, None]
+    turns = encode(np.full(degrees.shape, Op.ROTATE), degrees, (1, *shape), fill, interpolation)
+    mean, std = check_statistics(mean, std)
+    scale = None if mean is None else Scale.of(mean, std, shape[0])
+    return _Prepared(np.column_stack([*lines, slopes]), np.concatenate([bases, turns.instructions[0, 0]]), turns, scale)
+
+
+_HASHABLE = {int, float, tuple, type(None)}
+_LEAST_ALPHA = 0.1  # Under it, NumPy's Dirichlet is not a normalised Gamma draw.
+
+
 class AugMix(ImageTransform[AugMixPlan]):
     """Mix each image with chains of operations drawn for it alone. Labels pass through.
 
@@ -150,6 +179,41 @@ class AugMix(ImageTransform[AugMixPlan]):
         )
         weights = rng.dirichlet([self.alpha] * self.width, count)
         return AugMixPlan._drawn(*chains, weights, rng.beta(self.alpha, self.alpha, count))
+
+    def _call(self, arguments: tuple[Any, ...], generator: torch.Generator | None, plan: AugMixPlan | None) -> Any:
+        is_bare = plan is None and len(arguments) == 1 and type(arguments[0]) is Tensor
+        out = self._compiled(arguments[0], generator, self.mean, self.std) if is_bare else None
+        return super()._call(arguments, generator, plan) if out is None else out
+
+    def augment(
+        self,
+        images: Tensor,
+        generator: torch.Generator | None,
+        mean: PerChannel | None = None,
+        std: PerChannel | None = None,
+    ) -> Tensor:
+        out = self._compiled(images, generator, mean, std)
+        return super().augment(images, generator, mean, std) if out is None else out
+
+    def _compiled(
+        self, images: Tensor, generator: torch.Generator | None, mean: PerChannel | None, std: PerChannel | None
+    ) -> Tensor | None:
+        """The bytes of `_draw` and `_render`, with no plan made. None for the rarer cases, which those take."""
+        backend, shape, alpha = kernels.compiled_for(images), tuple(images.shape), self.alpha
+        is_usual = (
+            type(self) is AugMix and alpha >= _LEAST_ALPHA and {type(self.fill), type(mean), type(std)} <= _HASHABLE
+        )
+        if backend is None or not is_usual or len(shape) not in (3, 4) or 0 in shape:
+            return None
+        lines, rows, like, scale = _prepared(tuple(self.ops), shape[-3:], self.fill, self.interpolation, mean, std)
+        spread = (checks.number("severity", self.severity, 0.1, 10) - 0.1) / 10
+        shortest, longest = self.depth if type(self.depth) is tuple else check_depth(self.depth)
+        rng, size = backend.seeded(draw_seed(generator)), (shape[0] if len(shape) == 4 else 1, self.width)
+        instructions, weights = np.empty((*size, longest, 7), np.int64), np.empty((size[0], size[1] + 1), np.int32)
+        uniform = rng.random(size[0] * size[1] * (2 * longest + 1))
+        gammas, m = rng.standard_gamma(alpha, size), rng.beta(alpha, alpha, size[0])
+        backend.sample(uniform, gammas, m, shortest, spread, lines, rows, instructions, weights)
+        return backend.augment(images, Program(instructions, *like[1:]), weights, scale)
 
     @property
     def resembles(self) -> Mapping[str, Sequence[str]]:

@@ -74,7 +74,10 @@ class Transform(nn.Module, Generic[P]):
 
     def _call(self, arguments: tuple[Any, ...], generator: torch.Generator | None, plan: P | None) -> Any:
         inputs = Inputs(arguments, type(self).__name__, takes_one_image=self.takes_one_image)
-        return self._transform(inputs, self.draw(inputs.images.shape, generator=generator) if plan is None else plan)
+        return self._fresh(inputs, generator) if plan is None else self._transform(inputs, plan)
+
+    def _fresh(self, inputs: Inputs, generator: torch.Generator | None) -> Any:
+        return self._transform(inputs, self.draw(inputs.images.shape, generator=generator))
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> P:
         raise NotImplementedError
@@ -110,6 +113,10 @@ class ImageTransform(Transform[P]):
 
     def _render(self, images: Tensor, plan: P, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
         raise NotImplementedError
+
+    def _fresh(self, inputs: Inputs, generator: torch.Generator | None) -> Any:
+        inputs.refuse_geometry(self.why_no_masks)
+        return inputs.rebuild(self.augment(inputs.images, generator, self.mean, self.std))
 
     def _transform(self, inputs: Inputs, plan: P) -> Any:
         inputs.refuse_geometry(self.why_no_masks)

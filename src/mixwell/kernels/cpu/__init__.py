@@ -4,8 +4,9 @@ import torch
 
 from mixwell.kernels.cpu.chains import augment
 from mixwell.kernels.cpu.pairs import erase, mixup, paste, select
+from mixwell.kernels.cpu.sampling import sample, seeded
 
-__all__ = ["COVERS", "augment", "check_device", "erase", "mixup", "paste", "select"]
+__all__ = ["COVERS", "augment", "check_device", "erase", "mixup", "paste", "sample", "seeded", "select"]
 
 _COPIED = {torch.uint8, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32, torch.float64}
 COVERS = {

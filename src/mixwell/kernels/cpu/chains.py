@@ -18,6 +18,7 @@ from mixwell.pixels import Scale, is_channels_last
 _BYTES_PER_THREAD = 1 << 17  # Less than this is done before another thread wakes.
 _MOST_KEPT = 16 << 20
 _kept = threading.local()
+_NO_BYTES, _NO_INTS, _NO_FLOATS = (np.empty((0, 0), dtype) for dtype in (np.uint8, np.int32, np.float32))
 
 
 @helper
@@ -168,31 +169,34 @@ def _allocate(chains: int, channels: int, height: int, width: int) -> tuple[Arra
 
 
 def augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None) -> Tensor:
-    """See `reference.augment`."""
-    count, channels, height, width = images.shape
-    chains, size = program.instructions.shape[1], channels * height * width
-    channels_last = is_channels_last(images)
+    """See `reference.augment`. With `weights`, `images` may be one `(C, H, W)` image.
+
+    Shapes are handled in NumPy, whose calls cost a fifth of torch's.
+    """
+    pixels, (count, chains, _, _) = images.numpy(), program.instructions.shape
+    channels, height, width = pixels.shape[-3:]
+    size, outputs = channels * height * width, count * chains if weights is None else count
+    channels_last = not pixels.flags.c_contiguous and is_channels_last(images)
     interleaved = channels_last and channels == 3
-    out, data = memory.empty(
-        (count * chains if weights is None else count, channels, height, width),
-        torch.uint8 if scale is None else torch.float32,
-        interleaved,
-    )
-    pixels = images.numpy().transpose(0, 2, 3, 1) if interleaved else images.numpy()
+    if scale is None:
+        out = memory.fresh_bytes(outputs * size).reshape(outputs, size)
+    else:
+        out = memory.fresh_bytes(outputs * size * 4).view(np.float32).reshape(outputs, size)
     arguments = (
-        np.ascontiguousarray(pixels).reshape(count, size),
+        np.ascontiguousarray(pixels.transpose(0, 2, 3, 1) if interleaved else pixels).reshape(count, size),
         interleaved,
         program.instructions,
         (program.arguments, program.banks.shorts, program.banks.bytes),
-        np.empty((0, 0), np.int32) if weights is None else np.ascontiguousarray(weights),
+        _NO_INTS if weights is None else np.ascontiguousarray(weights),
         (height, width, program.rounding, program.fraction_mask, program.fill),
-        np.empty((0, 0), np.float32) if scale is None else np.array(scale),
-        data.reshape(-1, size) if scale is None else np.empty((0, 0), np.uint8),
-        np.empty((0, 0), np.float32) if scale is None else data.view(np.float32).reshape(-1, size),
+        *((_NO_FLOATS, out, _NO_FLOATS) if scale is None else (np.array(scale), _NO_BYTES, out)),
     )
     pool.share(
         lambda start, stop: _augment(*arguments, _scratch(chains, channels, height, width), start, stop),
         count,
         worth=count * size // _BYTES_PER_THREAD,
     )
-    return out.contiguous(memory_format=torch.channels_last) if channels_last else out
+    if interleaved:
+        return torch.from_numpy(out.reshape(outputs, height, width, 3).transpose(0, 3, 1, 2))
+    result = torch.from_numpy(out.reshape((outputs, channels, height, width)[-pixels.ndim :]))
+    return result.contiguous(memory_format=torch.channels_last) if channels_last else result

@@ -1,4 +1,4 @@
-"""64 bytes at a time, for Numba: sixteen int32 *lanes*, or thirty-two int16 *shorts*.
+"""64 bytes at a time, for Numba: sixteen int32 *lanes*, or thirty-two int16 *shorts*; and half as many shorts.
 
 LLVM does not vectorise a loop over a row of 32 pixels well, nor one whose addresses depend on data. `Lanes`
 lets a kernel say it outright: it supports + - * >> & and comparisons, with other lanes or with integers. It
@@ -18,7 +18,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Lanes = Any
-"""In annotations: either kind of vector inside a kernel."""
+"""In annotations: any kind of vector inside a kernel."""
 
 LANES = 16
 SHORTS = 32
@@ -29,16 +29,16 @@ _VECTOR = ir.VectorType(_I32, LANES)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
-    def __init__(self, bits: int) -> None:
-        super().__init__(f"Lanes{bits}")
-        self.bits = bits
+    def __init__(self, bits: int, count: int) -> None:
+        super().__init__(f"Lanes{bits}x{count}")
+        self.bits, self.count = bits, count
 
     @property
     def vector(self) -> Any:
-        return ir.VectorType(ir.IntType(self.bits), 8 * BLOCK // self.bits)
+        return ir.VectorType(ir.IntType(self.bits), self.count)
 
 
-_lanes, _shorts = _LanesType(32), _LanesType(16)
+_lanes, _shorts, _few_shorts = _LanesType(32, LANES), _LanesType(16, SHORTS), _LanesType(16, LANES)
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
@@ -86,7 +86,7 @@ def _define(result: Any, arguments: tuple[Any, ...], emit: Callable[[_Emitter], 
 def _operator(function: Callable[..., Any], emit: Callable[[Any, Any, Any], Any]) -> None:
     def typer(a: Any, b: Any) -> Any:
         vectors = {kind for kind in (a, b) if not isinstance(kind, types.Integer)}
-        return vectors.pop() if vectors in ({_lanes}, {_shorts}) else None
+        return vectors.pop() if vectors in ({_lanes}, {_shorts}, {_few_shorts}) else None
 
     def lower(*call: Any) -> Any:
         e = _Emitter(*call)
@@ -146,6 +146,12 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 def load_shorts(_: Any, array: Any, offset: Any) -> Any:
     """Thirty-two neighbours from a uint8 or int16 array."""
     return _define(_shorts, (array, offset), _Emitter.load)
+
+
+@intrinsic
+def load_few_shorts(_: Any, array: Any, offset: Any) -> Any:
+    """Sixteen of them."""
+    return _define(_few_shorts, (array, offset), _Emitter.load)
 
 
 @intrinsic

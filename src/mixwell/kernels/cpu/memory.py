@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 _ALIGNMENT = 64
+_WORTH_ALIGNING = 1 << 16
 
 
 def aligned_bytes(count: int, slack: int = 0) -> np.ndarray:
@@ -17,13 +18,18 @@ def aligned_bytes(count: int, slack: int = 0) -> np.ndarray:
     return memory[first : first + count]
 
 
+def fresh_bytes(count: int) -> np.ndarray:
+    """For an output. A small one is not worth the time that aligning takes."""
+    return aligned_bytes(count) if count > _WORTH_ALIGNING else np.empty(count, np.uint8)
+
+
 def empty(shape: tuple[int, ...], dtype: torch.dtype, channels_last: bool) -> tuple[Tensor, np.ndarray]:
     """An uninitialised batch, and its bytes.
 
     NumPy asks Linux for huge pages and torch does not. For a batch of photographs, faulting in small pages
     takes longer than the kernel that fills them.
     """
-    data = aligned_bytes(math.prod(shape) * dtype.itemsize)
+    data = fresh_bytes(math.prod(shape) * dtype.itemsize)
     flat = torch.from_numpy(data).view(dtype)
     if channels_last:
         return flat.view(shape[0], shape[2], shape[3], shape[1]).permute(0, 3, 1, 2), data

@@ -19,7 +19,7 @@ def share(work: Callable[[int, int], None], count: int, *, worth: int) -> None:
 
     Images differ in cost, so each thread takes the next slice when it is free.
     """
-    threads = min(torch.get_num_threads(), count, worth)
+    threads = worth and min(torch.get_num_threads(), count, worth)
     if threads <= 1:
         return work(0, count)
     slices = min(_SLICES_PER_THREAD * threads, count, worth) // threads * threads

@@ -18,6 +18,7 @@ from mixwell.kernels.cpu.lanes import (
     gather,
     iota_shorts,
     load,
+    load_few_shorts,
     load_shorts,
     store,
     trailing_ones,
@@ -51,8 +52,14 @@ def _weight(pixel: Lanes, fraction: Lanes, size: int) -> Lanes:
 
 
 @inline
+def _between(first: Lanes, second: Lanes, weight: Lanes) -> Lanes:
+    """256 times the blend. In shorts, it is right if read as unsigned."""
+    return first * 256 + (second - first) * weight
+
+
+@inline
 def _lerp(first: Lanes, second: Lanes, weight: Lanes) -> Lanes:
-    return (first * 256 + (second - first) * weight) >> 8
+    return _between(first, second, weight) >> 8
 
 
 @helper
@@ -111,34 +118,39 @@ def shear_columns(src: Array, dst: Array, geometry: Geometry, d: int, f: int, ta
 
 
 @inline
-def _corner_weights(u: Lanes, v: Lanes, geometry: Geometry) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
-    """For rounded (u, v): its four neighbours' weights in reading order, out of 2¹⁶, and whether it is inside."""
+def _weights(u: Lanes, v: Lanes, geometry: Geometry) -> tuple[Lanes, Lanes, Lanes]:
+    """For rounded (u, v): the weights of the next column and of the next row, and whether it is inside."""
     height, width, rounding, mask, _ = geometry
-    across, down = _weight(u >> 16, u >> 8 & mask, width), _weight(v >> 16, v >> 8 & mask, height)
-    both = across * down
-    right, lower = across * 256 - both, down * 256 - both
     inside = _within(u + (HALF - rounding), width * ONE) & _within(v + (HALF - rounding), height * ONE)
-    return ONE - right - lower - both, right, lower, both, inside
+    return _weight(u >> 16, u >> 8 & mask, width), _weight(v >> 16, v >> 8 & mask, height), inside
 
 
 @inline
-def _row_by_gathers(src: Array, dst: Array, geometry: Geometry, y: int, us: Array, vs: Array, u0: int, v0: int) -> None:
+def _row_by_gathers(src: Array, dst: Array, geometry: Geometry, y: int, tables: Tables, u0: int, v0: int) -> None:
     height, width, _, mask, fill = geometry
     for x in range(0, width, LANES):
-        u, v = load(us, x) + u0, load(vs, x) + v0
-        w00, w01, w10, w11, inside = _corner_weights(u, v, geometry)
+        u, v = load(tables[0][0], x) + u0, load(tables[0][1], x) + v0
+        across, down, inside = _weights(u, v, geometry)
         offsets = clip(v >> 16, -1, height - 1) * width + clip(u >> 16, -1, width - 1)
         for k in range(len(src)):
             top = gather(src[k], offsets)
             bottom = gather(src[k], offsets + width) if mask else top
-            value = (top & 255) * w00 + (top >> 8) * w01 + (bottom & 255) * w10 + (bottom >> 8) * w11
+            value = _between(_between(top & 255, top >> 8, across), _between(bottom & 255, bottom >> 8, across), down)
             store(dst[k], y * width + x, where(inside, value >> 16, fill[k]))
 
 
 @inline
-def _row_by_spans(src: Array, dst: Array, geometry: Geometry, y: int, us: Array, vs: Array, u0: int, v0: int) -> None:
-    """The ends of spans are found for 64 pixels at a time, so that no span has to wait for the one before."""
+def _row_by_spans(src: Array, dst: Array, geometry: Geometry, y: int, tables: Tables, u0: int, v0: int) -> None:
+    """The ends of spans are found for 64 pixels at a time, so that no span has to wait for the one before.
+
+    The blend has 24 bits. Its high and low bytes are blended apart, which keeps it exact in shorts.
+    """
     height, width, _, _, fill = geometry
+    us, vs, acrosses, downs = tables[0][0], tables[0][1], tables[1][0], tables[1][1]
+    for x in range(0, width, LANES):
+        across, down, inside = _weights(load(us, x) + u0, load(vs, x) + v0, geometry)
+        store(acrosses, x, where(inside, across, -1))
+        store(downs, x, down)
     x = 0
     while x < width:
         first, continues = x, 0  # Bit i: pixel first + i + 1 reads the neighbour of what pixel first + i reads.
@@ -147,30 +159,34 @@ def _row_by_spans(src: Array, dst: Array, geometry: Geometry, y: int, us: Array,
             next_column = (load(us, i + 1) + (u0 - ONE)) >> 16 == (load(us, i) + u0) >> 16
             continues |= bits(same_row & next_column) << (i - first)
         while x < min(first + 64 - LANES + 1, width):
-            w00, w01, w10, w11, inside = _corner_weights(load(us, x) + u0, load(vs, x) + v0, geometry)
+            right, below = load_few_shorts(acrosses, x), load_few_shorts(downs, x)
             # An offset that has to be clamped belongs to a span of filled pixels.
             upper = _clamp(((vs[x] + v0) >> 16) * width + ((us[x] + u0) >> 16), -width - 1 - LANES, height * width)
             for k in range(len(src)):
-                value = load(src[k], upper) * w00 + load(src[k], upper + 1) * w01
-                value = value + load(src[k], upper + width) * w10 + load(src[k], upper + width + 1) * w11
-                store(dst[k], y * width + x, where(inside, value >> 16, fill[k]))
+                plane, lower = src[k], upper + width
+                top = _between(load_few_shorts(plane, upper), load_few_shorts(plane, upper + 1), right)
+                bottom = _between(load_few_shorts(plane, lower), load_few_shorts(plane, lower + 1), right)
+                high = _between(top >> 8 & 255, bottom >> 8 & 255, below)
+                value = high + (_between(top & 255, bottom & 255, below) >> 8 & 255) >> 8 & 255
+                store(dst[k], y * width + x, where(right < 0, fill[k], value))
             x += 1 + trailing_ones(continues >> (x - first) & (1 << LANES - 1) - 1)
 
 
 @helper
-def affine(src: Array, dst: Array, geometry: Geometry, instruction: Array, us: Array, vs: Array) -> None:
+def affine(src: Array, dst: Array, geometry: Geometry, instruction: Array, tables: Tables) -> None:
     """Any matrix. Near the identity, neighbours in the output are neighbours in the source for a span of
     pixels, so four plain loads serve the span. A steep matrix gathers pixel by pixel."""
     height, width, rounding, _, _ = geometry
+    us, vs = tables[0][0], tables[0][1]
     for x in range(width + LANES + 1):
         us[x], vs[x] = instruction[1] * x >> 16, instruction[4] * x >> 16
     for y in range(height):
         u0 = ((instruction[2] * y + instruction[3]) >> 16) + rounding
         v0 = ((instruction[5] * y + instruction[6]) >> 16) + rounding
         if abs(instruction[4]) > _STEEP or instruction[1] < 0:
-            _row_by_gathers(src, dst, geometry, y, us, vs, u0, v0)
+            _row_by_gathers(src, dst, geometry, y, tables, u0, v0)
         else:
-            _row_by_spans(src, dst, geometry, y, us, vs, u0, v0)
+            _row_by_spans(src, dst, geometry, y, tables, u0, v0)
 
 
 @inline
@@ -185,4 +201,4 @@ def warp(src: Array, dst: Array, geometry: Geometry, instruction: Array, tables:
     elif upright and b == 0 and c == 0 and abs(d) <= _STEEP:
         shear_columns(src, dst, geometry, d, f, tables)
     else:
-        affine(src, dst, geometry, instruction, tables[0][0], tables[0][1])
+        affine(src, dst, geometry, instruction, tables)
