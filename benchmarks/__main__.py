@@ -1,9 +1,8 @@
-"""Measure everything, and write the table and the chart of the docs. Run it on an idle machine."""
+"""Measure everything, and write benchmarks/results/speed.md and its summary in the docs. Run it on an idle machine."""
 
 import argparse
 import os
 import platform
-import re
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,13 +11,30 @@ from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 from benchmarks import gpu, processes, training
+from benchmarks.pages import DOCS, RESULTS, write_block
 
-DOCS = Path(__file__).parents[1] / "docs"
 HEADER = """| work | against | ours, µs | theirs, µs | ratio (10th–90th percentile) |
 | --- | --- | --: | --: | --- |"""
 PARTS = ["augmix", "scaling", "policies", "mixers", "successors", "corruptions"]
 PIPELINE = ["phone_photos", "loading", "scoring"]
 PARTS += [*PIPELINE, "training", "processes", "gpu"]
+SUMMARY = (
+    "AugMix, 32 px | timm",
+    "AugMix, 32 px, one image a call",
+    "AugMix, 224 px | torchvision",
+    "AugMix, 224 px, one image a call",
+    "AugMix, 224 px, two threads",
+    "RandAugment, 224 px",
+    "Mixup, 224 px, float32 | torchvision",
+    "CutMix, 224 px, float32 | torchvision",
+    "CutMix, 32 px, float32 | torchvision",
+    "PRIME, 224 px | batched",
+    "Corruptions, mean of 15 × 5, 224 px",
+    "Three epochs",
+    "Files to",
+    "Crop, flip",
+)
+"""How the rows of docs/speed.md begin."""
 
 
 def machine(with_gpu):
@@ -63,9 +79,10 @@ def measure(part, arguments, threads):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"only these, and only print: {', '.join(PARTS)}")
+    parser.add_argument("parts", nargs="*", help=f"only these: {', '.join(PARTS)}")
     parser.add_argument("--photos", type=Path, help="a folder of photographs; by default the two built-in ones")
     parser.add_argument("--cifar", default="cifar10", help="CIFAR-10, for the training rows")
+    parser.add_argument("--write", action="store_true", help="store the named parts, which otherwise only print")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(unknown)}")
@@ -73,26 +90,24 @@ def main():
     threadpool_limits(1, "blas")
     torch.set_num_threads(1)
 
-    rows, lines = [], []
-
-    def say(line, aside=""):
-        lines.append(line)
-        print(line + aside, flush=True)
-
-    say(f"{machine('gpu' in parts)}\n\n{HEADER}")
-    for part in (part for part in parts if part != "processes"):
-        for row in measure(part, arguments, threads):
-            rows.append(row)
-            say(row.markdown(), row.standing())
-    if "processes" in parts:
-        for line in ("", *processes.start_up(), *processes.many_photos(arguments.photos)):
-            say(line)
-    if not arguments.parts:
-        chart(rows)
-        page, block = DOCS / "speed.md", "\n".join(["<!-- measured -->", *lines, "<!-- end -->"])
-        page.write_text(
-            re.sub(r"(?s)<!-- measured -->.*<!-- end -->", lambda _: block, page.read_text("utf-8")), "utf-8"
-        )
+    writes, results = arguments.write or not arguments.parts, RESULTS / "speed.md"
+    for part in parts:
+        print(f"\n{(hardware := machine(part == 'gpu'))}\n", flush=True)
+        if part == "processes":
+            lines = [*processes.start_up(), *processes.many_photos(arguments.photos)]
+            print(*lines, sep="\n")
+        else:
+            rows = list(measure(part, arguments, threads))
+            lines = [HEADER, *(row.markdown() for row in rows)]
+            print(HEADER, *(row.markdown() + row.standing() for row in rows), sep="\n")
+        if writes:
+            write_block(results, part, [hardware, "", *lines])
+            if part == "augmix":
+                chart(rows)
+    if writes:
+        every = results.read_text("utf-8").splitlines()
+        chosen = [line for start in SUMMARY for line in every if line.startswith(f"| {start}")]
+        write_block(DOCS / "speed.md", "measured", [HEADER, *chosen])
 
 
 if __name__ == "__main__":

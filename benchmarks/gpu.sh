@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Everything that needs a GPU, in order of importance: tests, the benchmark, a short CIFAR-10 comparison, and fp16 with
-# --compile. Each part stops within ten minutes, and the comparison resumes when it is run again.
+# Everything that needs a GPU, in order of importance: tests, the benchmark, the robust-gpu recipe, a short CIFAR-10
+# comparison, and fp16 with --compile. Each part stops within ten minutes, and training resumes when it is run again.
 #
-#   benchmarks/gpu.sh [CIFAR-10 folder or hub name] [minutes for each method]
+#   benchmarks/gpu.sh [CIFAR-10 folder or hub name] [minutes for each method] [CIFAR-10-C folder]
 #
 # It uses the `python` on the PATH and the source of this checkout, so mixwell need not be installed, though its
 # dependencies and pytest must be. Logs and the report go to $OUT, by default runs/gpu.
@@ -16,6 +16,8 @@ python -c "import torch; print(torch.cuda.get_device_name())" || exit 1
 status=0
 timeout 590 python -m pytest -m cuda tests/kernels/test_gpu.py 2>&1 | tee "$out/tests.txt" || status=1
 timeout 590 python -m benchmarks gpu 2>&1 | tee "$out/speed.md" || status=1
+timeout 590 python -m mixwell train "${1:-cifar10}" --recipe robust-gpu --out runs/gpu-robust 2>&1 | tee "$out/recipe.txt" || status=1
+timeout 590 python -m mixwell evaluate runs/gpu-robust "${1:-cifar10}" --samples all ${3:+--released "$3"} 2>&1 | tee -a "$out/recipe.txt" || status=1
 timeout 590 python -m mixwell compare "${1:-cifar10}" --minutes "${2:-0.5}" --out runs/gpu-cifar10 2>&1 | tee "$out/compare.txt" || status=1
 cp runs/gpu-cifar10/{results.json,report.html} "$out" || status=1
 echo 'precision = "fp16"' > "$out/fp16.toml"

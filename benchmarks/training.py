@@ -21,9 +21,9 @@ def steps(cifar, threads):
     torch.set_num_threads(threads)
     device = choose_device(None)
     with tempfile.TemporaryDirectory() as out:
-        mw.train(cifar, method="augmix-nojs", epochs=2, out=out, progress=False)
+        mw.train(cifar, method="augmix-nojs", model="small", epochs=2, out=out, progress=False)
         model = mw.load(out)
-    job = prepare(cifar, Settings(lr=1e-9), None, None, Runtime(device, World(), 0, Progress(False)))
+    job = prepare(cifar, Settings(lr=1e-9), "small", None, Runtime(device, World(), 0, Progress(False)))
     numbers, size = itertools.count(), job.settings.batch_size
 
     def learner(method):

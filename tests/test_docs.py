@@ -1,7 +1,5 @@
 """The docs and the examples run, and cover every public name."""
 
-import enum
-import inspect
 import re
 import runpy
 import tomllib
@@ -47,13 +45,20 @@ def test_an_example_learns(example, tmp_path, monkeypatch, capsys):
     assert float(re.findall(r"accuracy ([\d.]+)", capsys.readouterr().out)[-1]) >= 0.9
 
 
-@pytest.mark.parametrize(("module", "name"), [(m, name) for m in (mw, mw.functional) for name in m.__all__])
-def test_every_public_name_and_argument_is_in_the_reference(module, name):
-    reference, thing = (ROOT / "docs/reference.md").read_text("utf-8"), getattr(module, name)
-    assert thing.__doc__ and (entry := re.search(rf"`(?:mw\.)?{name}(\(.*?\))?`", reference)), name
-    if callable(thing) and not isinstance(thing, enum.EnumType):
-        entry = re.search(rf"`(?:mw\.)?{name}\((.*?)\)`", reference)
-        assert entry and re.findall(r"(?:^|, )\**([a-z_]+)", entry[1]) == list(inspect.signature(thing).parameters)
+@pytest.mark.parametrize("module", [mw, mw.functional], ids=lambda module: module.__name__)
+def test_every_public_name_has_a_docstring_and_is_in_the_reference(module):
+    listed = re.findall(
+        rf"(?m)^(?:::: {module.__name__}\.|### )(\w+)$", (ROOT / "docs/reference.md").read_text("utf-8")
+    )
+    assert [name for name in module.__all__ if name not in listed or not getattr(module, name).__doc__] == []
+
+
+def test_the_tables_are_those_of_the_stored_results(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks.evidence import TABLES, table
+
+    page = (ROOT / "docs/which-method.md").read_text("utf-8")
+    assert [name for name, comparisons in TABLES.items() if "\n".join(table(comparisons)) not in page] == []
 
 
 def test_every_setting_and_method_is_documented():

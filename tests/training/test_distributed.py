@@ -11,6 +11,18 @@ from helpers import ROOT
 
 import mixwell as mw
 
+DYING = """
+import json, os, signal, sys
+import mixwell as mw
+
+class Die(mw.Callback):
+    def on_epoch(self, run, epoch):
+        if os.environ["RANK"] == "1":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+mw.compare(sys.argv[1], out=sys.argv[2], callbacks=[Die()], progress=False, **json.loads(sys.argv[3]))
+"""
+
 
 def torchrun(*arguments):
     with socket.socket() as probe:
@@ -55,7 +67,11 @@ def test_the_command_line(folder, tmp_path):
 
 
 def test_runs_that_are_dealt_out_equal_those_of_one_process(folder, tmp_path):
-    flags = {"methods": "none,cutmix,robust", "epochs": 1, "corruptions": "contrast"}
+    """Even after a rank was killed after its first epoch."""
+    flags = {"methods": "none,cutmix,robust", "epochs": 2, "corruptions": "contrast"}
+    (script := tmp_path / "dying.py").write_text(DYING, "utf-8")
+    assert torchrun(script, folder, tmp_path / "two", json.dumps(flags | {"corruptions": ["contrast"]})).returncode != 0
+    assert any((tmp_path / "two").rglob("checkpoint.safetensors"))
     done = torchrun(
         "-m", "mixwell", "compare", folder, "--out", tmp_path / "two", *(f"--{k}={v}" for k, v in flags.items())
     )

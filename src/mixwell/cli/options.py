@@ -131,7 +131,7 @@ Balance = Annotated[
 Config = Annotated[
     Path | None, option(TRAINING, "A TOML file of settings, or a run's settings.json. Flags override it.")
 ]
-Recipe = Annotated[str | None, option(TRAINING, f"A paper's network and settings: {', '.join(RECIPES)}.")]
+Recipe = Annotated[str | None, option(TRAINING, f"A named network, method and schedule: {', '.join(RECIPES)}.")]
 
 Samples = Annotated[
     str | None,

@@ -22,7 +22,10 @@ _BASELINE = Combination([])
 
 
 class Step(NamedTuple):
-    """What `Objective` returns. `logits` and `targets` belong to the first view; `terms` are detached."""
+    """What `Objective` returns. `logits` and `targets` belong to the first view.
+
+    `terms` are detached. They hold `classification`, and `hard`, `auxiliary` and `consistency` where those apply.
+    """
 
     loss: Tensor
     logits: Tensor

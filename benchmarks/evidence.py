@@ -1,0 +1,79 @@
+"""Condense the comparisons of evidence.sh into benchmarks/results, and rewrite the tables of docs/which-method.md."""
+
+import argparse
+import csv
+import json
+from pathlib import Path
+from statistics import fmean
+
+import mixwell as mw
+from benchmarks.pages import DOCS, RESULTS, write_block
+from mixwell.evaluation.corruptions import BENCHMARK
+
+TABLES = {
+    "five-minutes": ["cifar-5min-small", "cifar-5min"],
+    "longer": ["cifar-long"],
+    "every-method": ["cifar-all"],
+    "photographs": ["trashnet-resnet18"],
+}
+"""Each block of the page, and the comparisons in it."""
+UNLIKE_ROBUST = [name for name in BENCHMARK if not any(name in own for own in mw.Robust().resembles.values())]
+_SCORES = ("accuracy", "corrupted_accuracy", "unlike_training_accuracy", "ece", "corrupted_ece", "scaled_ece")
+_HEADER = """| model | method | seeds | epochs | clean | corrupted | unlike `robust` | unlike its own | ECE, clean / corrupted |
+| --- | --- | --: | --: | --: | --: | --: | --: | --: |"""  # noqa: E501
+
+
+def condense(folder):
+    """A row for each run, in per cent, with its accuracy under each corruption."""
+    rows = [
+        {key: run[key] for key in ("model", "method", "seed")}
+        | {"threads": run["protocol"]["threads"], "seconds": round(run["train_seconds"])}
+        | {"epochs": round(run["history"][-1]["epoch"], 2)}
+        | {key: round(100 * run[key], 2) if key in run else None for key in _SCORES}
+        | {name: round(100 * (1 - fmean(run["errors"][name].values())), 2) for name in BENCHMARK}
+        for run in json.loads((folder / "results.json").read_text("utf-8"))["runs"]
+    ]
+    with (RESULTS / f"{folder.name}.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def _line(runs):
+    def mean(*keys):
+        return f"{fmean(float(run[key]) for run in runs for key in keys):.1f}" if runs[0][keys[0]] else "–"
+
+    def with_range(key):
+        values = [float(run[key]) for run in runs]
+        return mean(key) + f" ({min(values):.1f}–{max(values):.1f})" * (len(runs) > 1)
+
+    cells = [f"`{runs[0]['model']}`", f"`{runs[0]['method']}`", str(len(runs)), mean("epochs")]
+    cells += [with_range("accuracy"), with_range("corrupted_accuracy"), mean(*UNLIKE_ROBUST)]
+    cells += [mean("unlike_training_accuracy"), f"{mean('ece')} / {mean('corrupted_ece')}"]
+    return f"| {' | '.join(cells)} |"
+
+
+def table(comparisons):
+    """Means over seeds, with the best on corrupted images first."""
+    groups = {}
+    for name in comparisons:
+        for run in csv.DictReader((RESULTS / f"{name}.csv").read_text("utf-8").splitlines()):
+            groups.setdefault((run["model"], run["method"]), []).append(run)
+    ranked = sorted(groups.values(), key=lambda runs: -fmean(float(run["corrupted_accuracy"]) for run in runs))
+    return [_HEADER, *map(_line, ranked)]
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.evidence", description=__doc__)
+    parser.add_argument("runs", type=Path, help="the folder that holds the comparisons")
+    runs = parser.parse_args().runs
+    for block, comparisons in TABLES.items():
+        for name in comparisons:
+            if (runs / name / "results.json").exists():
+                condense(runs / name)
+        if all((RESULTS / f"{name}.csv").exists() for name in comparisons):
+            write_block(DOCS / "which-method.md", block, table(comparisons))
+
+
+if __name__ == "__main__":
+    main()
