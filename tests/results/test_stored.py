@@ -104,6 +104,17 @@ def test_a_stored_robust_run_keeps_its_meaning(tmp_path, monkeypatch, how):
     assert results["runs"][-1]["protocol"]["resembles"] == []
 
 
+def test_a_run_trained_into_a_comparison_takes_the_options_that_compare_will(tmp_path):
+    folder, given = (
+        shutil.copytree(STORED.parent / "format-2/comparison", tmp_path / "c"),
+        QUIET | {"precision": "fp32"},
+    )
+    for method in "none", "robust+cutmix":
+        mw.train(STORED / "tints", method=method, out=folder / method / "seed-0", **given)
+    results = mw.compare(STORED / "tints", methods="robust,none,robust+cutmix", out=folder, **given)
+    assert [run["protocol"]["resembles"] for run in results["runs"]] == [[], [], []]
+
+
 @pytest.mark.parametrize(
     ("method", "defined", "is_migrated"),
     [

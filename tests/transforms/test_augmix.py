@@ -151,3 +151,11 @@ def test_a_call_gives_the_bytes_of_its_plan(settings, shape):
         with mw.use_backend("torch"):
             wanted = augmix(images, plan=plan)
         assert torch.equal(augmix(images, generator=seeded(seed)), wanted)
+
+
+def test_the_compiled_path_keeps_layouts_and_refusals():
+    assert mw.AugMix()(noise(9, 8, 3).permute(2, 0, 1)).permute(1, 2, 0).is_contiguous()
+    with pytest.raises(ValueError, match="must have shape"):
+        mw.AugMix()([(noise(8, 8), label) for label in range(3)])
+    with pytest.raises(ValueError, match=r"got \(2, 8, 8, 3\)"):
+        mw.AugMix()(noise(2, 8, 8, 3))

@@ -21,10 +21,19 @@ def test_each_image_gets_one_kind_and_no_trace_of_the_other(backend):
     assert torch.equal(robust(IMAGES, plan=F.RobustPlan(**json.loads(json.dumps(plan.to_dict())))), wanted)
 
 
-@pytest.mark.parametrize("share", [0, 0.25, 2 / 3, 1])
+@pytest.mark.parametrize("share", [0.25, 2 / 3, 1])
 def test_the_share_of_prime(share):
     plan = mw.Robust(prime=share).draw((4000, 3, 8, 8), generator=seeded())
     assert plan.prime.ops.any((1, 2)).mean() == pytest.approx(share, abs=0.025)
+
+
+def test_a_changed_setting_takes_effect():
+    robust = mw.Robust(prime=0)
+    robust.severity, robust.depth = 9, 2
+    wanted = mw.AugMix(severity=9, depth=2, width=1, all_ops=True)(IMAGES, generator=seeded())
+    assert torch.equal(robust(IMAGES, generator=seeded()), wanted) and "severity=9" in repr(robust)
+    with pytest.raises(ValueError, match="raise prime too"):
+        mw.Robust(prime=0, strength=1)
 
 
 def test_strength_scales_the_colour_maps_and_filters():

@@ -40,7 +40,7 @@ from mixwell.training.callbacks import Callback
 from mixwell.training.config import Asked, Config, gather
 from mixwell.training.job import Job
 from mixwell.training.preparing import announce, prepare_data
-from mixwell.training.resuming import claim, stored_runs, with_stored_options
+from mixwell.training.resuming import claim, stored_runs
 from mixwell.world import Runtime, World, join
 
 
@@ -128,7 +128,6 @@ def _jobs(
 ) -> list[tuple[Job, bool]]:
     """A job for each model, and whether it enters with the baseline alone. The ranks of `team` share each run."""
     earlier = stored_runs(folder)
-    asked = with_stored_options(asked, earlier)
     models = [layout.model_of(name, own, k == 0, asked, earlier) for k, (name, own) in enumerate(given.items())]
     stored = models[0].stored or next(iter(earlier), None)
     prepared = prepare_data(data, asked, [model.provider for model in models], stored, runtime)

@@ -121,7 +121,8 @@ class TrainingBatches:
         device: torch.device | None = None,
     ) -> None:
         self.images, self.preprocessing, self.size, self.seed = images, preprocessing, size, seed
-        self.flip, self.alternate_flip, self.min_area, self.world = flip, alternate_flip, min_area, world
+        self.flip, self.min_area, self.world = flip, min_area, world
+        self.alternate_flip = alternate_flip and quotas is None  # Else an image may come in even epochs alone.
         self.quotas, (height, width) = quotas, preprocessing.shape
         sizes = np.array(images.sizes or [(height, width)] * len(images))
         whole = np.array([preprocessing.sees_whole(*size) for size in sizes.tolist()])

@@ -28,6 +28,9 @@ class Classifier(nn.Module):
         classes: the name of each logit.
         temperature: `(logits / temperature).softmax(1)` are calibrated probabilities.
         priors: how common those take the classes to be: "equal", or as in the "training data".
+        preprocess: from a file or one image of any size to the input, as `(3, H, W)` floats.
+        run: the folder that it was loaded from.
+        result: its entry in that folder's `results.json`.
     """
 
     mean: Tensor

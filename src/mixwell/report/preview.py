@@ -16,7 +16,7 @@ from mixwell.evaluation.corruptions import HELD_OUT, NAMES, SEVERITIES, corrupt
 from mixwell.methods.entries import Entry
 from mixwell.methods.names import split
 from mixwell.methods.table import expanded
-from mixwell.models.networks import small
+from mixwell.models.networks import NETWORKS
 from mixwell.report.examples import Example, augmented, to_pil
 
 MAX_IMAGES = 8
@@ -63,7 +63,7 @@ def method_sheet(paths: Sequence[Path], methods: str, *, size: int, seed: int) -
     generator, labels = torch.Generator().manual_seed(seed), torch.arange(len(images))
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
-        network = small(len(names))
+        network = NETWORKS["small"](len(names))
     among = [Entry.of(text) for text in expanded(split(methods, ",")) if text] or [Entry.of(None)]
     built = [entry.build({}) for entry in among]
     statistics: dict[str, Any] = {"mean": [0.5] * 3, "std": [0.25] * 3}

@@ -15,6 +15,7 @@ from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.scan import Scan, scan
 from mixwell.data.sources.listing import Layout
 from mixwell.data.splitting import complete, fingerprint, restore, source_fingerprint
+from mixwell.methods.names import Term
 from mixwell.models.classifier import Classifier
 from mixwell.models.providers import Provider, default_model, provider_for
 from mixwell.models.providers.custom import Custom
@@ -151,7 +152,8 @@ def announce(jobs: Sequence[Job], stored: Stored | None) -> None:
     runtime = jobs[0].runtime
     runtime.progress.note("\n".join(account.lines(jobs[0].summary)))
     if stored:
-        runtime.progress.note(f"The split, and any setting that was not given, are those of {stored.folder}.")
+        options = "".join(f" It has the options {Term(name, own)}." for name, own in stored.options.items())
+        runtime.progress.note(f"The split, and any setting that was not given, are those of {stored.folder}.{options}")
     for job in jobs:
         where = f"on {runtime.device}" + f" × {runtime.world.size} ranks" * (runtime.world.size > 1)
         notes = job.provider.notes(job.settings, job.data.classes)

@@ -10,6 +10,7 @@ import filelock
 
 from mixwell.data.sources.listing import Layout
 from mixwell.files import PARTIAL
+from mixwell.methods.table import Options
 from mixwell.models.providers import names_code
 from mixwell.results import store
 from mixwell.results.records import Architecture, Definition, Members, Setup
@@ -28,6 +29,7 @@ class Stored(NamedTuple):
     folder: Path
     setup: Setup
     splits: dict[str, Members]
+    options: Options  # Those of every method in the folder.
     is_same_model: bool = True  # False for a neighbour in a comparison, from which only the data is taken.
 
     def fill(self, settings: Settings) -> Settings:
@@ -38,20 +40,13 @@ class Stored(NamedTuple):
         elif stored["minutes"]:  # Its steps were found by the clock.
             stored["steps"] = None
         left_open = {key: stored[key] for key, value in asked.items() if value is None and key != "model"}
-        return with_stored_options(settings, [self]).replace(**left_open)
+        options = {name: {**own, **settings.options.get(name, {})} for name, own in self.options.items()}
+        return settings.replace(**left_open, options=settings.options | options)
 
     def fill_data(self, settings: Settings) -> Settings:
         """The same, for what does not depend on the model."""
         filled = self.fill(settings)
-        return settings.replace(**{key: getattr(filled, key) for key in _OF_THE_DATA})
-
-
-def with_stored_options(settings: Settings, runs: Sequence[Stored]) -> Settings:
-    """A method keeps the options that it was trained with, wherever `settings` give none."""
-    stored = {name: own for run in runs for name, own in run.setup.settings.options.items()}
-    return settings.replace(
-        options={name: stored.get(name, {}) | settings.options.get(name, {}) for name in stored | settings.options}
-    )
+        return settings.replace(**{key: getattr(filled, key) for key in (*_OF_THE_DATA, "options")})
 
 
 def model_named_in(setup: Setup) -> str:
@@ -75,7 +70,6 @@ def stored_run(folder: Path) -> Stored | None:
     above = folder.absolute().parent.parent
     if folder.name.startswith("seed-") and _has_work(above) and store.read(above / SETTINGS, Setup).grid:
         runs = stored_runs(above)
-        runs.sort(key=lambda own: own.folder.parent != folder.absolute().parent)  # Its own method's come first.
         return of_model(runs, folder.absolute().parent.name.partition("@")[2]) or next(
             (own._replace(is_same_model=False) for own in runs), None
         )
@@ -91,12 +85,14 @@ def stored_runs(folder: Path) -> list[Stored]:
     """The runs in a comparison's folder, which may have been trained apart."""
     if _has_work(folder):
         _check_kind(folder, store.read(folder / SETTINGS, Setup), "comparison")
-    return [_read(file.parent, "run") for file in sorted(folder.glob(_RUNS)) if _has_work(file.parent)]
+    runs = [_read(file.parent, "run") for file in sorted(folder.glob(_RUNS)) if _has_work(file.parent)]
+    options = {name: own for run in runs for name, own in run.options.items()}
+    return [run._replace(options=options) for run in runs]
 
 
 def _read(folder: Path, kind: str) -> Stored:
     _check_kind(folder, setup := store.read(folder / SETTINGS, Setup), kind)
-    return Stored(folder, setup, store.read(folder / SPLITS, dict[str, Members]))
+    return Stored(folder, setup, store.read(folder / SPLITS, dict[str, Members]), setup.settings.options)
 
 
 def _check_kind(folder: Path, stored: Setup, kind: str) -> None:

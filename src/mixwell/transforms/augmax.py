@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from mixwell.devices import cuda_settings
 from mixwell.kernels.program import encode
 from mixwell.pixels import Scale, check_images, check_statistics, is_channels_last, move, to_bytes, to_device
 from mixwell.rng import draw_rng
-from mixwell.transforms.augmix import DEFAULT_OPS, AugMix
+from mixwell.transforms.augmix import DEFAULT_OPS, AugMix, of_its_augmix
 from mixwell.transforms.base import describe, expect_plan, outside_graph
 from mixwell.transforms.branches import auxiliary, evaluating
 from mixwell.transforms.chains import ChainPlan
@@ -68,11 +67,6 @@ def without_ddp(model: nn.Module) -> nn.Module:
     return inner.module if isinstance(inner, DistributedDataParallel) else model
 
 
-def _of_the_chains(name: str) -> Any:
-    """A setting that lives in `AugMax.augmix`, so that setting it on either takes effect."""
-    return property(lambda self: getattr(self.augmix, name), lambda self, value: setattr(self.augmix, name, value))
-
-
 class AugMax(nn.Module):
     """Search for the mix of each image's chains that maximises the loss: `AugMax()(model, images, labels)`.
 
@@ -91,7 +85,7 @@ class AugMax(nn.Module):
     """
 
     severity, width, depth, ops, fill, interpolation = map(
-        _of_the_chains, ("severity", "width", "depth", "ops", "fill", "interpolation")
+        of_its_augmix, ("severity", "width", "depth", "ops", "fill", "interpolation")
     )
 
     def __init__(

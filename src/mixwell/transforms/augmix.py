@@ -12,7 +12,7 @@ from torch import Tensor
 from mixwell import checks, kernels
 from mixwell.checks import Array, PerChannel
 from mixwell.kernels.program import INTERPOLATIONS, WHOLE, Op, Program, check_fill, encode, linear_terms
-from mixwell.pixels import Scale, check_channels_first, check_statistics
+from mixwell.pixels import Scale, check_statistics
 from mixwell.rng import draw_seed
 from mixwell.transforms.base import ImageTransform, expect_plan
 from mixwell.transforms.chains import (
@@ -109,7 +109,6 @@ class _Prepared(NamedTuple):
 def _prepared(
     names: tuple[str, ...], shape: tuple[int, int, int], fill: PerChannel, interpolation: str, mean: Any, std: Any
 ) -> _Prepared:
-    check_channels_first(torch.empty(shape, device="meta"))
     codes, *lines = _strengths(names, *shape[1:])
     (bases, slopes), degrees = linear_terms(codes), np.arange(-30.0, 31)[None, None]
     turns = encode(np.full(degrees.shape, Op.ROTATE), degrees, (1, *shape), fill, interpolation)
@@ -182,6 +181,7 @@ class AugMix(ImageTransform[AugMixPlan]):
 
     def _call(self, arguments: tuple[Any, ...], generator: torch.Generator | None, plan: AugMixPlan | None) -> Any:
         is_bare = plan is None and len(arguments) == 1 and type(arguments[0]) is Tensor
+        is_bare = is_bare and arguments[0].ndim in (3, 4) and arguments[0].is_contiguous()
         out = self._compiled(arguments[0], generator, self.mean, self.std) if is_bare else None
         return super()._call(arguments, generator, plan) if out is None else out
 
@@ -192,7 +192,7 @@ class AugMix(ImageTransform[AugMixPlan]):
         mean: PerChannel | None = None,
         std: PerChannel | None = None,
     ) -> Tensor:
-        out = self._compiled(images, generator, mean, std)
+        out = self._compiled(images, generator, mean, std) if images.ndim == 4 else None
         return super().augment(images, generator, mean, std) if out is None else out
 
     def _compiled(
@@ -203,7 +203,7 @@ class AugMix(ImageTransform[AugMixPlan]):
         is_usual = (
             type(self) is AugMix and alpha >= _LEAST_ALPHA and {type(self.fill), type(mean), type(std)} <= _HASHABLE
         )
-        if backend is None or not is_usual or len(shape) not in (3, 4) or 0 in shape:
+        if backend is None or not is_usual or shape[-3] > 4 or 0 in (*shape, self.width):
             return None
         lines, rows, like, scale = _prepared(tuple(self.ops), shape[-3:], self.fill, self.interpolation, mean, std)
         spread = (checks.number("severity", self.severity, 0.1, 10) - 0.1) / 10
@@ -221,3 +221,8 @@ class AugMix(ImageTransform[AugMixPlan]):
 
     def _render(self, images: Tensor, plan: AugMixPlan, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
         return augmix(images, plan, fill=self.fill, interpolation=self.interpolation, mean=mean, std=std)
+
+
+def of_its_augmix(name: str) -> Any:
+    """A setting that lives in a transform's `augmix`, so that setting it on either takes effect."""
+    return property(lambda self: getattr(self.augmix, name), lambda self, value: setattr(self.augmix, name, value))

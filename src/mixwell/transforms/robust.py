@@ -9,26 +9,31 @@ from torch import Tensor
 
 from mixwell import checks
 from mixwell.checks import PerChannel
-from mixwell.transforms.augmix import DEFAULT_OPS, AugMix, AugMixPlan
+from mixwell.transforms.augmix import DEFAULT_OPS, AugMix, AugMixPlan, of_its_augmix
 from mixwell.transforms.base import ImageTransform, Plan, expect_plan
 from mixwell.transforms.prime import PRIME, PrimePlan, authors_settings, prime
+
+_STRENGTH = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class RobustPlan(Plan):
-    """A plan of each kind for the whole batch. In one of the two, each image has no operations."""
+    """A plan of each kind for the whole batch. In one of the two, each image has no operations.
+
+    `prime` is None if PRIME is turned off.
+    """
 
     augmix: AugMixPlan
-    prime: PrimePlan
+    prime: PrimePlan | None
 
     def __post_init__(self) -> None:
         for name, kind in ("augmix", AugMixPlan), ("prime", PrimePlan):
             if isinstance(given := getattr(self, name), dict):
                 object.__setattr__(self, name, kind(**given))
-            expect_plan(getattr(self, name), kind)
+        expect_plan(self.augmix, AugMixPlan)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"augmix": self.augmix.to_dict(), "prime": self.prime.to_dict()}
+        return {"augmix": self.augmix.to_dict(), "prime": self.prime and self.prime.to_dict()}
 
 
 class Robust(ImageTransform[RobustPlan]):
@@ -42,12 +47,15 @@ class Robust(ImageTransform[RobustPlan]):
     """
 
     why_no_masks = PRIME.why_no_masks
+    severity, width, depth, alpha, ops, all_ops, fill, interpolation = map(
+        of_its_augmix, ("severity", "width", "depth", "alpha", "ops", "all_ops", "fill", "interpolation")
+    )
 
     def __init__(
         self,
         *,
         prime: float = 2 / 3,
-        strength: float = 0.5,
+        strength: float = _STRENGTH,
         severity: float = 3,
         width: int = 1,
         depth: int | tuple[int, int] = (1, 3),
@@ -61,6 +69,8 @@ class Robust(ImageTransform[RobustPlan]):
     ) -> None:
         super().__init__()
         self.prime, self.strength = checks.number("prime", prime, 0, 1), checks.number("strength", strength, 0, 1)
+        if not prime and strength != _STRENGTH:
+            raise ValueError("strength is that of PRIME's operations, and prime is 0: raise prime too")
         self.augmix = AugMix(
             severity=severity,
             width=width,
@@ -80,6 +90,8 @@ class Robust(ImageTransform[RobustPlan]):
         return {**(PRIME().resembles if self.prime else {}), **(self.augmix.resembles if self.prime < 1 else {})}
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> RobustPlan:
+        if not self.prime:
+            return RobustPlan(self.augmix._draw(shape, rng), None)
         variance = authors_settings(shape).color_variance * self.strength**2
         mild = PRIME(width=1, depth=1, color_variance=variance, filter_std=4 * self.strength)
         chain, other = self.augmix._draw(shape, rng), mild._draw(shape, rng)
@@ -91,7 +103,6 @@ class Robust(ImageTransform[RobustPlan]):
 
     def _render(self, images: Tensor, plan: RobustPlan, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
         expect_plan(plan, RobustPlan)
+        if plan.prime is None:
+            return self.augmix._render(images, plan.augmix, mean, std)
         return prime(self.augmix._render(images, plan.augmix, None, None), plan.prime, mean=mean, std=std)
-
-    def __repr__(self) -> str:
-        return f"Robust(prime={self.prime:.3g}, strength={self.strength:g}, {self.augmix.extra_repr()})"

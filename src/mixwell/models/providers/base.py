@@ -13,6 +13,8 @@ from mixwell.results.settings import Settings
 SGD = {"optimizer": "sgd", "lr": 0.1, "weight_decay": 5e-4, "head_lr_scale": 1.0, "schedule": "linear", "warmup": 0.2}
 SGD |= {"momentum": 0.9}
 ADAMW = SGD | {"optimizer": "adamw", "lr": 1e-3, "weight_decay": 0.05, "schedule": "cosine", "warmup": 0.1}
+MUON = SGD | {"optimizer": "muon", "lr": 0.25, "weight_decay": 0.005, "head_lr_scale": 0.3, "warmup": 0.03}
+MUON |= {"momentum": 0.7}
 FINE_TUNING = ADAMW | {"epochs": 5, "head_lr_scale": 10.0}
 
 

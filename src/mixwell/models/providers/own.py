@@ -5,15 +5,13 @@ from collections.abc import Sequence
 from torch import nn
 
 from mixwell.models.networks import DUBIN_LAYERS, NETWORKS
-from mixwell.models.providers.base import SGD, Defaults, Provider
+from mixwell.models.providers.base import MUON, SGD, Defaults, Provider
 from mixwell.pixels import SMALL
 from mixwell.results.records import Input
 from mixwell.results.settings import Settings
 
-_MUON = {"optimizer": "muon", "lr": 0.25, "head_lr_scale": 0.3, "momentum": 0.7, "weight_decay": 0.005, "warmup": 0.03}
-_MUON |= {"alternate_flip": True, "max_shift": 1 / 16}
-_PLAIN = {"fast": _MUON, "fast-wide": _MUON, "small": {"lr": 0.2, "weight_decay": 2.5e-4}}
-"""The networks with no residual blocks, and how their recipes differ from `SGD`."""
+_FAST = ("fast", "fast-wide")
+_PLAIN = (*_FAST, "small")  # They have no residual blocks.
 
 
 class Own(Provider):
@@ -26,8 +24,13 @@ class Own(Provider):
     def defaults(self, settings: Settings, classes: Sequence[str], side: int, images: int) -> Defaults:
         if settings.pretrained:
             raise ValueError(f"{self.name} has no pretrained weights: choose a timm model, such as resnet18")
-        recipe = SGD | {"epochs": 10, "pretrained": False, "batch_size": 128 if images >= 10_000 else 32}
-        return Defaults(recipe | _PLAIN.get(self.name, {}), Input(min(max(side, 8), SMALL)))
+        if (settings.optimizer or ("muon" if self.name in _FAST else "sgd")) == "muon":
+            recipe = dict(MUON)
+        else:
+            recipe = SGD | ({"lr": 0.2, "weight_decay": 2.5e-4} if self.name in _PLAIN else {})
+        recipe |= {"epochs": 10, "pretrained": False, "batch_size": 128 if images >= 10_000 else 32}
+        recipe |= {"alternate_flip": True, "max_shift": 1 / 16} if self.name in _FAST else {}
+        return Defaults(recipe, Input(min(max(side, 8), SMALL)))
 
     def build(self, settings: Settings, classes: Sequence[str], *, weights: bool) -> nn.Module:
         return NETWORKS[self.name](len(classes))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from mixwell.methods.norms import add_dual_norms, single_norm
-from mixwell.models.providers.base import Defaults, Provider, fine_tuning, reset, signature
+from mixwell.models.providers.base import MUON, Defaults, Provider, fine_tuning, reset, signature
 from mixwell.models.stored import finished, read_seen
 from mixwell.progress import some
 from mixwell.results import store
@@ -42,11 +42,16 @@ class Started(Provider):
         if self.run is None:
             own = self.base.defaults(settings.replace(pretrained=None), classes, side, images)
         else:
-            kept = {key: getattr(self.run.settings, key) for key in ("mean", "std", "freeze")}
+            kept = {
+                key: getattr(self.run.settings, key)
+                for key in ("mean", "std", "freeze", "optimizer", "alternate_flip", "max_shift")
+            }
             own = Defaults(kept | {"batch_size": 32}, self.run.input, 32)
         with torch.random.fork_rng([]):
             sized = settings.replace(image_size=settings.image_size or own.input.size)
             recipe = fine_tuning(self.base.build(sized, classes, weights=False))
+        if own.settings["optimizer"] == "muon":  # It leaves weights too large for AdamW's small steps to move.
+            recipe |= MUON | {"lr": 0.05, "head_lr_scale": 2.0}
         return own._replace(settings={**own.settings, **recipe, "pretrained": True})
 
     def build(self, settings: Settings, classes: Sequence[str], *, weights: bool) -> nn.Module:

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# The comparisons behind docs/which-method.md. They take about two and a half hours on two idle cores, and resume when
+# the script is run again.
+#
+#   benchmarks/evidence.sh CIFAR-10 TRASHNET [folder for the runs]
+set -euo pipefail
+cifar="$1" trashnet="$2" out="${3:-runs/evidence}"
+one=(env OMP_NUM_THREADS=1 python -m mixwell compare)
+dealt=(env OMP_NUM_THREADS=1 torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 -m mixwell compare)
+
+"${one[@]}" "$cifar" --methods robust,augmix --minutes 5 --seeds 3 --samples 400 --out "$out/cifar-5min"
+"${one[@]}" "$cifar" --model small --methods "robust(prime=0,all_ops=false,depth=[2,4])" --minutes 5 --seeds 3 \
+    --samples 400 --out "$out/cifar-5min-small"
+"${dealt[@]}" "$cifar" --methods all --minutes 1.5 --samples 134 --out "$out/cifar-all"
+"${dealt[@]}" "$trashnet" --model resnet18.a1_in1k --methods none,robust --minutes 12 --samples 14 \
+    --out "$out/trashnet-resnet18"
+OMP_NUM_THREADS=2 python -m mixwell compare "$cifar" --model fast-wide --methods robust --minutes 34 --batch-size 256 \
+    --samples 400 --out "$out/cifar-long"
+
+PYTHONPATH="$(dirname "$0")/.." python -m benchmarks.evidence "$out"
