@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The comparisons behind docs/which-method.md. They take about two and a half hours on two idle cores, and resume when
+# The comparisons behind docs/which-method.md. They take about two hours on two idle cores, and resume when
 # the script is run again.
 #
 #   benchmarks/evidence.sh CIFAR-10 TRASHNET [folder for the runs]
@@ -14,7 +14,7 @@ dealt=(env OMP_NUM_THREADS=1 torchrun --standalone --local-addr 127.0.0.1 --npro
 "${dealt[@]}" "$cifar" --methods all --minutes 1.5 --samples 134 --out "$out/cifar-all"
 "${dealt[@]}" "$trashnet" --model resnet18.a1_in1k --methods none,robust --minutes 12 --samples 14 \
     --out "$out/trashnet-resnet18"
-OMP_NUM_THREADS=2 python -m mixwell compare "$cifar" --model fast-wide --methods robust --minutes 34 --batch-size 256 \
+OMP_NUM_THREADS=2 python -m mixwell compare "$cifar" --model fast-wide --methods robust --minutes 30 --batch-size 256 \
     --samples 400 --out "$out/cifar-long"
 
 PYTHONPATH="$(dirname "$0")/.." python -m benchmarks.evidence "$out"

@@ -48,7 +48,7 @@ def test_an_example_learns(example, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("module", [mw, mw.functional], ids=lambda module: module.__name__)
 def test_every_public_name_has_a_docstring_and_is_in_the_reference(module):
     listed = re.findall(
-        rf"(?m)^(?:::: {module.__name__}\.|### )(\w+)$", (ROOT / "docs/reference.md").read_text("utf-8")
+        rf"(?m)^(?:::: {module.__name__}\.|###? )(\w+)$", (ROOT / "docs/reference.md").read_text("utf-8")
     )
     assert [name for name in module.__all__ if name not in listed or not getattr(module, name).__doc__] == []
 

@@ -45,7 +45,7 @@ def test_predict_marks_what_it_is_unsure_of(tmp_path, run, folder):
         "val": [(tinted(i % 2, -i), i % 2) for i in range(1, 41)],
     }
     data["test"] = [(tinted(i % 2, 500 + i), i % 2) for i in range(4)]
-    mw.train(data, out=tmp_path / "run", **TINY | {"lr": 0.01})
+    mw.train(data, out=tmp_path / "run", **TINY | {"model": "small", "lr": 0.01})
     to_pil(tinted(0, -1 - 1)).save(tmp_path / "clear.png")
     to_pil(tinted(0, 7) // 2 + tinted(1, 7) // 2).save(tmp_path / "between.png")
     found = mw.predict(tmp_path / "run", [tmp_path / "clear.png", tmp_path / "between.png"], min_accuracy=0.9)

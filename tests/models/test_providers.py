@@ -165,7 +165,7 @@ def test_weights_from_a_file_with_an_account(folder, tmp_path, capsys):
     )
     torch.testing.assert_close(mw.load(tmp_path / "run", model=small_net).network[0].weight, source[0].weight)
     save_file(source.state_dict(), tmp_path / "w.safetensors")
-    with pytest.raises(ValueError, match="does not hold weights of small"):
+    with pytest.raises(ValueError, match="does not hold weights of fast"):
         mw.train(folder, weights=tmp_path / "w.safetensors", out=tmp_path / "b", **STILL)
     torch.save(source, tmp_path / "whole.pt")
     with pytest.raises(ValueError, match="not a file of tensors alone"):
