@@ -17,7 +17,7 @@ TABLES = {
 }
 """Each block of the page, and the comparisons in it."""
 UNLIKE_ROBUST = [name for name in BENCHMARK if not any(name in own for own in mw.Robust().resembles.values())]
-_SCORES = ("accuracy", "corrupted_accuracy", "unlike_training_accuracy", "ece", "corrupted_ece", "scaled_ece")
+_SCORES = ("accuracy", "corrupted_accuracy", "ece", "corrupted_ece", "scaled_ece")
 _HEADER = """| model | method | seeds | epochs | clean | corrupted | unlike `robust` | unlike its own | ECE, clean / corrupted |
 | --- | --- | --: | --: | --: | --: | --: | --: | --: |"""  # noqa: E501
 
@@ -28,7 +28,8 @@ def condense(folder):
         {key: run[key] for key in ("model", "method", "seed")}
         | {"threads": run["protocol"]["threads"], "seconds": round(run["train_seconds"])}
         | {"epochs": round(run["history"][-1]["epoch"], 2)}
-        | {key: round(100 * run[key], 2) if key in run else None for key in _SCORES}
+        | {key: round(100 * run[key], 2) for key in _SCORES}
+        | {"resembles": " ".join(name for name in BENCHMARK if name in run["protocol"]["resembles"])}
         | {name: round(100 * (1 - fmean(run["errors"][name].values())), 2) for name in BENCHMARK}
         for run in json.loads((folder / "results.json").read_text("utf-8"))["runs"]
     ]
@@ -40,7 +41,7 @@ def condense(folder):
 
 def _line(runs):
     def mean(*keys):
-        return f"{fmean(float(run[key]) for run in runs for key in keys):.1f}" if runs[0][keys[0]] else "–"
+        return f"{fmean(float(run[key]) for run in runs for key in keys):.1f}"
 
     def with_range(key):
         values = [float(run[key]) for run in runs]
@@ -48,7 +49,8 @@ def _line(runs):
 
     cells = [f"`{runs[0]['model']}`", f"`{runs[0]['method']}`", str(len(runs)), mean("epochs")]
     cells += [with_range("accuracy"), with_range("corrupted_accuracy"), mean(*UNLIKE_ROBUST)]
-    cells += [mean("unlike_training_accuracy"), f"{mean('ece')} / {mean('corrupted_ece')}"]
+    own = [name for name in BENCHMARK if name not in runs[0]["resembles"].split()]
+    cells += [mean(*own) if runs[0]["resembles"] else "–", f"{mean('ece')} / {mean('corrupted_ece')}"]
     return f"| {' | '.join(cells)} |"
 
 

@@ -96,7 +96,11 @@ def test_runs_from_different_machines():
 
 
 def test_unequal_time_follows_the_cost_and_not_the_name():
-    assert cautions([run("none"), run("augmix-nojs")]) == cautions([run("augmix-nojs(consistency=4)"), run("augmix")]) == []
+    assert (
+        cautions([run("none"), run("augmix-nojs")])
+        == cautions([run("augmix-nojs(consistency=4)"), run("augmix")])
+        == []
+    )
     assert "unfair to augmix(consistency=0)," in cautions([run("augmix(consistency=0)"), run("augmix+mixup")])[0]
     timed = [run("none", minutes=1, seconds=63), run("augmix", minutes=1, seconds=180)]
     assert cautions(timed) == ["Times were not equal: augmix missed the budget by over a tenth."]

@@ -201,7 +201,9 @@ def _corrupted_fields(
         fields["mean_corruption_error"] = 1 - fields["corrupted_accuracy"]
         unlike = averaged & ~np.isin(suite.names, subject.protocol.get("resembles") or [])
         if unlike.any() and (unlike != averaged).any():
-            fields["unlike_training_accuracy"] = float(correct[unlike[names]].mean())
+            fields["unlike_training_accuracy"] = float(
+                np.mean([correct[conditions == own].mean() for own in np.unique(conditions[unlike[names]])])
+            )
     return fields, right, tried
 
 

@@ -17,7 +17,7 @@ _WORD = 0xFFFFFFFF
 
 
 @inline
-def _hashed(value: int, key: int, step: int) -> tuple[int, int]:
+def _hashed(value: Any, key: int, step: int) -> tuple[int, int]:
     following = key * step & _WORD
     value = (value ^ key) * following & _WORD
     return value ^ value >> 16, following
