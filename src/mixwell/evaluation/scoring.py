@@ -201,9 +201,7 @@ def _corrupted_fields(
         fields["mean_corruption_error"] = 1 - fields["corrupted_accuracy"]
         unlike = averaged & ~np.isin(suite.names, subject.protocol.get("resembles") or [])
         if unlike.any() and (unlike != averaged).any():
-            fields["unlike_training_accuracy"] = float(
-                np.mean([correct[conditions == own].mean() for own in np.unique(conditions[unlike[names]])])
-            )
+            fields["unlike_training_accuracy"] = float(1 - wrong[np.unique(conditions[unlike[names]])].mean())
     return fields, right, tried
 
 
