@@ -6,7 +6,7 @@
 set -euo pipefail
 cifar="$1" trashnet="$2" out="${3:-runs/evidence}"
 one=(env OMP_NUM_THREADS=1 python -m mixwell compare)
-dealt=(env OMP_NUM_THREADS=1 torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 -m mixwell compare)
+dealt=(env OMP_NUM_THREADS=1 torchrun --nproc-per-node 2 --master-addr 127.0.0.1 -m mixwell compare)
 
 "${one[@]}" "$cifar" --methods robust,augmix --minutes 5 --seeds 3 --samples 400 --out "$out/cifar-5min"
 "${one[@]}" "$cifar" --model small --methods "robust(prime=0,all_ops=false,depth=[2,4])" --minutes 5 --seeds 3 \

@@ -199,3 +199,11 @@ def test_the_advice_for_a_dataset_is_no_command_line(tmp_path):
     mw.compare(data, methods="none,cutout", corruptions=["contrast"], out=tmp_path, **TINY | {"epochs": 4})
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "mw.compare(..., seeds=" in page and "mixwell compare list" not in page
+
+
+def test_the_unresembled_mean_weighs_each_condition_alike(compared):
+    run = next(own for own in compared[1]["runs"] if own["protocol"]["resembles"])
+    errors = [
+        e for name, row in run["errors"].items() if name not in run["protocol"]["resembles"] for e in row.values()
+    ]
+    assert len(errors) == 55 and run["unlike_training_accuracy"] == pytest.approx(1 - sum(errors) / 55)
