@@ -12,6 +12,7 @@ from mixwell.evaluation.corruptions import BENCHMARK
 
 TABLES = {
     "five-minutes": ["cifar-5min-small", "cifar-5min"],
+    "longer": ["cifar-long"],
     "every-method": ["cifar-all"],
     "photographs": ["trashnet-resnet18"],
 }
