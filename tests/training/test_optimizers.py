@@ -27,6 +27,11 @@ def test_orthogonalising_changes_only_the_singular_values(shape):
     assert not orthogonalised(torch.zeros(shape)).any()
 
 
+def test_orthogonalising_a_gradient_of_low_rank_does_not_magnify_rounding():
+    matrix = torch.randn(144, 2, generator=seeded()) @ torch.randn(2, 1296, generator=seeded(1))
+    assert (orthogonalised(matrix) - by_svd(matrix)).norm() < 1e-3
+
+
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_muon_steps_the_convolutions_and_adamw_the_rest(layout):
     network = small_net().to(memory_format=layout)
@@ -62,7 +67,7 @@ def test_an_image_is_mirrored_in_every_second_epoch():
     assert 8 <= (first == batches._pixels).flatten(1).all(1).sum() <= 24
 
 
-@pytest.mark.parametrize(("settings", "pixels"), [({}, 2), ({"model": "small"}, 4), ({"max_shift": 0.25}, 8)])
+@pytest.mark.parametrize(("settings", "pixels"), [({}, 1), ({"model": "small"}, 4), ({"max_shift": 0.25}, 8)])
 def test_the_largest_shift(settings, pixels):
     batches = batches_of(**settings)
     images = torch.cat([batches[step][0] for step in range(4)])

@@ -116,7 +116,7 @@ class TrainingBatches:
         min_area: float | None,
         world: World,
         alternate_flip: bool = False,
-        max_shift: float = 1 / 8,
+        max_shift: float = 0,
         quotas: Array | None = None,
         device: torch.device | None = None,
     ) -> None:

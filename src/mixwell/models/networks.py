@@ -9,6 +9,8 @@ from functools import partial
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_max_pool2d, relu
 
+from mixwell.models.winograd import WinogradConv2d
+
 
 def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1, groups: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, groups=groups, bias=False)
@@ -26,18 +28,23 @@ class _Peaks(nn.Module):
 
 
 def _plain_network(
-    widths: list[int], pooled: tuple[int, ...], activation: Callable[[], nn.Module], scale: float, classes: int
+    conv: Callable[[int, int], nn.Conv2d],
+    activation: Callable[[], nn.Module],
+    scale: float,
+    widths: list[int],
+    pooled: tuple[int, ...],
+    classes: int,
 ) -> nn.Sequential:
     """The first convolution has stride 2, and pooling precedes the norm: on a CPU, large maps cost most."""
-    convs = [_conv(3, widths[0], size=4, stride=2), *(_conv(*sides) for sides in itertools.pairwise(widths))]
+    convs = [_conv(3, widths[0], size=4, stride=2), *(conv(*sides) for sides in itertools.pairwise(widths))]
     layers = [
         nn.Sequential(
-            conv,
+            own,
             *[nn.MaxPool2d(2, ceil_mode=True)] * (index in pooled),
-            nn.BatchNorm2d(conv.out_channels),
+            nn.BatchNorm2d(own.out_channels),
             activation(),
         )
-        for index, conv in enumerate(convs)
+        for index, own in enumerate(convs)
     ]
     parts = OrderedDict(features=nn.Sequential(*layers), pool=_Peaks(scale), head=nn.Linear(widths[-1], classes))
     return nn.Sequential(parts)
@@ -48,7 +55,7 @@ def _fast(widths: list[int], pooled: tuple[int, ...], classes: int) -> nn.Module
 
     The stem is learnt. airbench's frozen whitening magnifies fine detail, and noise with it.
     """
-    network = _plain_network(widths, pooled, nn.GELU, 0.5, classes)
+    network = _plain_network(WinogradConv2d, nn.GELU, 0.5, widths, pooled, classes)
     for conv in [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)][1:]:
         nn.init.dirac_(conv.weight[: conv.in_channels])
     return network
@@ -129,7 +136,8 @@ def _residual_network(
 NETWORKS: dict[str, Callable[[int], nn.Module]] = {
     "fast": partial(_fast, [24, 40, 80, 144, 144], (1, 2)),
     "fast-wide": partial(_fast, [32, 64, 96, 160, 256, 256], (1, 3)),
-    "small": partial(_plain_network, [32, 64, 64, 128, 192], (1, 3), partial(nn.ReLU, inplace=True), 0.25),
+    "fast-deep": partial(_fast, [48, 64, 128, 128, 256, 320, 320], (2, 4)),
+    "small": partial(_plain_network, _conv, partial(nn.ReLU, inplace=True), 0.25, [32, 64, 64, 128, 192], (1, 3)),
     "wrn-40-2": partial(_residual_network, _PreActivation, 16, [32, 64, 128], 6),
     "resnet-18": partial(_residual_network, _basic, 64, [64, 128, 256, 512], 2),
     "preact-resnet-18": partial(_residual_network, _PreActivation, 64, [64, 128, 256, 512], 2),

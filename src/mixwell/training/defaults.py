@@ -11,15 +11,15 @@ from mixwell.data.index import Data, ImageSet
 from mixwell.data.mirroring import mirroring_test
 from mixwell.data.preprocessing import ELONGATED, Preprocessing
 from mixwell.models.providers import Provider
-from mixwell.models.providers.base import ADAMW, Defaults
+from mixwell.models.providers.base import ADAMW, SGD, Defaults
 from mixwell.pixels import SMALL
 from mixwell.results.settings import Settings, Size, shape_of
 from mixwell.world import World
 
 _FOR_ANOTHER_OPTIMIZER = {
-    "sgd": {"lr": 0.01, "weight_decay": 1e-4, "momentum": 0.9},
-    "adamw": {"lr": 1e-3, "weight_decay": 0.05, "momentum": 0.9},
-    "muon": {"lr": 5e-3, "weight_decay": 0.05, "momentum": 0.9},
+    "sgd": {"lr": 0.01, "weight_decay": 1e-4},
+    "adamw": {"lr": 1e-3, "weight_decay": 0.05},
+    "muon": {"lr": 5e-3, "weight_decay": 0.05},
 }
 _UNBALANCED = 1.5  # The commonest class has this many times the images of the rarest.
 _LEAST_STEPS = 8
@@ -74,7 +74,7 @@ def resolve(settings: Settings, provider: Provider, data: Data, ranks: int = 1) 
     if settings.minutes or settings.steps:
         del chosen["epochs"]
     if settings.optimizer not in (None, chosen["optimizer"]):  # A learning rate for one is far off for the other.
-        chosen |= _FOR_ANOTHER_OPTIMIZER[str(settings.optimizer)]
+        chosen |= _FOR_ANOTHER_OPTIMIZER[str(settings.optimizer)] | {"momentum": SGD["momentum"]}
     if settings.batch_size is None:  # Each rank keeps its share, while an epoch still has some steps.
         growth = max(min(ranks, len(train) // (_LEAST_STEPS * chosen["batch_size"])), 1)
         chosen |= {"batch_size": chosen["batch_size"] * growth, "lr": chosen["lr"] * growth**0.5}

@@ -14,14 +14,25 @@ _ITERATIONS = 3
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """The same singular vectors, after Newton-Schulz iterations that take all but the least values near 1."""
+    """The same singular vectors, after Newton-Schulz iterations that take all but the least values near 1.
+
+    Each iteration multiplies by a polynomial of the Gram matrix. That is far smaller than a convolution's weights, so
+    the iterations run on it, and their product is applied once.
+    """
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     (a, b, c), x = _QUINTIC, matrix / (matrix.norm() + 1e-7)
-    for _ in range(_ITERATIONS):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x
+
+    def factor(gram: Tensor) -> Tensor:
+        polynomial = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        polynomial.diagonal().add_(a)
+        return polynomial
+
+    product = latest = factor(gram := x @ x.T)
+    for _ in range(_ITERATIONS - 1):
+        latest = factor(gram := latest @ gram @ latest)
+        product = latest @ product
+    return product @ x
 
 
 class Muon(torch.optim.Optimizer):

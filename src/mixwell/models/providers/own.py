@@ -10,7 +10,8 @@ from mixwell.pixels import SMALL
 from mixwell.results.records import Input
 from mixwell.results.settings import Settings
 
-_FAST = ("fast", "fast-wide")
+_FAST = {"fast": 0.04, "fast-wide": 1 / 16, "fast-deep": 0.1}
+"""Each one's `max_shift`. A larger network trains for more epochs, and overfits sooner."""
 _PLAIN = (*_FAST, "small")  # They have no residual blocks.
 
 
@@ -29,7 +30,7 @@ class Own(Provider):
         else:
             recipe = SGD | ({"lr": 0.2, "weight_decay": 2.5e-4} if self.name in _PLAIN else {})
         recipe |= {"epochs": 10, "pretrained": False, "batch_size": 128 if images >= 10_000 else 32}
-        recipe |= {"alternate_flip": True, "max_shift": 1 / 16} if self.name in _FAST else {}
+        recipe |= {"alternate_flip": True, "max_shift": _FAST[self.name]} if self.name in _FAST else {}
         return Defaults(recipe, Input(min(max(side, 8), SMALL)))
 
     def build(self, settings: Settings, classes: Sequence[str], *, weights: bool) -> nn.Module:
