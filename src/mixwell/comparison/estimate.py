@@ -44,10 +44,13 @@ def seconds_left(baseline: Job, runs: Mapping[Path, Job], exam: Exam) -> float:
     predictor(images)
     per_image = (time.perf_counter() - start) / len(images)
 
-    scorings = 1 if settings.trainable_blocks == 0 else len(unscored)  # Runs share a frozen backbone's features.
-    seconds, counts, intervals = scorings * exam.passes * per_image, baseline.summary.counts, settings.intervals
+    counts, intervals = baseline.summary.counts, settings.intervals
+    if settings.trainable_blocks == 0:  # A frozen backbone sees each scored image once, for all runs and epochs.
+        seconds, scoring = exam.passes * per_image, 0.0
+    else:
+        seconds = len(unscored) * exam.passes * per_image
+        scoring = per_image * (counts["test"] + (intervals + 2) * counts.get("val", 0))
     steps = sum(settings.steps) if settings.steps else intervals * baseline.batches.per_epoch
-    scoring = per_image * (counts["test"] + (intervals + 2) * counts.get("val", 0))
     for folder, job in runs.items():
         if not (folder / store.RESULTS).exists():
             if settings.minutes:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from mixwell.checks import Array
 
-_POINTS = np.array([0, 1, -1, 2, -0.5])  # And infinity. They round less than 0, ±1, ±2 (Barabasz et al. 2020).
+_POINTS = np.array([0, 1, -1, 2, -0.5])  # And infinity. They round less than the usual 0, ±1 and ±2.
 _TILE, _SPAN = 4, 6  # Along one axis, the outputs of a tile, and the inputs that they depend on.
 
 # Beyond these limits, changing the basis costs more than it saves.
