@@ -15,6 +15,7 @@ TABLES = {
     "longer": ["cifar-long"],
     "every-method": ["cifar-all"],
     "photographs": ["trashnet-resnet18"],
+    "frozen": ["trashnet-default"],
 }
 """Each block of the page, and the comparisons in it."""
 UNLIKE_ROBUST = [name for name in BENCHMARK if not any(name in own for own in mw.Robust().resembles.values())]

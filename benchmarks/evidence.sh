@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The comparisons behind docs/which-method.md. They take about two hours on two idle cores, and resume when
+# The comparisons behind docs/which-method.md. They take about three and a half hours on two idle cores, and resume when
 # the script is run again.
 #
 #   benchmarks/evidence.sh CIFAR-10 TRASHNET [folder for the runs]
@@ -11,10 +11,12 @@ dealt=(env OMP_NUM_THREADS=1 torchrun --nproc-per-node 2 --master-addr 127.0.0.1
 "${one[@]}" "$cifar" --methods robust,augmix --minutes 5 --seeds 3 --samples 400 --out "$out/cifar-5min"
 "${one[@]}" "$cifar" --model small --methods "robust(prime=0,all_ops=false,depth=[2,4])" --minutes 5 --seeds 3 \
     --samples 400 --out "$out/cifar-5min-small"
-"${dealt[@]}" "$cifar" --methods all --minutes 1.5 --samples 134 --out "$out/cifar-all"
-"${dealt[@]}" "$trashnet" --model resnet18.a1_in1k --methods none,robust --minutes 12 --samples 14 \
+"${dealt[@]}" "$cifar" --methods all --minutes 1.25 --samples 134 --out "$out/cifar-all"
+OMP_NUM_THREADS=2 python -m mixwell compare "$cifar" --model fast-deep --methods "robust(strength=0.8)" --minutes 60 \
+    --batch-size 256 --samples 400 --out "$out/cifar-long"
+"${dealt[@]}" "$trashnet" --model resnet18.a1_in1k --methods none,robust,mixup,cutmix,augmix --minutes 12 --samples 14 \
     --out "$out/trashnet-resnet18"
-OMP_NUM_THREADS=2 python -m mixwell compare "$cifar" --model fast-wide --methods robust --minutes 30 --batch-size 256 \
-    --samples 400 --out "$out/cifar-long"
+"${one[@]}" "$trashnet" --model dinov2-convnext --methods none,robust,mixup,augmix --minutes 10 --samples 14 \
+    --out "$out/trashnet-default"
 
 PYTHONPATH="$(dirname "$0")/.." python -m benchmarks.evidence "$out"
