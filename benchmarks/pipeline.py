@@ -19,12 +19,12 @@ from torchvision.transforms import v2
 import mixwell as mw
 from benchmarks import photos
 from benchmarks.timing import Row, race
+from mixwell.distributed import Runtime, World
 from mixwell.models.networks import NETWORKS
 from mixwell.pixels import normalise
 from mixwell.progress import Progress
 from mixwell.results.settings import Settings
 from mixwell.training.preparing import prepare
-from mixwell.world import Runtime, World
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 

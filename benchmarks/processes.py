@@ -35,7 +35,7 @@ from mixwell.data.scan import scan
 from mixwell.progress import Progress
 from mixwell.results.settings import Settings
 from mixwell.training.preparing import prepare_data
-from mixwell.world import Runtime, World
+from mixwell.distributed import Runtime, World
 
 def seconds(call):
     start = time.perf_counter()

@@ -8,12 +8,12 @@ import torch
 import mixwell as mw
 from benchmarks.timing import Row, race
 from mixwell.devices import choose_device
+from mixwell.distributed import Runtime, World
 from mixwell.methods.entries import Entry
 from mixwell.progress import Progress
 from mixwell.results.settings import Settings
 from mixwell.training.learner import Learner
 from mixwell.training.preparing import prepare
-from mixwell.world import Runtime, World
 
 
 def steps(cifar, threads):

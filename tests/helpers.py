@@ -10,8 +10,8 @@ import pytest
 import torch
 from PIL import Image
 
+from mixwell.distributed import Runtime, World
 from mixwell.progress import Progress
-from mixwell.world import Runtime, World
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"

@@ -9,7 +9,7 @@ import torch
 from helpers import ROOT, noise, small_net, tinted
 
 import mixwell as mw
-from mixwell.methods.table import METHODS
+from mixwell.methods.registry import METHODS
 from mixwell.results.settings import KEYS, Settings
 from mixwell.training.config import Config, gather
 

@@ -5,10 +5,10 @@ import ast
 import pytest
 from helpers import ROOT, python
 
-from mixwell.methods.table import METHODS
+from mixwell.methods.registry import METHODS
 
 SOURCE = ROOT / "src/mixwell"
-LAYERS = "results kernels transforms methods data evaluation models training comparison report api cli".split()  # noqa: SIM905
+LAYERS = "results kernels nn transforms methods data evaluation models training comparison report api cli".split()  # noqa: SIM905
 FILES = sorted(SOURCE.rglob("*.py"))
 
 

@@ -7,14 +7,13 @@ from mixwell import functional
 from mixwell.kernels import use_backend
 from mixwell.methods.augmentation import Augmentation
 from mixwell.methods.base import Batch, Method, Stage
-from mixwell.methods.losses import js_divergence
 from mixwell.methods.manifold import ManifoldMixup
 from mixwell.methods.noisymix import NoisyMix
-from mixwell.methods.norms import dual_norm, single_norm
 from mixwell.methods.objective import Objective, Step
+from mixwell.nn.dual_norm import auxiliary, dual_norm, single_norm
+from mixwell.nn.losses import js_divergence
 from mixwell.transforms.augmax import AugMax
 from mixwell.transforms.augmix import AugMix
-from mixwell.transforms.branches import auxiliary
 from mixwell.transforms.cutmix import CutMix
 from mixwell.transforms.cutout import Cutout
 from mixwell.transforms.fmix import FMix

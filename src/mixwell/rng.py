@@ -24,7 +24,7 @@ def draw_rng(generator: torch.Generator | None) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(draw_seed(generator)))
 
 
-def seed_globals(seed: int, device: torch.device) -> None:
+def seed_global_rngs(seed: int, device: torch.device) -> None:
     """Seed the global generators of torch, NumPy and Python, since users' code may draw from any. Of the devices'
     generators, only this one's.
     """
@@ -38,8 +38,8 @@ def seed_globals(seed: int, device: torch.device) -> None:
 
 
 @contextmanager
-def forked_globals(device: torch.device) -> Iterator[None]:
-    """After this block, the generators that `seed_globals` seeds are as they were."""
+def fork_global_rngs(device: torch.device) -> Iterator[None]:
+    """After this block, the generators that `seed_global_rngs` seeds are as they were."""
     python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
         with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
@@ -50,10 +50,10 @@ def forked_globals(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def seeded_globals(seed: int, device: torch.device) -> Iterator[None]:
+def seeded_global_rngs(seed: int, device: torch.device) -> Iterator[None]:
     """Seed them for one block."""
-    with forked_globals(device):
-        seed_globals(seed, device)
+    with fork_global_rngs(device):
+        seed_global_rngs(seed, device)
         yield
 
 

@@ -30,7 +30,7 @@ if hasattr(os, "register_at_fork"):  # Windows has no fork.
     os.register_at_fork(after_in_child=pool.cache_clear)
 
 
-def ahead(function: Callable[[A], T], items: Iterable[A], threads: int) -> Iterator[T]:
+def prefetch_map(function: Callable[[A], T], items: Iterable[A], threads: int) -> Iterator[T]:
     """`map(function, items)`, with the next few results made meanwhile.
 
     With no threads, each is made when asked for.

@@ -14,7 +14,7 @@ from mixwell.data.cache import Cache
 from mixwell.data.inspection import digest
 from mixwell.data.opening import open_data
 from mixwell.data.scan import scan
-from mixwell.threads import ahead
+from mixwell.threads import prefetch_map
 
 PHOTOS = TINY | {"model": "small", "image_size": 72, "epochs": 1}
 
@@ -88,9 +88,9 @@ def test_it_is_bounded_and_old_entries_make_room(tmp_path):
 
 
 def test_loading_ahead_keeps_the_order_and_the_errors():
-    assert list(ahead(lambda k: time.sleep(0.002 * (k % 3)) or k, range(20), 3)) == list(range(20))
+    assert list(prefetch_map(lambda k: time.sleep(0.002 * (k % 3)) or k, range(20), 3)) == list(range(20))
     with pytest.raises(ZeroDivisionError):
-        list(ahead(lambda k: 1 / k, [2, 1, 0], 2))
+        list(prefetch_map(lambda k: 1 / k, [2, 1, 0], 2))
 
 
 def test_a_script_with_no_main_guard_works_without_fork(photos, tmp_path):

@@ -12,7 +12,7 @@ from mixwell.data.opening import open_data
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.scan import scan
 from mixwell.data.splitting import complete, fingerprint
-from mixwell.world import World
+from mixwell.distributed import World
 
 
 def split(source, val=None, test=None, seed=0, **options):

@@ -12,9 +12,9 @@ from torch.nn.functional import cross_entropy
 
 import mixwell as mw
 from mixwell.methods.entries import entries
-from mixwell.methods.places import places_in
-from mixwell.methods.table import METHODS
+from mixwell.methods.registry import METHODS
 from mixwell.models.networks import NETWORKS
+from mixwell.nn.stages import find_mixing_layers
 from mixwell.results.settings import Settings
 from mixwell.training.optimizers import make_optimizer
 
@@ -33,7 +33,9 @@ IMAGES, LABELS = noise(6, 3, 16, 16), torch.arange(6)
 )
 def test_places_are_the_ends_of_the_stages(make, wanted):
     model = make()
-    assert places_in(model, torch.zeros(1, 3, 64, 64), None, 3) == [model.get_submodule(name) for name in wanted]
+    assert find_mixing_layers(model, torch.zeros(1, 3, 64, 64), None, 3) == [
+        model.get_submodule(name) for name in wanted
+    ]
 
 
 def test_a_place_that_features_bypass_is_refused():

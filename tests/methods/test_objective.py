@@ -7,7 +7,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from torch.utils.checkpoint import checkpoint
 
 import mixwell as mw
-from mixwell.methods.table import METHODS
+from mixwell.methods.registry import METHODS
 
 IMAGES, LABELS = noise(6, 3, 12, 12), torch.arange(6) % 3
 STATISTICS = {"mean": 0.4, "std": 0.25}

@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 
 import mixwell as mw
 from mixwell.methods.entries import entries, folder_name
-from mixwell.methods.table import build, canonical_name
+from mixwell.methods.registry import build, canonical_name
 
 COPIES, LABELS = photo(16, 20).expand(6, -1, -1, -1), torch.arange(6) % 3
 

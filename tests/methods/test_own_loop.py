@@ -154,19 +154,18 @@ def test_every_spelling_means_the_same(spellings):
 
 
 @pytest.mark.parametrize("average", [AveragedModel, timm.utils.ModelEmaV2, timm.utils.ModelEmaV3])
-def test_an_ema_made_before_dual_norm_says_which_comes_first(average):
-    ema = average(model := small_net(7))
-    with pytest.raises(ValueError, match="Call dual_norm first"):
-        mw.dual_norm(model)
-    del ema
-    AveragedModel(mw.dual_norm(model)).update_parameters(model)
+def test_an_ema_follows_dual_norms_only_if_it_is_made_after_them(average):
+    def update(ema):
+        return ema.update_parameters(model) if average is AveragedModel else ema.update(model)
 
-
-def test_a_frozen_copy_made_before_dual_norm_draws_a_warning():
-    ema = copy.deepcopy(model := small_net(7)).requires_grad_(False)
-    with pytest.warns(UserWarning, match="Call dual_norm first"):
-        mw.dual_norm(model)
-    assert len(ema.state_dict()) < len(model.state_dict())
+    model = small_net(7)
+    too_early = average(model)
+    mw.dual_norm(model)
+    with pytest.raises((RuntimeError, ValueError)):
+        update(too_early)
+    ema = average(model)
+    update(ema)
+    assert ema.module.state_dict().keys() == model.state_dict().keys()
 
 
 def test_a_column_of_integers_is_class_indices():

@@ -9,7 +9,7 @@ from helpers import noise
 from torch import nn
 
 import mixwell as mw
-from mixwell.methods.places import places_in
+from mixwell.nn.stages import find_mixing_layers
 
 QUICK = {"epochs": 1, "progress": False}
 
@@ -120,4 +120,4 @@ def test_a_misspelt_resemblance_is_refused(folder, tmp_path):
     [lambda: timm.create_model("regnetx_002"), lambda: timm.create_model("dla46_c"), torchvision.models.regnet_x_400mf],
 )
 def test_places_in_networks_with_no_lists_of_blocks(make):
-    assert len(places_in(make(), torch.zeros(1, 3, 64, 64), None, 2)) == 2
+    assert len(find_mixing_layers(make(), torch.zeros(1, 3, 64, 64), None, 2)) == 2

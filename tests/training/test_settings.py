@@ -6,6 +6,7 @@ import torch
 from helpers import noise
 
 import mixwell as mw
+from mixwell.distributed import Runtime, World
 from mixwell.models.building import build_network
 from mixwell.models.networks import NETWORKS
 from mixwell.models.providers import provider_for
@@ -17,7 +18,6 @@ from mixwell.training import config
 from mixwell.training.optimizers import lr_factor
 from mixwell.training.preparing import prepare
 from mixwell.training.recipes import RECIPES
-from mixwell.world import Runtime, World
 
 
 def gather(given, file, recipe):

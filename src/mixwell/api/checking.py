@@ -8,12 +8,12 @@ from mixwell.data.opening import open_data
 from mixwell.data.scan import scan
 from mixwell.data.sources.listing import Layout
 from mixwell.devices import choose_device
+from mixwell.distributed import Runtime, World
 from mixwell.progress import Progress
 from mixwell.results.records import DataSummary
 from mixwell.training import account
 from mixwell.training.config import Config, gather
 from mixwell.training.preparing import make_job, split
-from mixwell.world import Runtime, World
 
 
 class Checked(NamedTuple):

@@ -22,6 +22,7 @@ from mixwell.data.index import ImageSet
 from mixwell.data.opening import name_of_data
 from mixwell.data.sources.listing import Layout
 from mixwell.devices import choose_device
+from mixwell.distributed import Runtime, World, join
 from mixwell.evaluation.conditions import Corruptions, corrupters
 from mixwell.evaluation.corruptions import NAMES
 from mixwell.evaluation.scoring import ShiftedImages
@@ -29,7 +30,7 @@ from mixwell.evaluation.selection import Classes, Opener, named_sources
 from mixwell.evaluation.suites import Samples, check_samples
 from mixwell.files import PathLike
 from mixwell.methods.entries import Entry, entries
-from mixwell.methods.table import DEFAULT_METHODS
+from mixwell.methods.registry import DEFAULT_METHODS
 from mixwell.models.providers import names_code
 from mixwell.progress import Progress, duration
 from mixwell.report.writing import write_comparison_report
@@ -41,7 +42,6 @@ from mixwell.training.config import Asked, Config, gather
 from mixwell.training.job import Job
 from mixwell.training.preparing import announce, prepare_data
 from mixwell.training.resuming import claim, stored_runs
-from mixwell.world import Runtime, World, join
 
 
 def compare(
@@ -217,8 +217,8 @@ def _compare(columns: list[layout.Column], exams: list[Exam], grid: Grid, folder
             return results
 
         world.gather(None)  # No rank is still reading the folder.
-        world.on_first(start)
+        world.rank_zero(start)
         if not all(world.gather((folder / store.SETTINGS).exists())):
             raise ValueError(f"some ranks cannot see {folder}: give --out a folder that all nodes share")
         train_and_score(columns, exams, world)
-        return world.on_first(finish)
+        return world.rank_zero(finish)

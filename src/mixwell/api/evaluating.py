@@ -18,6 +18,7 @@ from mixwell.data.index import Data, ImageSet
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.seen import Seen
 from mixwell.data.sources.listing import Layout
+from mixwell.distributed import Runtime, World
 from mixwell.evaluation import selection
 from mixwell.evaluation.baselines import ALEXNET, Baseline, against
 from mixwell.evaluation.conditions import Corruptions, corrupters
@@ -35,7 +36,6 @@ from mixwell.results import store
 from mixwell.results.records import Setup
 from mixwell.results.scores import Protocol, Scores
 from mixwell.results.settings import Settings
-from mixwell.world import Runtime, World
 
 Prepare = Callable[[Any], Tensor]
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mixwell.devices import choose_device
+from mixwell.distributed import Runtime, join
 from mixwell.files import PathLike
 from mixwell.methods.entries import Entry, check_options, entries, folder_name
 from mixwell.progress import Progress
@@ -17,7 +18,6 @@ from mixwell.training.config import Config, gather
 from mixwell.training.preparing import prepare
 from mixwell.training.resuming import stored_run
 from mixwell.training.run import train_run
-from mixwell.world import Runtime, join
 
 
 def train(
@@ -46,10 +46,10 @@ def train(
     with join(where) as world:
         runtime = Runtime(where, world, workers, Progress(progress and world.rank == 0))
         check_entries([entry], asked.settings, runtime.progress)
-        job = prepare(data, asked.settings, asked.model, world.on_first(lambda: stored_run(folder)), runtime)
+        job = prepare(data, asked.settings, asked.model, world.rank_zero(lambda: stored_run(folder)), runtime)
         job = dataclasses.replace(job, callbacks=checked(callbacks) if world.rank == 0 else ()).with_method(entry)
         results = train_run(job, folder)
-        world.on_first(lambda: write_run_report(job, results))
+        world.rank_zero(lambda: write_run_report(job, results))
     return store.as_stored(results)
 
 

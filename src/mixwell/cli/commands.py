@@ -17,7 +17,7 @@ from mixwell.cli import output
 from mixwell.cli.options import DATA, MODEL, OUTPUT, SCORING, TRAINING, option
 from mixwell.devices import choose_device
 from mixwell.files import write_bytes
-from mixwell.methods.table import DEFAULT_METHODS, GROUPS
+from mixwell.methods.registry import DEFAULT_METHODS, GROUPS
 from mixwell.progress import Progress
 from mixwell.results import store
 from mixwell.results.records import Results

@@ -9,7 +9,7 @@ from typer.core import TyperCommand
 
 import mixwell as mw
 from mixwell.data.sources.listing import Layout
-from mixwell.methods.table import METHODS
+from mixwell.methods.registry import METHODS
 from mixwell.models.networks import NETWORKS
 from mixwell.training.recipes import RECIPES
 

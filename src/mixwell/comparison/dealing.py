@@ -5,9 +5,9 @@ from pathlib import Path
 
 from mixwell.comparison.grid import Column
 from mixwell.comparison.scoring import Exam, score_runs
+from mixwell.distributed import World
 from mixwell.results import store
 from mixwell.training.run import train_run
-from mixwell.world import World
 
 
 def deal(costs: Mapping[Path, float], ranks: int) -> dict[Path, int]:
@@ -31,11 +31,11 @@ def train_and_score(columns: Sequence[Column], exams: Sequence[Exam], world: Wor
             0 if (folder / store.RESULTS).exists() else 1 if runs[folder].settings.minutes else runs[folder].method.cost
         )
 
-    owners = world.on_first(lambda: deal({folder: cost(folder) for folder in runs}, world.size))
-    with world.apart():
+    owners = world.rank_zero(lambda: deal({folder: cost(folder) for folder in runs}, world.size))
+    with world.barrier():
         for folder, job in runs.items():
             if job.runtime.world.size > 1 or owners[folder] == world.rank:
                 train_run(job, folder)
-    with world.apart():
+    with world.barrier():
         for column, exam in zip(columns, exams, strict=True):
             score_runs(exam, dict(list(column.runs.items())[world.rank :: world.size]))

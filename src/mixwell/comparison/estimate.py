@@ -9,13 +9,13 @@ from mixwell.comparison.scoring import Exam
 from mixwell.evaluation.predictor import Predictor
 from mixwell.results import store
 from mixwell.results.records import Epoch, ModelResult
-from mixwell.rng import forked_globals
+from mixwell.rng import fork_global_rngs
 from mixwell.training.job import Job
 
 
 def measure_model(job: Job) -> ModelResult:
     """The time is the median for a batch of one, with loading left out."""
-    with forked_globals(device := job.runtime.device):
+    with fork_global_rngs(device := job.runtime.device):
         network = job.network(weights=False).to(device)
     predictor, image = Predictor(network, job.settings.mean, job.settings.std, device), job.scoring("test")[0][0][:1]
     times: list[float] = []
@@ -35,7 +35,7 @@ def seconds_left(baseline: Job, runs: Mapping[Path, Job], exam: Exam) -> float:
     if not unscored:
         return 0.0
     settings, device = baseline.settings, baseline.runtime.device
-    with forked_globals(device):
+    with fork_global_rngs(device):
         learner = baseline.uncompiled.learner(weights=False, alone=True)
         step = learner.seconds_per_step(*baseline.batches[0])
     predictor, images = Predictor(learner.network, settings.mean, settings.std, device), baseline.scoring("test")[0][0]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from mixwell.distributed import Runtime
 from mixwell.methods.entries import Entry, folder_name
 from mixwell.models.providers import FINE_TUNED, FROZEN, Provider
 from mixwell.results import store
@@ -16,8 +17,7 @@ from mixwell.results.settings import OF_THE_MODEL, Settings
 from mixwell.training.job import Job
 from mixwell.training.preparing import Prepared, choose_provider, make_job
 from mixwell.training.resuming import Stored, check_same, of_model
-from mixwell.transforms.callables import name_of
-from mixwell.world import Runtime
+from mixwell.transforms.callables import callable_name
 
 
 class Model(NamedTuple):
@@ -41,7 +41,9 @@ def named_models(given: Any) -> dict[str, Any]:
     if isinstance(given, Mapping):
         return {str(name): model for name, model in given.items()}
     models = [part.strip() for part in given.split(",") if part.strip()] if isinstance(given, str) else list(given)
-    found = {os.fspath(model) if isinstance(model, str | os.PathLike) else name_of(model): model for model in models}
+    found = {
+        os.fspath(model) if isinstance(model, str | os.PathLike) else callable_name(model): model for model in models
+    }
     if not found or len(found) < len(models):
         raise ValueError("models must be one or more with different names: give a dict with a name for each")
     return found

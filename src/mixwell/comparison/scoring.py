@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 
 from mixwell.checks import Array
+from mixwell.distributed import World
 from mixwell.evaluation.conditions import Corrupter, corrupters
 from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT, SEVERITIES
 from mixwell.evaluation.scoring import Scored, ShiftedImages, TestSet, score
@@ -19,7 +20,6 @@ from mixwell.results.records import Results, RunResult
 from mixwell.results.scores import Scores
 from mixwell.training.job import Job
 from mixwell.training.run import held_out, record, subject_of, test_set
-from mixwell.world import World
 
 _SEED = 0
 

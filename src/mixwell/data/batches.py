@@ -13,11 +13,11 @@ from mixwell.checks import Array
 from mixwell.data.index import ImageSet
 from mixwell.data.preprocessing import ELONGATED, Preprocessing
 from mixwell.data.scan import MEMORY_BYTES
+from mixwell.distributed import World
 from mixwell.kernels.program import Op
 from mixwell.pixels import SMALL, to_device
-from mixwell.threads import ahead, thread_count
+from mixwell.threads import prefetch_map, thread_count
 from mixwell.transforms.chains import ChainPlan, apply_chain
-from mixwell.world import World
 
 Batch = tuple[Tensor, Tensor]
 
@@ -189,4 +189,4 @@ def worker_count(batches: Batches | TrainingBatches, asked: int | None) -> int:
 
 def stream(batches: Batches | TrainingBatches, numbers: range, workers: int | None) -> Iterator[Batch]:
     """The batches with these numbers, in order."""
-    return ahead(batches.__getitem__, numbers, worker_count(batches, workers))
+    return prefetch_map(batches.__getitem__, numbers, worker_count(batches, workers))

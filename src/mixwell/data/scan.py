@@ -15,8 +15,8 @@ from mixwell.data.images import FULL_RANGE, USUAL, Reading, as_image, read_rgb
 from mixwell.data.index import Data, ImageSet
 from mixwell.data.inspection import THUMBNAIL, Found, Remembered, digest, digest_of, inspect
 from mixwell.data.stamps import is_settled, stamp_of
-from mixwell.threads import ahead, thread_count
-from mixwell.world import Runtime
+from mixwell.distributed import Runtime
+from mixwell.threads import prefetch_map, thread_count
 
 MEMORY_BYTES = 2 << 30
 _CHUNK = 1024  # Images between the ranks' meetings, so that none waits long enough to time out.
@@ -93,7 +93,7 @@ def _inspect_some(
     mine = missing[peers.index(world.rank) :: len(peers)]
     tasks = (mine[start : start + _AT_A_TIME] for start in range(0, len(mine), _AT_A_TIME))
     threads = thread_count(runtime.workers) if mine and images.is_thread_safe and stamps[mine[0]] else 0
-    parts = ahead(lambda task: [one(row) for row in task], tasks, threads)
+    parts = prefetch_map(lambda task: [one(row) for row in task], tasks, threads)
     fresh = dict(zip(mine, (own for part in parts for own in part), strict=True))
     for rank, theirs in enumerate(world.gather(dict(fresh) if len(peers) > 1 else {})):
         fresh |= theirs if rank in peers else {}

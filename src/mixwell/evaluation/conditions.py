@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mixwell import checks
 from mixwell.evaluation.corruptions import NAMES, corrupt
-from mixwell.transforms.callables import EachImage, name_of
+from mixwell.transforms.callables import PerImage, callable_name
 
 Corrupter = Callable[[Tensor, int, torch.Generator], Tensor]
 """`(uint8 images, severity, generator)` to uint8 images."""
@@ -23,7 +23,9 @@ def corrupters(given: Corruptions) -> dict[str, Corrupter]:
     if isinstance(given, str) or not isinstance(given, Sequence | Mapping):
         raise TypeError(f"corruptions must be a list, got {given!r}")
     pairs = (
-        given.items() if isinstance(given, Mapping) else ((c if isinstance(c, str) else name_of(c), c) for c in given)
+        given.items()
+        if isinstance(given, Mapping)
+        else ((c if isinstance(c, str) else callable_name(c), c) for c in given)
     )
     found: dict[str, Any] = {}
     for name, own in pairs:
@@ -39,9 +41,9 @@ def _built_in(name: str) -> Corrupter:
 
 def _own(function: Callable[..., Any]) -> Corrupter:
     """A callable with a `severity` argument is given it. Any other is drawn afresh for each severity."""
-    alone = EachImage(function)
+    alone = PerImage(function)
     if inspect.isbuiltin(function) or "severity" not in inspect.signature(function).parameters:
         return lambda images, _, generator: alone.augment(images, generator)
-    return lambda images, level, generator: EachImage(functools.partial(function, severity=level)).augment(
+    return lambda images, level, generator: PerImage(functools.partial(function, severity=level)).augment(
         images, generator
     )

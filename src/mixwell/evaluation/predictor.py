@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from mixwell.checks import PerChannel
 from mixwell.data.batches import Batches, stream
 from mixwell.devices import cuda_settings
+from mixwell.distributed import Runtime
+from mixwell.nn.logits import expand_binary_logits, is_softmax, read_logits
+from mixwell.nn.modules import eval_mode
 from mixwell.pixels import move, normalise
-from mixwell.transforms.branches import evaluating
-from mixwell.transforms.outputs import is_softmax, read_logits, two_classes
-from mixwell.world import Runtime
 
 T = TypeVar("T")
 _NEVER = -1e4  # The logit of a class that does not compete.
@@ -46,14 +46,14 @@ class Predictor:
     _sigmoid: bool | None = None
 
     def __call__(self, images: Tensor) -> Tensor:
-        with torch.no_grad(), evaluating(self.model), cuda_settings(tf32=False):
+        with torch.no_grad(), eval_mode(self.model), cuda_settings(tf32=False):
             parts = move(images, self.device).split(self.batch_size or len(images))
             outputs = torch.cat([read_logits(self.model(self._input(part))) for part in parts]).float().cpu()
             if outputs.shape[1] == 1 and self._sigmoid is None:
                 self._sigmoid = bool(((outputs >= 0) & (outputs <= 1)).all()) and self._ends_in_sigmoid(parts[0][:1])
         if self._sigmoid:
             outputs = torch.cat([1 - outputs, outputs], dim=1)
-        logits = outputs.clamp(min=1e-30).log() if is_softmax(outputs) else two_classes(outputs)
+        logits = outputs.clamp(min=1e-30).log() if is_softmax(outputs) else expand_binary_logits(outputs)
         if self.competing is None:
             return logits
         kept = torch.as_tensor(self.competing)

@@ -18,6 +18,7 @@ from torch import Tensor
 from mixwell import __version__
 from mixwell.checks import Array
 from mixwell.data.batches import Batches
+from mixwell.distributed import Runtime
 from mixwell.evaluation.calibration import Calibration, Outcomes, TemperatureFit, class_weights
 from mixwell.evaluation.predictor import Predictor, over_batches
 from mixwell.evaluation.suites import Piece, Suite
@@ -25,7 +26,6 @@ from mixwell.evaluation.tally import by_class, majority, tally
 from mixwell.evaluation.uncertainty import Estimate
 from mixwell.results.scores import EQUAL_PRIORS, Errors, Protocol, Scores, Shifted
 from mixwell.threads import thread_count
-from mixwell.world import Runtime
 
 _ON_A_GPU = 8
 

@@ -16,8 +16,8 @@ from mixwell.data.opening import name_of_data, open_data
 from mixwell.data.scan import digests_of, scan
 from mixwell.data.seen import Seen
 from mixwell.data.sources.listing import Layout
+from mixwell.distributed import Runtime
 from mixwell.evaluation.predictor import Predictor, over_batches
-from mixwell.world import Runtime
 
 ShiftedSources = Any
 """Anything that names data, a list of those, or a dict of them by name."""

@@ -21,7 +21,7 @@ from mixwell.evaluation.corruptions import BENCHMARK, NAMES, SEVERITIES, table_f
 from mixwell.pixels import SMALL
 from mixwell.results.scores import Corruptions
 from mixwell.rng import derive_seed
-from mixwell.threads import ahead
+from mixwell.threads import prefetch_map
 
 Samples = int | Literal["all"] | None
 """The budget, as a number of images under every condition; "all"; or None for the default."""
@@ -140,7 +140,7 @@ def generated(
             return Piece(np.full(len(mine), index), rows[mine], damaged, labels[mine])
 
         are_ours = set(corrupters) <= set(NAMES)  # A user's own draws from the global generators.
-        return ahead(piece, np.flatnonzero(schedule[rows].any(0)).tolist(), threads * are_ours)
+        return prefetch_map(piece, np.flatnonzero(schedule[rows].any(0)).tolist(), threads * are_ours)
 
     source = Corruptions(source="generated", table=table_for(*clean.shape[1:]), seed=seed)
     averaged = list(corrupters if averaged is None else averaged)

@@ -9,9 +9,9 @@ from torch import Tensor
 from mixwell import checks
 from mixwell.methods.augmentation import with_consistency
 from mixwell.methods.base import Batch, Method, Stage
+from mixwell.nn.dual_norm import auxiliary
 from mixwell.pixels import normalise
 from mixwell.transforms.augmax import AugMax
-from mixwell.transforms.branches import auxiliary
 
 _SEARCH_STEP = 0.55  # Of a baseline step: no weight gradients, and some images have stopped.
 

@@ -8,10 +8,10 @@ from torch import Tensor
 from mixwell import checks
 from mixwell.methods.base import Batch, Method, Stage
 from mixwell.methods.combination import all_resemblances
-from mixwell.methods.losses import js_divergence
+from mixwell.nn.losses import js_divergence
 from mixwell.pixels import normalise
 from mixwell.transforms.base import ImageTransform
-from mixwell.transforms.callables import EachImage
+from mixwell.transforms.callables import PerImage
 
 
 class Augmentation(Method):
@@ -26,13 +26,13 @@ class Augmentation(Method):
 
     def __init__(
         self,
-        *transforms: Callable[..., Any] | EachImage,
+        *transforms: Callable[..., Any] | PerImage,
         consistency: float = 0.0,
         resembles: Sequence[str] | None = None,
     ) -> None:
         checks.integer("the number of transforms", len(transforms), 1)
         self.transforms = [
-            t if isinstance(t, ImageTransform | EachImage) else EachImage(t, resembles) for t in transforms
+            t if isinstance(t, ImageTransform | PerImage) else PerImage(t, resembles) for t in transforms
         ]
         self.consistency = checks.number("consistency", consistency, 0)
 

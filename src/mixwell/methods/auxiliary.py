@@ -9,8 +9,8 @@ from mixwell import checks
 from mixwell.methods.augmentation import Augmentation, Views, with_consistency
 from mixwell.methods.base import Batch, Method, Stage
 from mixwell.methods.combination import all_resemblances
+from mixwell.nn.dual_norm import auxiliary
 from mixwell.transforms.base import ImageTransform
-from mixwell.transforms.branches import auxiliary
 
 
 class Auxiliary(Method):

@@ -8,9 +8,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from mixwell.nn.logits import expand_binary_logits, read_logits
+from mixwell.nn.losses import Loss
 from mixwell.pixels import normalise
-from mixwell.transforms.criterion import Loss
-from mixwell.transforms.outputs import read_logits, two_classes
 
 
 class Stage(enum.IntEnum):
@@ -74,7 +74,7 @@ class Batch:
     def predict(self, images: Tensor) -> Tensor:
         """The model's `(N, K)` logits for normalised images."""
         logits = read_logits(self.model(images))
-        return two_classes(logits) if self.targets.shape[1] == 2 and not self.multi_label else logits
+        return expand_binary_logits(logits) if self.targets.shape[1] == 2 and not self.multi_label else logits
 
 
 class Method:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mixwell import checks
-from mixwell.methods import names
+from mixwell.methods import parsing
 from mixwell.methods.combination import Combination
-from mixwell.methods.table import BASELINE, METHODS, Options, build, canonical_name, expanded, names_in
-from mixwell.transforms.callables import name_of
+from mixwell.methods.registry import BASELINE, METHODS, Options, build, canonical_name, expand_groups, registered_names
+from mixwell.transforms.callables import callable_name
 
 _SAFE = re.compile(r"\w(?:[\w+.-]{0,62}\w)?")
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|(results|settings|report)\..*", re.IGNORECASE)
@@ -31,7 +31,7 @@ class Entry(NamedTuple):
             given = canonical_name("+".join(parts) or "none")
             parts = [given]
         if name is None:
-            name = "+".join(canonical_name(part) if isinstance(part, str) else name_of(part) for part in parts)
+            name = "+".join(canonical_name(part) if isinstance(part, str) else callable_name(part) for part in parts)
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise ValueError(f"a method's name must be a line of text, got {name!r}")
         if name == BASELINE and not (isinstance(given, str) and given == BASELINE):
@@ -50,16 +50,16 @@ class Entry(NamedTuple):
 
     def needs_definition(self, options: Options) -> bool:
         """Whether it could change under the same name and options: it is the user's own, or names a folder."""
-        given = [] if self.is_custom else [*(term.options for term in names.parse(self.name)), *options.values()]
+        given = [] if self.is_custom else [*(term.options for term in parsing.parse(self.name)), *options.values()]
         return self.is_custom or any(isinstance(v, str) and Path(v).is_dir() for own in given for v in own.values())
 
     def own_options(self, options: Options) -> dict[str, dict[str, Any]]:
         """The options of the rows that it names, and those under its own name."""
-        return {name: dict(own) for name, own in options.items() if name in (self.name, *names_in(self.given))}
+        return {name: dict(own) for name, own in options.items() if name in (self.name, *registered_names(self.given))}
 
     def build(self, options: Options) -> Combination:
         """Under a name of the user's own, options are the weights of its loss."""
-        rows = {name: own for name, own in options.items() if name in names_in(self.given)}
+        rows = {name: own for name, own in options.items() if name in registered_names(self.given)}
         weights = {} if self.name in rows else options.get(self.name, {})
         for key in weights:
             checks.choice(f"{self.name} option", key, ("consistency", "hard_weight"))
@@ -71,9 +71,9 @@ def entries(methods: Any) -> list[Entry]:
     if isinstance(methods, Mapping):
         found = [Entry.of(given, name) for name, given in methods.items()]
     elif isinstance(methods, str):
-        found = [Entry.of(text) for text in expanded(names.split(methods, ",")) if text]
+        found = [Entry.of(text) for text in expand_groups(parsing.split(methods, ",")) if text]
     else:
-        found = [Entry.of(given) for given in expanded(methods if isinstance(methods, Sequence) else [methods])]
+        found = [Entry.of(given) for given in expand_groups(methods if isinstance(methods, Sequence) else [methods])]
     by_folder: dict[str, Entry] = {}
     for entry in found:
         first = by_folder.setdefault(folder_name(entry.name).casefold(), entry)

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from mixwell import checks
 from mixwell.methods.base import Batch, Method, Stage
-from mixwell.methods.places import places_in
+from mixwell.nn.modules import outside_graph
+from mixwell.nn.stages import find_mixing_layers
 from mixwell.pixels import to_device
 from mixwell.rng import draw_rng
-from mixwell.transforms.base import outside_graph
 from mixwell.transforms.mixup import Mixup, MixupPlan
 
 INPUT = "input"
@@ -57,7 +57,7 @@ class ManifoldMixup(Method):
         with torch.compiler.set_stance("force_eager"):
             model = getattr(batch.model, "_orig_mod", batch.model)
             places: list[nn.Module | None] = [None] * (self.places is None or INPUT in self.places)
-            places += [] if named == [] else places_in(model, batch.views[0], named, self.stages)
+            places += [] if named == [] else find_mixing_layers(model, batch.views[0], named, self.stages)
         mix = mixup.draw(batch.views[0].shape, generator=batch.generator)
         plan = FeaturePlan(places[rng.integers(len(places))], mix, int(rng.integers(2**63)))
         batch = batch.replace(targets=mixup.mix_targets(batch.targets, mix), plan=plan)

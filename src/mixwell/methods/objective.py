@@ -10,13 +10,12 @@ from mixwell import checks
 from mixwell.checks import PerChannel
 from mixwell.methods.base import Batch, Method
 from mixwell.methods.combination import Combination
-from mixwell.methods.table import Options, build, names_in
+from mixwell.methods.registry import Options, build, registered_names
+from mixwell.nn.logits import is_softmax
+from mixwell.nn.losses import Criterion, Loss
+from mixwell.nn.modules import outside_graph, unwrap_ddp
+from mixwell.nn.targets import IGNORE_INDEX, are_indices, check_labels, smoothed, to_targets, unsmoothed
 from mixwell.pixels import check_images, check_statistics, move
-from mixwell.transforms.augmax import without_ddp
-from mixwell.transforms.base import outside_graph
-from mixwell.transforms.criterion import Criterion, Loss
-from mixwell.transforms.labels import IGNORE_INDEX, are_indices, check_labels, smoothed, to_targets, unsmoothed
-from mixwell.transforms.outputs import is_softmax
 
 _BASELINE = Combination([])
 
@@ -108,9 +107,9 @@ class Objective(nn.Module):
         options: Options | None = None,
     ) -> None:
         super().__init__()
-        if not isinstance(model, nn.Module) or without_ddp(model) is not model:
+        if not isinstance(model, nn.Module) or unwrap_ddp(model) is not model:
             raise TypeError(f"model must be a bare nn.Module (wrap the Objective in DDP), got {type(model).__name__}")
-        if options and not isinstance(method, str) and not names_in(method):
+        if options and not isinstance(method, str) and not registered_names(method):
             raise ValueError("options are for methods given by name; a configured method carries its own")
         self.model, self.loss, self.mixing = model, loss, True
         self.method = build(method, options, consistency=consistency, hard_weight=hard_weight)

@@ -6,14 +6,13 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from mixwell.methods.norms import add_dual_norms
 from mixwell.models.freezing import freeze, keep_frozen_layers_still
 from mixwell.models.providers import Provider
 from mixwell.models.providers.started import with_layers_for
+from mixwell.nn.dual_norm import DualNorm, auxiliary, dual_norm
+from mixwell.nn.logits import read_logits
 from mixwell.results import store
 from mixwell.results.settings import Settings, shape_of
-from mixwell.transforms.branches import DualNorm, auxiliary
-from mixwell.transforms.outputs import read_logits
 
 
 def build_network(
@@ -25,7 +24,7 @@ def build_network(
         freeze(network, provider.head(network, len(classes)), settings.trainable_blocks)
         keep_frozen_layers_still(network)
     if dual:
-        network = add_dual_norms(network, provider.instance_norms)
+        network = dual_norm(network, instance=provider.instance_norms)
     return _laid_out(network, provider)
 
 

@@ -16,8 +16,8 @@ from mixwell.files import PathLike
 from mixwell.models.building import restore_network
 from mixwell.models.providers import stored_provider
 from mixwell.models.stored import finished, read_seen
+from mixwell.nn.logits import expand_binary_logits, read_logits
 from mixwell.results.records import RunResult
-from mixwell.transforms.outputs import read_logits, two_classes
 
 
 class Classifier(nn.Module):
@@ -59,7 +59,7 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         images = images / 255 if images.dtype == torch.uint8 else images
         logits = read_logits(self.network(((images - self.mean) / self.std).contiguous()))
-        return two_classes(logits) if len(self.classes) == 2 else logits
+        return expand_binary_logits(logits) if len(self.classes) == 2 else logits
 
     @property
     def result(self) -> dict[str, Any]:

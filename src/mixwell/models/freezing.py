@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mixwell.methods.places import repeated_blocks
-from mixwell.transforms.outputs import read_logits
+from mixwell.nn.logits import read_logits
+from mixwell.nn.stages import repeated_blocks
 
 _CACHE_BYTES = 1 << 30
 

@@ -9,7 +9,7 @@ from functools import partial
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_max_pool2d, relu
 
-from mixwell.models.winograd import WinogradConv2d
+from mixwell.nn.winograd import WinogradConv2d
 
 
 def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1, groups: int = 1) -> nn.Conv2d:

@@ -11,7 +11,7 @@ from mixwell.comparison.verdict import never_predicted, quoted
 from mixwell.data.sources.datasets import DATASET
 from mixwell.evaluation.calibration import class_weights
 from mixwell.evaluation.uncertainty import Estimate
-from mixwell.methods.table import DEFAULT_METHODS
+from mixwell.methods.registry import DEFAULT_METHODS
 from mixwell.results.records import Results, RunResult
 from mixwell.results.settings import KEYS, Settings
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mixwell.methods.base import Method
 from mixwell.methods.objective import Objective
-from mixwell.rng import seeded_globals
+from mixwell.rng import seeded_global_rngs
 from mixwell.training.job import Job
 
 _COUNT = 6
@@ -60,7 +60,7 @@ def examples(job: Job, network: nn.Module) -> list[Example]:
     images = torch.stack([train.read(row, job.preprocessing) for row in rows])
     labels = torch.from_numpy(train.labels[rows])
     mean, std, generator = settings.mean or (), settings.std or (), torch.Generator().manual_seed(1)
-    with seeded_globals(0, torch.device("cpu")):
+    with seeded_global_rngs(0, torch.device("cpu")):
         return augmented(
             job.method, network.eval(), images, labels, job.data.classes, mean=mean, std=std, generator=generator
         )

@@ -14,8 +14,8 @@ from mixwell import checks
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.evaluation.corruptions import HELD_OUT, NAMES, SEVERITIES, corrupt
 from mixwell.methods.entries import Entry
-from mixwell.methods.names import split
-from mixwell.methods.table import expanded
+from mixwell.methods.parsing import split
+from mixwell.methods.registry import expand_groups
 from mixwell.models.networks import NETWORKS
 from mixwell.report.examples import Example, augmented, to_pil
 
@@ -64,7 +64,7 @@ def method_sheet(paths: Sequence[Path], methods: str, *, size: int, seed: int) -
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         network = NETWORKS["small"](len(names))
-    among = [Entry.of(text) for text in expanded(split(methods, ",")) if text] or [Entry.of(None)]
+    among = [Entry.of(text) for text in expand_groups(split(methods, ",")) if text] or [Entry.of(None)]
     built = [entry.build({}) for entry in among]
     statistics: dict[str, Any] = {"mean": [0.5] * 3, "std": [0.25] * 3}
     columns = [augmented(method, network, images, labels, names, **statistics, generator=generator) for method in built]

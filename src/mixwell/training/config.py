@@ -9,7 +9,7 @@ import msgspec
 
 from mixwell import checks
 from mixwell.files import PathLike
-from mixwell.methods.table import METHODS
+from mixwell.methods.registry import METHODS
 from mixwell.results import store
 from mixwell.results.records import Grid, Setup
 from mixwell.results.settings import KEYS, LENGTHS, OF_THE_MODEL, Settings

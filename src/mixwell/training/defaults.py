@@ -10,11 +10,11 @@ from mixwell.data.batches import TrainingBatches
 from mixwell.data.index import Data, ImageSet
 from mixwell.data.mirroring import mirroring_test
 from mixwell.data.preprocessing import ELONGATED, Preprocessing
+from mixwell.distributed import World
 from mixwell.models.providers import Provider
 from mixwell.models.providers.base import ADAMW, SGD, Defaults
 from mixwell.pixels import SMALL
 from mixwell.results.settings import Settings, Size, shape_of
-from mixwell.world import World
 
 _FOR_ANOTHER_OPTIMIZER = {
     "sgd": {"lr": 0.01, "weight_decay": 1e-4},

@@ -18,6 +18,7 @@ from mixwell.data.batches import Batches, TrainingBatches, worker_count
 from mixwell.data.index import Data
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.seen import Seen
+from mixwell.distributed import Runtime, World
 from mixwell.evaluation.corruptions import NAMES
 from mixwell.methods.combination import Combination
 from mixwell.methods.entries import Entry
@@ -25,14 +26,13 @@ from mixwell.methods.objective import Objective
 from mixwell.models.building import build_network, why_no_dual_norms
 from mixwell.models.freezing import Features, Remembering
 from mixwell.models.providers import Provider
+from mixwell.nn.logits import read_logits
 from mixwell.pixels import normalise
 from mixwell.results.records import Architecture, DataSummary, Definition, Input, Setup
 from mixwell.results.settings import Settings
-from mixwell.rng import derive_seed, forked_globals, seed_globals, seeded_globals
+from mixwell.rng import derive_seed, fork_global_rngs, seed_global_rngs, seeded_global_rngs
 from mixwell.training.callbacks import Callback
 from mixwell.training.learner import Learner
-from mixwell.transforms.outputs import read_logits
-from mixwell.world import Runtime, World
 
 _PROBED_PIXELS = 1 << 19  # Those of the images on which a user's own method is recognised, up to 256 images.
 
@@ -77,7 +77,7 @@ class Job:
     def try_method(self) -> None:
         """Fail now, and not after other runs have trained, if a method that looks into the network cannot."""
         if self.method.acts_last:
-            with forked_globals(torch.device("cpu")):
+            with fork_global_rngs(torch.device("cpu")):
                 self.objective(self.network(weights=False)).views(*self.scoring("train").sized(2)[0])
 
     def with_seed(self, seed: int) -> "Job":
@@ -123,7 +123,7 @@ class Job:
         labels = torch.from_numpy(train.labels[np.arange(count) % len(train)])
 
         def behaviour() -> list[float]:
-            with seeded_globals(0, torch.device("cpu")):
+            with seeded_global_rngs(0, torch.device("cpu")):
                 objective = self.objective(self._with_spread_logits(self.network(weights=False), images[:8]))
                 views, targets = objective.views(images, labels)
                 loss = objective(images[:8], labels[:8]).loss.item()
@@ -201,7 +201,7 @@ class Job:
     ) -> Learner:
         """A fresh network, or one in a stored `state`. One seed gives every method the same first weights."""
         device = self.runtime.device
-        seed_globals(derive_seed(self.settings.seed), device)
+        seed_global_rngs(derive_seed(self.settings.seed), device)
         network = self.network(weights=weights and state is None)
         if state is not None:  # Before its backbone is known by its weights.
             network.load_state_dict(
@@ -233,7 +233,7 @@ class Job:
 
     def seconds_per_step(self) -> float:
         """Measured on a network that is then dropped. With a fast device, loading may be what sets the pace."""
-        with forked_globals(self.runtime.device):
+        with fork_global_rngs(self.runtime.device):
             return self.paced(self.uncompiled.learner(weights=False, alone=True).seconds_per_step(*self.batches[0]))
 
     def paced(self, computing: float) -> float:

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from mixwell.devices import HALVES, cuda_settings, fastest_precision
+from mixwell.distributed import World
 from mixwell.methods.objective import Objective, Step
 from mixwell.pixels import move
 from mixwell.results.settings import Settings
-from mixwell.rng import derive_seed, seed_globals
+from mixwell.rng import derive_seed, seed_global_rngs
 from mixwell.training.optimizers import lr_factor, make_optimizer
-from mixwell.world import World
 
 _NO_BUFFER_BROADCAST: dict[str, Any] = {
     "forward_sync_buffers"
@@ -55,7 +55,7 @@ class Learner:
 
     def step(self, images: Tensor, labels: Tensor, number: int, progress: float) -> Step:
         """Learn from one uint8 batch. Its draws depend on the seed, the step's number and the rank."""
-        seed_globals(derive_seed(self.settings.seed, number, self.world.rank), self.device)
+        seed_global_rngs(derive_seed(self.settings.seed, number, self.world.rank), self.device)
         self.lr = (self.settings.lr or 0) * (factor := lr_factor(progress, self.settings))
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * factor

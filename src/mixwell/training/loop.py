@@ -50,7 +50,7 @@ def fit(job: Job, folder: Path) -> tuple[Learner, list[Epoch]]:
                 scores = score([subject], validation, runtime)[0].scores
                 epoch = msgspec.structs.replace(epoch, val_accuracy=scores.accuracy, val_loss=scores.nll)
             history.append(epoch)
-            runtime.world.on_first(lambda: store.write_tensors(checkpoint, learner.state(), history))
+            runtime.world.rank_zero(lambda: store.write_tensors(checkpoint, learner.state(), history))
             runtime.progress.note(f"{job.label}: {index + 1}/{settings.intervals}, {_described(epoch)}")
             for callback in job.callbacks:
                 callback.on_epoch(run(sum(own.steps for own in history)), epoch)
@@ -68,7 +68,7 @@ def _resume(job: Job, checkpoint: Path) -> tuple[Learner, list[Epoch]]:
             (store.read_tensors(checkpoint), store.read_notes(checkpoint, list[Epoch])) if checkpoint.exists() else None
         )
 
-    saved = job.runtime.world.on_first(read)
+    saved = job.runtime.world.rank_zero(read)
     if saved is None:
         return job.learner(), []
     job.runtime.progress.note(f"{job.label}: resuming from {len(saved[1])}/{job.settings.intervals}.")
@@ -101,7 +101,7 @@ def _steps_in_interval(job: Job, history: list[Epoch]) -> int:
     if settings.minutes is None:
         return job.batches.per_epoch
     seconds = (60 * settings.minutes - sum(epoch.seconds for epoch in history)) / (settings.intervals - len(history))
-    return job.runtime.world.on_first(
+    return job.runtime.world.rank_zero(
         lambda: max(
             1, round(seconds / (history[-1].seconds / history[-1].steps if history else job.seconds_per_step()))
         )

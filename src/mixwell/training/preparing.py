@@ -15,7 +15,8 @@ from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.scan import Scan, scan
 from mixwell.data.sources.listing import Layout
 from mixwell.data.splitting import complete, fingerprint, restore, source_fingerprint
-from mixwell.methods.names import Term
+from mixwell.distributed import Runtime
+from mixwell.methods.parsing import Term
 from mixwell.models.classifier import Classifier
 from mixwell.models.providers import Provider, default_model, provider_for
 from mixwell.models.providers.custom import Custom
@@ -26,7 +27,6 @@ from mixwell.training import account
 from mixwell.training.defaults import resolve, typical_side
 from mixwell.training.job import Job
 from mixwell.training.resuming import ADVICE, Stored, model_named_in
-from mixwell.world import Runtime
 
 
 class Prepared(NamedTuple):

@@ -10,7 +10,7 @@ import filelock
 
 from mixwell.data.sources.listing import Layout
 from mixwell.files import PARTIAL
-from mixwell.methods.table import Options
+from mixwell.methods.registry import Options
 from mixwell.models.providers import names_code
 from mixwell.results import store
 from mixwell.results.records import Architecture, Definition, Members, Setup

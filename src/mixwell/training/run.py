@@ -8,22 +8,22 @@ import msgspec
 import torch
 from torch import nn
 
+from mixwell.distributed import World
 from mixwell.evaluation.predictor import Predictor
 from mixwell.evaluation.scoring import Scored, Subject, TestSet, score, tune_temperature
-from mixwell.methods.norms import single_norm
 from mixwell.models.building import restore_network
 from mixwell.models.stored import write_seen
+from mixwell.nn.dual_norm import single_norm
 from mixwell.results import store
 from mixwell.results.predictions import write_predictions
 from mixwell.results.records import Epoch, Members, Results, RunResult, fields_of
 from mixwell.results.scores import EQUAL_PRIORS, TRAINING_PRIORS, Protocol
 from mixwell.results.store import CHECKPOINT, PREDICTIONS, RESULTS, SEEN, SETTINGS, SPLITS, VALIDATION, WEIGHTS
-from mixwell.rng import forked_globals
+from mixwell.rng import fork_global_rngs
 from mixwell.training.job import Job
 from mixwell.training.learner import precision_of
 from mixwell.training.loop import fit
 from mixwell.training.resuming import claim
-from mixwell.world import World
 
 _OF_THE_TRAINING = (
     "overlapping_operations",
@@ -41,7 +41,7 @@ def train_run(job: Job, folder: Path) -> Results:
     """Bring the run in `folder` to its end. Rank 0 alone touches the folder."""
     runtime = job.runtime
     with ExitStack() as stack:
-        stack.enter_context(forked_globals(runtime.device))
+        stack.enter_context(fork_global_rngs(runtime.device))
 
         def start() -> Results | None:
             stack.enter_context(claim(folder, job.setup()))
@@ -58,12 +58,12 @@ def train_run(job: Job, folder: Path) -> Results:
             store.write(folder / SPLITS, splits, indent=None)
             return None
 
-        if (finished := runtime.world.on_first(start)) is not None:
+        if (finished := runtime.world.rank_zero(start)) is not None:
             runtime.progress.note(f"{job.label}: finished already.")
             return finished
         learner, history = fit(job, folder)
         network, protocol = single_norm(learner.scored), _protocol(job)
-        runtime.world.on_first(lambda: store.write_tensors(folder / WEIGHTS, network.state_dict()))
+        runtime.world.rank_zero(lambda: store.write_tensors(folder / WEIGHTS, network.state_dict()))
         predictor, temperature = _predictor(job, network), None
         if "val" in job.data.splits:
             temperature = tune_temperature(predictor, job.scoring("val"), protocol["priors"], runtime)
@@ -75,7 +75,7 @@ def train_run(job: Job, folder: Path) -> Results:
             (folder / CHECKPOINT).unlink()
             return results
 
-        return runtime.world.on_first(finish)
+        return runtime.world.rank_zero(finish)
 
 
 def _score_again(job: Job, folder: Path, result: RunResult) -> Results:

@@ -7,21 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
-from torch.nn.parallel import DistributedDataParallel
 
 from mixwell import checks, kernels
 from mixwell.checks import Array, PerChannel
 from mixwell.devices import cuda_settings
 from mixwell.kernels.program import encode
+from mixwell.nn.dual_norm import auxiliary
+from mixwell.nn.logits import expand_binary_logits, read_logits
+from mixwell.nn.losses import Criterion, Loss
+from mixwell.nn.modules import eval_mode, outside_graph, unwrap_ddp
+from mixwell.nn.targets import check_labels, to_targets
 from mixwell.pixels import Scale, check_images, check_statistics, is_channels_last, move, to_bytes, to_device
 from mixwell.rng import draw_rng
 from mixwell.transforms.augmix import DEFAULT_OPS, AugMix, of_its_augmix
-from mixwell.transforms.base import describe, expect_plan, outside_graph
-from mixwell.transforms.branches import auxiliary, evaluating
+from mixwell.transforms.base import describe, expect_plan
 from mixwell.transforms.chains import ChainPlan
-from mixwell.transforms.criterion import Criterion, Loss
-from mixwell.transforms.labels import check_labels, to_targets
-from mixwell.transforms.outputs import read_logits, two_classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +59,6 @@ def augmax_mix(
         )
     weights = torch.cat([m[:, None], (1 - m[:, None]) * q.softmax(1)], dim=1).to(chains.device, torch.float32)
     return kernels.blend(to_bytes(chains), weights, Scale.of(*check_statistics(mean, std), chains.shape[2]))
-
-
-def without_ddp(model: nn.Module) -> nn.Module:
-    """The network inside a DDP wrapper, compiled or not. Any other model is returned as it is."""
-    inner = getattr(model, "_orig_mod", model)
-    return inner.module if isinstance(inner, DistributedDataParallel) else model
 
 
 class AugMax(nn.Module):
@@ -163,7 +157,7 @@ class AugMax(nn.Module):
         plan = self.draw(images.shape, generator=generator) if plan is None else plan
         expect_plan(plan, AugMaxPlan)
         # Through DDP's wrapper, ranks that stop after different numbers of steps would wait on each other.
-        network = without_ddp(model)
+        network = unwrap_ddp(model)
         dtype = images.dtype if images.is_floating_point() else torch.float32
         layout = torch.channels_last if is_channels_last(images) else torch.contiguous_format
 
@@ -173,7 +167,7 @@ class AugMax(nn.Module):
         with (
             torch.inference_mode(False),
             torch.enable_grad(),
-            evaluating(network),
+            eval_mode(network),
             auxiliary(network),
             cuda_settings(benchmark=False),
         ):  # The search's shapes keep changing.
@@ -192,7 +186,7 @@ class AugMax(nn.Module):
             m_now, q_now = m[active].requires_grad_(), q[active].requires_grad_()
             logits = read_logits(predict(active, m_now, q_now))
             if labels.shape[1:] != (1,):  # One logit with one column of labels is a sigmoid's, as it stands.
-                logits = two_classes(logits)
+                logits = expand_binary_logits(logits)
             if targets is None:
                 loss = Criterion.of(loss, labels, logits.shape[1])
                 targets = move(to_targets(labels, logits.shape[1]), m.device)

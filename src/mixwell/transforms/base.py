@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from mixwell.checks import Array, PerChannel
+from mixwell.nn.modules import outside_graph
 from mixwell.rng import draw_rng
 from mixwell.transforms.inputs import Inputs
 
@@ -46,12 +47,6 @@ class Plan:
 
 
 P = TypeVar("P", bound=Plan)
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def outside_graph(function: F) -> F:
-    """Under `torch.compile`, `function` as a graph break: plans are drawn on the host."""
-    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
 
 
 class Transform(nn.Module, Generic[P]):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mixwell.checks import PerChannel
 from mixwell.pixels import normalise, to_bytes
-from mixwell.rng import draw_rng, seeded_globals
+from mixwell.rng import draw_rng, seeded_global_rngs
 from mixwell.transforms.kinds import kind_of, to_tensor
 
 _OVERSHOOT = 0.25  # Added noise or light leaves [0, 1] by less than this on average, and is clamped.
@@ -39,7 +39,7 @@ def _took_bytes_for_floats(given: Tensor, result: Any) -> bool:
     return bool((result == 1).float().mean() > lit > (given >= 240).float().mean())
 
 
-class EachImage:
+class PerImage:
     """Calls `function` on each `(C, H, W)` image of a batch, with the global generators seeded from ours.
 
     Libraries disagree on what an image is. So `function` is offered the image in its own dtype, then in the other of
@@ -55,10 +55,10 @@ class EachImage:
         if isinstance(resembles, str):
             raise TypeError(f"resembles must be a list of corruptions, got {resembles!r}")
         if any(type(part).__name__ == "Normalize" for part in getattr(function, "transforms", [function])):
-            raise ValueError(f"{name_of(function)} normalises: take that out, since mixwell normalises last")
+            raise ValueError(f"{callable_name(function)} normalises: take that out, since mixwell normalises last")
         self.function = function
         self.resembles: Mapping[str, Sequence[str]] | None = (
-            None if resembles is None else {name_of(function): tuple(resembles)} if resembles else {}
+            None if resembles is None else {callable_name(function): tuple(resembles)} if resembles else {}
         )
 
     def augment(
@@ -70,7 +70,7 @@ class EachImage:
     ) -> Tensor:
         """As `ImageTransform.augment`."""
         out = torch.empty_like(images)
-        with seeded_globals(int(draw_rng(generator).integers(2**32)), images.device), torch.no_grad():
+        with seeded_global_rngs(int(draw_rng(generator).integers(2**32)), images.device), torch.no_grad():
             for index, image in enumerate(images):
                 out[index] = self._one(image)
         return out if mean is None else normalise(out, mean, std)
@@ -91,7 +91,7 @@ class EachImage:
             return doubtful
         # What was wrong with a result says more than a refusal of one form of input.
         cause = next((own for own in errors if isinstance(own, _BadResult)), errors[0])
-        raise ValueError(f"the augmentation {name_of(self.function)} failed: {cause}") from cause
+        raise ValueError(f"the augmentation {callable_name(self.function)} failed: {cause}") from cause
 
     def _read(self, result: Any, image: Tensor) -> Tensor:
         """The result in the dtype of `image`."""
@@ -114,7 +114,7 @@ class EachImage:
 
     def __repr__(self) -> str:
         text = " ".join(repr(self.function).split())
-        return name_of(self.function) if text.startswith("<") else re.sub(r" at 0x[0-9a-fA-F]+", "", text)
+        return callable_name(self.function) if text.startswith("<") else re.sub(r" at 0x[0-9a-fA-F]+", "", text)
 
 
 _RANGE = (
@@ -127,7 +127,7 @@ class _BadResult(ValueError):
     """The function took the image, but gave back something else."""
 
 
-def name_of(function: Any) -> str:
+def callable_name(function: Any) -> str:
     """A function's name, or its class's."""
     inner = function.func if isinstance(function, functools.partial) else function
     return str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")

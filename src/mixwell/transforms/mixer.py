@@ -7,9 +7,9 @@ from torch import Tensor
 
 from mixwell import checks, kernels
 from mixwell.checks import Array
+from mixwell.nn.targets import check_labels, to_targets
 from mixwell.transforms.base import P, Transform
 from mixwell.transforms.inputs import Inputs
-from mixwell.transforms.labels import check_labels, to_targets
 
 PARTNERS = ("derangement", "permutation", "pairs")
 

@@ -14,24 +14,23 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from mixwell.methods.norms import single_norm
 from mixwell.models.providers.base import ADAMW, Defaults, Provider, fine_tuning, signature
 from mixwell.models.providers.timm import input_of
+from mixwell.nn.dual_norm import single_norm
+from mixwell.nn.logits import read_logits
+from mixwell.nn.modules import eval_mode, unwrap_ddp
 from mixwell.pixels import SMALL
 from mixwell.results.records import Architecture, Input
 from mixwell.results.settings import Settings, shape_of
-from mixwell.rng import seeded_globals
-from mixwell.transforms.augmax import without_ddp
-from mixwell.transforms.branches import evaluating
-from mixwell.transforms.callables import name_of
-from mixwell.transforms.outputs import read_logits
+from mixwell.rng import seeded_global_rngs
+from mixwell.transforms.callables import callable_name
 
 IMPORTABLE = re.compile(r"[\w.]+:[\w.]+")
 
 
 def _logits(network: nn.Module, settings: Settings) -> torch.Tensor:
     images = torch.randn(2, 3, *shape_of(settings.image_size or 0), generator=torch.Generator().manual_seed(0))
-    with torch.no_grad(), evaluating(network):
+    with torch.no_grad(), eval_mode(network):
         return read_logits(network(images))
 
 
@@ -74,9 +73,9 @@ class Custom(Provider):
                 f"model must be a name, a module, or a function from the number of classes to one, got {given!r}"
             )
         self.given = (
-            getattr(without_ddp(given), "_orig_mod", without_ddp(given)) if isinstance(given, nn.Module) else given
+            getattr(unwrap_ddp(given), "_orig_mod", unwrap_ddp(given)) if isinstance(given, nn.Module) else given
         )
-        self.name = name or name_of(self.given)
+        self.name = name or callable_name(self.given)
         self._made: tuple[Any, nn.Module] | None = None
         self._replaced: int | None = None
         self._head: list[str] = []
@@ -101,7 +100,7 @@ class Custom(Provider):
         if isinstance(self.given, nn.Module):
             return single_norm(copy.deepcopy(self.given).cpu())
         if self._made is None or self._made[0] != (classes, seed):
-            with seeded_globals(seed % 2**32, torch.device("cpu")):
+            with seeded_global_rngs(seed % 2**32, torch.device("cpu")):
                 kinds = {own.kind for own in inspect.signature(self.given).parameters.values()}
                 by_name = kinds and kinds <= {inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.VAR_KEYWORD}
                 network = (
@@ -146,7 +145,7 @@ class Custom(Provider):
 
     def architecture(self, settings: Settings, classes: Sequence[str]) -> Architecture:
         """Its first logits stand for the code of its `forward`."""
-        with seeded_globals(0, torch.device("cpu")):
+        with seeded_global_rngs(0, torch.device("cpu")):
             network = self.build(settings.replace(seed=0), classes, weights=True)
             logits = _logits(network, settings)[:, :4].flatten().nan_to_num().tolist()
         layers = hashlib.sha256(re.sub(r"0x[0-9a-f]+", "", repr(network)).encode()).hexdigest()[:16]

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mixwell.methods.norms import add_dual_norms, single_norm
 from mixwell.models.providers.base import MUON, Defaults, Provider, fine_tuning, reset, signature
 from mixwell.models.stored import finished, read_seen
+from mixwell.nn.dual_norm import dual_norm, single_norm
 from mixwell.progress import some
 from mixwell.results import store
 from mixwell.results.records import Architecture, Results
@@ -107,7 +107,7 @@ def with_layers_for(
     """A network that can take these weights. They say whether dual norms left instance norms in it."""
     network = provider.build(settings, classes, weights=False)
     if provider.instance_norms and any(".instance." in name for name in tensors):
-        network = single_norm(add_dual_norms(network, provider.instance_norms))
+        network = single_norm(dual_norm(network, instance=provider.instance_norms))
     return network
 
 

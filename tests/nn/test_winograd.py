@@ -5,8 +5,8 @@ import torch
 from helpers import seeded
 from torch.nn.functional import conv2d
 
-from mixwell.models import winograd
 from mixwell.models.networks import NETWORKS
+from mixwell.nn import winograd
 
 
 def random(*shape, layout=torch.channels_last):

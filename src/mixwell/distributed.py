@@ -38,7 +38,7 @@ class World:
             dist.all_gather_object(values, value)
         return values
 
-    def on_first(self, function: Callable[[], T]) -> T:
+    def rank_zero(self, function: Callable[[], T]) -> T:
         """Call `function` on rank 0 alone. All ranks get its result, or its error."""
         if self.size == 1:
             return function()
@@ -54,7 +54,7 @@ class World:
         return box[0]
 
     @contextmanager
-    def apart(self) -> Iterator[None]:
+    def barrier(self) -> Iterator[None]:
         """The ranks meet again after this block, however long it takes. Any other method gives up after minutes."""
         group: Any = dist.new_group(backend="gloo", timeout=_PATIENCE) if self.size > 1 else None
         yield

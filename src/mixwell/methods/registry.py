@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mixwell import checks
-from mixwell.methods import names
+from mixwell.methods import parsing
 from mixwell.methods.adversarial import Adversarial
 from mixwell.methods.augmentation import Augmentation, Views
 from mixwell.methods.auxiliary import Auxiliary
@@ -78,9 +78,9 @@ _BY_TYPE = (*METHODS.values(), Row(Mixer, Mixing), Row(object, Augmentation))
 _OBJECTIVES_OWN = {"num_classes", "label_smoothing", "regression", "mask_fill", "mean", "std", "resembles"}
 
 
-def terms(text: str) -> list[names.Term]:
+def terms(text: str) -> list[parsing.Term]:
     """The methods in a name such as "trivialaugment+cutmix". There are none in the baseline's."""
-    found = names.parse(text)
+    found = parsing.parse(text)
     for term in found:
         checks.choice("method", term.name, [BASELINE, *METHODS])
         if term.name == BASELINE and term.options:
@@ -95,7 +95,7 @@ def canonical_name(text: str) -> str:
     return "+".join(map(str, terms(text))) or BASELINE
 
 
-def expanded(methods: Iterable[Any]) -> list[Any]:
+def expand_groups(methods: Iterable[Any]) -> list[Any]:
     """With each group's name replaced by its methods."""
     return [
         own
@@ -104,11 +104,11 @@ def expanded(methods: Iterable[Any]) -> list[Any]:
     ]
 
 
-def names_in(method: Any) -> list[str]:
+def registered_names(method: Any) -> list[str]:
     """The rows that anything `build` takes refers to by name."""
     if isinstance(method, str):
         return [term.name for term in terms(method)]
-    return [name for part in method for name in names_in(part)] if isinstance(method, list | tuple) else []
+    return [name for part in method for name in registered_names(part)] if isinstance(method, list | tuple) else []
 
 
 def _keywords(function: Callable[..., Any]) -> list[str]:

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from mixwell import checks
-from mixwell.transforms.branches import evaluating
-from mixwell.transforms.outputs import read_logits
+from mixwell.nn.logits import read_logits
+from mixwell.nn.modules import eval_mode
 
 _found: weakref.WeakKeyDictionary[nn.Module, dict[Any, list[str]]] = weakref.WeakKeyDictionary()
 
@@ -58,14 +58,14 @@ def _is_composite(module: nn.Module) -> bool:
     return any(parameter.ndim > 1 for child in module.children() for parameter in child.parameters())
 
 
-def places_in(model: nn.Module, like: Tensor, named: Sequence[str] | None, count: int) -> list[nn.Module]:
+def find_mixing_layers(model: nn.Module, like: Tensor, named: Sequence[str] | None, count: int) -> list[nn.Module]:
     """The modules that are `named`, or the ends of the first `count` stages, for inputs such as `like`.
 
     Everything must pass through a place, or the labels would be mixed and some of the features not. So each is tried.
     """
     known, key = _found.setdefault(model, {}), (named and tuple(named), count)
     if key not in known:
-        with torch.no_grad(), evaluating(model), _without_zeros(model), torch.autocast(like.device.type, enabled=False):
+        with torch.no_grad(), eval_mode(model), _without_zeros(model), torch.autocast(like.device.type, enabled=False):
             images = torch.randn(2, *like.shape[1:], generator=torch.Generator().manual_seed(0)).to(like)
             images[1] = images[1] * 2 + 1
             dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), like.dtype)

@@ -21,7 +21,7 @@ def read_logits(output: Any) -> Tensor:
     return logits.to(torch.promote_types(logits.dtype, torch.float32))
 
 
-def two_classes(logits: Tensor) -> Tensor:
+def expand_binary_logits(logits: Tensor) -> Tensor:
     """One logit z as (0, z), whose softmax is z's sigmoid. Any other logits stay as they are."""
     return torch.cat([torch.zeros_like(logits), logits], dim=1) if logits.shape[1] == 1 else logits
 

@@ -1,9 +1,8 @@
 """Give a network AugMax's dual normalisation, and take it away again for inference."""
 
 import copy
-import gc
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 
 import torch
@@ -11,7 +10,38 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from mixwell import checks
-from mixwell.transforms.branches import DualNorm
+
+
+class DualNorm(nn.Module):
+    """DuBN: the `main` norm, and an `aux` copy of it for AugMax's images. See `dual_norm`."""
+
+    def __init__(self, norm: nn.Module) -> None:
+        super().__init__()
+        self.main, self.aux = norm, copy.deepcopy(norm)
+        self.training, self.use_aux = norm.training, False
+        self.has_switched = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.has_switched |= self.use_aux
+        if self.has_switched and not torch.compiler.is_compiling() and torch._C._current_graph_task_id() != -1:
+            raise ValueError(
+                "a dual norm is running inside a backward pass, where it cannot tell which branch the forward pass "
+                "took. Turn gradient checkpointing off, or train without dual_norm"
+            )
+        return self.aux(x) if self.use_aux else self.main(x)
+
+
+@contextmanager
+def auxiliary(model: nn.Module) -> Iterator[None]:
+    """Send the passes inside through the auxiliary branch of every dual norm in `model`."""
+    before = [(layer, layer.use_aux) for layer in model.modules() if isinstance(layer, DualNorm)]
+    for layer, _ in before:
+        layer.use_aux = True
+    try:
+        yield
+    finally:
+        for layer, used in before:
+            layer.use_aux = used
 
 
 class InstanceBatchNorm(nn.Module):
@@ -48,57 +78,11 @@ class InstanceBatchNorm(nn.Module):
 def dual_norm(model: nn.Module, *, instance: Iterable[str] = ()) -> nn.Module:
     """Give every BatchNorm in `model` an auxiliary twin (DuBN). Changes the model in place, and returns it.
 
-    Call it before the optimiser or an EMA copy is made. The model's outputs do not change, and a model with no
-    BatchNorm stays as it is. Layers that `instance` names, by name or by a pattern such as "layer1.*.bn1", become
+    Call it before the optimiser or an EMA copy is made, since neither would know the new layers.
+    The model's outputs do not change, and a model with no BatchNorm stays as it is.
+    Layers that `instance` names, by name or by a pattern such as "layer1.*.bn1", become
     DuBIN. That does change the outputs, so it is for training from scratch.
     """
-    _refuse_earlier_average(model)
-    return add_dual_norms(model, instance)
-
-
-def _refuse_earlier_average(model: nn.Module) -> None:
-    """A moving average made before the conversion lacks the twins, and its first update fails deep inside torch.
-
-    Nothing leads from a model to its copies, so they are sought among the instances of its class.
-    """
-    if not any(isinstance(layer, _BatchNorm) for layer in model.modules()) or _has_dual_norms(model):
-        return
-    if not _copies(model):
-        return
-    gc.collect()  # A copy that is already garbage does no harm.
-    advice = "Call dual_norm first, and make the average or the copy afterwards"
-    modules = (own for own in gc.get_objects() if issubclass(type(own), nn.Module) and "_modules" in vars(own))
-    # torch's AveragedModel counts `n_averaged`, and timm's ModelEma classes have a `decay`.
-    holders = [own for own in modules if {"n_averaged", "decay"} & {*vars(own), *own._buffers}]
-    averages = {id(held) for own in holders for held in own.children()}
-    for twin in _copies(model):
-        if id(twin) in averages:
-            raise ValueError(f"an EMA copy of this model exists already, and would lack the auxiliary norms. {advice}")
-        if not twin.training or not any(p.requires_grad for p in twin.parameters()):
-            warnings.warn(f"a copy of this model exists. If it is an EMA, it cannot follow. {advice}", stacklevel=3)
-
-
-def _has_dual_norms(model: nn.Module) -> bool:
-    return any(isinstance(layer, DualNorm) for layer in model.modules())
-
-
-def _copies(model: nn.Module) -> list[nn.Module]:
-    """Other modules with the same class and the same weights."""
-    ours = dict(model.named_parameters())
-
-    def equal(other: nn.Module) -> bool:
-        theirs = dict(other.named_parameters())
-        return theirs.keys() == ours.keys() and all(
-            not (p.is_meta or q.is_meta) and p is not q and torch.equal(p, q.to(p))
-            for p, q in zip(ours.values(), theirs.values(), strict=True)
-        )
-
-    others = (other for other in gc.get_referrers(type(model)) if type(other) is type(model) and other is not model)
-    return [other for other in others if ours and "_modules" in vars(other) and equal(other)]
-
-
-def add_dual_norms(model: nn.Module, instance: Iterable[str] = ()) -> nn.Module:
-    """`dual_norm`, for a network that has just been built."""
     patterns = [instance] if isinstance(instance, str) else list(instance)
     done = {id(layer) for dual in model.modules() if isinstance(dual, DualNorm) for layer in dual.children()}
     names = [name for name, layer in model.named_modules() if isinstance(layer, _BatchNorm) and id(layer) not in done]
