@@ -23,7 +23,7 @@ from mixwell.distributed import Runtime, World
 from mixwell.models.networks import NETWORKS
 from mixwell.pixels import normalise
 from mixwell.progress import Progress
-from mixwell.results.settings import Settings
+from mixwell.runs.settings import Settings
 from mixwell.training.preparing import prepare
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -78,7 +78,7 @@ def loading(folder):
         runtime = Runtime(torch.device("cpu"), World(), 0, Progress(False))
         batches = prepare(root / "data", Settings(flip=True), tiny, None, runtime).batches
         steps, rows, augmix = itertools.count(), itertools.cycle(range(200)), mw.AugMix(mean=MEAN, std=STD)
-        for _ in range(4 * batches.per_epoch):
+        for _ in range(4 * batches.steps_per_epoch):
             batches[next(steps)]
 
         def theirs(*more):

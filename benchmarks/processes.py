@@ -30,10 +30,10 @@ print((peak() - before) * 2**20 / out.nbytes)
 _TRAIN = """
 import sys, time, mixwell, torch
 from benchmarks.pipeline import tiny
-from mixwell.data.opening import open_data
+from mixwell.data.open import open_dataset
 from mixwell.data.scan import scan
 from mixwell.progress import Progress
-from mixwell.results.settings import Settings
+from mixwell.runs.settings import Settings
 from mixwell.training.preparing import prepare_data
 from mixwell.distributed import Runtime, World
 
@@ -44,7 +44,7 @@ def seconds(call):
 
 runtime = Runtime(torch.device("cpu"), World(), None, Progress(False))
 prepare = lambda: prepare_data(sys.argv[1], Settings(), [], None, runtime)
-times = [seconds(prepare), seconds(prepare), seconds(lambda: scan(open_data(sys.argv[1]), runtime))]
+times = [seconds(prepare), seconds(prepare), seconds(lambda: scan(open_dataset(sys.argv[1]), runtime))]
 train = lambda: mixwell.train(sys.argv[1], model=tiny, image_size=72, epochs=1, out=sys.argv[2], progress=False)
 print(*times, seconds(train), peak())
 """

@@ -11,7 +11,7 @@ from mixwell.devices import choose_device
 from mixwell.distributed import Runtime, World
 from mixwell.methods.entries import Entry
 from mixwell.progress import Progress
-from mixwell.results.settings import Settings
+from mixwell.runs.settings import Settings
 from mixwell.training.learner import Learner
 from mixwell.training.preparing import prepare
 

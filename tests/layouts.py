@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from helpers import noise, to_pil
 
-from mixwell.data.opening import open_data
-from mixwell.data.sources.listing import Layout
+from mixwell.config import LayoutSettings
+from mixwell.data.open import open_dataset
 
 PETS = ["cat", "dog"] * 3
 
@@ -29,7 +29,7 @@ def write(name, *rows):
 
 
 def read(source="d", **layout):
-    data = open_data(source, Layout(**layout))
+    data = open_dataset(source, LayoutSettings(**layout))
     return {
         Path(name).relative_to("d").as_posix(): (data.classes[label], split)
         for split, images in data.splits.items()

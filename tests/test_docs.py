@@ -10,7 +10,7 @@ from helpers import ROOT, noise, small_net, tinted
 
 import mixwell as mw
 from mixwell.methods.registry import METHODS
-from mixwell.results.settings import KEYS, Settings
+from mixwell.runs.settings import KEYS, Settings
 from mixwell.training.config import Config, gather
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -8,7 +8,24 @@ from helpers import ROOT, python
 from mixwell.methods.registry import METHODS
 
 SOURCE = ROOT / "src/mixwell"
-LAYERS = "results kernels nn transforms methods data evaluation models training comparison report api cli".split()  # noqa: SIM905
+LAYERS = ["config", "runs", "kernels", "nn", "task", "transforms", "methods", "data", "evaluation", "models"]
+LAYERS += ["training", "comparison", "report", "api", "cli"]
+    "config",
+    "runs",
+    "kernels",
+    "nn",
+    "task",
+    "transforms",
+    "methods",
+    "data",
+    "evaluation",
+    "models",
+    "training",
+    "comparison",
+    "report",
+    "api",
+    "cli",
+]
 FILES = sorted(SOURCE.rglob("*.py"))
 
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from mixwell.api.comparing import compare
     from mixwell.api.evaluating import evaluate
     from mixwell.api.training import train
-    from mixwell.data.images import read_image
+    from mixwell.data.decode import read_image
     from mixwell.evaluation.calibration import calibration, fit_temperature
     from mixwell.evaluation.corruptions import corrupt
     from mixwell.models.classifier import load
@@ -85,7 +85,7 @@ __all__ = [
 
 # These bring in Pillow, SciPy, timm and more, so they load on first use.
 _LAZY = {
-    "read_image": "data.images",
+    "read_image": "data.decode",
     "calibration": "evaluation.calibration",
     "fit_temperature": "evaluation.calibration",
     "corrupt": "evaluation.corruptions",

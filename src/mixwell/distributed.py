@@ -1,10 +1,10 @@
-"""The processes that share a job: one, or the ranks that torchrun started."""
+"""The processes that work together: one, or the ranks that torchrun started."""
 
 import importlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -16,53 +16,56 @@ from mixwell import checks
 from mixwell.progress import Progress
 
 T = TypeVar("T")
-_PATIENCE = timedelta(days=365)
+_BARRIER_TIMEOUT = timedelta(days=365)
 
 
 @dataclass(frozen=True)
 class World:
-    """This process's place among the ranks. Every method must be called by all of them."""
+    """This process's rank and the world size. Every method is a collective: all ranks must call it."""
 
     rank: int = 0
     size: int = 1
 
     @classmethod
     def current(cls) -> "World":
-        """The default process group, or this process alone."""
-        return cls(dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else cls()
+        """Return the default process group, or a world of one process if there is none."""
+        if dist.is_available() and dist.is_initialized():
+            return cls(dist.get_rank(), dist.get_world_size())
+        return cls()
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, in order of rank."""
+        """Return every rank's value, in order of rank."""
         values: list[Any] = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
 
     def rank_zero(self, function: Callable[[], T]) -> T:
-        """Call `function` on rank 0 alone. All ranks get its result, or its error."""
+        """Call `function` on rank 0 only. All ranks return its result, or raise its error."""
         if self.size == 1:
             return function()
-        box: list[Any] = [None, None]
+        result, error = None, None
         if self.rank == 0:
             try:
-                box[0] = function()
-            except (OSError, ValueError) as error:
-                box[1] = error
-        dist.broadcast_object_list(box)
-        if box[1] is not None:
-            raise box[1]
-        return box[0]
+                result = function()
+            except (OSError, ValueError) as raised:
+                error = raised
+        message: list[Any] = [result, error]
+        dist.broadcast_object_list(message)
+        if message[1] is not None:
+            raise message[1]
+        return message[0]
 
     @contextmanager
     def barrier(self) -> Iterator[None]:
-        """The ranks meet again after this block, however long it takes. Any other method gives up after minutes."""
-        group: Any = dist.new_group(backend="gloo", timeout=_PATIENCE) if self.size > 1 else None
+        """Wait for all ranks at the end of the block, however long it takes. Other collectives time out in minutes."""
+        group: Any = dist.new_group(backend="gloo", timeout=_BARRIER_TIMEOUT) if self.size > 1 else None
         yield
         if group is not None:
             dist.barrier(group)
 
     def average(self, tensor: Tensor) -> Tensor:
-        """Replace a float tensor by its mean over the ranks."""
+        """Replace a float tensor in place by its mean over the ranks, and return it."""
         if self.size > 1:
             dist.all_reduce(tensor)
             tensor /= self.size
@@ -71,31 +74,36 @@ class World:
 
 @dataclass(frozen=True)
 class Runtime:
-    """Where work is done and reported. None of it changes what is computed."""
+    """The device, the ranks, the loader threads and the progress output. None of these is stored with a run."""
 
-    device: torch.device
-    world: World
-    workers: int | None
-    progress: Progress
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    world: World = field(default_factory=World)
+    workers: int | None = None
+    progress: Progress = field(default_factory=lambda: Progress(show=False))
 
     def __post_init__(self) -> None:
         if self.workers is not None:
             checks.integer("workers", self.workers, 0)
 
+    def single_process(self) -> "Runtime":
+        """Return the runtime for work that this rank does by itself."""
+        return replace(self, world=World())
+
 
 @contextmanager
-def join(device: torch.device) -> Iterator[World]:
-    """Join torchrun's process group for the block, unless the caller has one or there is none."""
-    ours = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized()
+def start_runtime(device: torch.device, workers: int | None, show_progress: bool) -> Iterator[Runtime]:
+    """Join torchrun's process group for the block, unless the caller has joined it or there is none."""
+    needs_group = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized()
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    if ours:
+    if needs_group:
         # DDP imports this module, whose default arguments keep the group of that moment. Its threads would then
         # outlive `destroy_process_group`, and could abort the process as it exits.
         importlib.import_module("torch.distributed.nn")
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
-        yield World.current()
+        world = World.current()
+        yield Runtime(device, world, workers, Progress(show_progress and world.rank == 0))
     finally:
-        if ours:
+        if needs_group:
             dist.destroy_process_group()

@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 import mixwell as mw
 from mixwell.evaluation import conditions
 from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT
-from mixwell.results import store
+from mixwell.runs import store
 from mixwell.training import run
 
 SETTINGS = TINY | {"samples": 6, "options": {"augmix": {"all_ops": True}}}

@@ -7,7 +7,7 @@ from helpers import ALONE
 
 from mixwell.comparison import estimate
 from mixwell.comparison.scoring import Exam
-from mixwell.results.settings import Settings
+from mixwell.runs.settings import Settings
 from mixwell.training.preparing import prepare
 
 

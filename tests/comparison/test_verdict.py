@@ -7,8 +7,8 @@ from mixwell.comparison.cautions import cautions
 from mixwell.comparison.verdict import Contender, Trivial, judge
 from mixwell.evaluation.uncertainty import Design
 from mixwell.methods.entries import Entry
-from mixwell.results.records import Epoch
-from mixwell.results.settings import Settings
+from mixwell.runs.records import Epoch
+from mixwell.runs.settings import Settings
 
 CLEAR = {"none": 0.6, "mixup": 0.62, "augmix": 0.8}
 COSTS = {"augmix": 3, "augmax": 5}

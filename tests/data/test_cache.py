@@ -9,10 +9,10 @@ from helpers import ALONE, TINY, python, write_classes
 from PIL import Image
 
 import mixwell as mw
-from mixwell.data import images
+from mixwell.data import decode as images
 from mixwell.data.cache import Cache
 from mixwell.data.inspection import digest
-from mixwell.data.opening import open_data
+from mixwell.data.open import open_dataset
 from mixwell.data.scan import scan
 from mixwell.threads import prefetch_map
 
@@ -60,17 +60,17 @@ def test_a_cold_warm_damaged_or_absent_cache_gives_the_same_run(photos, cache, d
 def test_only_an_edited_file_is_read_again(tmp_path, decoded):
     root = write_classes(tmp_path / "d", "ab", 4, suffix=".bmp")
     time.sleep(0.06)
-    before, stat = scan(open_data(root), ALONE).data.splits["train"].digests, (path := root / "a/0.bmp").stat()
+    before, stat = scan(open_dataset(root), ALONE).data.splits["train"].digests, (path := root / "a/0.bmp").stat()
     Image.new("RGB", (16, 16), "red").save(path)
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     decoded.clear()
-    after = scan(open_data(root), ALONE).data.splits["train"].digests
+    after = scan(open_dataset(root), ALONE).data.splits["train"].digests
     assert len(decoded) == 1 and after == [digest(mw.read_image(path)), *before[1:]] != before
 
 
 def test_a_large_image_has_the_digest_of_its_pixels(photos):
     Image.effect_noise((1500, 1100), 50).save(path := photos / "a/0.jpg")
-    assert scan(open_data(photos), ALONE).data.splits["train"].digests[0] == digest(mw.read_image(path))
+    assert scan(open_dataset(photos), ALONE).data.splits["train"].digests[0] == digest(mw.read_image(path))
 
 
 def test_it_is_bounded_and_old_entries_make_room(tmp_path):

@@ -15,13 +15,13 @@ from layouts import PETS, labelled, put, read, rows, write
 from layouts import here as here
 
 from mixwell.cli import main
-from mixwell.data.opening import open_data
-from mixwell.data.sources.listing import Layout
+from mixwell.config import LayoutSettings
+from mixwell.data.open import open_dataset
 
 
 def follow_the_advice(source, monkeypatch, capsys):
     with pytest.raises(ValueError, match="mixwell check") as refusal:
-        open_data(source)
+        open_dataset(source)
     command = shlex.split(str(refusal.value)[str(refusal.value).index("mixwell check") :].split(". If")[0])
     monkeypatch.setattr(sys, "argv", command)
     with pytest.raises(SystemExit) as stop:
@@ -161,7 +161,7 @@ def test_lists_of_names_give_the_splits_and_a_table_the_groups():
     write("meta/test.txt", *rows("{pet}/{i}")[4:])
     write("people.csv", "file,Patient ID", *rows("{i}.png,p{i}"))
     assert [split for _, split in dict(sorted(read().items())).values()] == ["train", "train", "test"] * 2
-    assert set(open_data("d").splits["test"].groups) == {"Patient ID=p4", "Patient ID=p5"}
+    assert set(open_dataset("d").splits["test"].groups) == {"Patient ID=p4", "Patient ID=p5"}
 
 
 def test_a_models_answers_never_overrule_class_folders(monkeypatch, capsys):
@@ -201,7 +201,7 @@ def test_multi_label_data_is_refused(lines):
 def test_a_name_of_several_words_is_one_class():
     put(*rows("{i}.png"))
     write("x.csv", "path,label", "0.png,golden retriever", "1.png,retriever", '2.png,"tench, Tinca tinca"')
-    assert open_data("d").classes == ["golden retriever", "retriever", "tench, Tinca tinca"]
+    assert open_dataset("d").classes == ["golden retriever", "retriever", "tench, Tinca tinca"]
 
 
 @pytest.mark.parametrize(
@@ -219,7 +219,7 @@ def test_paths_as_another_machine_wrote_them(cell):
 )
 def test_masks_are_not_samples(image, mask):
     put(*(wanted := labelled(image)), *rows(mask))
-    assert read() == wanted and "Left out 6 segmentation masks" in open_data("d").notes[0]
+    assert read() == wanted and "Left out 6 segmentation masks" in open_dataset("d").notes[0]
 
 
 def test_a_class_may_be_called_mask():
@@ -249,7 +249,7 @@ def test_a_run_inside_the_data_is_not_read():
 
 
 def test_labels_in_arrays_of_one():
-    assert open_data([(noise(3, 4, 4), np.array([k])) for k in (2, 0)]).splits["train"].labels.tolist() == [2, 0]
+    assert open_dataset([(noise(3, 4, 4), np.array([k])) for k in (2, 0)]).splits["train"].labels.tolist() == [2, 0]
 
 
 def test_parquet_has_columns_like_any_table():
@@ -257,5 +257,5 @@ def test_parquet_has_columns_like_any_table():
     images = [{"bytes": Path("d/x.png").read_bytes(), "path": None}] * 6
     columns = {"image": images, "dx": PETS, "lesion_id": [1, 1, 2, 2, 3, 3], "is_valid": [False] * 4 + [True] * 2}
     pq.write_table(pa.table(columns), "x.parquet")
-    data = open_data("x.parquet", Layout(label_column="dx"))
+    data = open_dataset("x.parquet", LayoutSettings(label_column="dx"))
     assert data.classes == ["cat", "dog"] and data.splits["val"].groups == ("lesion_id=3",) * 2

@@ -12,13 +12,13 @@ import mixwell as mw
 from mixwell.api.checking import check
 from mixwell.data.grouping import find_links
 from mixwell.data.mirroring import mirroring_test
-from mixwell.data.opening import open_data
+from mixwell.data.open import open_dataset
 from mixwell.data.scan import scan
-from mixwell.data.splitting import complete
+from mixwell.data.split import complete
 
 
 def split(source, **options):
-    data = scan(open_data(source), ALONE).data
+    data = scan(open_dataset(source), ALONE).data
     return complete(data, find_links(data.pooled()[0]), None, None, 0, **options).data
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 import mixwell as mw
 from mixwell.data.grouping import find_links
-from mixwell.data.opening import open_data
+from mixwell.data.open import open_dataset
 from mixwell.data.scan import scan
 
 
@@ -128,7 +128,7 @@ def test_the_groups_of_two_tables_both_count():
 
 
 def clusters():
-    pool = scan(open_data("d"), ALONE).data.pooled()[0]
+    pool = scan(open_dataset("d"), ALONE).data.pooled()[0]
     return find_links(pool).clusters(len(pool))
 
 

@@ -15,7 +15,7 @@ from helpers import TINY, from_pil, noise, photo, to_pil
 from PIL import Image, ImageCms, PngImagePlugin
 
 import mixwell as mw
-from mixwell.data.images import Reading, as_image
+from mixwell.data.decode import DecodeOptions, as_image
 from mixwell.data.preprocessing import Preprocessing
 
 
@@ -70,7 +70,7 @@ def test_white_is_zero():
         tiff(own, photometric="miniswhite") for own in (values.astype(np.uint8), (values * 257).astype(np.uint16))
     )
     assert mw.read_image(shallow)[0].tolist() == mw.read_image(deep)[0].tolist() == [[255, 155, 0]]
-    assert as_image(deep, Reading(color_managed=False))[0].tolist() == [[0, 100, 255]]
+    assert as_image(deep, DecodeOptions(color_managed=False))[0].tolist() == [[0, 100, 255]]
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,9 @@ def test_display_p3_becomes_srgb():
         encoded(red.convert("RGBA"), "PNG", icc_profile=profile),
     ):
         assert mw.read_image(content)[:, 0, 0].tolist() == pytest.approx([255, 0, 0], abs=6)
-        assert as_image(content, Reading(color_managed=False))[:, 0, 0].tolist() == pytest.approx([234, 51, 35], abs=1)
+        assert as_image(content, DecodeOptions(color_managed=False))[:, 0, 0].tolist() == pytest.approx(
+            [234, 51, 35], abs=1
+        )
 
 
 @pytest.mark.parametrize("progressive", [False, True])

@@ -13,8 +13,8 @@ from helpers import TINY, tinted, to_pil
 from huggingface_hub import errors
 
 import mixwell as mw
-from mixwell.data.opening import open_data
-from mixwell.data.sources.listing import Layout
+from mixwell.config import LayoutSettings
+from mixwell.data.open import open_dataset
 
 
 def png(label, seed):
@@ -40,7 +40,7 @@ def test_shards_train(tmp_path):
 
 def test_labels_and_groups_in_json(tmp_path):
     shard(tmp_path / "a.tar", range(4), lambda k: {"json": json.dumps({"label": "xyz"[k % 3], "patient": k // 2})})
-    data = open_data(tmp_path)
+    data = open_dataset(tmp_path)
     assert [data.classes[k] for k in data.splits["train"].labels] == list("xyzx")
     assert len(set(data.splits["train"].groups)) == 2
 
@@ -48,8 +48,8 @@ def test_labels_and_groups_in_json(tmp_path):
 def test_a_caption_is_no_label_unless_it_is_named(tmp_path):
     shard(tmp_path / "a.tar", range(4), lambda k: {"txt": "xyz"[k % 3]})
     with pytest.raises(ValueError, match="--label-column"):
-        open_data(tmp_path)
-    assert open_data(tmp_path, Layout(label_column="txt")).classes == list("xyz")
+        open_dataset(tmp_path)
+    assert open_dataset(tmp_path, LayoutSettings(label_column="txt")).classes == list("xyz")
 
 
 @pytest.mark.parametrize("kept", [1536, 2048, 2100])
@@ -57,7 +57,7 @@ def test_a_shard_that_is_cut_short_is_refused(tmp_path, kept):
     shard(path := tmp_path / "a.tar", range(4))
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(ValueError, match=r"cannot read .*a\.tar"):
-        open_data(tmp_path)
+        open_dataset(tmp_path)
 
 
 @pytest.mark.parametrize("names", [["train-000", "train-002"], ["train-00000-of-00002"]])
@@ -65,7 +65,7 @@ def test_a_missing_shard_is_refused(tmp_path, names):
     for name in names:
         shard(tmp_path / f"{name}.tar", range(3))
     with pytest.raises(ValueError, match="number 1 is missing"):
-        open_data(tmp_path)
+        open_dataset(tmp_path)
 
 
 @pytest.fixture
@@ -88,34 +88,34 @@ def hub(tmp_path, monkeypatch):
 
 def test_configurations(hub):
     hub(None, "big/train-00000-of-00001.parquet", "tiny/train-00000-of-00001.parquet")
-    assert open_data("owner/name:tiny").classes == ["tiny"]
+    assert open_dataset("owner/name:tiny").classes == ["tiny"]
     for name in "owner/name", "owner/name:huge":
         with pytest.raises(ValueError, match="name one of owner/name:big, owner/name:tiny"):
-            open_data(name)
+            open_dataset(name)
 
 
 def test_the_converted_branch(hub):
     hub(None, "loader.py")
     hub("refs/convert/parquet", "default/train/0000.parquet")
-    assert open_data("cifar10").classes == ["default"]
+    assert open_dataset("cifar10").classes == ["default"]
     hub("refs/convert/parquet", "default/partial-test/0000.parquet")
     with pytest.raises(ValueError, match="only a part"):
-        open_data("cifar10")
+        open_dataset("cifar10")
 
 
 def test_offline_a_download_is_used_if_it_is_whole(hub, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda *_, **__: 1 / 0)
     hub(None, "data/train-00000-of-00002.parquet")
     with pytest.raises(ValueError, match="number 1 is missing"):
-        open_data("owner/name")
+        open_dataset("owner/name")
     hub(None, "data/train-00001-of-00002.parquet")
-    assert "cannot be reached" in open_data("owner/name").notes[-1]
+    assert "cannot be reached" in open_dataset("owner/name").notes[-1]
 
 
 def test_offline_with_no_download(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(ValueError, match="could not be fetched from the Hugging Face hub"):
-        open_data("cifar10")
+        open_dataset("cifar10")
 
 
 def test_gated_data(hub, monkeypatch):
@@ -125,4 +125,4 @@ def test_gated_data(hub, monkeypatch):
     hub(None, "train.parquet")
     monkeypatch.setattr(huggingface_hub, "snapshot_download", refuse)
     with pytest.raises(ValueError, match="is gated: accept its terms"):
-        open_data("owner/name")
+        open_dataset("owner/name")

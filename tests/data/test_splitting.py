@@ -5,18 +5,18 @@ import pytest
 import torch
 from helpers import ALONE, write_classes
 
-from mixwell.data.batches import TrainingBatches, class_quotas, stream
+from mixwell.data.dataset import ImageSet
 from mixwell.data.grouping import find_links
-from mixwell.data.index import ImageSet
-from mixwell.data.opening import open_data
+from mixwell.data.loader import TrainLoader, class_quotas, stream
+from mixwell.data.open import open_dataset
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.scan import scan
-from mixwell.data.splitting import complete, fingerprint
+from mixwell.data.split import complete, fingerprint
 from mixwell.distributed import World
 
 
 def split(source, val=None, test=None, seed=0, **options):
-    data = scan(open_data(source), ALONE).readable(False)
+    data = scan(open_dataset(source), ALONE).readable(False)
     return complete(data, find_links(data.pooled()[0]), val, test, seed, **options).data
 
 
@@ -48,7 +48,7 @@ def test_a_leak_in_the_users_split_is_reported_and_not_trained_on(tmp_path):
 def test_a_damaged_file_is_named_and_skipping_is_counted(tmp_path):
     path = write_classes(tmp_path, "ab", 5, (64, 64), ".jpg") / "b/3.jpg"
     path.write_bytes(path.read_bytes()[:1200])
-    found = scan(open_data(tmp_path), ALONE)
+    found = scan(open_dataset(tmp_path), ALONE)
     with pytest.raises(ValueError, match=r"(?s)--skip-unreadable.*b/3\.jpg"):
         found.readable(False)
     assert found.readable(True).notes == ["Skipped 1 unreadable images."] and len(found.data.splits["train"]) == 9
@@ -64,7 +64,7 @@ def test_batches_depend_on_neither_workers_nor_ranks(tmp_path, size):
     train = split(write_classes(tmp_path, "ab", 10, (80, 100))).splits["train"]
 
     def batches(world):
-        return TrainingBatches(train, Preprocessing(size), size=6, seed=0, flip=True, min_area=0.3, world=world)
+        return TrainLoader(train, Preprocessing(size), size=6, seed=0, flip=True, min_area=0.3, world=world)
 
     alone, parallel = (list(stream(batches(World()), range(4), workers)) for workers in (0, 2))
     for step, ((images, labels), other) in enumerate(zip(alone, parallel, strict=True)):
@@ -79,9 +79,7 @@ def test_batches_depend_on_neither_workers_nor_ranks(tmp_path, size):
 def test_half_of_the_images_are_mirrored_if_asked(size, flip):
     ramp = torch.linspace(50, 250, size).to(torch.uint8).expand(3, size, size)
     images = ImageSet([ramp] * 400, ["ramp"] * 400, np.zeros(400, np.int64), None)
-    pixels, _ = TrainingBatches(images, Preprocessing(size), size=400, seed=0, flip=flip, min_area=0.3, world=World())[
-        0
-    ]
+    pixels, _ = TrainLoader(images, Preprocessing(size), size=400, seed=0, flip=flip, min_area=0.3, world=World())[0]
     mirrored = pixels[:, 0, size // 2, size // 3] > pixels[:, 0, size // 2, -size // 3]
     assert mirrored.float().mean() == pytest.approx(0.5 * flip, abs=0.07 * flip)
 
@@ -89,7 +87,7 @@ def test_half_of_the_images_are_mirrored_if_asked(size, flip):
 def test_rare_classes_are_drawn_more_often_and_no_image_is_forgotten():
     labels = np.repeat([0, 2], [900, 100])
     images, quotas = ImageSet([torch.zeros(3, 8, 8).byte()] * 1000, [""] * 1000, labels, None), class_quotas(labels, 3)
-    batches = TrainingBatches(
+    batches = TrainLoader(
         images, Preprocessing(8), size=10, seed=0, flip=False, min_area=1, world=World(), quotas=quotas
     )
     assert np.bincount(labels[batches.order(0)]).tolist() == quotas.tolist() == [750, 0, 250]

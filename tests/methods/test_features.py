@@ -15,7 +15,7 @@ from mixwell.methods.entries import entries
 from mixwell.methods.registry import METHODS
 from mixwell.models.networks import NETWORKS
 from mixwell.nn.stages import find_mixing_layers
-from mixwell.results.settings import Settings
+from mixwell.runs.settings import Settings
 from mixwell.training.optimizers import make_optimizer
 
 IMAGES, LABELS = noise(6, 3, 16, 16), torch.arange(6)

@@ -19,8 +19,8 @@ from mixwell.data.preprocessing import Preprocessing
 from mixwell.models.freezing import blocks
 from mixwell.models.providers import provider_for
 from mixwell.models.providers.timm import input_of
-from mixwell.results import store
-from mixwell.results.settings import Settings
+from mixwell.runs import store
+from mixwell.runs.settings import Settings
 
 STILL = TINY | {"lr": 1e-12, "epochs": 1}
 

@@ -9,20 +9,20 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-import torch.distributed.nn  # Before the group exists: see `world.join`.
+import torch.distributed.nn  # Before the group exists: see `start_runtime`.
 from helpers import TINY, tinted
 from torch import nn
 
 import mixwell as mw
 from mixwell import files
-from mixwell.data import batches
+from mixwell.data import loader as batches
 from mixwell.training import run
 from mixwell.training.learner import Learner
 
 mode, data, out = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 dist.init_process_group("gloo")
 rank, current, found = dist.get_rank(), [], {"weights": {}, "writes": 0}
-step, score, writing, make = Learner.step, run.single_norm, files.writing, batches.Batches.__init__
+step, score, writing, make = Learner.step, run.single_norm, files.writing, batches.EvalLoader.__init__
 
 
 def dying_step(self, images, labels, number, progress):
@@ -55,7 +55,7 @@ def small_batches(self, *arguments):
 Learner.step = dying_step
 run.single_norm = recording_score
 files.writing = counting
-batches.Batches.__init__ = small_batches
+batches.EvalLoader.__init__ = small_batches
 if mode == "all":
     for method in "none", "mixup", "cutout", "cutmix", "augmix", "augmax-released", "afa", "manifold-mixup", "noisymix":
         train(method, method)

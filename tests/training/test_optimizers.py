@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import ALONE, noise, seeded, small_net
 
-from mixwell.results.settings import Settings
+from mixwell.runs.settings import Settings
 from mixwell.training.muon import orthogonalised
 from mixwell.training.optimizers import make_optimizer
 from mixwell.training.preparing import prepare

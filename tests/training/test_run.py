@@ -18,7 +18,7 @@ from helpers import TINY, noise, same_tensors, tinted, write_classes
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mixwell as mw
-from mixwell.results import store
+from mixwell.runs import store
 from mixwell.training.config import Config, gather
 from mixwell.training.learner import Learner
 

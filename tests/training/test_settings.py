@@ -11,9 +11,9 @@ from mixwell.models.building import build_network
 from mixwell.models.networks import NETWORKS
 from mixwell.models.providers import provider_for
 from mixwell.progress import Progress
-from mixwell.results import store
-from mixwell.results.records import Setup
-from mixwell.results.settings import Settings
+from mixwell.runs import store
+from mixwell.runs.records import Setup
+from mixwell.runs.settings import Settings
 from mixwell.training import config
 from mixwell.training.optimizers import lr_factor
 from mixwell.training.preparing import prepare

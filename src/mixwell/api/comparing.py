@@ -17,12 +17,12 @@ from mixwell.comparison.dealing import train_and_score
 from mixwell.comparison.estimate import measure_model, seconds_left
 from mixwell.comparison.scoring import Exam, read_scored
 from mixwell.comparison.summary import summarise
-from mixwell.data.batches import Batches
-from mixwell.data.index import ImageSet
-from mixwell.data.opening import name_of_data
-from mixwell.data.sources.listing import Layout
+from mixwell.config import LayoutSettings
+from mixwell.data.dataset import ImageSet
+from mixwell.data.loader import EvalLoader
+from mixwell.data.open import dataset_name
 from mixwell.devices import choose_device
-from mixwell.distributed import Runtime, World, join
+from mixwell.distributed import Runtime, World, start_runtime
 from mixwell.evaluation.conditions import Corruptions, corrupters
 from mixwell.evaluation.corruptions import NAMES
 from mixwell.evaluation.scoring import ShiftedImages
@@ -32,11 +32,11 @@ from mixwell.files import PathLike
 from mixwell.methods.entries import Entry, entries
 from mixwell.methods.registry import DEFAULT_METHODS
 from mixwell.models.providers import names_code
-from mixwell.progress import Progress, duration
 from mixwell.report.writing import write_comparison_report
-from mixwell.results import store
-from mixwell.results.records import Grid, Results, Setup, fields_of
-from mixwell.results.settings import Settings
+from mixwell.runs import store
+from mixwell.runs.records import Grid, Results, Setup, fields_of
+from mixwell.runs.settings import Settings
+from mixwell.text import format_duration
 from mixwell.training.callbacks import Callback
 from mixwell.training.config import Asked, Config, gather
 from mixwell.training.job import Job
@@ -73,7 +73,7 @@ def compare(
     """
     file, where = Config.read(config, data), choose_device(device)
     asked = gather(settings, file, recipe)
-    folder = Path(out or Path("runs", f"compare-{Path(name_of_data(data)).resolve().stem}"))
+    folder = Path(out or Path("runs", f"compare-{Path(dataset_name(data)).resolve().stem}"))
     among = _methods(methods, asked, file)
     scoring = _scoring(folder, file, samples=samples, corruptions=corruptions, shifted=shifted)
     seeds = checks.integer("seeds", file.values.get("seeds", 1) if seeds is None else seeds, 1)
@@ -99,8 +99,8 @@ def compare(
     )
     # One method's stored steps would not be equal time for the others.
     shared = asked.settings.replace(steps=None) if asked.settings.minutes else asked.settings
-    with join(where) as world:
-        runtime = Runtime(where, world, workers, Progress(progress and world.rank == 0))
+    with start_runtime(where, workers, progress) as runtime:
+        world = runtime.world
         check_entries(among, shared, runtime.progress)
         is_default = (
             methods is None and asked.method is None and asked.model is None and not (config or recipe or models)
@@ -179,18 +179,26 @@ def _open_shifted(jobs: Sequence[Job], sources: Mapping[str, Any]) -> dict[str, 
     for name, source in sources.items():
         seen = job.seen._replace(
             digests=job.seen.digests.union(*(own.provider.seen.digests for own in jobs)),
-            sketches=np.concatenate([job.seen.sketches, *(own.provider.seen.sketches for own in jobs[1:])]),
+            perceptual_hashes=np.concatenate(
+                [job.seen.perceptual_hashes, *(own.provider.seen.perceptual_hashes for own in jobs[1:])]
+            ),
         )
         opener = Opener(
-            job.runtime, job.settings.skip_unreadable, job.preprocessing.reading, seen, Layout.of(job.settings)
+            job.runtime,
+            job.settings.skip_unreadable,
+            job.preprocessing.decode_options,
+            seen,
+            LayoutSettings.from_values(job.settings.to_dict()),
         )
         images, notes = found[name] = opener.shifted(source, Classes.of(job.data.classes))
-        job.runtime.progress.note(" ".join([f"Shifted: {name}, {len(images):,} pictures.", *notes]))
+        job.runtime.progress.log(" ".join([f"Shifted: {name}, {len(images):,} pictures.", *notes]))
     return found
 
 
 def _for(job: Job, shifted: Mapping[str, tuple[ImageSet, list[str]]]) -> dict[str, ShiftedImages]:
-    return {name: ShiftedImages(Batches(images, job.preprocessing), notes) for name, (images, notes) in shifted.items()}
+    return {
+        name: ShiftedImages(EvalLoader(images, job.preprocessing), notes) for name, (images, notes) in shifted.items()
+    }
 
 
 def _compare(columns: list[layout.Column], exams: list[Exam], grid: Grid, folder: Path, world: World) -> Results:
@@ -203,7 +211,7 @@ def _compare(columns: list[layout.Column], exams: list[Exam], grid: Grid, folder
             stack.enter_context(claim(folder, setup))
             store.write(folder / store.SETTINGS, setup)  # The grid may have grown.
             if seconds := sum(seconds_left(*column, exam) for column, exam in zip(columns, exams, strict=True)):
-                progress.note(f"Comparing {len(runs)} runs will take about {duration(seconds / world.size)}.")
+                progress.log(f"Comparing {len(runs)} runs will take about {format_duration(seconds / world.size)}.")
 
         def finish() -> Results:
             scored = [

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 
 from mixwell import checks
 from mixwell.checks import PerChannel
-from mixwell.data.batches import Batches
-from mixwell.data.images import Reading, as_image
-from mixwell.data.index import Data, ImageSet
+from mixwell.config import LayoutSettings
+from mixwell.data.dataset import ImageDataset, ImageSet
+from mixwell.data.decode import DecodeOptions, as_image
+from mixwell.data.loader import EvalLoader
 from mixwell.data.preprocessing import Preprocessing
-from mixwell.data.seen import Seen
-from mixwell.data.sources.listing import Layout
+from mixwell.data.seen import SeenImages
 from mixwell.distributed import Runtime, World
 from mixwell.evaluation import selection
 from mixwell.evaluation.baselines import ALEXNET, Baseline, against
@@ -32,10 +32,10 @@ from mixwell.files import PathLike
 from mixwell.models.classifier import Classifier
 from mixwell.pixels import check_statistics
 from mixwell.progress import Progress
-from mixwell.results import store
-from mixwell.results.records import Setup
-from mixwell.results.scores import Protocol, Scores
-from mixwell.results.settings import Settings
+from mixwell.runs import store
+from mixwell.runs.records import Setup
+from mixwell.runs.scores import Protocol, Scores
+from mixwell.runs.settings import Settings
 
 Prepare = Callable[[Any], Tensor]
 
@@ -45,7 +45,7 @@ class _Known(NamedTuple):
 
     classes: Classes | None
     preprocessing: Preprocessing | None = None
-    seen: Seen = Seen()
+    seen: SeenImages = SeenImages()
     temperature: float | None = None
     protocol: Protocol = Protocol()
     setup: Setup | None = None
@@ -100,7 +100,7 @@ def evaluate(
     mean, std = check_statistics(mean, std)
     known = _known(model, mean)
     for key in layout:
-        checks.choice("argument", key, Layout._fields)
+        checks.choice("argument", key, LayoutSettings().to_dict())
     named = corrupters(corruptions if corruptions is not None else [*BENCHMARK, *HELD_OUT] if released else BENCHMARK)
     if not isinstance(severities, Sequence) or isinstance(severities, str):
         raise TypeError(f"severities must be a list, got {severities!r}")
@@ -113,19 +113,23 @@ def evaluate(
     runtime = Runtime(device, World.current() if distributed else World(), workers, Progress(progress))
     predictor = Predictor(model, mean, std, device, batch_size and checks.integer("batch_size", batch_size, 1))
 
-    opener = Opener(runtime, skip_unreadable, known.preprocessing.reading if known.preprocessing else None, known.seen)
+    opener = Opener(
+        runtime, skip_unreadable, known.preprocessing.decode_options if known.preprocessing else None, known.seen
+    )
     if known.setup:
-        opener = opener._replace(usual=Layout.of(known.setup.settings), home=known.setup.data.name)
-    data = opener.open(dataset, asked := Layout.of(Settings.parse(layout)))
-    opener = opener._replace(reading=data.reading, usual=asked.over(opener.usual))
-    prepare, uncropped = _preparers(known.preprocessing, preprocess, data.reading)
+        opener = opener._replace(
+            usual=LayoutSettings.from_values(known.setup.settings.to_dict()), home=known.setup.data.name
+        )
+    data = opener.open(dataset, asked := LayoutSettings.from_values(Settings.parse(layout).to_dict()))
+    opener = opener._replace(reading=data.decode_options, usual=opener.usual.replace(**asked.given()))
+    prepare, uncropped = _preparers(known.preprocessing, preprocess, data.decode_options)
     test, split = selection.unseen(data, known.seen)
     classes, notes = known.classes or (test.classes and Classes.of(test.classes)) or None, list(data.notes)
     if known.classes is None and test.classes and test.digests:
-        classes, guessed = selection.guess_classes(predictor, Batches(test, prepare), runtime)
+        classes, guessed = selection.guess_classes(predictor, EvalLoader(test, prepare), runtime)
         notes += guessed
     relabel = classes.relabel if classes else lambda images: images
-    clean = Batches(relabel(test), prepare)
+    clean = EvalLoader(relabel(test), prepare)
     outputs, present = predictor(clean[0][0][:1]).shape[1], np.unique(clean.images.labels)
     if checks.flag("restrict_classes", restrict_classes):
         checks.within(f"labels for {outputs} logits", present, 0, outputs - 1)
@@ -136,13 +140,13 @@ def evaluate(
             f"All {outputs:,} of the model's classes compete, although the data holds {len(present):,}. "
             "To let only those compete, as for ImageNet-R, pass --restrict-classes."
         )
-    runtime.progress.note(
-        "\n  ".join([f"Data: {data.name}, {len(test):,} images ({split}), labelled by {data.origins.labels}.", *notes])
+    runtime.progress.log(
+        "\n  ".join([f"Data: {data.name}, {len(test):,} images ({split}), labelled by {data.schema.labels}.", *notes])
     )
 
     temperature = known.temperature
     if tuning := _tuning(data, test, validation, temperature, opener):
-        tuned = Batches(relabel(tuning), prepare)
+        tuned = EvalLoader(relabel(tuning), prepare)
         temperature = tune_temperature(predictor, tuned, known.protocol.get("priors"), runtime)
     suite = None
     if named and levels and released:
@@ -158,7 +162,7 @@ def evaluate(
     elsewhere = {}
     for name, source in selection.named_sources(shifted).items():
         images, left_out = opener.shifted(source, classes)
-        elsewhere[name] = ShiftedImages(Batches(images, prepare), left_out)
+        elsewhere[name] = ShiftedImages(EvalLoader(images, prepare), left_out)
 
     protocol = Protocol(data=data.name, split=split, notes=notes, corruptions=None, baseline=None)
     protocol["competing_classes"] = len(predictor.competing or range(outputs))
@@ -194,26 +198,28 @@ def _known(model: nn.Module, mean: PerChannel | None) -> _Known:
     return _Known(Classes.of(names, getattr(model, "class_index", None)) if names else None)
 
 
-def _preparers(own: Preprocessing | None, preprocess: Any, reading: Reading) -> tuple[Prepare, Prepare]:
+def _preparers(own: Preprocessing | None, preprocess: Any, reading: DecodeOptions) -> tuple[Prepare, Prepare]:
     """For images as they come, and for pictures that were cropped already."""
     if own and not preprocess:
         return own, msgspec.structs.replace(own, crop=1.0)
     return (through := functools.partial(_through, preprocess, reading)), through
 
 
-def _through(preprocess: Any, reading: Reading, image: Any) -> Tensor:
+def _through(preprocess: Any, reading: DecodeOptions, image: Any) -> Tensor:
     pixels = as_image(image, reading)
     return as_image(preprocess(pixels)) if preprocess else pixels
 
 
-def _tuning(data: Data, test: ImageSet, validation: Any, temperature: float | None, opener: Opener) -> ImageSet | None:
+def _tuning(
+    data: ImageDataset, test: ImageSet, validation: Any, temperature: float | None, opener: Opener
+) -> ImageSet | None:
     """The images to fit a temperature on: those given, or for a model without one the data's validation split."""
     if validation is None:
         if temperature is not None or not {"val", "test"} <= data.splits.keys():
             return None
         own = selection.apart_from(data.splits["val"], test)
         return own if len(own.labels) else None
-    splits = opener.open(validation, Layout()).splits
+    splits = opener.open(validation, LayoutSettings()).splits
     given = splits.get("val") or splits.get("train")
     if given is None or len(selection.apart_from(given, test).labels) < len(given):
         raise ValueError("validation must hold images of its own, with none of those that are scored")

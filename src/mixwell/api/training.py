@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from mixwell.devices import choose_device
-from mixwell.distributed import Runtime, join
+from mixwell.distributed import start_runtime
 from mixwell.files import PathLike
 from mixwell.methods.entries import Entry, check_options, entries, folder_name
 from mixwell.progress import Progress
 from mixwell.report.writing import write_run_report
-from mixwell.results import store
-from mixwell.results.settings import Settings
+from mixwell.runs import store
+from mixwell.runs.settings import Settings
 from mixwell.training.callbacks import Callback
 from mixwell.training.config import Config, gather
 from mixwell.training.preparing import prepare
@@ -43,8 +43,8 @@ def train(
     asked, where = gather(settings, Config.read(config, data), recipe), choose_device(device)
     entry = the_one(asked.method)
     folder = Path(out or Path("runs", folder_name(entry.name)))
-    with join(where) as world:
-        runtime = Runtime(where, world, workers, Progress(progress and world.rank == 0))
+    with start_runtime(where, workers, progress) as runtime:
+        world = runtime.world
         check_entries([entry], asked.settings, runtime.progress)
         job = prepare(data, asked.settings, asked.model, world.rank_zero(lambda: stored_run(folder)), runtime)
         job = dataclasses.replace(job, callbacks=checked(callbacks) if world.rank == 0 else ()).with_method(entry)
@@ -76,4 +76,4 @@ def check_entries(among: Iterable[Entry], settings: Settings, progress: Progress
         entry.build(settings.options)
     used = {name for entry in among for name in entry.own_options(settings.options)}
     if unused := [name for name in settings.options if name not in used]:
-        progress.note(f"The options for {', '.join(unused)} are not used: no method of that name is run.")
+        progress.log(f"The options for {', '.join(unused)} are not used: no method of that name is run.")

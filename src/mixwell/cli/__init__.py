@@ -6,7 +6,7 @@ import sys
 import torch
 
 from mixwell.cli.commands import app
-from mixwell.progress import printable
+from mixwell.text import escape_control
 
 
 def main() -> None:
@@ -18,5 +18,8 @@ def main() -> None:
         if os.environ.get("MIXWELL_DEBUG", "0") not in ("", "0"):
             raise
         full = "the GPU ran out of memory. Try a smaller --batch-size or --image-size"
-        print(f"error: {full if isinstance(error, torch.OutOfMemoryError) else printable(str(error))}", file=sys.stderr)
+        print(
+            f"error: {full if isinstance(error, torch.OutOfMemoryError) else escape_control(str(error))}",
+            file=sys.stderr,
+        )
         sys.exit(1)

@@ -19,8 +19,8 @@ from mixwell.devices import choose_device
 from mixwell.files import write_bytes
 from mixwell.methods.registry import DEFAULT_METHODS, GROUPS
 from mixwell.progress import Progress
-from mixwell.results import store
-from mixwell.results.records import Results
+from mixwell.runs import store
+from mixwell.runs.records import Results
 
 app = Typer(
     help="Train image classifiers with Mixup, Cutout, CutMix, AugMix and AugMax, and find out which is best.",
@@ -228,11 +228,11 @@ def predict(
 
     model, say = mw.load(run, model=network).to(choose_device(device)), Progress()
     for note in notes_on(model, min_accuracy):
-        say.note(note)
+        say.log(note)
     predictions = mw.predict(model, files, top=top, min_accuracy=min_accuracy, skip_unreadable=skip_unreadable)
     for prediction in predictions:
         if prediction.error:
-            say.note(f"Skipped: {prediction.error}")
+            say.log(f"Skipped: {prediction.error}")
     output.predictions([own for own in predictions if not own.error], style, with_unsure=min_accuracy is not None)
 
 

@@ -8,7 +8,7 @@ from typer import Argument
 from typer.core import TyperCommand
 
 import mixwell as mw
-from mixwell.data.sources.listing import Layout
+from mixwell.config import LayoutSettings
 from mixwell.methods.registry import METHODS
 from mixwell.models.networks import NETWORKS
 from mixwell.training.recipes import RECIPES
@@ -179,7 +179,7 @@ def listed(text: str | None) -> list[str] | None:
 
 def layout(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags that say how the data is laid out."""
-    return {name: flags[name] for name in Layout._fields}
+    return {name: flags[name] for name in LayoutSettings().to_dict() if name != "na_classes"}
 
 
 def as_arguments(flags: dict[str, Any]) -> dict[str, Any]:

@@ -12,13 +12,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mixwell.progress import duration, printable
 from mixwell.report.classes import class_rows
 from mixwell.report.tables import describe_corruptions, percent, span
-from mixwell.results.predictions import to_csv
-from mixwell.results.records import Results
-from mixwell.results.scores import EQUAL_PRIORS, Scores
-from mixwell.results.store import REPORT
+from mixwell.runs.predictions import to_csv
+from mixwell.runs.records import Results
+from mixwell.runs.scores import EQUAL_PRIORS, Scores
+from mixwell.runs.store import REPORT
+from mixwell.text import escape_control, format_duration
 
 if TYPE_CHECKING:
     from mixwell.data.findings import Findings
@@ -33,15 +33,15 @@ def _console() -> Console:
 
 def say(text: str = "", style: str = "", *, wrap: bool = False) -> None:
     """A line. Only prose is wrapped, so that paths stay whole."""
-    _console().print(Text(printable(text), style), soft_wrap=not wrap)
+    _console().print(Text(escape_control(text), style), soft_wrap=not wrap)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]], *, left: int = 1) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, title in enumerate(header):
-        table.add_column(Text(printable(title)), justify="left" if index < left else "right", overflow="fold")
+        table.add_column(Text(escape_control(title)), justify="left" if index < left else "right", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(printable(cell).replace("\n", "\\n")) for cell in row))
+        table.add_row(*(Text(escape_control(cell).replace("\n", "\\n")) for cell in row))
     say()
     _console().print(table)
     say()
@@ -64,7 +64,7 @@ def comparison(results: Results) -> None:
                 for s in (row.shifted or {}).values()
             ),
             *(percent(getattr(row, f"{prefix}{balanced}ece")) for prefix in ("", "corrupted_")),
-            duration(row.train_seconds),
+            format_duration(row.train_seconds),
         ]
         for row in results.methods
     ]

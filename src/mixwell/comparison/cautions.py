@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from mixwell.progress import listed
-from mixwell.results.records import RunResult
+from mixwell.runs.records import RunResult
+from mixwell.text import join_words
 from mixwell.training.job import Job
 
 Runs = Sequence[tuple[Job, RunResult]]
@@ -39,7 +39,7 @@ def _too_short(runs: Runs) -> list[str]:
     if not (improving and train - val < _OVERFITTING and train < 0.995):
         return []
     return [
-        f"These runs are too short to be fair to {listed(regularisers)}, whose gain comes from holding back "
+        f"These runs are too short to be fair to {join_words(regularisers)}, whose gain comes from holding back "
         f"overfitting. The baseline had not begun to overfit: its validation loss was still falling, at "
         f"{train:.1%} training and {val:.1%} validation accuracy. Train for longer before ruling them out."
     ]
@@ -49,7 +49,7 @@ def _unlike_machines(runs: Runs) -> list[str]:
     keys = ("device", "threads", "ranks", "precision")
     values = {key: sorted({str(result.protocol.get(key)) for _, result in runs}) for key in keys}
     return [
-        f"The runs differ in {key} ({listed(own)}), so their times cannot be compared."
+        f"The runs differ in {key} ({join_words(own)}), so their times cannot be compared."
         for key, own in values.items()
         if len(own) > 1
     ]
@@ -61,15 +61,15 @@ def _like_the_test(runs: Runs) -> list[str]:
         tested = (result.protocol["corruptions"] or {})["averaged"]
         if alike := [name for name in tested if name in (result.protocol["resembles"] or ())]:
             notes[job.entry.name] = (
-                f"{job.entry.name} trained with {listed(list(job.method.resembles or ()))}, "
-                f"so its scores on {listed([name.replace('_', ' ') for name in alike])} flatter it."
+                f"{job.entry.name} trained with {join_words(list(job.method.resembles or ()))}, "
+                f"so its scores on {join_words([name.replace('_', ' ') for name in alike])} flatter it."
             )
     unknown = _names(runs, lambda job, _: job.method.resembles is None)
     if not unknown:
         return list(notes.values())
     return [
         *notes.values(),
-        f"mixwell cannot tell whether {listed(unknown)} trained on anything like the test corruptions, which would "
+        f"mixwell cannot tell whether {join_words(unknown)} trained on anything like the test corruptions, which would "
         "flatter the corrupted scores. Say so with mw.Augmentation(..., resembles=[...]).",
     ]
 
@@ -82,12 +82,13 @@ def _single_norms(runs: Runs) -> list[str]:
 def _unequal_time(runs: Runs) -> list[str]:
     if minutes := runs[0][0].settings.minutes:
         off = _names(runs, lambda _, result: abs(result.train_seconds / 60 / minutes - 1) > 0.1)
-        return [f"Times were not equal: {listed(off)} missed the budget by over a tenth."] if off else []
+        return [f"Times were not equal: {join_words(off)} missed the budget by over a tenth."] if off else []
     cheap = _names(runs, lambda job, _: job.method.cost < 2 and not (job.method.is_baseline or job.method.regulariser))
     costly = _names(runs, lambda job, _: job.method.cost >= 2)
     if not cheap or not costly:
         return []
     return [
-        f"Equal epochs are unfair to {listed(cheap)}, whose steps cost far less than those of {listed(costly)}. "
+        f"Equal epochs are unfair to {join_words(cheap)}, whose steps cost far less than "
+        f"those of {join_words(costly)}. "
         "Compare them with --minutes."
     ]

@@ -6,7 +6,7 @@ from pathlib import Path
 from mixwell.comparison.grid import Column
 from mixwell.comparison.scoring import Exam, score_runs
 from mixwell.distributed import World
-from mixwell.results import store
+from mixwell.runs import store
 from mixwell.training.run import train_run
 
 

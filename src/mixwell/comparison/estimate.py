@@ -7,9 +7,9 @@ from pathlib import Path
 
 from mixwell.comparison.scoring import Exam
 from mixwell.evaluation.predictor import Predictor
-from mixwell.results import store
-from mixwell.results.records import Epoch, ModelResult
 from mixwell.rng import fork_global_rngs
+from mixwell.runs import store
+from mixwell.runs.records import Epoch, ModelResult
 from mixwell.training.job import Job
 
 
@@ -50,7 +50,7 @@ def seconds_left(baseline: Job, runs: Mapping[Path, Job], exam: Exam) -> float:
     else:
         seconds = len(unscored) * exam.passes * per_image
         scoring = per_image * (counts["test"] + (intervals + 2) * counts.get("val", 0))
-    steps = sum(settings.steps) if settings.steps else intervals * baseline.batches.per_epoch
+    steps = sum(settings.steps) if settings.steps else intervals * baseline.batches.steps_per_epoch
     for folder, job in runs.items():
         if not (folder / store.RESULTS).exists():
             if settings.minutes:

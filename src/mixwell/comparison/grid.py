@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from mixwell.data.prepare import PreparedData
 from mixwell.distributed import Runtime
 from mixwell.methods.entries import Entry, folder_name
 from mixwell.models.providers import FINE_TUNED, FROZEN, Provider
-from mixwell.results import store
-from mixwell.results.records import Grid, Results, Setup
-from mixwell.results.settings import OF_THE_MODEL, Settings
+from mixwell.runs import store
+from mixwell.runs.records import Grid, Results, Setup
+from mixwell.runs.settings import OF_THE_MODEL, Settings
 from mixwell.training.job import Job
-from mixwell.training.preparing import Prepared, choose_provider, make_job
+from mixwell.training.preparing import choose_provider, make_job
 from mixwell.training.resuming import Stored, check_same, of_model
 from mixwell.transforms.callables import callable_name
 
@@ -66,7 +67,7 @@ def frozen_model(asked: Settings, earlier: Sequence[Stored]) -> Model:
 
 
 def job_for(
-    model: Model, first: bool, prepared: Prepared, asked: Settings, any_stored: Stored | None, runtime: Runtime
+    model: Model, first: bool, prepared: PreparedData, asked: Settings, any_stored: Stored | None, runtime: Runtime
 ) -> Job:
     """A model that is new to the folder takes from it only the settings of the data."""
     settings = model.stored.fill(asked) if model.stored else any_stored.fill_data(asked) if any_stored else asked

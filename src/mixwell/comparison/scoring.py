@@ -15,9 +15,9 @@ from mixwell.evaluation.conditions import Corrupter, corrupters
 from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT, SEVERITIES
 from mixwell.evaluation.scoring import Scored, ShiftedImages, TestSet, score
 from mixwell.evaluation.suites import Samples, default_samples, generated
-from mixwell.results import store
-from mixwell.results.records import Results, RunResult
-from mixwell.results.scores import Scores
+from mixwell.runs import store
+from mixwell.runs.records import Results, RunResult
+from mixwell.runs.scores import Scores
 from mixwell.training.job import Job
 from mixwell.training.run import held_out, record, subject_of, test_set
 

@@ -16,7 +16,7 @@ from mixwell.comparison.verdict import Contender, Trivial, judge, never_predicte
 from mixwell.evaluation.baselines import Baseline, against
 from mixwell.evaluation.calibration import class_weights
 from mixwell.evaluation.uncertainty import Design, Estimate
-from mixwell.results.records import MethodResult, RunResult, ShiftedMean, Verdict
+from mixwell.runs.records import MethodResult, RunResult, ShiftedMean, Verdict
 
 
 class Summary(NamedTuple):

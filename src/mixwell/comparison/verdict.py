@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from mixwell.checks import Array
 from mixwell.evaluation.uncertainty import Design, Estimate, holm
-from mixwell.progress import listed
-from mixwell.results.records import Gap, MethodResult, Verdict
-from mixwell.results.scores import Scores
+from mixwell.runs.records import Gap, MethodResult, Verdict
+from mixwell.runs.scores import Scores
+from mixwell.text import join_words
 
 SEEDS_FOR_A_WINNER = 3
 _SIGNIFICANT = 0.05
@@ -53,7 +53,7 @@ def never_predicted(scores: Scores, classes: Sequence[str]) -> list[str]:
 
 def quoted(classes: Sequence[str]) -> str:
     """The first few, as alternatives."""
-    return listed([f"“{name}”" for name in classes[:3]] + [f"{len(classes) - 3} more"] * (len(classes) > 3), "or")
+    return join_words([f"“{name}”" for name in classes[:3]] + [f"{len(classes) - 3} more"] * (len(classes) > 3), "or")
 
 
 def judge(contenders: Sequence[Contender], designs: Mapping[str, Design], trivial: Trivial) -> Verdict:
@@ -111,7 +111,7 @@ def choose(contenders: Sequence[Contender], design: Design) -> tuple[Contender, 
 
 
 def _few(names: Sequence[str]) -> str:
-    return listed(list(names) if len(names) <= 3 else [*names[:2], f"{len(names) - 2} other methods"])
+    return join_words(list(names) if len(names) <= 3 else [*names[:2], f"{len(names) - 2} other methods"])
 
 
 def _capital(sentence: str) -> str:
@@ -136,7 +136,7 @@ def _standing(best: Contender, others: Sequence[Contender], gaps: Sequence[Gap])
         return "ahead", f"{chosen} is ahead in this run.", advice
     if close:
         rivals = close if len(close) <= 3 else [f"{len(close)} other methods"]
-        headline = f"{listed([chosen, *rivals])} tie{' in this run' if seeds < SEEDS_FOR_A_WINNER else ''}."
+        headline = f"{join_words([chosen, *rivals])} tie{' in this run' if seeds < SEEDS_FOR_A_WINNER else ''}."
         return "tie", headline, "The gaps between them on test images are within the noise."
     advice = f"Its lead over every other method holds across {seeds} seeds, allowing for the number of methods."
     return "winner", f"{chosen} wins.", advice
@@ -196,7 +196,7 @@ def _to_settle(rival: Contender, gap: Estimate, seeds: int, images: int) -> tupl
     points = f"{100 * size:.1f} points" if size > _SMALLEST_GAP else "one point"
     return (
         more_seeds if more_seeds > seeds else None,
-        f"To settle a gap of {points} to {rival.prose} would take {listed(needs)}.",
+        f"To settle a gap of {points} to {rival.prose} would take {join_words(needs)}.",
     )
 
 

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from mixwell.data.copies import components
+from mixwell.data.dedup import components
 from mixwell.data.grouping import Links
-from mixwell.data.scan import Scan
-from mixwell.data.splitting import leaks
+from mixwell.data.scan import ScanResult
+from mixwell.data.split import leaks
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Findings:
     disputed: list[str]
 
 
-def find(found: Scan, links: Links) -> Findings:
+def find(found: ScanResult, links: Links) -> Findings:
     """For scanned data and the links among its images."""
     (pool, splits), classes = found.data.pooled(), found.data.classes
     sizes = sorted(pool.sizes, key=lambda size: size[0] * size[1])

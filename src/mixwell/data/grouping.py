@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mixwell.checks import Array
-from mixwell.data.copies import Copies, components, find_copies
-from mixwell.data.index import ImageSet
+from mixwell.data.dataset import ImageSet
+from mixwell.data.dedup import Copies, components, find_copies
 
 _CHANGES = "aug(?:mented)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?"
 _DERIVED = re.compile(

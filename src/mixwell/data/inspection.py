@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from mixwell.data.cache import Cache
-from mixwell.data.images import Reading, read_rgb
+from mixwell.data.decode import DecodeOptions, read_rgb
 from mixwell.data.stamps import Stamp, place_of
 from mixwell.pixels import SMALL
 
@@ -49,7 +49,7 @@ def digest(pixels: Tensor) -> str:
     return hashlib.sha256(repr(array.shape).encode() + array.tobytes()).hexdigest()[:16]
 
 
-def inspect(source: Any, reading: Reading, stamp: Stamp | None, keep_bytes: int) -> Found:
+def inspect(source: Any, reading: DecodeOptions, stamp: Stamp | None, keep_bytes: int) -> Found:
     """Anything that `read_pixels` takes. A small image of at most `keep_bytes` is kept."""
     image, peak = read_rgb(source, reading)
     sampled = image.resize((_SAMPLED, _SAMPLED), Image.Resampling.NEAREST) if min(image.size) > 2 * _SAMPLED else image
@@ -62,7 +62,7 @@ def inspect(source: Any, reading: Reading, stamp: Stamp | None, keep_bytes: int)
 class Remembered:
     """The inspections of one data set's files, as one entry of the cache. It is saved as it grows."""
 
-    def __init__(self, items: Sequence[Any], reading: Reading, cache: Cache) -> None:
+    def __init__(self, items: Sequence[Any], reading: DecodeOptions, cache: Cache) -> None:
         places = [place for item in items if (place := place_of(item))]
         shared = os.path.commonprefix(places)  # noqa: RUF071 (it is cut back to a whole folder)
         root = shared[: shared.rfind(os.sep) + 1]

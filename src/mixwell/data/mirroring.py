@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch.nn.functional import interpolate, normalize
 
-from mixwell.data.index import ImageSet
+from mixwell.data.dataset import ImageSet
 
 _SIDE = 12
 _ASKED, _KNOWN = 2000, 10_000

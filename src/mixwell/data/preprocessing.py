@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from mixwell.checks import Array
-from mixwell.data.images import Reading, read_rgb
-from mixwell.results.records import Input
+from mixwell.data.decode import DecodeOptions, read_rgb
+from mixwell.runs.data_records import Input
 
 Box = tuple[float, float, float, float]
 ELONGATED = 1.6
@@ -35,9 +35,9 @@ class Preprocessing(Input, frozen=True):
         return cls(**msgspec.structs.asdict(stored))
 
     @property
-    def reading(self) -> Reading:
+    def decode_options(self) -> DecodeOptions:
         """How stored values become bytes."""
-        return Reading(self.white, self.color_managed)
+        return DecodeOptions(self.white, self.color_managed)
 
     def sees_whole(self, height: int, width: int) -> bool:
         """Whether nothing is cut off an image of this size."""
@@ -52,7 +52,9 @@ class Preprocessing(Input, frozen=True):
         ):
             return image.as_subclass(Tensor).cpu()
         short = math.floor(max(self.shape) / self.crop)
-        pixels = read_rgb(image, self.reading, 2 * short)[0]  # At twice the size, reduced decoding leaves no trace.
+        pixels = read_rgb(image, self.decode_options, 2 * short)[
+            0
+        ]  # At twice the size, reduced decoding leaves no trace.
         width, height = pixels.size
         if self.sees_whole(height, width):
             return self._resample(pixels, (0, 0, width, height))
@@ -75,7 +77,7 @@ class Preprocessing(Input, frozen=True):
 
     def reduced(self, image: Any, side: int) -> Array:
         """The whole image as `(H, W, 3)` bytes, no larger than crops need."""
-        pixels = read_rgb(image, self.reading, side)[0]
+        pixels = read_rgb(image, self.decode_options, side)[0]
         if (scale := side / min(pixels.size)) < _WORTH_SHRINKING:
             size = round(pixels.width * scale), round(pixels.height * scale)
             pixels = pixels.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)

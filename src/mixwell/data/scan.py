@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from mixwell.data.cache import Cache, open_cache
-from mixwell.data.images import FULL_RANGE, USUAL, Reading, as_image, read_rgb
-from mixwell.data.index import Data, ImageSet
+from mixwell.data.dataset import ImageDataset, ImageSet
+from mixwell.data.decode import FULL_RANGE, USUAL, DecodeOptions, as_image, read_rgb
 from mixwell.data.inspection import THUMBNAIL, Found, Remembered, digest, digest_of, inspect
 from mixwell.data.stamps import is_settled, stamp_of
 from mixwell.distributed import Runtime
@@ -24,13 +24,13 @@ _AT_A_TIME = 8  # Images in one task for a thread.
 
 
 @dataclass(frozen=True)
-class Scan:
+class ScanResult:
     """`data` holds the readable images. `unreadable` says what is wrong with the rest."""
 
-    data: Data
+    data: ImageDataset
     unreadable: list[str]
 
-    def readable(self, skip_unreadable: bool) -> Data:
+    def readable(self, skip_unreadable: bool) -> ImageDataset:
         """The data, unless some of it is unreadable and the user has not chosen to go on without."""
         if not self.unreadable:
             return self.data
@@ -48,11 +48,13 @@ def digests_of(images: ImageSet) -> Sequence[str]:
     return images.digests or [digest(images.read(row, as_image)) for row in range(len(images))]
 
 
-def _has_digest(reading: Reading, item: Any, wanted: str) -> bool:
+def _has_digest(reading: DecodeOptions, item: Any, wanted: str) -> bool:
     return digest_of(read_rgb(item, reading)[0]) == wanted
 
 
-def _inspect_all(data: Data, reading: Reading, runtime: Runtime, cache: Cache) -> dict[str, list[Found | str]]:
+def _inspect_all(
+    data: ImageDataset, reading: DecodeOptions, runtime: Runtime, cache: Cache
+) -> dict[str, list[Found | str]]:
     counts = [len(images) for images in data.splits.values()]
     if any(other != counts for other in runtime.world.gather(counts)):
         raise ValueError("the ranks see different images: give every node the same data")
@@ -60,7 +62,7 @@ def _inspect_all(data: Data, reading: Reading, runtime: Runtime, cache: Cache) -
     inspect_one = functools.partial(inspect, reading=reading, keep_bytes=MEMORY_BYTES // sum(counts))
     found: dict[str, list[Found | str]] = {split: [] for split in data.splits}
     try:
-        with runtime.progress.task("Checking images", sum(counts)) as advance:
+        with runtime.progress.bar("Checking images", sum(counts)) as advance:
             for split, images in data.splits.items():
                 for start in range(0, len(images), _CHUNK):
                     rows = range(start, min(start + _CHUNK, len(images)))
@@ -109,7 +111,7 @@ def _item(found: Found, item: Any) -> Any:
     return torch.from_numpy(np.ndarray((*found.size, 3), np.uint8, bytearray(found.pixels)).transpose(2, 0, 1))
 
 
-def scan(data: Data, runtime: Runtime, reading: Reading | None = None) -> Scan:
+def scan(data: ImageDataset, runtime: Runtime, reading: DecodeOptions | None = None) -> ScanResult:
     """Decode everything that is new or has changed. Small images are kept decoded while they fit in memory.
 
     Without a `reading`, 16-bit images are scaled by the bits that the data as a whole uses.
@@ -120,7 +122,7 @@ def scan(data: Data, runtime: Runtime, reading: Reading | None = None) -> Scan:
         own.peak for results in found.values() for own in results if isinstance(own, Found) and own.peak is not None
     ]
     if reading is None and peaks and (white := max(2 ** max(peaks).bit_length() - 1, 255)) < FULL_RANGE:
-        found = _inspect_all(data, reading := Reading(white), runtime, cache)
+        found = _inspect_all(data, reading := DecodeOptions(white), runtime, cache)
         notes = [*notes, f"The 16-bit images use {white.bit_length()} bits, so {white} is read as white."]
     splits, unreadable = {}, [own for results in found.values() for own in results if isinstance(own, str)]
     for split, results in found.items():
@@ -138,4 +140,6 @@ def scan(data: Data, runtime: Runtime, reading: Reading | None = None) -> Scan:
             )
     if not splits:
         raise ValueError(f"none of the {len(unreadable)} images in {data.name} can be read. The first: {unreadable[0]}")
-    return Scan(dataclasses.replace(data, splits=splits, notes=notes, reading=reading or USUAL), unreadable)
+    return ScanResult(
+        dataclasses.replace(data, splits=splits, notes=notes, decode_options=reading or USUAL), unreadable
+    )

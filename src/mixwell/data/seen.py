@@ -7,8 +7,8 @@ import numpy as np
 from scipy.fft import dct
 
 from mixwell.checks import Array
-from mixwell.data.copies import find_copies
-from mixwell.data.index import ImageSet
+from mixwell.data.dataset import ImageSet
+from mixwell.data.dedup import find_copies
 from mixwell.data.inspection import THUMBNAIL
 
 _FREQUENCIES = 14
@@ -33,27 +33,31 @@ def _drawn(sketches: Array) -> Array:
     return np.rint(127.5 + 127.5 * pixels / np.abs(pixels).max((1, 2), keepdims=True).clip(1)).astype(np.uint8)
 
 
-class Seen(NamedTuple):
+class SeenImages(NamedTuple):
     """`digests` and `sketches` of those pictures. `cleared` are digests known to be none of them: a run's own test."""
 
     digests: frozenset[str] = frozenset()
-    sketches: Array = np.empty((0, _KEPT.sum()), np.int8)
-    cleared: frozenset[str] = frozenset()
+    perceptual_hashes: Array = np.empty((0, _KEPT.sum()), np.int8)
+    test_digests: frozenset[str] = frozenset()
 
-    def plus(self, sets: Iterable[ImageSet]) -> Self:
+    def including(self, sets: Iterable[ImageSet]) -> Self:
         """With these scanned images too."""
         sets = list(sets)
-        sketches = np.unique(np.concatenate([self.sketches, *(sketch(own.thumbnails) for own in sets)]), axis=0)
+        sketches = np.unique(
+            np.concatenate([self.perceptual_hashes, *(sketch(own.thumbnails) for own in sets)]), axis=0
+        )
         digests = self.digests.union(*(own.digests for own in sets))
-        return self._replace(digests=digests, sketches=sketches, cleared=self.cleared - digests)
+        return self._replace(digests=digests, perceptual_hashes=sketches, test_digests=self.test_digests - digests)
 
-    def among(self, images: ImageSet) -> Array:
+    def contains(self, images: ImageSet) -> Array:
         """For each scanned image, whether it is one of them."""
         found = np.array([digest in self.digests for digest in images.digests], bool)
-        rows = np.flatnonzero(~found & [digest not in self.cleared for digest in images.digests])
-        if len(rows) and len(self.sketches):
-            both = np.concatenate([sketch(images.thumbnails[rows]), self.sketches])
-            labels = np.concatenate([images.labels[rows], np.full(len(self.sketches), images.labels.max() + 1)])
+        rows = np.flatnonzero(~found & [digest not in self.test_digests for digest in images.digests])
+        if len(rows) and len(self.perceptual_hashes):
+            both = np.concatenate([sketch(images.thumbnails[rows]), self.perceptual_hashes])
+            labels = np.concatenate(
+                [images.labels[rows], np.full(len(self.perceptual_hashes), images.labels.max() + 1)]
+            )
             drawn = np.concatenate([_drawn(part) for part in np.array_split(both, len(both) // 4096 + 1)])
             pairs = find_copies(drawn, labels, asked=len(rows), blurred=True).pairs
             found[rows[pairs[pairs[:, 1] >= len(rows), 0]]] = True

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from mixwell.results.scores import Scores
+from mixwell.runs.scores import Scores
 
 S = TypeVar("S", bound=Scores)
 

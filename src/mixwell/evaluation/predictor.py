@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mixwell.checks import PerChannel
-from mixwell.data.batches import Batches, stream
+from mixwell.data.loader import EvalLoader, stream
 from mixwell.devices import cuda_settings
 from mixwell.distributed import Runtime
 from mixwell.nn.logits import expand_binary_logits, is_softmax, read_logits
@@ -20,7 +20,7 @@ _NEVER = -1e4  # The logit of a class that does not compete.
 _RESHAPES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "ToCopy")
 
 
-def over_batches(batches: Batches, function: Callable[[int, Tensor, Tensor], T], runtime: Runtime) -> list[T]:
+def over_batches(batches: EvalLoader, function: Callable[[int, Tensor, Tensor], T], runtime: Runtime) -> list[T]:
     """`function(number, images, labels)` of every batch, in order. Ranks share the batches, with none twice."""
     world = runtime.world
     numbers = range(world.rank, len(batches), world.size)

@@ -9,19 +9,19 @@ import numpy as np
 from torch import Tensor
 
 from mixwell.checks import Array
-from mixwell.data.batches import Batches
-from mixwell.data.index import ImageSet, index
-from mixwell.data.sources.folders import read_classes
+from mixwell.data.dataset import ImageSet
+from mixwell.data.loader import EvalLoader
+from mixwell.data.open import open_class_folders
 from mixwell.evaluation.corruptions import HELD_OUT, NAMES
 from mixwell.evaluation.suites import Block, Condition, Piece, Samples, Suite, make_schedule
-from mixwell.results.scores import Corruptions, Scores
+from mixwell.runs.scores import Corruptions, Scores
 
 Prepare = Callable[[Any], Tensor]
 
 
 def released_suite(
     root: Path,
-    clean: Batches,
+    clean: EvalLoader,
     uncropped: Prepare,
     relabel: Callable[[ImageSet], ImageSet],
     classes: Sequence[str] | None,
@@ -47,7 +47,7 @@ def released_suite(
         prepare = uncropped
 
         def read(name: str, severity: int) -> ImageSet:
-            return index(read_classes(folders[name] / str(severity))).splits["train"]
+            return open_class_folders(folders[name] / str(severity))
 
     if not conditions:
         raise ValueError(f"{root} holds neither <corruption>.npy with labels.npy, nor <corruption>/<severity>/<class>/")
@@ -61,7 +61,7 @@ def released_suite(
             raise ValueError(
                 f"{name} at severity {severity} in {root} has other classes or counts than {conditions[0][0]}"
             )
-        batches = Batches(relabel(images.subset(rows)), prepare)
+        batches = EvalLoader(relabel(images.subset(rows)), prepare)
 
         def pieces(number: int, pixels: Tensor, labels: Tensor, threads: int) -> Iterator[Piece]:
             yield Piece(np.full(len(pixels), position), rows[batches.rows(number)], pixels, labels)

@@ -17,14 +17,14 @@ from torch import Tensor
 
 from mixwell import __version__
 from mixwell.checks import Array
-from mixwell.data.batches import Batches
+from mixwell.data.loader import EvalLoader
 from mixwell.distributed import Runtime
 from mixwell.evaluation.calibration import Calibration, Outcomes, TemperatureFit, class_weights
 from mixwell.evaluation.predictor import Predictor, over_batches
 from mixwell.evaluation.suites import Piece, Suite
 from mixwell.evaluation.tally import by_class, majority, tally
 from mixwell.evaluation.uncertainty import Estimate
-from mixwell.results.scores import EQUAL_PRIORS, Errors, Protocol, Scores, Shifted
+from mixwell.runs.scores import EQUAL_PRIORS, Errors, Protocol, Scores, Shifted
 from mixwell.threads import thread_count
 
 _ON_A_GPU = 8
@@ -43,7 +43,7 @@ class Subject:
 class ShiftedImages(NamedTuple):
     """Real pictures from elsewhere, and what was done to them."""
 
-    batches: Batches
+    batches: EvalLoader
     notes: list[str]
 
 
@@ -51,7 +51,7 @@ class ShiftedImages(NamedTuple):
 class TestSet:
     """What models are scored on. `commonest` is the commonest class in training, where that is known."""
 
-    clean: Batches
+    clean: EvalLoader
     protocol: Protocol = field(default_factory=Protocol)
     suite: Suite | None = None
     shifted: Mapping[str, ShiftedImages] = field(default_factory=dict)
@@ -100,7 +100,7 @@ def score(subjects: Sequence[Subject], test: TestSet, runtime: Runtime, label: s
     return results
 
 
-def tune_temperature(predictor: Predictor, validation: Batches, priors: str | None, runtime: Runtime) -> float:
+def tune_temperature(predictor: Predictor, validation: EvalLoader, priors: str | None, runtime: Runtime) -> float:
     """The temperature that calibrates a model under the priors that it assumes."""
     labels = validation.images.labels
     weights = class_weights(labels) if priors == EQUAL_PRIORS else np.ones(len(labels))
@@ -128,12 +128,12 @@ def _pair(table: Array, subject: Subject) -> tuple[Outcomes, Outcomes | None]:
     return Outcomes(*plain), Outcomes(*scaled) if subject.temperature else None
 
 
-def _pass_size(batches: Batches, runtime: Runtime) -> int:
+def _pass_size(batches: EvalLoader, runtime: Runtime) -> int:
     """A CPU is quickest on what fits its cache. A GPU needs more, and has held as much in training."""
     return batches.size * (1 if runtime.device.type == "cpu" else _ON_A_GPU)
 
 
-def _clean_outcomes(subjects: Sequence[Subject], batches: Batches, runtime: Runtime) -> Array:
+def _clean_outcomes(subjects: Sequence[Subject], batches: EvalLoader, runtime: Runtime) -> Array:
     batches = batches.sized(_pass_size(batches, runtime))
     return np.concatenate(over_batches(batches, lambda _, *batch: _outcomes(subjects, *batch), runtime), axis=-1)
 
@@ -142,7 +142,7 @@ def _corrupted_outcomes(subjects: Sequence[Subject], suite: Suite, runtime: Runt
     """For each corrupted image, its (condition, row, label); and every model's outcomes on them."""
     parts: list[tuple[Array, Array]] = []
     threads = thread_count(runtime.workers) if runtime.workers or runtime.device.type != "cpu" else 0  # A CPU is busy.
-    with runtime.progress.task(label, suite.passes / runtime.world.size) as advance:
+    with runtime.progress.bar(label, suite.passes / runtime.world.size) as advance:
         for block in suite.blocks():
 
             def one(number: int, images: Tensor, labels: Tensor, block: Any = block) -> list[tuple[Array, Array]]:

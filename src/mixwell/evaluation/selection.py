@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixwell.data.batches import Batches
-from mixwell.data.images import Reading
-from mixwell.data.index import Data, ImageSet, joined
-from mixwell.data.opening import name_of_data, open_data
+from mixwell.config import LayoutSettings
+from mixwell.data.dataset import ImageDataset, ImageSet, concatenate
+from mixwell.data.decode import DecodeOptions
+from mixwell.data.loader import EvalLoader
+from mixwell.data.open import dataset_name, open_dataset
 from mixwell.data.scan import digests_of, scan
-from mixwell.data.seen import Seen
-from mixwell.data.sources.listing import Layout
+from mixwell.data.seen import SeenImages
 from mixwell.distributed import Runtime
 from mixwell.evaluation.predictor import Predictor, over_batches
 
@@ -41,7 +41,7 @@ class Classes(NamedTuple):
         if images.classes is None:
             return images
         try:
-            return images.relabelled(self.outputs, self.names, "the model")
+            return images.remap_classes(self.outputs, self.names, "the model")
         except ValueError as error:
             advice = "Rename the data's classes, or map them with --class-map (from Python, in model.class_index)"
             raise ValueError(f"{error} Its own are such as {self.names[0]!r}. {advice}") from error
@@ -55,29 +55,27 @@ class Opener(NamedTuple):
 
     runtime: Runtime
     skip_unreadable: bool
-    reading: Reading | None
-    seen: Seen
-    usual: Layout = Layout()
+    reading: DecodeOptions | None
+    seen: SeenImages
+    usual: LayoutSettings = LayoutSettings()
     home: str | None = None
 
-    def listed(self, source: Any, asked: Layout) -> Data:
+    def listed(self, source: Any, asked: LayoutSettings) -> ImageDataset:
         """With what is `asked` laid over the usual layout."""
-        is_home = self.home and Path(name_of_data(source)).resolve() == Path(self.home).resolve()
+        is_home = self.home and Path(dataset_name(source)).resolve() == Path(self.home).resolve()
         usual = (
-            self.usual
-            if is_home
-            else self.usual._replace(images=None, table=None, split_column=None, group_column=None)
+            self.usual if is_home else self.usual.replace(images=None, table=None, split_column=None, group_column=None)
         )
-        if (layout := asked.over(usual)) != asked:
+        if (layout := usual.replace(**asked.given())) != asked:
             with suppress(ValueError):
-                return open_data(source, layout)
-        return open_data(source, asked)
+                return open_dataset(source, layout)
+        return open_dataset(source, asked)
 
-    def scanned(self, data: Data) -> Data:
+    def scanned(self, data: ImageDataset) -> ImageDataset:
         """With every image checked."""
         return scan(data, self.runtime, self.reading).readable(self.skip_unreadable)
 
-    def open(self, source: Any, layout: Layout) -> Data:
+    def open(self, source: Any, layout: LayoutSettings) -> ImageDataset:
         """Files are checked first. A Dataset is taken as it is, unless a run must recognise its pictures."""
         data = self.listed(source, layout)
         if not (self.seen.digests or isinstance(source, str | os.PathLike)):
@@ -88,21 +86,21 @@ class Opener(NamedTuple):
 
     def shifted(self, source: Any, classes: Classes | None) -> tuple[ImageSet, list[str]]:
         """Every picture of `source` that the model has not seen, with the model's labels; and notes on the rest."""
-        data = self.scanned(self.listed(source, Layout()))
-        images = joined(list(data.splits.values()))
-        if not len(kept := images.subset(np.flatnonzero(~self.seen.among(images)))):
+        data = self.scanned(self.listed(source, LayoutSettings()))
+        images = concatenate(list(data.splits.values()))
+        if not len(kept := images.subset(np.flatnonzero(~self.seen.contains(images)))):
             raise ValueError(f"every picture in {data.name} is one that the model was trained or tuned on")
         leaks = [f"Left out {len(images) - len(kept):,} pictures that the model was trained or tuned on, or nearly so."]
-        notes = [*data.notes, *leaks * (len(kept) < len(images)), f"Its labels are from {data.origins.labels}."]
+        notes = [*data.notes, *leaks * (len(kept) < len(images)), f"Its labels are from {data.schema.labels}."]
         return classes.relabel(kept) if classes else kept, notes
 
 
-def unseen(data: Data, seen: Seen) -> tuple[ImageSet, str]:
+def unseen(data: ImageDataset, seen: SeenImages) -> tuple[ImageSet, str]:
     """The images to score, and their description. For a run's own data that is the run's test split."""
     for split in ("test", "val", "train"):
         if (images := data.splits.get(split)) is None:
             continue
-        rows = np.flatnonzero(~seen.among(images)) if seen.digests else np.arange(len(images))
+        rows = np.flatnonzero(~seen.contains(images)) if seen.digests else np.arange(len(images))
         name = "all" if len(data.splits) == 1 and split == "train" else f"the {split} split"
         if len(rows) == len(images):
             return images, name
@@ -128,7 +126,7 @@ def named_sources(given: ShiftedSources) -> dict[str, Any]:
     return {name if names.count(name) == 1 else str(own): own for name, own in zip(names, sources, strict=True)}
 
 
-def guess_classes(predictor: Predictor, clean: Batches, runtime: Runtime) -> tuple[Classes, list[str]]:
+def guess_classes(predictor: Predictor, clean: EvalLoader, runtime: Runtime) -> tuple[Classes, list[str]]:
     """For a model that does not name its outputs, and files whose classes go by the order of their names.
 
     Folders 0 to 11 have two orders: by number, and as text, which torchvision's ImageFolder uses. Only the model's
@@ -142,7 +140,7 @@ def guess_classes(predictor: Predictor, clean: Batches, runtime: Runtime) -> tup
         )
     if not all(name.isdecimal() for name in names) or (by_number := sorted(names, key=int)) == names:
         return Classes.of(names), []
-    some = Batches(clean.images.at_random(1000, seed=0), clean.prepare)
+    some = EvalLoader(clean.images.sample(1000, seed=0), clean.prepare)
     said = np.concatenate(over_batches(some, lambda _, images, __: predictor(images).argmax(1).numpy(), runtime))
     right = [np.sum(Classes.of(order).relabel(some.images).labels == said) for order in (by_number, names)]
     order, how = (by_number, "by number") if right[0] >= right[1] else (names, "as text, with 10 before 2")

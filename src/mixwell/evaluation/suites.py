@@ -15,12 +15,12 @@ from torch import Tensor
 
 from mixwell import checks
 from mixwell.checks import Array
-from mixwell.data.batches import Batches
+from mixwell.data.loader import EvalLoader
 from mixwell.evaluation.conditions import Corrupter
 from mixwell.evaluation.corruptions import BENCHMARK, NAMES, SEVERITIES, table_for
 from mixwell.pixels import SMALL
-from mixwell.results.scores import Corruptions
 from mixwell.rng import derive_seed
+from mixwell.runs.scores import Corruptions
 from mixwell.threads import prefetch_map
 
 Samples = int | Literal["all"] | None
@@ -40,7 +40,7 @@ class Piece(NamedTuple):
 class Block(NamedTuple):
     """Images to load, and `pieces(number, images, labels, threads)`: the corrupted images that come of each batch."""
 
-    batches: Batches
+    batches: EvalLoader
     pieces: Callable[[int, Tensor, Tensor, int], Iterator[Piece]]
 
 
@@ -118,7 +118,7 @@ def make_schedule(labels: Array, conditions: Sequence[Condition], samples: Sampl
 
 
 def generated(
-    clean: Batches,
+    clean: EvalLoader,
     corrupters: Mapping[str, Corrupter],
     severities: Sequence[int],
     samples: Samples,

@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 from scipy.special import stdtrit
 
 from mixwell.checks import Array
-from mixwell.data.index import ImageSet
+from mixwell.data.dataset import ImageSet
 from mixwell.evaluation.calibration import class_weights
 
 _LEAST_P = 1e-12

@@ -11,8 +11,8 @@ from mixwell.models.providers import Provider
 from mixwell.models.providers.started import with_layers_for
 from mixwell.nn.dual_norm import DualNorm, auxiliary, dual_norm
 from mixwell.nn.logits import read_logits
-from mixwell.results import store
-from mixwell.results.settings import Settings, shape_of
+from mixwell.runs import store
+from mixwell.runs.settings import Settings, shape_of
 
 
 def build_network(

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from mixwell.data.preprocessing import Preprocessing
-from mixwell.data.seen import Seen
+from mixwell.data.seen import SeenImages
 from mixwell.files import PathLike
 from mixwell.models.building import restore_network
 from mixwell.models.providers import stored_provider
 from mixwell.models.stored import finished, read_seen
 from mixwell.nn.logits import expand_binary_logits, read_logits
-from mixwell.results.records import RunResult
+from mixwell.runs.records import RunResult
 
 
 class Classifier(nn.Module):
@@ -71,9 +71,9 @@ class Classifier(nn.Module):
         return self.preprocessing(image) / 255
 
     @functools.cached_property
-    def seen(self) -> Seen:
+    def seen(self) -> SeenImages:
         """The pictures that this model was trained or tuned on."""
-        return Seen() if self.run is None else read_seen(self.run)
+        return SeenImages() if self.run is None else read_seen(self.run)
 
 
 def load(run: PathLike, *, model: Any = None) -> Classifier:

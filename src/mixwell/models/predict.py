@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import torch
 
 from mixwell import checks
-from mixwell.data.images import is_picture
+from mixwell.data.decode import is_image_file
 from mixwell.data.sources.tree import walk
 from mixwell.devices import choose_device
 from mixwell.evaluation.predictor import Predictor
 from mixwell.files import PathLike
 from mixwell.models.classifier import Classifier, load
 from mixwell.models.threshold import Threshold, fit_threshold
-from mixwell.results import store
-from mixwell.results.scores import EQUAL_PRIORS
+from mixwell.runs import store
+from mixwell.runs.scores import EQUAL_PRIORS
 
 _BATCH = 32
 
@@ -42,7 +42,7 @@ def _pictures(given: Iterable[PathLike]) -> Iterator[str]:
     for path in map(Path, given):
         if not path.exists():
             raise ValueError(f"there is no file or folder {str(path)!r}")
-        found = list(filter(is_picture, walk(path))) if path.is_dir() else [path]
+        found = list(filter(is_image_file, walk(path))) if path.is_dir() else [path]
         if not found:
             raise ValueError(f"{path} holds no pictures")
         yield from map(str, found)

@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from mixwell.data.seen import Seen
-from mixwell.results import store
-from mixwell.results.records import Members, Results, Setup
-from mixwell.results.store import RESULTS, SEEN, SETTINGS, SPLITS, WEIGHTS
+from mixwell.data.seen import SeenImages
+from mixwell.runs import store
+from mixwell.runs.data_records import Members
+from mixwell.runs.records import Results, Setup
+from mixwell.runs.store import RESULTS, SEEN, SETTINGS, SPLITS, WEIGHTS
 
 
 def finished(folder: Path) -> tuple[Path, Results]:
@@ -28,20 +29,22 @@ def finished(folder: Path) -> tuple[Path, Results]:
     return folder, results
 
 
-def write_seen(folder: Path, seen: Seen) -> None:
+def write_seen(folder: Path, seen: SeenImages) -> None:
     """Digests are stored as rows of eight bytes."""
     digests = np.frombuffer(bytes.fromhex("".join(sorted(seen.digests))), np.uint8).reshape(-1, 8)
-    store.write_tensors(folder / SEEN, {"digests": torch.tensor(digests), "sketches": torch.tensor(seen.sketches)})
+    store.write_tensors(
+        folder / SEEN, {"digests": torch.tensor(digests), "sketches": torch.tensor(seen.perceptual_hashes)}
+    )
 
 
-def read_seen(folder: Path) -> Seen:
+def read_seen(folder: Path) -> SeenImages:
     """Without the sketches, a run knows its pictures only pixel for pixel."""
     splits = store.read(folder / SPLITS, dict[str, Members])
     digests = frozenset(digest for name, own in splits.items() if name != "test" for digest in own.digests)
-    seen = Seen(digests, cleared=frozenset(splits["test"].digests))
+    seen = SeenImages(digests, test_digests=frozenset(splits["test"].digests))
     if not (folder / SEEN).exists():
         return seen
     stored = {name: tensor.numpy() for name, tensor in store.read_tensors(folder / SEEN).items()}
     return seen._replace(
-        digests=digests | {row.tobytes().hex() for row in stored["digests"]}, sketches=stored["sketches"]
+        digests=digests | {row.tobytes().hex() for row in stored["digests"]}, perceptual_hashes=stored["sketches"]
     )

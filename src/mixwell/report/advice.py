@@ -12,8 +12,8 @@ from mixwell.data.sources.datasets import DATASET
 from mixwell.evaluation.calibration import class_weights
 from mixwell.evaluation.uncertainty import Estimate
 from mixwell.methods.registry import DEFAULT_METHODS
-from mixwell.results.records import Results, RunResult
-from mixwell.results.settings import KEYS, Settings
+from mixwell.runs.records import Results, RunResult
+from mixwell.runs.settings import KEYS, Settings
 
 
 def run_headline(run: RunResult, classes: list[str]) -> tuple[str, str]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mixwell.results.scores import Scores
+from mixwell.runs.scores import Scores
 
 MOST_SHOWN = 20
 

@@ -54,7 +54,7 @@ def augmented(
 
 def examples(job: Job, network: nn.Module) -> list[Example]:
     """One of the job's training images from each of a few classes."""
-    train, settings = job.data.splits["train"].at_random(500, seed=0), job.settings
+    train, settings = job.data.splits["train"].sample(500, seed=0), job.settings
     firsts = list({label: row for row, label in reversed(list(enumerate(train.labels.tolist())))}.values())
     rows = list(dict.fromkeys([*sorted(firsts), *range(len(train))]))[:_COUNT]
     images = torch.stack([train.read(row, job.preprocessing) for row in rows])

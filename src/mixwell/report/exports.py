@@ -2,9 +2,9 @@
 
 import re
 
-from mixwell.progress import duration
 from mixwell.report.tables import percent, span
-from mixwell.results.records import Results
+from mixwell.runs.records import Results
+from mixwell.text import format_duration
 
 _HEADER = ["method", "clean", "95% interval", "corrupted", "95% interval", "ECE", "corrupted ECE", "training"]
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": "$<$", ">": "$>$"}
@@ -21,7 +21,7 @@ def _rows(results: Results) -> list[list[str]]:
             percent(row.corrupted_balanced_accuracy),
             span(row.corrupted_balanced_accuracy_interval),
             *(percent(getattr(row, f"{prefix}{balanced}ece")) for prefix in ("", "corrupted_")),
-            duration(row.train_seconds),
+            format_duration(row.train_seconds),
         ]
         for row in results.methods
     ]

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from mixwell.evaluation.tally import COVERAGES
-from mixwell.results.records import MethodResult, ModelResult, RunResult
+from mixwell.runs.records import MethodResult, ModelResult, RunResult
 
 _COLOURS = "#0072b2 #e69f00 #009e73 #d55e00 #cc79a7 #56b4e9 #8c6d31 #6a3d9a"  # Okabe and Ito's first.
 _MARKERS = dict(zip("osD^vP<X>", "●■◆▲▼✚◀✖▶", strict=True))

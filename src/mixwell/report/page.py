@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from mixwell.progress import duration
 from mixwell.report import advice, classes, figures, tables
 from mixwell.report.examples import Example
 from mixwell.report.mistakes import Mistake
-from mixwell.results.records import Results, RunResult
-from mixwell.results.scores import EQUAL_PRIORS
+from mixwell.runs.records import Results, RunResult
+from mixwell.runs.scores import EQUAL_PRIORS
+from mixwell.text import format_duration
 
 Runs = dict[str, list[RunResult]]
 """Each method's runs."""
@@ -90,7 +90,12 @@ def render(results: Results, runs: Runs, shown: RunResult, pictures: Pictures) -
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("mixwell.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters |= {"percent": tables.percent, "span": tables.span, "duration": duration, "uri": _picture_uri}
+    environment.filters |= {
+        "percent": tables.percent,
+        "span": tables.span,
+        "duration": format_duration,
+        "uri": _picture_uri,
+    }
     above = f"{PurePath(results.data.name).parent}/" * (len(PurePath(results.data.name).parts) > 1) or "\0"
     corruptions = shown.protocol.get("corruptions") if verdict else None
     return environment.get_template("page.html").render(

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from mixwell.results.predictions import to_csv
-from mixwell.results.records import RunResult
-from mixwell.results.scores import Corruptions
+from mixwell.runs.predictions import to_csv
+from mixwell.runs.records import RunResult
+from mixwell.runs.scores import Corruptions
 
 
 def percent(value: float | None) -> str:

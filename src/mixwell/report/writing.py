@@ -11,9 +11,9 @@ from mixwell.models.building import restore_network
 from mixwell.report import exports, page, tables
 from mixwell.report.examples import examples
 from mixwell.report.mistakes import Answers, most_confident, suspects
-from mixwell.results.predictions import read_predictions
-from mixwell.results.records import Results
-from mixwell.results.store import PREDICTIONS, REPORT
+from mixwell.runs.predictions import read_predictions
+from mixwell.runs.records import Results
+from mixwell.runs.store import PREDICTIONS, REPORT
 from mixwell.training.job import Job
 
 

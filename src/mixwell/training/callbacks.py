@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from mixwell.methods.objective import Step
-from mixwell.results.records import Epoch
+from mixwell.runs.records import Epoch
 
 
 class Run(NamedTuple):
@@ -30,7 +30,7 @@ class Callback:
     """
 
     def on_step(self, run: Run, step: Step) -> None:
-        """After each optimiser step. Reading a tensor's value here waits for a GPU."""
+        """After each optimiser step. DecodeOptions a tensor's value here waits for a GPU."""
 
     def on_epoch(self, run: Run, epoch: Epoch) -> None:
         """After each epoch, or tenth of a timed run, once it is validated and its checkpoint is stored."""

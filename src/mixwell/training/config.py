@@ -10,9 +10,9 @@ import msgspec
 from mixwell import checks
 from mixwell.files import PathLike
 from mixwell.methods.registry import METHODS
-from mixwell.results import store
-from mixwell.results.records import Grid, Setup
-from mixwell.results.settings import KEYS, LENGTHS, OF_THE_MODEL, Settings
+from mixwell.runs import store
+from mixwell.runs.records import Grid, Setup
+from mixwell.runs.settings import KEYS, LENGTHS, OF_THE_MODEL, Settings
 from mixwell.training.recipes import RECIPES
 from mixwell.training.resuming import model_named_in
 

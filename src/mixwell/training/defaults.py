@@ -6,15 +6,15 @@ import msgspec
 import numpy as np
 import torch
 
-from mixwell.data.batches import TrainingBatches
-from mixwell.data.index import Data, ImageSet
+from mixwell.data.dataset import ImageDataset, ImageSet
+from mixwell.data.loader import TrainLoader
 from mixwell.data.mirroring import mirroring_test
 from mixwell.data.preprocessing import ELONGATED, Preprocessing
 from mixwell.distributed import World
 from mixwell.models.providers import Provider
 from mixwell.models.providers.base import ADAMW, SGD, Defaults
 from mixwell.pixels import SMALL
-from mixwell.results.settings import Settings, Size, shape_of
+from mixwell.runs.settings import Settings, Size, shape_of
 
 _FOR_ANOTHER_OPTIMIZER = {
     "sgd": {"lr": 0.01, "weight_decay": 1e-4},
@@ -34,12 +34,12 @@ class Resolved(NamedTuple):
     why_flip: str
 
 
-def typical_side(data: Data) -> int:
+def typical_side(data: ImageDataset) -> int:
     """The median shorter side of the training images."""
     return int(np.median(np.min(data.splits["train"].sizes, axis=1)))
 
 
-def resolve(settings: Settings, provider: Provider, data: Data, ranks: int = 1) -> Resolved:
+def resolve(settings: Settings, provider: Provider, data: ImageDataset, ranks: int = 1) -> Resolved:
     """For `ranks` that share each batch."""
     train, side, why_flip = data.splits["train"], typical_side(data), ""
     own = provider.defaults(settings, data.classes, side, len(train))
@@ -56,7 +56,7 @@ def resolve(settings: Settings, provider: Provider, data: Data, ranks: int = 1) 
             f" (nearest neighbours share the label of {plain:.0%} of images, and of {mirrored:.0%} once mirrored)"
         )
     size = _size(settings, provider, own, train, data.classes)
-    is_square, (white, color_managed) = isinstance(size, int), data.reading
+    is_square, (white, color_managed) = isinstance(size, int), data.decode_options
     preprocessing = msgspec.structs.replace(
         Preprocessing.of(own.input),
         size=size,
@@ -117,9 +117,9 @@ def _statistics(train: ImageSet, preprocessing: Preprocessing, min_area: float) 
 
     For photographs, of training crops, whose decoding is needed anyway.
     """
-    some = train.at_random(min(1000, max((1 << 23) // int(np.prod(preprocessing.shape)), 100)), seed=0)
+    some = train.sample(min(1000, max((1 << 23) // int(np.prod(preprocessing.shape)), 100)), seed=0)
     crops = min_area if min(preprocessing.shape) > SMALL and min_area < 1 else None
-    batches = TrainingBatches(some, preprocessing, size=len(some), seed=0, flip=False, min_area=crops, world=World())
+    batches = TrainLoader(some, preprocessing, size=len(some), seed=0, flip=False, min_area=crops, world=World())
     pixels = batches[0][0].numpy() / 255
     return np.round([pixels.mean((0, 2, 3)), np.maximum(pixels.std((0, 2, 3)), 0.01)], 3).tolist()
 

@@ -14,10 +14,10 @@ import torch
 from torch import nn
 
 from mixwell import checks
-from mixwell.data.batches import Batches, TrainingBatches, worker_count
-from mixwell.data.index import Data
+from mixwell.data.dataset import ImageDataset
+from mixwell.data.loader import EvalLoader, TrainLoader, worker_count
 from mixwell.data.preprocessing import Preprocessing
-from mixwell.data.seen import Seen
+from mixwell.data.seen import SeenImages
 from mixwell.distributed import Runtime, World
 from mixwell.evaluation.corruptions import NAMES
 from mixwell.methods.combination import Combination
@@ -28,9 +28,10 @@ from mixwell.models.freezing import Features, Remembering
 from mixwell.models.providers import Provider
 from mixwell.nn.logits import read_logits
 from mixwell.pixels import normalise
-from mixwell.results.records import Architecture, DataSummary, Definition, Input, Setup
-from mixwell.results.settings import Settings
 from mixwell.rng import derive_seed, fork_global_rngs, seed_global_rngs, seeded_global_rngs
+from mixwell.runs.data_records import DataSummary, Input
+from mixwell.runs.records import Architecture, Definition, Setup
+from mixwell.runs.settings import Settings
 from mixwell.training.callbacks import Callback
 from mixwell.training.learner import Learner
 
@@ -41,13 +42,13 @@ _PROBED_PIXELS = 1 << 19  # Those of the images on which a user's own method is 
 class Job:
     """One run. The runs of a comparison share all of this but the method and the seed."""
 
-    data: Data
+    data: ImageDataset
     summary: DataSummary
     settings: Settings
     provider: Provider
     architecture: Architecture | None
     preprocessing: Preprocessing
-    batches: TrainingBatches
+    batches: TrainLoader
     runtime: Runtime
     entry: Entry = Entry.of(None)  # noqa: RUF009 (a tuple)
     model_name: str | None = None  # As the user named it among several.
@@ -66,9 +67,9 @@ class Job:
             if hint := checks.hint(name, NAMES):  # Any other may be a condition of the user's own.
                 raise ValueError(f"{entry.name} resembles {name!r}, which is no corruption.{hint}")
         if why := job.without_dual_norms:
-            self.runtime.progress.note(f"{entry.name} trains {job.model} without dual norms: {why}.")
+            self.runtime.progress.log(f"{entry.name} trains {job.model} without dual norms: {why}.")
         if entry.is_custom and job.definition.behaviour is None:
-            self.runtime.progress.note(
+            self.runtime.progress.log(
                 f"{entry.name} draws from a generator of its own, so its runs can be neither repeated nor resumed. "
                 "Draw from the global generators of torch, NumPy or Python, or seed yours from one of them."
             )
@@ -158,14 +159,14 @@ class Job:
         )
 
     @functools.cached_property
-    def seen(self) -> Seen:
+    def seen(self) -> SeenImages:
         """The pictures that its model is trained or tuned on."""
         own = [images for name, images in self.data.splits.items() if name != "test"]
-        return self.provider.seen._replace(cleared=frozenset(self.data.splits["test"].digests)).plus(own)
+        return self.provider.seen._replace(test_digests=frozenset(self.data.splits["test"].digests)).including(own)
 
-    def scoring(self, split: str) -> Batches:
+    def scoring(self, split: str) -> EvalLoader:
         """A split as the network's input, with no augmentation."""
-        return Batches(self.data.splits[split], self.preprocessing)
+        return EvalLoader(self.data.splits[split], self.preprocessing)
 
     @property
     def class_counts(self) -> Any:

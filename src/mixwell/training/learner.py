@@ -13,8 +13,8 @@ from mixwell.devices import HALVES, cuda_settings, fastest_precision
 from mixwell.distributed import World
 from mixwell.methods.objective import Objective, Step
 from mixwell.pixels import move
-from mixwell.results.settings import Settings
 from mixwell.rng import derive_seed, seed_global_rngs
+from mixwell.runs.settings import Settings
 from mixwell.training.optimizers import lr_factor, make_optimizer
 
 _NO_BUFFER_BROADCAST: dict[str, Any] = {

@@ -11,12 +11,12 @@ from pathlib import Path
 import msgspec
 import torch
 
-from mixwell.data.batches import stream
+from mixwell.data.loader import stream
 from mixwell.evaluation.predictor import Predictor
 from mixwell.evaluation.scoring import Subject, TestSet, score
-from mixwell.progress import duration
-from mixwell.results import store
-from mixwell.results.records import Epoch
+from mixwell.runs import store
+from mixwell.runs.records import Epoch
+from mixwell.text import format_duration
 from mixwell.training.callbacks import Run
 from mixwell.training.job import Job
 from mixwell.training.learner import Learner
@@ -37,9 +37,9 @@ def fit(job: Job, folder: Path) -> tuple[Learner, list[Epoch]]:
         return Run(folder, job.entry.name, settings.seed, learner.network, steps, learner.lr)
 
     if settings.minutes and job.batches.is_cached:  # Or a comparison's first run would pay for filling the cache.
-        deque(stream(job.batches, range(job.batches.per_epoch), runtime.workers), maxlen=0)
+        deque(stream(job.batches, range(job.batches.steps_per_epoch), runtime.workers), maxlen=0)
 
-    with runtime.progress.task(job.label, settings.intervals, len(history)) as advance:
+    with runtime.progress.bar(job.label, settings.intervals, len(history)) as advance:
         for index in range(len(history), settings.intervals):
             learner.objective.mixing = index < settings.intervals - settings.mix_off_epochs
             epoch = _train_interval(job, learner, history, advance, run)
@@ -51,7 +51,7 @@ def fit(job: Job, folder: Path) -> tuple[Learner, list[Epoch]]:
                 epoch = msgspec.structs.replace(epoch, val_accuracy=scores.accuracy, val_loss=scores.nll)
             history.append(epoch)
             runtime.world.rank_zero(lambda: store.write_tensors(checkpoint, learner.state(), history))
-            runtime.progress.note(f"{job.label}: {index + 1}/{settings.intervals}, {_described(epoch)}")
+            runtime.progress.log(f"{job.label}: {index + 1}/{settings.intervals}, {_described(epoch)}")
             for callback in job.callbacks:
                 callback.on_epoch(run(sum(own.steps for own in history)), epoch)
     return learner, history
@@ -59,7 +59,7 @@ def fit(job: Job, folder: Path) -> tuple[Learner, list[Epoch]]:
 
 def _described(epoch: Epoch) -> str:
     val = "" if epoch.val_accuracy is None else f", val {epoch.val_accuracy:.1%}"
-    return f"loss {epoch.loss:.3f}, train {epoch.train_accuracy:.1%}{val}, {duration(epoch.seconds)}"
+    return f"loss {epoch.loss:.3f}, train {epoch.train_accuracy:.1%}{val}, {format_duration(epoch.seconds)}"
 
 
 def _resume(job: Job, checkpoint: Path) -> tuple[Learner, list[Epoch]]:
@@ -71,7 +71,7 @@ def _resume(job: Job, checkpoint: Path) -> tuple[Learner, list[Epoch]]:
     saved = job.runtime.world.rank_zero(read)
     if saved is None:
         return job.learner(), []
-    job.runtime.progress.note(f"{job.label}: resuming from {len(saved[1])}/{job.settings.intervals}.")
+    job.runtime.progress.log(f"{job.label}: resuming from {len(saved[1])}/{job.settings.intervals}.")
     return job.learner(state=saved[0]), saved[1]
 
 
@@ -89,7 +89,7 @@ def _train_interval(
             callback.on_step(run(first + i + 1), step)
         advance(1 / count)
     loss, accuracy = (totals / count).tolist()
-    passes, seconds = (first + count) / job.batches.per_epoch, time.perf_counter() - start
+    passes, seconds = (first + count) / job.batches.steps_per_epoch, time.perf_counter() - start
     return Epoch(epoch=passes, steps=count, seconds=seconds, loss=loss, train_accuracy=accuracy)
 
 
@@ -99,7 +99,7 @@ def _steps_in_interval(job: Job, history: list[Epoch]) -> int:
     if settings.steps:
         return settings.steps[len(history)]
     if settings.minutes is None:
-        return job.batches.per_epoch
+        return job.batches.steps_per_epoch
     seconds = (60 * settings.minutes - sum(epoch.seconds for epoch in history)) / (settings.intervals - len(history))
     return job.runtime.world.rank_zero(
         lambda: max(

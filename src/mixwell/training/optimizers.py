@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from mixwell.results.settings import Settings
+from mixwell.runs.settings import Settings
 from mixwell.training.muon import Group, Muon
 
 _BESIDE_MUON = 0.04  # AdamW's learning rate, as a fraction of Muon's.

@@ -1,39 +1,30 @@
 """From the user's data and settings to a `Job` for each model."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from mixwell.checks import Array
-from mixwell.data.batches import TrainingBatches, class_quotas
-from mixwell.data.grouping import Links, find_links
-from mixwell.data.index import Data
-from mixwell.data.opening import open_data
+from mixwell.config import DataSettings, LayoutSettings
+from mixwell.data import summary as account
+from mixwell.data.dataset import ImageDataset
+from mixwell.data.grouping import find_links
+from mixwell.data.loader import TrainLoader, class_quotas
+from mixwell.data.open import open_dataset
+from mixwell.data.prepare import PreparedData, restore_dataset, split_dataset
 from mixwell.data.preprocessing import Preprocessing
-from mixwell.data.scan import Scan, scan
-from mixwell.data.sources.listing import Layout
-from mixwell.data.splitting import complete, fingerprint, restore, source_fingerprint
+from mixwell.data.scan import scan
 from mixwell.distributed import Runtime
 from mixwell.methods.parsing import Term
 from mixwell.models.classifier import Classifier
 from mixwell.models.providers import Provider, default_model, provider_for
 from mixwell.models.providers.custom import Custom
 from mixwell.models.providers.started import Started
-from mixwell.results.records import DataSummary
-from mixwell.results.settings import Settings
-from mixwell.training import account
+from mixwell.runs.settings import Settings
 from mixwell.training.defaults import resolve, typical_side
 from mixwell.training.job import Job
 from mixwell.training.resuming import ADVICE, Stored, model_named_in
-
-
-class Prepared(NamedTuple):
-    """Data that is checked and split."""
-
-    data: Data
-    summary: DataSummary
 
 
 def prepare(source: Any, asked: Settings, model: Any, stored: Stored | None, runtime: Runtime) -> Job:
@@ -67,49 +58,32 @@ def choose_provider(model: Any, asked: Settings, stored: Stored | None) -> Provi
 
 def prepare_data(
     source: Any, asked: Settings, providers: Sequence[Provider | None], stored: Stored | None, runtime: Runtime
-) -> Prepared:
+) -> PreparedData:
     """Open, check and split. What any of the models has been trained on before is never scored."""
     settings, known = stored.fill(asked) if stored else asked, [own for own in providers if own and own.seen.digests]
     earlier = stored.setup.input if stored else known[0].earlier_input if known else None
     found = scan(
-        open_data(source, Layout.of(settings)), runtime, Preprocessing.of(earlier).reading if earlier else None
+        open_dataset(source, LayoutSettings.from_values(settings.to_dict())),
+        runtime,
+        Preprocessing.of(earlier).decode_options if earlier else None,
     )
     listed = found.readable(settings.skip_unreadable)
     if stored:
         prepared = _restored(listed, stored)
-        scored = [images for name, images in prepared.data.splits.items() if name != "train"]
-        if leaking := [own.name for own in known if any(own.seen.among(images).any() for images in scored)]:
+        scored = [images for name, images in prepared.dataset.splits.items() if name != "train"]
+        if leaking := [own.name for own in known if any(own.seen.contains(images).any() for images in scored)]:
             raise ValueError(f"{leaking[0]} was trained on images that {stored.folder} scores on. {ADVICE}")
     else:
         pool = listed.pooled()[0]
-        seen = np.any([own.seen.among(pool) for own in known], axis=0) if known else None
-        prepared = split(found, find_links(pool), settings, seen)
+        seen = np.any([own.seen.contains(pool) for own in known], axis=0) if known else None
+        prepared = split_dataset(found, find_links(pool), DataSettings.from_values(settings.to_dict()), seen)
     if len(set(runtime.world.gather(prepared.summary.fingerprint))) > 1:
         raise ValueError("the ranks see different images: give every node the same data")
     return prepared
 
 
-def split(found: Scan, links: Links, settings: Settings, seen: Array | None = None) -> Prepared:
-    """The data in new splits."""
-    listed, fractions = found.readable(settings.skip_unreadable), (settings.val_fraction, settings.test_fraction)
-    data, origins = complete(
-        listed, links, *fractions, settings.split_seed, keep_leaks=bool(settings.keep_leaks), seen=seen
-    )
-    summary = DataSummary(
-        name=data.name,
-        fingerprint=fingerprint(data),
-        source_fingerprint=source_fingerprint(listed),
-        classes=data.classes,
-        counts={name: len(images) for name, images in data.splits.items()},
-        skipped=len(found.unreadable),
-        notes=[*data.notes, *account.doubts(listed, links)],
-        understood=account.of_the_data(listed, links, data, origins),
-    )
-    return Prepared(data, summary)
-
-
 def make_job(
-    prepared: Prepared,
+    prepared: PreparedData,
     asked: Settings,
     provider: Provider | None,
     stored: Stored | None,
@@ -127,10 +101,10 @@ def make_job(
     ):
         preprocessing = Preprocessing.of(stored.setup.input)
     if not stored or "Input" not in summary.understood:
-        said = account.of_the_input(preprocessing, bool(settings.flip), why_flip)
+        said = account.describe_input(preprocessing, bool(settings.flip), why_flip)
         summary = msgspec.structs.replace(summary, understood=summary.understood | {"Input": said})
     train = data.splits["train"]
-    batches = TrainingBatches(
+    batches = TrainLoader(
         train,
         preprocessing,
         size=settings.batch_size or 0,
@@ -150,20 +124,18 @@ def make_job(
 def announce(jobs: Sequence[Job], stored: Stored | None) -> None:
     """Say what was understood, before anything is trained."""
     runtime = jobs[0].runtime
-    runtime.progress.note("\n".join(account.lines(jobs[0].summary)))
+    runtime.progress.log("\n".join(account.summary_lines(jobs[0].summary)))
     if stored:
         options = "".join(f" It has the options {Term(name, own)}." for name, own in stored.options.items())
-        runtime.progress.note(f"The split, and any setting that was not given, are those of {stored.folder}.{options}")
+        runtime.progress.log(f"The split, and any setting that was not given, are those of {stored.folder}.{options}")
     for job in jobs:
         where = f"on {runtime.device}" + f" × {runtime.world.size} ranks" * (runtime.world.size > 1)
         notes = job.provider.notes(job.settings, job.data.classes)
-        runtime.progress.note(" ".join([f"Model: {job.settings.model}; {job.settings.start}, {where}.", *notes]))
+        runtime.progress.log(" ".join([f"Model: {job.settings.model}; {job.settings.start}, {where}.", *notes]))
 
 
-def _restored(listed: Data, stored: Stored) -> Prepared:
-    summary = stored.setup.data
-    data = restore(listed, summary.classes, stored.splits, whole=summary.source_fingerprint is None)
-    same_source = summary.source_fingerprint in (None, source_fingerprint(listed))
-    if data is None or not same_source or fingerprint(data) != summary.fingerprint:
+def _restored(listed: ImageDataset, stored: Stored) -> PreparedData:
+    prepared = restore_dataset(listed, stored.setup.data, stored.splits)
+    if prepared is None:
         raise ValueError(f"{stored.folder} holds a run on other images, labels or splits. {ADVICE}")
-    return Prepared(data, msgspec.structs.replace(summary, name=data.name))
+    return prepared

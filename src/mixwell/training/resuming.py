@@ -8,17 +8,26 @@ from typing import NamedTuple
 
 import filelock
 
-from mixwell.data.sources.listing import Layout
+from mixwell.config import LayoutSettings
 from mixwell.files import PARTIAL
 from mixwell.methods.registry import Options
 from mixwell.models.providers import names_code
-from mixwell.results import store
-from mixwell.results.records import Architecture, Definition, Members, Setup
-from mixwell.results.settings import LENGTHS, Settings
-from mixwell.results.store import CHECKPOINT, RESULTS, SETTINGS, SPLITS, WEIGHTS
+from mixwell.runs import store
+from mixwell.runs.data_records import Members
+from mixwell.runs.records import Architecture, Definition, Setup
+from mixwell.runs.settings import LENGTHS, Settings
+from mixwell.runs.store import CHECKPOINT, RESULTS, SETTINGS, SPLITS, WEIGHTS
 
 ADVICE = "Nothing was changed. Choose another folder with --out"
-_OF_THE_DATA = (*Layout._fields, "keep_leaks", "flip", "balance", "val_fraction", "test_fraction", "minutes")
+_OF_THE_DATA = (
+    *LayoutSettings().to_dict(),
+    "keep_leaks",
+    "flip",
+    "balance",
+    "val_fraction",
+    "test_fraction",
+    "minutes",
+)
 _LOCK = ".lock"
 _RUNS = f"*/seed-*/{SETTINGS}"
 

@@ -14,12 +14,13 @@ from mixwell.evaluation.scoring import Scored, Subject, TestSet, score, tune_tem
 from mixwell.models.building import restore_network
 from mixwell.models.stored import write_seen
 from mixwell.nn.dual_norm import single_norm
-from mixwell.results import store
-from mixwell.results.predictions import write_predictions
-from mixwell.results.records import Epoch, Members, Results, RunResult, fields_of
-from mixwell.results.scores import EQUAL_PRIORS, TRAINING_PRIORS, Protocol
-from mixwell.results.store import CHECKPOINT, PREDICTIONS, RESULTS, SEEN, SETTINGS, SPLITS, VALIDATION, WEIGHTS
 from mixwell.rng import fork_global_rngs
+from mixwell.runs import store
+from mixwell.runs.data_records import Members
+from mixwell.runs.predictions import write_predictions
+from mixwell.runs.records import Epoch, Results, RunResult, fields_of
+from mixwell.runs.scores import EQUAL_PRIORS, TRAINING_PRIORS, Protocol
+from mixwell.runs.store import CHECKPOINT, PREDICTIONS, RESULTS, SEEN, SETTINGS, SPLITS, VALIDATION, WEIGHTS
 from mixwell.training.job import Job
 from mixwell.training.learner import precision_of
 from mixwell.training.loop import fit
@@ -59,7 +60,7 @@ def train_run(job: Job, folder: Path) -> Results:
             return None
 
         if (finished := runtime.world.rank_zero(start)) is not None:
-            runtime.progress.note(f"{job.label}: finished already.")
+            runtime.progress.log(f"{job.label}: finished already.")
             return finished
         learner, history = fit(job, folder)
         network, protocol = single_norm(learner.scored), _protocol(job)

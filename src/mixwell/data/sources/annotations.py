@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from mixwell.data.images import has_picture_suffix
+from mixwell.config import LayoutSettings
+from mixwell.data.decode import has_picture_suffix
 from mixwell.data.sources import columns
 from mixwell.data.sources.columns import Column, Table, heading_role
-from mixwell.data.sources.listing import NONE, Layout
+from mixwell.data.sources.listing import NONE, suggest_command
 from mixwell.data.sources.locating import Locator, choose
 from mixwell.data.sources.tables import read_table
 from mixwell.data.words import composed, split_in, words
-from mixwell.progress import some
+from mixwell.text import quote_some
 
 _TRIED = 200  # Cells of a column, to see whether it names pictures.
 
@@ -35,7 +36,7 @@ class Surroundings:
     """The `data` that the user named, how they said to read it, and a function that lists the pictures about."""
 
     data: Path
-    layout: Layout
+    layout: LayoutSettings
     pictures: Callable[[], Sequence[Path]]
     images: Path | None = None
 
@@ -49,10 +50,11 @@ class Surroundings:
         folders = list(
             dict.fromkeys(os.path.relpath(path.parent, Path(table.name).parent) for path in self.locator.pictures)
         )
-        found = f"Its columns are {some(table.names, 12)}" + f", and there are pictures in {some(folders)}" * bool(
-            folders
+        found = (
+            f"Its columns are {quote_some(table.names, 12)}"
+            + f", and there are pictures in {quote_some(folders)}" * bool(folders)
         )
-        return ValueError(f"{table.name} {problem}. {found}. Try: {self.layout.command(self.data, **fix)}")
+        return ValueError(f"{table.name} {problem}. {found}. Try: {suggest_command(self.layout, self.data, **fix)}")
 
 
 def annotate(file: Path, around: Surroundings) -> Annotations | None:
@@ -148,7 +150,7 @@ def _path_column(
     if len({tuple(Path(cell).stem for cell in table.columns[k]) for k in best}) > 1:
         names = [table.names[k] for k in best]
         raise around.refusal(
-            table, f"has pictures in the columns {some(names)}: any could be the path", path_column=names[0]
+            table, f"has pictures in the columns {quote_some(names)}: any could be the path", path_column=names[0]
         )
     return best[0] if best else None
 
@@ -159,7 +161,7 @@ def _label_columns(table: Table, around: Surroundings, taken: list[int], found: 
     readings = columns.label_candidates(table, taken, folders)
     names = [table.names[reading[0]] for reading in readings]
     if len(readings) > 1:
-        raise around.refusal(table, f"is unclear: any of {some(names)} could be the label", label_column=names[0])
+        raise around.refusal(table, f"is unclear: any of {quote_some(names)} could be the label", label_column=names[0])
     if not readings:
         return []
     homes = {own[0].parent.name for own in found if len(own) == 1 and not split_in(own[0].parent.name)}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mixwell import checks
 from mixwell.data.sources.listing import NONE
 from mixwell.data.words import composed, split_in, split_named, words
-from mixwell.progress import listed
+from mixwell.text import join_words
 
 _HEADINGS = {
     "path": "path file filename filepath image imagepath imagename imagefile imageid img imgpath imgname fname",
@@ -60,7 +60,9 @@ class Column(NamedTuple):
     def of(cls, table: Table, used: list[int], values: Sequence[str | None]) -> "Column":
         """With the usual words."""
         names = [repr(table.names[k]) for k in used]
-        return cls(values, used, f"the column{'s' * (len(used) > 1)} {listed(names[:3] + ['…'] * (len(names) > 3))}")
+        return cls(
+            values, used, f"the column{'s' * (len(used) > 1)} {join_words(names[:3] + ['…'] * (len(names) > 3))}"
+        )
 
 
 def heading_role(name: str) -> str | None:

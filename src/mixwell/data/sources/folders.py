@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mixwell.data.images import is_picture
+from mixwell.config import LayoutSettings
+from mixwell.data.decode import is_image_file
 from mixwell.data.sources.columns import names_a_group
-from mixwell.data.sources.listing import NONE, Layout, Listing, Sample
+from mixwell.data.sources.listing import NONE, Listing, Sample, suggest_command
 from mixwell.data.sources.tree import by_folder, walk
 from mixwell.data.words import composed, names_a_part, says_nothing, split_in, split_named
-from mixwell.progress import some
+from mixwell.text import quote_some
 
 
 class _Place(NamedTuple):
@@ -25,7 +26,7 @@ Places = dict[Path, _Place]
 _MANY_SOURCES = 10
 
 
-def read_folders(root: Path, pictures: Sequence[Path], layout: Layout) -> Listing:
+def read_folders(root: Path, pictures: Sequence[Path], layout: LayoutSettings) -> Listing:
     """`<class>/**/<picture>`, with or without splits above or below the classes, and a folder round it all."""
     if not pictures:
         raise ValueError(f"{root} must hold one folder of pictures for each class, but it holds no pictures")
@@ -39,7 +40,7 @@ def read_folders(root: Path, pictures: Sequence[Path], layout: Layout) -> Listin
         raise ValueError(
             f"{root} must hold one folder of pictures for each class, but its {len(pictures):,} pictures are in "
             "no class "
-            f"folder. If a table holds their labels: {layout.command('TABLE.csv', images=pictures[0].parent)}"
+            f"folder. If a table holds their labels: {suggest_command(layout, 'TABLE.csv', images=pictures[0].parent)}"
         )
     if layout.class_level is None:
         _refuse_unclear_classes(root, labelled, counts, layout)
@@ -69,10 +70,10 @@ def _groups(places: Places, level: int) -> dict[Path, str]:
 
 def read_classes(folder: Path) -> Listing:
     """Just `folder/<class>/**/<picture>`."""
-    return read_folders(folder, list(filter(is_picture, walk(folder))), Layout(class_level=1))
+    return read_folders(folder, list(filter(is_image_file, walk(folder))), LayoutSettings(class_level=1))
 
 
-def _unwrapped(places: Places, layout: Layout) -> Places:
+def _unwrapped(places: Places, layout: LayoutSettings) -> Places:
     """Look inside a folder that holds all the others, as an unpacked archive or a repository does."""
     while layout.class_level is None:
         inside = [place.names for place in places.values() if place.names]
@@ -86,7 +87,7 @@ def _unwrapped(places: Places, layout: Layout) -> Places:
     return places
 
 
-def _with_splits(root: Path, places: Places, layout: Layout) -> Places:
+def _with_splits(root: Path, places: Places, layout: LayoutSettings) -> Places:
     """A class may be called "test" or "train" (as in railways). A split holds folders, or has only splits beside it."""
     tops = {place.names[0] for place in places.values() if place.names}
     deep = {place.names[0] for place in places.values() if len(place.names) > 1}
@@ -133,7 +134,7 @@ def _is_wrapper(name: str, split: str) -> bool:
     return says_nothing(name) or split_in(name) == split
 
 
-def _refuse_unclear_classes(root: Path, places: Places, counts: Counter[Path], layout: Layout) -> None:
+def _refuse_unclear_classes(root: Path, places: Places, counts: Counter[Path], layout: LayoutSettings) -> None:
     """Folders that hold the same names may be classes by source or sources by class. Nothing on disk says which."""
     inside: dict[str, set[str]] = defaultdict(set)
     sizes: Counter[str] = Counter()
@@ -147,9 +148,10 @@ def _refuse_unclear_classes(root: Path, places: Places, counts: Counter[Path], l
     ]
     if len(inside) > 1 and len(shared) > 1:
         raise ValueError(
-            f"in {root}, the folders {some(list(inside))} hold the same names, {some(sorted(shared))}. If those "
+            f"in {root}, the folders {quote_some(list(inside))} hold the same names, "
+            f"{quote_some(sorted(shared))}. If those "
             "are the "
-            f"classes: {layout.command(root, class_level=2)}. If the outer folders are: --class-level 1"
+            f"classes: {suggest_command(layout, root, class_level=2)}. If the outer folders are: --class-level 1"
         )
     largest, *rest = sizes.most_common()
     if (
@@ -161,15 +163,16 @@ def _refuse_unclear_classes(root: Path, places: Places, counts: Counter[Path], l
         )
     ):
         raise ValueError(
-            f"in {root}, {largest[0]!r} looks like the data, and {some([name for name, _ in rest])} like no "
+            f"in {root}, {largest[0]!r} looks like the data, and {quote_some([name for name, _ in rest])} like no "
             "class. If so: "
-            f"{layout.command(root / largest[0])}. If they are all classes: --class-level 1"
+            f"{suggest_command(layout, root / largest[0])}. If they are all classes: --class-level 1"
         )
     of_splits = [name for name in sizes if split_in(name)]
     parts = [name for name in sizes if names_a_part(name)] + of_splits * (len(set(map(split_in, of_splits))) > 1)
     if rest and 2 * len(parts) >= len(sizes):
         raise ValueError(
-            f"in {root}, the folders {some(parts)} do not look like classes, and no table gives the labels. If one "
-            f"does, as CSV: {layout.command('TABLE.csv', images=root / largest[0])}. If they are classes: "
+            f"in {root}, the folders {quote_some(parts)} do not look like classes, and no "
+            f"table gives the labels. If one "
+            f"does, as CSV: {suggest_command(layout, 'TABLE.csv', images=root / largest[0])}. If they are classes: "
             "--class-level 1"
         )

@@ -2,7 +2,8 @@
 
 from pathlib import Path, PurePosixPath
 
-from mixwell.data.sources.listing import Layout, Listing
+from mixwell.config import LayoutSettings
+from mixwell.data.sources.listing import Listing
 from mixwell.data.sources.parquet import read_parquet
 from mixwell.data.sources.shards import by_split, refuse_gaps
 from mixwell.data.words import split_named
@@ -11,7 +12,7 @@ HUB_NAMES = {"cifar10": "uoft-cs/cifar10", "cifar100": "uoft-cs/cifar100"}
 _CONVERTED = "refs/convert/parquet"  # Where the hub keeps its own Parquet copy of a data set in any other form.
 
 
-def read_hub(name: str, layout: Layout) -> Listing:
+def read_hub(name: str, layout: LayoutSettings) -> Listing:
     """Download one configuration's Parquet files, or find them in huggingface_hub's cache."""
     from huggingface_hub import snapshot_download
 

@@ -2,7 +2,9 @@
 
 import shlex
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
+
+from mixwell.config import LayoutSettings
 
 NONE = "none"
 """As the value of a setting that names a table or a column: there is none."""
@@ -38,31 +40,6 @@ class Listing:
     defaults: dict[str, Any] = field(default_factory=dict)
 
 
-class Layout(NamedTuple):
-    """The settings that say how data is laid out. What is None is worked out from the data."""
-
-    table: str | None = None
-    images: str | None = None
-    path_column: str | None = None
-    label_column: str | None = None
-    split_column: str | None = None
-    group_column: str | None = None
-    class_level: int | None = None
-    keep_masks: bool | None = None
-
-    @classmethod
-    def of(cls, settings: object) -> Self:
-        """From the fields of the same names."""
-        return cls(*(getattr(settings, name) for name in cls._fields))
-
-    def over(self, usual: "Layout") -> "Layout":
-        """With `usual` wherever this leaves the choice open."""
-        return Layout._make(old if new is None else new for old, new in zip(usual, self, strict=True))
-
-    def command(self, data: object, **more: object) -> str:
-        """A command that reads `data` with these settings and some `more`, for an error to suggest."""
-        words = ["mixwell", "check", str(data)]
-        for name, value in (self._asdict() | more).items():
-            if value not in (None, False):
-                words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-        return shlex.join(words)
+def suggest_command(layout: LayoutSettings, data: object, **more: object) -> str:
+    """Return a command that reads `data` with these settings and some `more`, for an error to suggest."""
+    return shlex.join(["mixwell", "check", str(data), *layout.replace(**more).to_flags()])

@@ -5,44 +5,45 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from mixwell.data.images import has_picture_suffix, is_picture
+from mixwell.config import LayoutSettings
+from mixwell.data.decode import has_picture_suffix, is_image_file
 from mixwell.data.sources.annotations import Annotations, Surroundings, annotate
 from mixwell.data.sources.columns import multi_label
 from mixwell.data.sources.folders import read_folders
-from mixwell.data.sources.listing import NONE, Layout, Listing, Sample
+from mixwell.data.sources.listing import NONE, Listing, Sample, suggest_command
 from mixwell.data.sources.tables import SUFFIXES
 from mixwell.data.sources.tree import find_masks, walk
 from mixwell.data.words import composed, split_in, words
-from mixwell.progress import listed, some
+from mixwell.text import join_words, quote_some
 
 _MOST_TABLES = 50  # More files of one kind in a folder are one for each picture, such as captions or boxes.
 _ANSWERS = {"prediction", "predictions", "preds", "submit"}
 
 
-def read_table_file(file: Path, layout: Layout) -> Listing:
+def read_table_file(file: Path, layout: LayoutSettings) -> Listing:
     """The pictures that one table names."""
     images = _beside(layout.images, file.parent, "folder")
     pictures = functools.cache(
-        lambda: _without_masks(list(filter(is_picture, walk(images or file.parent))), layout, [])
+        lambda: _without_masks(list(filter(is_image_file, walk(images or file.parent))), layout, [])
     )
     around = Surroundings(file, layout, pictures, images)
     if (found := annotate(file, around)) is None:
         raise ValueError(
             f"{file} needs a header with the columns 'path' and 'label', or names of pictures that lie with it. "
-            f"Try: {layout.command(file, images='FOLDER', path_column='NAME', label_column='NAME')}"
+            f"Try: {suggest_command(layout, file, images='FOLDER', path_column='NAME', label_column='NAME')}"
         )
     if found.labels is None or not any(found.labels.values):
         raise ValueError(
-            f"{file} has no labels that are plain to see. Try: {layout.command(file, label_column='NAME')}"
+            f"{file} has no labels that are plain to see. Try: {suggest_command(layout, file, label_column='NAME')}"
         )
     return _labelled(file, [found], [], around, [])
 
 
-def read_tree(root: Path, files: Sequence[Path], layout: Layout) -> Listing:
+def read_tree(root: Path, files: Sequence[Path], layout: LayoutSettings) -> Listing:
     """A folder, given its `files`."""
     notes: list[str] = []
     images = _beside(layout.images, root, "folder")
-    everything = list(filter(is_picture, walk(images) if images else files))
+    everything = list(filter(is_image_file, walk(images) if images else files))
     pictures = _without_masks(everything, layout, notes)
     around = Surroundings(root, layout, lambda: pictures, images)
     rest = [file for file in files if not has_picture_suffix(file.name)]
@@ -52,7 +53,9 @@ def read_tree(root: Path, files: Sequence[Path], layout: Layout) -> Listing:
         raise ValueError(f"{layout.table} names none of the pictures in {images or root}")
     unread = [file for file in candidates if file not in {own.file for own in tables}]
     if lists := [file.name for file in unread if {"split", "test", "val"} & set(words(file.stem))]:
-        notes.append(f"Passed over {some(lists)}, in which no column names the pictures: a split there is not used.")
+        notes.append(
+            f"Passed over {quote_some(lists)}, in which no column names the pictures: a split there is not used."
+        )
     tables = _first_of_numbered_sets(tables, notes)
     labelled = [own for own in tables if own.labels and any(own.labels.values)]
     for own in [own for own in labelled if _holds_no_truth(own)] if not all(map(_holds_no_truth, labelled)) else []:
@@ -67,7 +70,7 @@ def read_tree(root: Path, files: Sequence[Path], layout: Layout) -> Listing:
             raise ValueError(f"no table in {root} both names its pictures and has a column {name!r}")
     used = {own.file for own in tables}
     if others := [
-        file for file in rest if file not in used and not is_picture(file) and file.parent != root and not images
+        file for file in rest if file not in used and not is_image_file(file) and file.parent != root and not images
     ]:
         notes.append(f"Passed over {len(others):,} files that are not pictures, such as {others[0]}.")
     if labelled:
@@ -88,7 +91,7 @@ def _first_of_numbered_sets(tables: list[Annotations], notes: list[str]) -> list
     covered = {path for table in first for path in table.paths}
     again = [table for own in others for table in own if len(first) > 1 and covered.issuperset(table.paths)]
     if again:
-        notes.append(f"Of several splits of the same pictures, took {listed([own.file.name for own in first])}.")
+        notes.append(f"Of several splits of the same pictures, took {join_words([own.file.name for own in first])}.")
     return [table for table in tables if all(table is not own for own in again)]
 
 
@@ -101,13 +104,13 @@ def _beside(name: str | None, folder: Path, kind: str) -> Path | None:
     raise ValueError(f"there is no {kind} {name!r}, here or in {folder}")
 
 
-def _without_masks(pictures: list[Path], layout: Layout, notes: list[str]) -> list[Path]:
+def _without_masks(pictures: list[Path], layout: LayoutSettings, notes: list[str]) -> list[Path]:
     if masks := set() if layout.keep_masks else find_masks(pictures):
         notes.append(f"Left out {len(masks):,} segmentation masks, such as {min(masks)}. --keep-masks keeps them.")
     return [path for path in pictures if path not in masks] if masks else pictures
 
 
-def _tables(root: Path, files: Sequence[Path], layout: Layout) -> list[Path]:
+def _tables(root: Path, files: Sequence[Path], layout: LayoutSettings) -> list[Path]:
     if layout.table is not None:
         return [] if layout.table == NONE else [_beside(layout.table, root, "table") or root]
     tables = [file for file in files if file.suffix.lower() in SUFFIXES and "submission" not in file.stem.lower()]
@@ -145,11 +148,11 @@ def _labelled(
         for path, label in zip(table.paths, table.labels.values if table.labels else (), strict=True):
             own[path] += [label] if label and label not in own[path] else []
         if 10 * len(several := [path for path, found in own.items() if len(found) > 1]) > len(own):
-            raise multi_label(f"{table.file} gives {several[0].name} the labels {some(own[several[0]])}")
+            raise multi_label(f"{table.file} gives {several[0].name} the labels {quote_some(own[several[0]])}")
         if clash := next((path for path, found in own.items() if found and labels.get(path, found) != found), None):
             raise ValueError(
-                f"{some([str(other.file) for other in sources])} disagree on the label of {clash}. "
-                f"Name the one to read: {around.layout.command(data, table=sources[0].file)}"
+                f"{quote_some([str(other.file) for other in sources])} disagree on the label of {clash}. "
+                f"Name the one to read: {suggest_command(around.layout, data, table=sources[0].file)}"
             )
         labels |= {path: found for path, found in own.items() if found}
     root = around.images or (data if data.is_dir() else data.parent)
@@ -159,7 +162,8 @@ def _labelled(
             raise ValueError(
                 f"{sources[0].file} gives {len(wrong):,} pictures another class than their folder, such as "
                 f"{wrong[0]}, and "
-                f"may be a model's answers. If the folders are right: {around.layout.command(data, table=NONE)}. "
+                f"may be a model's answers. If the folders are right: "
+                f"{suggest_command(around.layout, data, table=NONE)}. "
                 f"If the table is: --table {sources[0].file}"
             )
         labels |= {path: [class_of[path.parent]] for path in pictures if path not in labels and path.parent in class_of}
@@ -167,7 +171,7 @@ def _labelled(
     if rest := [path for path in (*pictures, *named.difference(pictures)) if path not in labels]:
         notes.append(f"Left out {len(rest):,} pictures with no label, such as {min(rest)}.")
     origins = dict.fromkeys(table.labels.origin for table in sources if table.labels)
-    origin = f"{listed(list(origins))} of {some([_relative(table.file, data) for table in sources])}"
+    origin = f"{join_words(list(origins))} of {quote_some([_relative(table.file, data) for table in sources])}"
     origin += f", and the folders of {len(labels.keys() - named):,} other pictures" * bool(labels.keys() - named)
     splits = {folder: _split_of(root, folder, class_of) for folder in {path.parent for path in labels}}
     splits = splits if len(set(splits.values()) - {None}) > 1 else {}
@@ -205,7 +209,7 @@ def _split_of(root: Path, folder: Path, class_of: dict[Path, str]) -> str | None
     return next(filter(None, (split_in(name) for name in names if composed(name) != class_of.get(folder))), None)
 
 
-def _overlay(listing: Listing, tables: list[Annotations], layout: Layout) -> None:
+def _overlay(listing: Listing, tables: list[Annotations], layout: LayoutSettings) -> None:
     """Give the samples the splits and groups of the tables.
 
     A column overrules a file's name, which overrules a folder. But a test.csv is held out whatever its columns say, and
@@ -230,7 +234,9 @@ def _overlay(listing: Listing, tables: list[Annotations], layout: Layout) -> Non
         if table.groups:
             for name, group in zip(names, table.groups.values, strict=True):
                 groups[name] += [group] if group else []
-            listing.groups_from = listed(list(dict.fromkeys(filter(None, [listing.groups_from, table.groups.origin]))))
+            listing.groups_from = join_words(
+                list(dict.fromkeys(filter(None, [listing.groups_from, table.groups.origin])))
+            )
     listing.samples = [
         s._replace(split=splits.get(s.name, s.split), group="\0".join(filter(None, [s.group, *groups[s.name]])) or None)
         for s in (listing.samples if tables else ())

@@ -10,8 +10,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from mixwell.config import LayoutSettings
 from mixwell.data.sources.columns import Table, heading_role, read_groups, read_labels
-from mixwell.data.sources.listing import Layout, Listing, Sample
+from mixwell.data.sources.listing import Listing, Sample
 from mixwell.data.sources.shards import splits_of, splits_of_rows
 from mixwell.data.sources.tables import as_cell
 from mixwell.data.stamps import Span
@@ -28,7 +29,7 @@ def _image_columns(schema: Any) -> list[str]:
     return structs or [own.name for own in schema if own.type in (pa.binary(), pa.large_binary())]
 
 
-def _columns(file: Path, layout: Layout) -> tuple[str, str, list[str] | None]:
+def _columns(file: Path, layout: LayoutSettings) -> tuple[str, str, list[str] | None]:
     """The image column, the label column, and the class names if the schema has them."""
     schema = pq.read_schema(file)
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
@@ -70,7 +71,7 @@ def _unpacked(file: Path, column: str) -> list[Any]:
 
 
 def _read_file(
-    file: Path, root: Path, in_memory: bool, layout: Layout, listing: Listing, split: str | None, is_alone: bool
+    file: Path, root: Path, in_memory: bool, layout: LayoutSettings, listing: Listing, split: str | None, is_alone: bool
 ) -> list[Sample]:
     """Its samples, whose labels are names where the schema has them, and otherwise as stored.
 
@@ -120,7 +121,7 @@ def _reading(files: list[Path]) -> Iterator[None]:
         ) from error
 
 
-def read_parquet(files: Sequence[Path], root: Path, name: str, layout: Layout) -> Listing:
+def read_parquet(files: Sequence[Path], root: Path, name: str, layout: LayoutSettings) -> Listing:
     """Files whose names give no split are the training split, if none has one."""
     listing = Listing(name, [], "")
     groups = splits_of(files, root, listing.notes)

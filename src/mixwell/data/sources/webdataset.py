@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mixwell.data.images import has_picture_suffix
+from mixwell.config import LayoutSettings
+from mixwell.data.decode import has_picture_suffix
 from mixwell.data.sources.columns import Table, heading_role, read_groups, read_labels, without_markers
-from mixwell.data.sources.listing import Layout, Listing, Sample
+from mixwell.data.sources.listing import Listing, Sample
 from mixwell.data.sources.shards import splits_of, splits_of_rows
 from mixwell.data.sources.tables import as_cell
 from mixwell.data.stamps import Span
-from mixwell.progress import some
+from mixwell.text import quote_some
 
 _LABELS = ("cls", "cls.txt", "class", "label")
 _MOST_TEXT = 1 << 20
@@ -45,7 +46,7 @@ def _records(file: Path) -> dict[str, dict[str, Any]]:
     return records
 
 
-def read_webdataset(files: Sequence[Path], root: Path, name: str, layout: Layout) -> Listing:
+def read_webdataset(files: Sequence[Path], root: Path, name: str, layout: LayoutSettings) -> Listing:
     """The columns of a sample are its suffixes and the fields of its JSON."""
     listing = Listing(name, [], "", "its files")
     groups = splits_of(files, root, listing.notes)
@@ -60,7 +61,8 @@ def read_webdataset(files: Sequence[Path], root: Path, name: str, layout: Layout
                 listing.notes.append(f"Left out the {split} split, which has no labels.")
                 continue
             raise ValueError(
-                f"the samples in {shards[0]} have no .cls file and no one label, only {some([*pictures, *keys])}. "
+                f"the samples in {shards[0]} have no .cls file and no one label, only "
+                f"{quote_some([*pictures, *keys])}. "
                 "Name it with --label-column; or, if this is an archive of folders, unpack it first"
             )
         labels = without_markers(read_labels(table, [column]))
@@ -71,7 +73,8 @@ def read_webdataset(files: Sequence[Path], root: Path, name: str, layout: Layout
             spans = [own[part] for part in pictures if part in own and layout.path_column in (None, part)]
             if len(spans) != 1 or not (label := labels.values[row]):
                 raise ValueError(
-                    f"{key} needs one picture and a label, and has {some(list(own))}. Of several pictures, name the "
+                    f"{key} needs one picture and a label, and has "
+                    f"{quote_some(list(own))}. Of several pictures, name the "
                     "suffix to read with --path-column"
                 )
             listing.samples.append(
@@ -82,7 +85,7 @@ def read_webdataset(files: Sequence[Path], root: Path, name: str, layout: Layout
     return listing
 
 
-def _label_column(table: Table, layout: Layout) -> int | None:
+def _label_column(table: Table, layout: LayoutSettings) -> int | None:
     """A `.txt` is mostly a caption, so it must be named."""
     if layout.label_column:
         return table.find(layout.label_column, "label")

@@ -15,9 +15,9 @@ from mixwell.models.providers.timm import SOURCES, Timm
 from mixwell.models.providers.transformers import Transformers
 from mixwell.models.stored import finished
 from mixwell.pixels import SMALL
-from mixwell.results.records import Setup
-from mixwell.results.settings import Settings, shape_of
-from mixwell.results.store import SETTINGS
+from mixwell.runs.records import Setup
+from mixwell.runs.settings import Settings, shape_of
+from mixwell.runs.store import SETTINGS
 
 FROZEN, FINE_TUNED = pair.NAME, "resnet18.a1_in1k"
 """For photographs: the best default, and the one on which the methods can be told apart."""

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from mixwell.data.seen import Seen
-from mixwell.results.records import Architecture, Input
-from mixwell.results.settings import Settings
+from mixwell.data.seen import SeenImages
+from mixwell.runs.data_records import Input
+from mixwell.runs.records import Architecture
+from mixwell.runs.settings import Settings
 
 SGD = {"optimizer": "sgd", "lr": 0.1, "weight_decay": 5e-4, "head_lr_scale": 1.0, "schedule": "linear", "warmup": 0.2}
 SGD |= {"momentum": 0.9}
@@ -39,7 +40,7 @@ class Provider:
     """The norm layers that become DuBIN under a method that needs dual norms."""
     channels_last = True
     """Whether its layers take that order. A `view` in users' code does not."""
-    seen = Seen()
+    seen = SeenImages()
     """The pictures that its first weights were trained or tuned on, as far as they are known."""
     earlier_input: Input | None = None
     """How those pictures were read."""

@@ -20,9 +20,10 @@ from mixwell.nn.dual_norm import single_norm
 from mixwell.nn.logits import read_logits
 from mixwell.nn.modules import eval_mode, unwrap_ddp
 from mixwell.pixels import SMALL
-from mixwell.results.records import Architecture, Input
-from mixwell.results.settings import Settings, shape_of
 from mixwell.rng import seeded_global_rngs
+from mixwell.runs.data_records import Input
+from mixwell.runs.records import Architecture
+from mixwell.runs.settings import Settings, shape_of
 from mixwell.transforms.callables import callable_name
 
 IMPORTABLE = re.compile(r"[\w.]+:[\w.]+")

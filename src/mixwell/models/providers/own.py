@@ -7,8 +7,8 @@ from torch import nn
 from mixwell.models.networks import DUBIN_LAYERS, NETWORKS
 from mixwell.models.providers.base import MUON, SGD, Defaults, Provider
 from mixwell.pixels import SMALL
-from mixwell.results.records import Input
-from mixwell.results.settings import Settings
+from mixwell.runs.data_records import Input
+from mixwell.runs.settings import Settings
 
 _FAST = {"fast": 0.04, "fast-wide": 1 / 16, "fast-deep": 0.1}
 """Each one's `max_shift`. A larger network trains for more epochs, and overfits sooner."""

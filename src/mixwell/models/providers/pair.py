@@ -12,8 +12,8 @@ from torch.nn.functional import interpolate
 
 from mixwell.models.providers.base import Defaults, Provider, cannot_fetch
 from mixwell.models.providers.timm import Timm
-from mixwell.results.records import Input
-from mixwell.results.settings import Settings, shape_of
+from mixwell.runs.data_records import Input
+from mixwell.runs.settings import Settings, shape_of
 
 NAME = "dinov2-convnext"
 _WEIGHTS = ("vit_small_patch14_dinov2.lvd142m", "convnext_tiny.in12k_ft_in1k")

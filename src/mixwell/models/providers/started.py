@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from mixwell.models.providers.base import MUON, Defaults, Provider, fine_tuning, reset, signature
 from mixwell.models.stored import finished, read_seen
 from mixwell.nn.dual_norm import dual_norm, single_norm
-from mixwell.progress import some
-from mixwell.results import store
-from mixwell.results.records import Architecture, Results
-from mixwell.results.settings import Settings
+from mixwell.runs import store
+from mixwell.runs.records import Architecture, Results
+from mixwell.runs.settings import Settings
+from mixwell.text import quote_some
 
 _WRAPPERS = ("module.", "_orig_mod.", "model.", "network.")
 
@@ -92,7 +92,7 @@ class Started(Provider):
             "unexpected, and not used": [key for key in given if key not in own],
         }
         account = f"Loaded {len(fitting)} of the network's {len(own)} tensors from {self.path.name}"
-        account += "".join(f"; {len(keys)} {kind}: {some(keys)}" for kind, keys in kinds.items() if keys)
+        account += "".join(f"; {len(keys)} {kind}: {quote_some(keys)}" for kind, keys in kinds.items() if keys)
         if 2 * len(fitting) < len(own):
             raise ValueError(
                 f"{self.path} does not hold weights of {self.base.name}. {account.replace('Loaded', 'It fits', 1)}"

@@ -11,8 +11,9 @@ from torch import nn
 from mixwell import checks
 from mixwell.models.networks import NETWORKS
 from mixwell.models.providers.base import ADAMW, Defaults, Provider, cannot_fetch, fine_tuning, reset
-from mixwell.results.records import Architecture, Input
-from mixwell.results.settings import Settings
+from mixwell.runs.data_records import Input
+from mixwell.runs.records import Architecture
+from mixwell.runs.settings import Settings
 
 SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
 

@@ -12,8 +12,9 @@ from PIL import Image
 from torch import Tensor, nn
 
 from mixwell.models.providers.base import ADAMW, Defaults, Provider, cannot_fetch, fine_tuning, reset
-from mixwell.results.records import Architecture, Input
-from mixwell.results.settings import Settings
+from mixwell.runs.data_records import Input
+from mixwell.runs.records import Architecture
+from mixwell.runs.settings import Settings
 
 
 class _Logits(nn.Module):

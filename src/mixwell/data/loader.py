@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mixwell.checks import Array
-from mixwell.data.index import ImageSet
+from mixwell.data.dataset import ImageSet
 from mixwell.data.preprocessing import ELONGATED, Preprocessing
 from mixwell.data.scan import MEMORY_BYTES
 from mixwell.distributed import World
@@ -36,7 +36,7 @@ def _stack(images: ImageSet, rows: Sequence[int] | Array, prepare: Callable[[Any
     return torch.stack(pixels)
 
 
-class Batches:
+class EvalLoader:
     """A set in order, each image through `prepare`. The batch size follows from the image size alone."""
 
     def __init__(self, images: ImageSet, prepare: Callable[[Any], Tensor]) -> None:
@@ -45,13 +45,13 @@ class Batches:
         self.size = int(np.clip((3 << 19) // (self.shape[1] * self.shape[2]), 1, 125))
         self.held: list[Batch] = []
 
-    def hold(self, limit: int = 256 << 20) -> "Batches":
+    def hold(self, limit: int = 256 << 20) -> "EvalLoader":
         """Keep the batches in memory if they fit in `limit` bytes, for a set that is read many times."""
         if len(self.images) * self.shape.numel() <= limit:
             self.held = [self[number] for number in range(len(self))]
         return self
 
-    def sized(self, size: int) -> "Batches":
+    def sized(self, size: int) -> "EvalLoader":
         """The same images, so many at a time."""
         if size == self.size or self.held:
             return self
@@ -94,7 +94,7 @@ def _first_flips(seed: int, count: int) -> Array:
     return np.random.default_rng([3, seed]).random(count) < 0.5
 
 
-class TrainingBatches:
+class TrainLoader:
     """This rank's share of each step's batch, cropped and flipped.
 
     Small images are shifted by up to `max_shift` of their side: an eighth at 32 px is the usual padding of 4. Larger
@@ -129,7 +129,7 @@ class TrainingBatches:
         is_long = sizes[:, ::-1] >= ELONGATED * sizes  # Across, and down.
         self._reach = np.floor(np.array([width, height]) * max_shift) * ~(whole[:, None] & is_long)
         self._order: tuple[Any, Array] = None, np.empty(0)
-        self.per_epoch = len(images) // size
+        self.steps_per_epoch = len(images) // size
         fits = min(preprocessing.shape) <= SMALL and len(images) * 3 * np.prod(preprocessing.shape) <= MEMORY_BYTES
         self._pixels = _stack(images, range(len(images)), preprocessing).to(device) if fits else None
         self.loads_ahead, self.is_cached = not fits and images.is_thread_safe, not fits and images.cache.limit > 0
@@ -148,7 +148,7 @@ class TrainingBatches:
         return known[1]
 
     def __getitem__(self, step: int) -> Batch:
-        epoch, position = divmod(step, self.per_epoch)
+        epoch, position = divmod(step, self.steps_per_epoch)
         mine = slice(self.world.rank, None, self.world.size)
         rows = self.order(epoch)[position * self.size :][: self.size][mine]
         draws = np.random.default_rng([1, self.seed, epoch, position]).random((self.size, 5))[mine]
@@ -163,7 +163,7 @@ class TrainingBatches:
         how, side = self.preprocessing, self.preprocessing.side_for(self.min_area)
         pixels, reduce = np.empty((len(rows), *how.shape, 3), np.uint8), functools.partial(how.reduced, side=side)
         for out, row, own, flip in zip(pixels, rows.tolist(), draws.tolist(), flips, strict=True):
-            out[:] = how.random(self.images.read(row, reduce, (side, how.reading)), self.min_area, own, flip)
+            out[:] = how.random(self.images.read(row, reduce, (side, how.decode_options)), self.min_area, own, flip)
         return torch.from_numpy(pixels).permute(0, 3, 1, 2), labels
 
     def _shifted(self, rows: Array, draws: Array, flips: Array) -> Tensor:
@@ -182,11 +182,11 @@ class TrainingBatches:
         return pixels
 
 
-def worker_count(batches: Batches | TrainingBatches, asked: int | None) -> int:
+def worker_count(batches: EvalLoader | TrainLoader, asked: int | None) -> int:
     """The threads that load these batches."""
     return thread_count(asked) if batches.loads_ahead else 0
 
 
-def stream(batches: Batches | TrainingBatches, numbers: range, workers: int | None) -> Iterator[Batch]:
+def stream(batches: EvalLoader | TrainLoader, numbers: range, workers: int | None) -> Iterator[Batch]:
     """The batches with these numbers, in order."""
     return prefetch_map(batches.__getitem__, numbers, worker_count(batches, workers))

@@ -10,7 +10,7 @@ import numpy as np
 
 from mixwell.checks import Array
 from mixwell.files import write_bytes
-from mixwell.progress import printable
+from mixwell.text import escape_control
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
@@ -19,7 +19,7 @@ def to_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     def cell(value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        return "'" * value.startswith(("=", "+", "-", "@")) + printable(value)
+        return "'" * value.startswith(("=", "+", "-", "@")) + escape_control(value)
 
     out = io.StringIO()
     csv.writer(out, lineterminator="\n").writerows([cell(value) for value in row] for row in (header, *rows))

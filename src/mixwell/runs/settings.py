@@ -79,6 +79,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     group_column: str | None = None
     class_level: Count | None = None
     keep_masks: bool | None = None
+    na_classes: list[str] = field(default_factory=list)
     keep_leaks: bool | None = None  # Train on images that the data's own validation and test splits hold too.
     flip: bool | None = None
     alternate_flip: bool | None = None  # Mirror each image in every second epoch, not at random.

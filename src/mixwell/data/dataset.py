@@ -5,17 +5,19 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mixwell import checks
 from mixwell.checks import Array
 from mixwell.data.cache import NO_CACHE, Cache
-from mixwell.data.images import USUAL, Reading
+from mixwell.data.decode import USUAL, DecodeOptions
 from mixwell.data.sources.listing import Listing, Sample
 from mixwell.data.stamps import Span, Stamp, encoded_size, stamp_of
 from mixwell.data.words import SPLITS
+from mixwell.runs.data_records import Schema
+from mixwell.task import MULTICLASS, Task
 
 _COLUMNS = ("items", "names", "labels", "groups", "digests", "sizes", "thumbnails", "stamps", "clusters")
 
@@ -41,6 +43,7 @@ class ImageSet:
     clusters: Any = ()
     verify: Callable[[Any, str], bool] | None = None
     cache: Cache = NO_CACHE
+    task: Task = MULTICLASS
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -82,11 +85,11 @@ class ImageSet:
         }
         return dataclasses.replace(self, **picked)
 
-    def at_random(self, count: int | None, seed: int) -> "ImageSet":
+    def sample(self, count: int | None, seed: int) -> "ImageSet":
         """At most `count` images, drawn without replacement and kept in order. None takes all."""
         return self.subset(np.sort(np.random.default_rng(seed).permutation(len(self))[:count]))
 
-    def relabelled(self, index_of: Mapping[str, int], classes: Sequence[str], owner: str) -> "ImageSet":
+    def remap_classes(self, index_of: Mapping[str, int], classes: Sequence[str], owner: str) -> "ImageSet":
         """The same images with labels that index `classes`, matched by name."""
         assert self.classes is not None
         _refuse_unknown([self.classes[k] for k in np.unique(self.labels)], index_of, owner)
@@ -102,7 +105,7 @@ def _refuse_unknown(names: Sequence[str], known: Mapping[str, int], owner: str) 
         )
 
 
-def joined(sets: Sequence[ImageSet]) -> ImageSet:
+def concatenate(sets: Sequence[ImageSet]) -> ImageSet:
     """Sets with the same classes, one after another."""
     columns: dict[str, Any] = {}
     for key in _COLUMNS:
@@ -111,24 +114,17 @@ def joined(sets: Sequence[ImageSet]) -> ImageSet:
     return dataclasses.replace(sets[0], **columns)
 
 
-class Origins(NamedTuple):
-    """In words, where the labels, the splits that came with the data, and the groups came from."""
-
-    labels: str
-    splits: str = ""
-    groups: str = ""
-
-
 @dataclass(frozen=True)
-class Data:
+class ImageDataset:
     """A data set's splits, which share one list of classes, and what the user should know about them."""
 
     name: str
     splits: dict[str, ImageSet]
-    origins: Origins
+    schema: Schema
     defaults: dict[str, Any] = field(default_factory=dict)  # Settings that suit this data better than the usual.
     notes: list[str] = field(default_factory=list)
-    reading: Reading = USUAL
+    decode_options: DecodeOptions = USUAL
+    task: Task = MULTICLASS
 
     @property
     def classes(self) -> list[str]:
@@ -140,11 +136,11 @@ class Data:
     def pooled(self) -> tuple[ImageSet, Array]:
         """All images as one set with named classes, and the name of each one's split."""
         sizes = [len(images) for images in self.splits.values()]
-        pool = dataclasses.replace(joined(list(self.splits.values())), classes=self.classes)
+        pool = dataclasses.replace(concatenate(list(self.splits.values())), classes=self.classes)
         return pool, np.repeat(list(self.splits), sizes)
 
 
-def index(listing: Listing) -> Data:
+def index(listing: Listing) -> ImageDataset:
     """Samples with no split are for training. The classes are those of the first split, and others match by name."""
     by_split: dict[str, list[Sample]] = defaultdict(list)
     for sample in listing.samples:
@@ -163,5 +159,5 @@ def index(listing: Listing) -> Data:
         if classes and numbers.max() >= len(classes):
             raise ValueError(f"the {name} split has labels beyond the {len(classes)} classes of {order[0]}")
         splits[name] = ImageSet(items, names, numbers, classes, groups)
-    origins = Origins(listing.labels_from, listing.splits_from, listing.groups_from)
-    return Data(listing.name, splits, origins, listing.defaults, listing.notes)
+    schema = Schema(labels=listing.labels_from, splits=listing.splits_from, groups=listing.groups_from)
+    return ImageDataset(listing.name, splits, schema, listing.defaults, listing.notes)

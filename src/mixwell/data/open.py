@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mixwell.data.images import is_picture
-from mixwell.data.index import Data, index
+from mixwell.config import LayoutSettings
+from mixwell.data.dataset import ImageDataset, ImageSet, index
+from mixwell.data.decode import is_image_file
 from mixwell.data.sources.datasets import read_datasets, read_digits
+from mixwell.data.sources.folders import read_classes
 from mixwell.data.sources.hub import HUB_NAMES, read_hub
-from mixwell.data.sources.listing import NONE, Layout, Listing
+from mixwell.data.sources.listing import NONE, Listing
 from mixwell.data.sources.local import read_table_file, read_tree
 from mixwell.data.sources.parquet import read_parquet
 from mixwell.data.sources.shards import by_split, refuse_gaps
@@ -21,29 +23,39 @@ from mixwell.data.sources.webdataset import read_webdataset
 _SHARDS = {".parquet": read_parquet, ".tar": read_webdataset}
 
 
-def open_data(source: Any, layout: Layout = Layout()) -> Data:  # noqa: B008 (a tuple)
+def open_dataset(source: Any, layout: LayoutSettings = LayoutSettings()) -> ImageDataset:  # noqa: B008 (a tuple)
     """A folder, table or shard; "digits" or None; a name on the hub; a Dataset, or a dict of them by split."""
     if source is None or isinstance(source, str | os.PathLike):
         return index(_list_named("digits" if source is None else source, layout))
     _refuse_columns(layout, "a Dataset")
-    return index(read_datasets(source, name_of_data(source)))
+    return index(read_datasets(source, dataset_name(source)))
 
 
-def name_of_data(source: Any) -> str:
-    """What `open_data` will call it."""
+def open_class_folders(folder: Path) -> ImageSet:
+    """List `folder/<class>/**/<image>`, with nothing inferred."""
+    return index(read_classes(folder)).splits["train"]
+
+
+def find_image_files(folder: Path) -> list[Path]:
+    """Return the image files in a folder at any depth, sorted."""
+    return list(filter(is_image_file, walk(folder)))
+
+
+def dataset_name(source: Any) -> str:
+    """What `open_dataset` will call it."""
     if source is None or isinstance(source, str | os.PathLike):
         return os.fspath("digits" if source is None else source)
     return type(next(iter(source.values()), None) if isinstance(source, Mapping) else source).__name__
 
 
-def _list_named(source: str | os.PathLike[str], layout: Layout) -> Listing:
+def _list_named(source: str | os.PathLike[str], layout: LayoutSettings) -> Listing:
     name = os.fspath(source)
     path = Path(name).expanduser()
     if path.is_dir():
         files = walk(path)
         for suffix, read in _SHARDS.items():
             if shards := [file for file in files if file.name.lower().endswith(suffix) and file.stem != "metadata"]:
-                has_pictures = any(file.parent != path and is_picture(file) for file in files)
+                has_pictures = any(file.parent != path and is_image_file(file) for file in files)
                 # A tar beside pictures is the archive that they came from.
                 if not has_pictures or (suffix != ".tar" and any(by_split(shards, path))):
                     refuse_gaps(shards)
@@ -68,8 +80,8 @@ def _list_named(source: str | os.PathLike[str], layout: Layout) -> Listing:
     raise ValueError(f"there is no file or folder {name!r}. On the Hugging Face hub, names are such as 'owner/name'")
 
 
-def _refuse_columns(layout: Layout, source: str) -> None:
+def _refuse_columns(layout: LayoutSettings, source: str) -> None:
     if given := [
-        name for name, value in layout._asdict().items() if name.endswith("_column") and value not in (None, NONE)
+        name for name, value in layout.to_dict().items() if name.endswith("_column") and value not in (None, NONE)
     ]:
         raise ValueError(f"{given[0]} is for a table, and there is none in {source}")

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from mixwell import checks
 from mixwell.checks import Array
-from mixwell.data.decoding import FORMATS, decode, deep_colour, our_limits, turn_of
+from mixwell.data.formats import FORMATS, decode, deep_colour, our_limits, turn_of
 from mixwell.pixels import check_channels_first, check_images, to_bytes
 
 FULL_RANGE = 65535
@@ -24,7 +24,7 @@ _SUFFIXES = tuple(f"{_READABLE} .jp2 .j2k .mpo {_UNREADABLE}".split())  # The se
 _HOT_PIXELS = 0.01  # The share of an image that may lie above white.
 
 
-class Reading(NamedTuple):
+class DecodeOptions(NamedTuple):
     """How stored values become bytes. It belongs to a data set and to the models trained on it, never to one image.
 
     `white` is the 16-bit value that becomes 255. `color_managed` honours colour profiles and TIFF's white-is-zero.
@@ -34,7 +34,7 @@ class Reading(NamedTuple):
     color_managed: bool = True
 
 
-USUAL = Reading()
+USUAL = DecodeOptions()
 
 
 class Pixels(NamedTuple):
@@ -49,7 +49,7 @@ def has_picture_suffix(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
 
 
-def is_picture(path: Path) -> bool:
+def is_image_file(path: Path) -> bool:
     """Whether a file is meant as a picture, by its suffix or else by its first bytes."""
     if has_picture_suffix(path.name):
         return True
@@ -67,10 +67,10 @@ def read_image(
     `white` becomes 255: pass 4095 for 12-bit values.
     Raises `ValueError`, naming the file, if it is damaged, of an unknown format, or over 500 million pixels.
     """
-    return as_image(source, Reading(checks.integer("white", white, 1, FULL_RANGE)), min_side)
+    return as_image(source, DecodeOptions(checks.integer("white", white, 1, FULL_RANGE)), min_side)
 
 
-def read_pixels(image: Any, reading: Reading = USUAL, min_side: int | None = None) -> Pixels:
+def read_pixels(image: Any, reading: DecodeOptions = USUAL, min_side: int | None = None) -> Pixels:
     """A path, encoded bytes, a PIL image, an HWC array or a CHW tensor."""
     if isinstance(image, str | os.PathLike | bytes | Image.Image):
         rgb, largest = read_rgb(image, reading, min_side)
@@ -84,7 +84,7 @@ def read_pixels(image: Any, reading: Reading = USUAL, min_side: int | None = Non
     return Pixels(to_bytes(image.as_subclass(Tensor).cpu()))
 
 
-def read_rgb(image: Any, reading: Reading, min_side: int | None = None) -> tuple[Image.Image, int | None]:
+def read_rgb(image: Any, reading: DecodeOptions, min_side: int | None = None) -> tuple[Image.Image, int | None]:
     """The same as an RGB PIL image, which for a photograph saves a slow copy; and its `peak`."""
     if isinstance(image, str | os.PathLike | bytes):
         return _from_file(image, min_side, reading)
@@ -94,7 +94,7 @@ def read_rgb(image: Any, reading: Reading, min_side: int | None = None) -> tuple
     return Image.fromarray(to_rgb(values).permute(1, 2, 0).numpy()), peak
 
 
-def as_image(image: Any, reading: Reading = USUAL, min_side: int | None = None) -> Tensor:
+def as_image(image: Any, reading: DecodeOptions = USUAL, min_side: int | None = None) -> Tensor:
     """Anything that `read_pixels` takes, as uint8 `(C, H, W)`."""
     return read_pixels(image, reading, min_side).values
 
@@ -109,7 +109,7 @@ def to_rgb(pixels: Tensor) -> Tensor:
 
 
 def _from_file(
-    source: str | os.PathLike[str] | bytes, min_side: int | None, reading: Reading
+    source: str | os.PathLike[str] | bytes, min_side: int | None, reading: DecodeOptions
 ) -> tuple[Image.Image, int | None]:
     try:
         content = source if isinstance(source, bytes) else Path(source).read_bytes()
@@ -120,7 +120,7 @@ def _from_file(
         raise ValueError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _from_pil(image: Image.Image, reading: Reading, deep: Array | None = None) -> tuple[Image.Image, int | None]:
+def _from_pil(image: Image.Image, reading: DecodeOptions, deep: Array | None = None) -> tuple[Image.Image, int | None]:
     turn, profile, peak = turn_of(image), image.info.get("icc_profile"), None
     if image.mode.startswith(("I", "F")):
         image, peak = _deep_grey(image, reading)
@@ -155,7 +155,7 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     return None
 
 
-def _deep_grey(image: Image.Image, reading: Reading) -> tuple[Image.Image, int | None]:
+def _deep_grey(image: Image.Image, reading: DecodeOptions) -> tuple[Image.Image, int | None]:
     """Scale 16-bit and float grey to bytes. Pillow's own conversion clips it to white."""
     values, is_float = np.asarray(image), image.mode == "F"
     if is_float and not (values.min() >= 0 and values.max() <= 1):

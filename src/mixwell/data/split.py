@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mixwell.checks import Array
-from mixwell.data.copies import components
+from mixwell.data.dataset import ImageDataset, ImageSet
+from mixwell.data.dedup import components
 from mixwell.data.grouping import Links
-from mixwell.data.index import Data, ImageSet
 from mixwell.data.words import SPLITS
-from mixwell.progress import some
-from mixwell.results.records import Members
+from mixwell.runs.data_records import Members
+from mixwell.text import quote_some
 
 _LEFT_OUT = "-"
 
@@ -23,7 +23,7 @@ _LEFT_OUT = "-"
 class Split(NamedTuple):
     """The data with its final splits, and in words where each came from."""
 
-    data: Data
+    data: ImageDataset
     origins: dict[str, str]
 
 
@@ -78,7 +78,7 @@ def leaks(pool: ImageSet, splits: Array, links: Links) -> Array:
 
 
 def complete(
-    data: Data,
+    data: ImageDataset,
     links: Links,
     val_fraction: float | None,
     test_fraction: float | None,
@@ -96,7 +96,7 @@ def complete(
         raise ValueError(f"{data.name} has no training images, only {' and '.join(data.splits)}")
     (pool, given), notes = data.pooled(), list(data.notes)
     pool, splits = dataclasses.replace(pool, clusters=links.clusters(len(pool))), given.astype("U5")
-    origins = dict.fromkeys(data.splits, data.origins.splits if len(data.splits) > 1 else "")
+    origins = dict.fromkeys(data.splits, data.schema.splits if len(data.splits) > 1 else "")
     if "val" in data.splits and "test" not in data.splits and test_fraction is None:  # The score that others report.
         splits[splits == "val"], origins["test"] = "test", f"the data's validation split, by {origins.pop('val')}"
     leaked = leaks(pool, splits, links)[:, 0]
@@ -110,7 +110,7 @@ def complete(
     splits[leaked[: 0 if keep_leaks else None]] = _LEFT_OUT
     if shared := len(np.unique(components(len(pool), links.groups)[_across(links.groups, given)])):
         notes.append(
-            f"The data's own splits share {shared:,} of the groups in {data.origins.groups}, which flatters the scores."
+            f"The data's own splits share {shared:,} of the groups in {data.schema.groups}, which flatters the scores."
         )
     seen = np.zeros(len(pool), bool) if seen is None else seen
     if count := np.sum(scored := seen & np.isin(splits, ("val", "test"))):
@@ -129,13 +129,13 @@ def complete(
             splits[rows[hold_out(pool.subset(rows), share, seed)]] = name
             origins[name] = "held out of train" + " and what the model has not seen" * bool(seen.any())
     if "test" not in splits:
-        why = f". Its groups, from {data.origins.groups}, are too few: pass --group-column none" * bool(
+        why = f". Its groups, from {data.schema.groups}, are too few: pass --group-column none" * bool(
             len(links.groups)
         )
         why = why or " that the model has not been trained on before" * bool(seen.any())
         raise ValueError(f"{data.name} has too few different images to hold any out for testing{why}")
     if untested := [data.classes[k] for k in np.setdiff1d(present, pool.labels[splits == "test"])]:
-        notes.append(f"The test split has no image of {some(untested)}, so the scores say nothing of that.")
+        notes.append(f"The test split has no image of {quote_some(untested)}, so the scores say nothing of that.")
     final = {name: pool.subset(np.flatnonzero(splits == name)) for name in SPLITS if name in splits}
     return Split(dataclasses.replace(data, splits=final, notes=notes), origins)
 
@@ -148,25 +148,27 @@ def _hashed(content: object) -> str:
     return hashlib.sha256(ascii(content).encode()).hexdigest()[:16]
 
 
-def fingerprint(data: Data) -> str:
+def fingerprint(data: ImageDataset) -> str:
     """A hash of every picture, label and split, in order. It does not depend on where the files are."""
     return _hashed(
         (data.classes, [(name, list(own.digests), own.labels.tolist()) for name, own in data.splits.items()])
     )
 
 
-def source_fingerprint(data: Data) -> str:
+def source_fingerprint(data: ImageDataset) -> str:
     """The same for data as it was listed, with its groups, in any order."""
     pool, splits = data.pooled()
     return _hashed(sorted(zip(pool.digests, pool.labels.tolist(), splits.tolist(), map(str, pool.groups), strict=True)))
 
 
-def restore(data: Data, classes: Sequence[str], stored: Mapping[str, Members], *, whole: bool) -> Data | None:
+def restore(
+    data: ImageDataset, classes: Sequence[str], stored: Mapping[str, Members], *, whole: bool
+) -> ImageDataset | None:
     """Scanned data in a stored run's splits. None if it lacks some of them, or with `whole` holds other pictures."""
     if sorted(classes) != sorted(data.classes):
         return None
     pool, origins = data.pooled()
-    pool = pool.relabelled({name: k for k, name in enumerate(classes)}, classes, "the run")
+    pool = pool.remap_classes({name: k for k, name in enumerate(classes)}, classes, "the run")
     rows_of: dict[str, list[int]] = defaultdict(list)
     for row, digest in enumerate(pool.digests):
         rows_of[digest].append(row)

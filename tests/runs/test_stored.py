@@ -12,9 +12,9 @@ import torch
 from helpers import ROOT, noise, seeded, small_net
 
 import mixwell as mw
-from mixwell.results import store
-from mixwell.results.migrations import upgrade
-from mixwell.results.records import Results
+from mixwell.runs import store
+from mixwell.runs.migrations import upgrade
+from mixwell.runs.records import Results
 from mixwell.training import preparing, run
 
 STORED = ROOT / "tests/stored/format-1"
@@ -26,7 +26,7 @@ COMMAND |= {"optimizer": "sgd", "precision": "fp32"}
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
     """A copy, in a mixwell whose default split has changed since."""
-    monkeypatch.setattr(preparing, "complete", lambda *_, **__: pytest.fail("the stored split was not kept"))
+    monkeypatch.setattr(preparing, "split_dataset", lambda *_, **__: pytest.fail("the stored split was not kept"))
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
     return tmp_path / "stored"
 

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from mixwell.files import read_json, write_bytes, write_json
-from mixwell.results.migrations import FORMAT, upgrade
+from mixwell.runs.migrations import FORMAT, upgrade
 
 SETTINGS = "settings.json"
 SPLITS = "splits.json"

@@ -5,50 +5,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct, field
 
-from mixwell.results.scores import Scores
-from mixwell.results.settings import Settings, Size, shape_of
-
-
-class Input(Struct, frozen=True):
-    """How an image becomes the network's input: see `Preprocessing` and `Reading`."""
-
-    size: Size
-    crop: float = 1.0
-    interpolation: str = "bicubic"
-    whole_from: float | None = None
-    white: int = 65535
-    color_managed: bool = True
-    mode: Literal["center", "squash", "border"] = "center"
-    fill: list[int] | None = None
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """Height and width."""
-        return shape_of(self.size)
-
-
-class DataSummary(Struct, frozen=True, kw_only=True):
-    """The data as it was split. `fingerprint` covers every picture, label and split; the other, the data as listed.
-
-    `understood` says in words, under a few headings, how the data was read.
-    """
-
-    name: str
-    fingerprint: str
-    classes: list[str]
-    counts: dict[str, int]
-    skipped: int
-    notes: list[str]
-    source_fingerprint: str | None = None
-    understood: dict[str, str] = {}
-
-
-class Members(Struct, frozen=True):
-    """The images of one split, in order. Those that share a number in `clusters` belong together."""
-
-    names: list[str]
-    digests: list[str]
-    clusters: list[int] | None = None
+from mixwell.runs.data_records import DataSummary, Input
+from mixwell.runs.scores import Scores
+from mixwell.runs.settings import Settings
 
 
 class Definition(Struct, frozen=True, kw_only=True):

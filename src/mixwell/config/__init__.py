@@ -1,0 +1,36 @@
+"""Every setting, declared once, and the one function that merges them.
+
+To add a setting, add a field to a class in `settings.py`. That makes it a keyword of `train` and `compare`, a flag, a
+key of settings files and a row of the reference, and run folders then store and remember it.
+"""
+
+from mixwell.config.declaration import Command, Scope, Section, Setting
+from mixwell.config.request import NotStored, Request, merge
+from mixwell.config.settings import (
+    SETTINGS,
+    ComparisonSettings,
+    DataSettings,
+    LayoutSettings,
+    Options,
+    Settings,
+    Size,
+    shape_of,
+)
+
+__all__ = [
+    "SETTINGS",
+    "Command",
+    "ComparisonSettings",
+    "DataSettings",
+    "LayoutSettings",
+    "NotStored",
+    "Options",
+    "Request",
+    "Scope",
+    "Section",
+    "Setting",
+    "Settings",
+    "Size",
+    "merge",
+    "shape_of",
+]

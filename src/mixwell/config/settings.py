@@ -1,0 +1,378 @@
+"""The settings. An instance of one of these classes is resolved: every default has been filled in.
+
+A field with no default depends on the model and the data, and `training/defaults.py` chooses it. None never means
+"choose for me" here, except in `LayoutSettings`, whose resolved form is the data's `Schema`.
+"""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from msgspec import Meta
+
+from mixwell import checks
+from mixwell.config.declaration import Command, Scope, Section, declared_in, setting
+from mixwell.text import split_commas
+
+Count = Annotated[int, Meta(ge=1)]
+Whole = Annotated[int, Meta(ge=0)]
+Positive = Annotated[float, Meta(gt=0)]
+Fraction = Annotated[float, Meta(ge=0, lt=1)]
+Side = Annotated[int, Meta(ge=8, le=4096)]
+Size = Side | Annotated[list[Side], Meta(min_length=2, max_length=2)]
+"""The side of a square, or a height and a width."""
+
+TIMED_INTERVALS = 10
+"""A run that is timed with `minutes` validates and saves a checkpoint this many times."""
+
+_COMPARE = (Command.COMPARE,)
+_data = functools.partial(setting, Section.DATA)
+_model = functools.partial(setting, Section.MODEL, scope=Scope.MODEL)
+_training = functools.partial(setting, Section.TRAINING)
+_optimizer = functools.partial(setting, Section.OPTIMIZER, scope=Scope.MODEL)
+_scoring = functools.partial(setting, Section.SCORING, commands=_COMPARE)
+
+
+def shape_of(size: Size) -> tuple[int, int]:
+    """Return the height and width of an input size."""
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+
+def _normalise_size(size: Any) -> Any:
+    if isinstance(size, str) and re.fullmatch(r"\d+([x×]\d+)?", size.lower()):
+        size = [int(side) for side in re.split("[x×]", size.lower())]
+    is_square = isinstance(size, list) and len(size) in (1, 2) and size[0] == size[-1]
+    return size[0] if is_square else size
+
+
+def _normalise_freeze(freeze: Any) -> Any:
+    return True if type(freeze) is int and freeze == 0 else freeze
+
+
+def _normalise_names(names: Any) -> Any:
+    return split_commas(names) if isinstance(names, str) else names
+
+
+def _normalise_samples(samples: Any) -> Any:
+    return int(samples) if isinstance(samples, str) and samples.isdecimal() else samples
+
+
+def _per_channel(name: str, values: Any) -> list[float]:
+    return list(checks.per_channel(name, values, 3))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Base:
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> Self:
+        """Take this class's fields from `values`, and ignore the other keys."""
+        names = [field.name for field in dataclasses.fields(cls)]
+        return cls(**{name: values[name] for name in names if values.get(name) is not None})
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields by name."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some fields changed. They are not checked."""
+        return dataclasses.replace(self, **changes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayoutSettings(_Base):
+    """What the user says about the layout of the data. The schema step infers whatever is None."""
+
+    table: str | None = _data(
+        "The table of labels to read in a folder, or 'none' to take the labels from folder names.",
+        None,
+        metavar="FILE",
+        changes_result=False,  # Files may move. The data's fingerprint covers their content.
+    )
+    images: str | None = _data(
+        "The folder that holds the images which the table names.", None, metavar="DIR", changes_result=False
+    )
+    path_column: str | None = _data("The column that holds the images or their paths.", None, metavar="NAME")
+    label_column: str | None = _data("The column that holds the labels.", None, metavar="NAME")
+    split_column: str | None = _data("The column that holds train, val and test, or 'none'.", None, metavar="NAME")
+    group_column: str | None = _data(
+        "The column of patients, videos or other groups whose images must stay in one split, or 'none'.",
+        None,
+        metavar="NAME",
+    )
+    class_level: Count | None = _data(
+        "The folder level that names the classes: 1 for the outer folders, 2 for those inside them.", None
+    )
+    keep_masks: bool = _data("Treat files such as x_mask.png beside x.png as images too.", False)
+    na_classes: list[str] = _data(
+        "Labels such as NA or null that are real classes. Otherwise they mean that the label is missing.",
+        [],
+        normalise=_normalise_names,
+        metavar="NAMES",
+    )
+
+    def given(self) -> dict[str, Any]:
+        """Return the settings that differ from their defaults."""
+        defaults = LayoutSettings().to_dict()
+        return {name: getattr(self, name) for name, default in defaults.items() if getattr(self, name) != default}
+
+    def to_flags(self) -> list[str]:
+        """Return the command-line arguments that give these settings."""
+        arguments = []
+        for name, value in self.given().items():
+            arguments.append(SETTINGS[name].flag)
+            if isinstance(value, list):
+                arguments.append(",".join(value))
+            elif value is not True:
+                arguments.append(str(value))
+        return arguments
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings(LayoutSettings):
+    """The settings that decide which images are in which split."""
+
+    val_fraction: Annotated[float, Meta(ge=0, le=0.9)] | None = _data(
+        "The fraction held out for validation if the data has no such split; 0 for none. By default a tenth, and at "
+        "most 2,000 images.",
+        None,
+    )
+    test_fraction: Annotated[float, Meta(ge=0.001, le=0.9)] | None = _data(
+        "The fraction held out for testing if the data has no such split. By default a fifth, and at most 10,000 "
+        "images.",
+        None,
+    )
+    split_seed: Whole = _data("The seed that decides which images are held out.", 0)
+    keep_leaks: bool = _data("Train on images that are also in the data's own validation or test split.", False)
+    skip_unreadable: bool = _data("Leave out the images that cannot be read.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(DataSettings):
+    """Everything that decides the result of one run. A run folder stores these."""
+
+    model: str = _model(
+        "One of {networks}; a timm name, also with hf-hub: or local-dir:; a transformers name; an earlier run's "
+        "folder; or package.module:function, which takes the number of classes and returns a network. In Python, "
+        "also that function or a module. By default it is chosen by image size.",
+        takes_objects=True,
+    )
+    pretrained: bool = _model("Start from pretrained weights. By default, wherever the model has them.")
+    weights: str | None = _model(
+        "Start from this safetensors file or state dict.", None, metavar="FILE", changes_result=False
+    )
+    freeze: bool | Whole = _model(
+        "Train only the head. In Python or a file, a number trains that many last blocks too. By default, only "
+        "dinov2-convnext is frozen.",
+        normalise=_normalise_freeze,
+        flag_type=bool,
+    )
+    head: list[str] = _model(
+        "The name of the layer that computes the logits in your own network, as `named_modules` gives it, or several "
+        "names. By default it is the last linear layer that the logits depend on.",
+        [],
+        normalise=_normalise_names,
+        metavar="NAMES",
+    )
+    image_size: Size = _model(
+        "The network's input size, such as 224, or 64x256 for a height and a width. By default, the model's.",
+        normalise=_normalise_size,
+        metavar="SIZE",
+    )
+    mean: list[float] = _model(
+        "Each channel's mean for normalisation, on the scale of [0, 1]. By default the model's, or else the data's.",
+        normalise=functools.partial(_per_channel, "mean"),
+    )
+    std: list[float] = _model(
+        "Each channel's standard deviation for normalisation.", normalise=functools.partial(_per_channel, "std")
+    )
+
+    method: str = _training(
+        "The method: none (the baseline), {methods}. Join several with +, and give options in brackets, as in "
+        "mixup(alpha=0.2). In Python, also anything that `Objective` takes, or a dict of one item that names it. "
+        "`compare` compares it with the baseline.",
+        "none",
+        takes_objects=True,
+    )
+    options: dict[str, dict[str, Any]] = _training(
+        'Options by method, such as {{"mixup": {{"alpha": 0.2}}}}.', {}, has_flag=False
+    )
+    epochs: Count | None = _training(
+        "Passes over the data. By default 10; 5 for the digits or when fine-tuning; 30 for a timm model from scratch.",
+        None,
+        scope=Scope.SCHEDULE,
+    )
+    minutes: Positive | None = _training("Train each run for this long, in place of a number of epochs.", None)
+    steps: list[Count] | None = _training(
+        "The steps in each tenth of a timed run. A timed run stores them, and giving them repeats that run.",
+        None,
+        scope=Scope.SCHEDULE,
+    )
+    seed: Whole = _training(
+        "The seed of the initial weights and of every random draw in training. It does not change the split.", 0
+    )
+    batch_size: Annotated[int, Meta(ge=2)] = _training(
+        "Images in a step, over all ranks. By default it suits the model.", scope=Scope.SCHEDULE
+    )
+    balance: bool = _training(
+        "Oversample rare classes and adjust the logits, so that they are learnt. By default, if classes are unbalanced."
+    )
+    label_smoothing: Fraction = _training("The share of each target that is spread over all classes.", 0.0)
+    mix_off_epochs: Whole = _training("Turn mixing off for this many last epochs, or tenths of a timed run.", 0)
+    ema: bool | Fraction = _training(
+        "Score an exponential moving average of the weights, with this decay. In Python or a file, True is 0.999.",
+        False,
+        flag_type=float,
+    )
+    flip: bool = _training("Mirror half of the training images. By default, unless mirroring seems to change labels.")
+    alternate_flip: bool = _training(
+        "Mirror each image in every second epoch, and not at random. By default, for the fast networks.",
+        scope=Scope.SCHEDULE,
+    )
+    max_shift: Annotated[float, Meta(ge=0, le=0.5)] = _training(
+        "The largest random shift of images up to 64 px, as a fraction of their side. By default 1/8, or less for "
+        "the fast networks.",
+        scope=Scope.SCHEDULE,
+    )
+    min_crop_area: Annotated[float, Meta(ge=0.01, le=1)] = _training(
+        "The smallest random crop of images over 64 px, as a fraction of their area. By default 0.35, or 1 for a "
+        "frozen backbone.",
+        scope=Scope.MODEL,
+    )
+
+    optimizer: Literal["sgd", "adamw", "muon"] = _optimizer("The optimizer. By default it suits the model.")
+    lr: Positive = _optimizer("The peak learning rate. By default it suits the model.")
+    head_lr_scale: Positive = _optimizer("The head's learning rate, as a multiple of the others'.")
+    momentum: Fraction = _optimizer("The momentum, or AdamW's first beta.")
+    nesterov: bool = _optimizer("Use Nesterov momentum with SGD and Muon.", True, scope=Scope.SHARED)
+    weight_decay: Annotated[float, Meta(ge=0)] = _optimizer("The weight decay. By default it suits the model.")
+    schedule: Literal["cosine", "linear", "step"] = _optimizer(
+        "How the learning rate falls after the warm-up.", scope=Scope.SCHEDULE
+    )
+    warmup: Fraction = _optimizer("The fraction of the run over which the learning rate rises.", scope=Scope.SCHEDULE)
+    milestones: list[Annotated[float, Meta(ge=0, le=1)]] = _optimizer(
+        "The fractions of the run at which a step schedule lowers the learning rate.", [], scope=Scope.SCHEDULE
+    )
+    gamma: Positive = _optimizer("What each milestone multiplies the learning rate by.", 0.1, scope=Scope.SCHEDULE)
+    clip_grad: Positive | None = _optimizer("Clip the gradients to this total norm.", None, scope=Scope.SHARED)
+
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = setting(
+        Section.MACHINE, "The precision of training. auto uses 16 bits where the hardware computes in them.", "auto"
+    )
+    compile: bool = setting(
+        Section.MACHINE,
+        "Train through torch.compile, which pays on a GPU in long runs.",
+        False,
+        changes_result=False,  # Like the device, it changes only the rounding.
+    )
+
+    @property
+    def intervals(self) -> int:
+        """The number of checkpoint intervals: the epochs, or the tenths of a timed run."""
+        return self.epochs or len(self.steps or ()) or TIMED_INTERVALS
+
+    @property
+    def trainable_blocks(self) -> int | None:
+        """How many of the last blocks are trained besides the head, or None if the whole network is."""
+        if isinstance(self.freeze, bool):
+            return 0 if self.freeze else None
+        return self.freeze
+
+    @property
+    def inputs_repeat(self) -> bool:
+        """Whether a frozen backbone sees each image uncropped, so that its features can be cached."""
+        return self.trainable_blocks == 0 and self.min_crop_area == 1
+
+    def describe_initialisation(self) -> str:
+        """Say what training starts from and what it changes, as in "pretrained, with the backbone frozen"."""
+        start = "pretrained" if self.pretrained else "from scratch"
+        if self.trainable_blocks is None:
+            return start
+        if self.trainable_blocks == 0:
+            return f"{start}, with the backbone frozen"
+        return f"{start}, with only the last {self.trainable_blocks} blocks trained"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonSettings(_Base):
+    """Which runs a comparison trains, and what it scores them on. Its folder stores these as its `plan`."""
+
+    methods: list[str] = _training(
+        "The methods, with commas: none (the baseline), {methods}; or a group: {groups}. Join several with +, and "
+        "give options in brackets, as in mixup(alpha=0.2). In Python, also a list of anything that `Objective` "
+        "takes, or a dict that names each. By default, {default_methods}.",
+        takes_objects=True,
+        commands=_COMPARE,
+    )
+    seeds: Count = _training(
+        "Runs of each method, with seeds that count up from `seed`. A winner needs three.", 1, commands=_COMPARE
+    )
+    models: list[str] | None = _model(
+        "Several models, with commas. Each is trained with every method. In Python, also a list, or a dict that names "
+        "each.",
+        None,
+        takes_objects=True,
+        commands=_COMPARE,
+    )
+    corruptions: list[str] | None = _scoring(
+        "The corruptions to score on, with commas, such as low_light,motion_blur. In Python, a list of names and of "
+        "callables on one image, or a dict that names each. By default, the 15 common corruptions.",
+        None,
+        takes_objects=True,
+        flag_type=list[str],
+        metavar="NAMES",
+    )
+    shifted: dict[str, str | None] = _scoring(
+        "Also score on real images from another camera, site or season, in class folders. Repeat the flag for several "
+        "folders. In Python, a list of folders, or a dict that names data of any kind.",
+        {},
+        takes_objects=True,
+        flag_type=list[Path],
+        metavar="DIR",
+    )
+    samples: Count | Literal["all"] | None = _scoring(
+        "How many corrupted images to score: as many as N images under every corruption and severity would give, "
+        "spread over all test images. 'all' scores every image under each. By default 1,000 up to 64 px, and 96 above.",
+        None,
+        normalise=_normalise_samples,
+        metavar="N|all",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(_Base):
+    """The settings of one call, which a folder does not store."""
+
+    config: str | None = _training(
+        "A TOML file of settings, or a run's settings.json. Other arguments override it.", None, metavar="FILE"
+    )
+    recipe: str | None = _training("A named network, method and schedule: {recipes}.", None, metavar="NAME")
+    out: str | None = setting(
+        Section.OUTPUT,
+        "The folder to write to. Finished runs there are kept, and unfinished ones are resumed. By default "
+        "runs/<method>, or runs/compare-<data> for a comparison.",
+        None,
+        metavar="DIR",
+    )
+    same_code: bool = setting(
+        Section.OUTPUT,
+        "Confirm that your own model or augmentation has not changed since the folder was trained. mixwell cannot "
+        "check that, so it does not reuse or resume such runs without this.",
+        False,
+    )
+    device: str | None = setting(
+        Section.MACHINE,
+        "The device, such as cpu or cuda:1. By default, CUDA or MPS where present.",
+        None,
+        takes_objects=True,
+    )
+    workers: Whole | None = setting(
+        Section.MACHINE, "The number of threads that load images. It does not change the result.", None
+    )
+
+
+SETTINGS = declared_in(Settings) | declared_in(ComparisonSettings) | declared_in(Options)
+"""Every declaration, by name."""
