@@ -22,7 +22,7 @@ IMAGES, LABELS = noise(6, 3, 16, 16), torch.arange(6)
 
 
 @pytest.mark.parametrize(
-    ("make", "wanted"),
+    ("make_model", "expected_names"),
     [
         (lambda: NETWORKS["small"](3), ["features.0", "features.2", "features.3"]),
         (lambda: NETWORKS["wrn-40-2"](3), ["stages.0.5", "stages.1.5"]),
@@ -31,11 +31,10 @@ IMAGES, LABELS = noise(6, 3, 16, 16), torch.arange(6)
         (lambda: timm.create_model("test_vit", img_size=64), ["blocks.0", "blocks.2", "blocks.3"]),
     ],
 )
-def test_places_are_the_ends_of_the_stages(make, wanted):
-    model = make()
-    assert find_mixing_layers(model, torch.zeros(1, 3, 64, 64), None, 3) == [
-        model.get_submodule(name) for name in wanted
-    ]
+def test_mixing_layers_are_the_ends_of_the_stages(make_model, expected_names):
+    model = make_model()
+    layers = find_mixing_layers(model, torch.zeros(1, 3, 64, 64), None, 3)
+    assert layers == [model.get_submodule(name) for name in expected_names]
 
 
 def test_a_place_that_features_bypass_is_refused():
@@ -48,56 +47,60 @@ def test_a_place_that_features_bypass_is_refused():
 @pytest.mark.parametrize("method", ["manifold-mixup(places=['2'])", "manifold-mixup(places=['2'])+cutmix"])
 @pytest.mark.parametrize("compiled", [None, "model", "objective"])
 def test_manifold_mixup_is_the_formula_with_its_gradients(method, compiled):
-    model, by_hand = (own := small_net(6)), copy.deepcopy(own)
+    model = small_net(6)
+    reference = copy.deepcopy(model)
     network = torch.compile(model, backend="aot_eager") if compiled == "model" else model
-    network(IMAGES / 255)  # Compiled before there is any hook.
+    network(IMAGES / 255)  # Compile before there is any hook.
     objective = mw.Objective(network, method, num_classes=6)
-    step = (torch.compile(objective, backend="aot_eager") if compiled == "objective" else objective)(
-        IMAGES, LABELS, generator=seeded()
-    )
+    forward = torch.compile(objective, backend="aot_eager") if compiled == "objective" else objective
+    step = forward(IMAGES, LABELS, generator=seeded())
     step.loss.backward()
     batch = objective._batch(objective.method, IMAGES, LABELS, seeded())
     lam, partners = batch.plan.mix.lam[0], batch.plan.mix.partners.copy()
-    images, targets = (
-        mw.CutMix(num_classes=6)(IMAGES, LABELS, generator=seeded()) if "cutmix" in method else (IMAGES, torch.eye(6))
+    if "cutmix" in method:
+        images, targets = mw.CutMix(num_classes=6)(IMAGES, LABELS, generator=seeded())
+    else:
+        images, targets = IMAGES, torch.eye(6)
+    features = reference[:3](images / 255)
+    expected = cross_entropy(
+        reference[3:](lam * features + (1 - lam) * features[partners]), lam * targets + (1 - lam) * targets[partners]
     )
-    features = by_hand[:3](images / 255)
-    wanted = cross_entropy(
-        by_hand[3:](lam * features + (1 - lam) * features[partners]), lam * targets + (1 - lam) * targets[partners]
-    )
-    wanted.backward()
-    torch.testing.assert_close([step.loss, model[0].weight.grad], [wanted, by_hand[0].weight.grad])
+    expected.backward()
+    torch.testing.assert_close([step.loss, model[0].weight.grad], [expected, reference[0].weight.grad])
 
 
 @pytest.mark.parametrize("method", ["manifold-mixup", "noisymix"])
-def test_every_place_is_used_under_autocast_and_nothing_is_left(method):
+def test_every_place_is_used_under_autocast_and_no_hook_remains(method):
     model, places = NETWORKS["small"](6), set()
-    objective, before = mw.Objective(model, method, num_classes=6), set(vars(model))
+    objective, attributes_before = mw.Objective(model, method, num_classes=6), set(vars(model))
     for seed in range(16):
         with torch.autocast("cpu", torch.bfloat16):
             objective(IMAGES, LABELS, generator=seeded(seed)).loss.backward()
         places.add(objective._batch(objective.method, IMAGES, LABELS, seeded(seed)).plan.place)
-    assert len(places) == {"manifold-mixup": 3, "noisymix": 4}[method] and set(vars(model)) == before
-    assert not any(layer._forward_hooks for layer in model.modules()) and pickle.dumps(objective)
+    assert len(places) == {"manifold-mixup": 3, "noisymix": 4}[method]
+    assert set(vars(model)) == attributes_before
+    assert not any(layer._forward_hooks for layer in model.modules())
+    assert pickle.dumps(objective)
     objective.mixing = False
     assert torch.equal(objective(IMAGES, LABELS).targets, torch.eye(6))
 
 
-def test_checkpointing_never_loses_the_mix():
-    (model := timm.create_model("test_vit", img_size=16, num_classes=6)).set_grad_checkpointing()
+def test_mixing_inside_gradient_checkpointing_raises():
+    model = timm.create_model("test_vit", img_size=16, num_classes=6)
+    model.set_grad_checkpointing()
     with pytest.raises(ValueError, match="gradient checkpointing"):
         mw.Objective(model, mw.ManifoldMixup(places=["blocks.1"]), num_classes=6)(IMAGES, LABELS)
 
 
-def test_noisymixs_noise_grows_with_the_view_and_is_sparse():
+def test_noisymix_noise_is_sparse_and_grows_with_the_view():
     grey, method = torch.full((2, 3, 32, 32), 0.5), mw.NoisyMix(places=["input"], multiplicative=0, severity=0.1)
     objective = mw.Objective(nn.Identity(), method, num_classes=2, mean=0.5, std=0.5)
     views = torch.stack(
         [torch.stack(objective.views(grey, LABELS[:2], generator=seeded(seed))[0]) for seed in range(300)]
     )
     assert (views[:, 0] == 0).float().mean() == pytest.approx(0.65, abs=0.01)
-    spread = views[..., 2:-2, 2:-2].var((2, 3, 4, 5)).mean(0).sqrt()  # E[b²] is 3/28 for Beta(2, 5).
-    assert spread.tolist() == pytest.approx([v * 0.5 * (0.35 * 3 / 28) ** 0.5 for v in (1, 2, 3)], rel=0.1)
+    noise_std = views[..., 2:-2, 2:-2].var((2, 3, 4, 5)).mean(0).sqrt()  # E[b²] is 3/28 for Beta(2, 5).
+    assert noise_std.tolist() == pytest.approx([v * 0.5 * (0.35 * 3 / 28) ** 0.5 for v in (1, 2, 3)], rel=0.1)
 
 
 def test_noisymix_without_noise_is_augmix_under_one_mix():
@@ -116,17 +119,19 @@ def test_noisymix_without_noise_is_augmix_under_one_mix():
     ("name", "other", "weight"), [("afa", None, 0), ("afa+prime", mw.PRIME(), 0), ("augmix+afa", mw.AugMix(), 12)]
 )
 def test_afa_is_the_papers_loss(name, other, weight):
-    model, g = mw.dual_norm(small_net(6)), seeded()
+    model, generator = mw.dual_norm(small_net(6)), seeded()
     model[1].aux.bias.data += 1
-    got = mw.Objective(model, name, num_classes=6)(IMAGES, LABELS, generator=seeded()).loss
-    main = other(IMAGES, generator=g) if other else IMAGES
+    actual = mw.Objective(model, name, num_classes=6)(IMAGES, LABELS, generator=seeded()).loss
+    main = other(IMAGES, generator=generator) if other else IMAGES
     logits = model(torch.cat([IMAGES, main]) / 255).chunk(2) if weight else [model(main / 255)]
     with mw.auxiliary(model):
-        waved = model(mw.FourierNoise()(IMAGES, generator=g) / 255)
-    clean = cross_entropy(logits[0], LABELS)
-    torch.testing.assert_close(
-        got, clean + weight * mw.js_divergence(*logits, waved) if weight else (clean + cross_entropy(waved, LABELS)) / 2
-    )
+        auxiliary_logits = model(mw.FourierNoise()(IMAGES, generator=generator) / 255)
+    main_loss = cross_entropy(logits[0], LABELS)
+    if weight:
+        expected = main_loss + weight * mw.js_divergence(*logits, auxiliary_logits)
+    else:
+        expected = (main_loss + cross_entropy(auxiliary_logits, LABELS)) / 2
+    torch.testing.assert_close(actual, expected)
 
 
 def test_afa_keeps_weight_decay_off_the_norms():
@@ -135,9 +140,7 @@ def test_afa_keeps_weight_decay_off_the_norms():
     assert {group["weight_decay"] for group in groups if any(p is model[1].weight for p in group["params"])} == {0}
 
 
-def test_groups():
+def test_a_group_name_expands_to_its_methods():
     assert [entry.name for entry in entries("all")] == ["none", *METHODS]
-    assert [entry.name for entry in entries(["mixing", "mixup(alpha=2)", "none"])][-2:] == [
-        "manifold-mixup",
-        "mixup(alpha=2)",
-    ]
+    names = [entry.name for entry in entries(["mixing", "mixup(alpha=2)", "none"])]
+    assert names[-2:] == ["manifold-mixup", "mixup(alpha=2)"]

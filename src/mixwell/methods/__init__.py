@@ -1,1 +1,1 @@
-"""What a training step does under each method, and `Objective`, which runs one."""
+"""The training step of each method, and `Objective`, which runs a method on a batch."""

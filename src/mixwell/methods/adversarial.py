@@ -1,4 +1,4 @@
-"""AugMax's training step: a clean view, a random one, and the hardest one, which has norms of its own."""
+"""AugMax's training step, on a clean view, a random AugMix view, and an adversarial view with auxiliary norms."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -8,16 +8,25 @@ from torch import Tensor
 
 from mixwell import checks
 from mixwell.methods.augmentation import with_consistency
-from mixwell.methods.base import Batch, Method, Stage
+from mixwell.methods.base import Batch, Method, Stage, carried_values
 from mixwell.nn.dual_norm import auxiliary
 from mixwell.pixels import normalise
 from mixwell.transforms.augmax import AugMax
 
-_SEARCH_STEP = 0.55  # Of a baseline step: no weight gradients, and some images have stopped.
+# One attack step, as a fraction of a baseline step: it needs no weight gradients, and some images stop early.
+_ATTACK_STEP_COST = 0.55
 
 
 class Adversarial(Method):
-    """(1 - hard_weight)·CE(clean) + hard_weight·CE(hard) + consistency·JS(clean, random, hard)."""
+    """Train on the hardest AugMix mixture that AugMax finds for each image.
+
+    The loss is (1 - hard_weight)·CE(clean) + hard_weight·CE(hard) + consistency·JS(clean, random, hard).
+
+    Args:
+        search: the transform that searches for the hard view.
+        consistency: the weight of the Jensen-Shannon term, at least 0. At 0 the random view is not made.
+        hard_weight: the fraction of the classification loss that is taken on the hard view, in [0, 1].
+    """
 
     stage = Stage.VIEWS
     needs_dual_norm = True
@@ -29,37 +38,44 @@ class Adversarial(Method):
 
     @property
     def cost(self) -> float:  # type: ignore[override]
-        return (3 if self.consistency else 2) + _SEARCH_STEP * self.search.steps
+        return (3 if self.consistency else 2) + _ATTACK_STEP_COST * self.search.steps
 
     @property
     def resembles(self) -> Mapping[str, Sequence[str]]:  # type: ignore[override]
         return self.search.augmix.resembles
 
     def views(self, batch: Batch) -> Batch:
+        """Return the batch with normalised views: clean, then random if there is a consistency loss, then hard."""
         images = batch.only_view
-        random = [self.search.augmix.augment(images, batch.generator)] if self.consistency else []
-        hard = self.search.hardest(
+        views = [images]
+        if self.consistency:
+            views.append(self.search.augmix.augment(images, batch.generator))
+        hard_view = self.search.hardest(
             batch.model, images, batch.targets, batch.criterion, batch.generator, None, batch.mean, batch.std
         )
-        views = [normalise(view, batch.mean, batch.std) for view in (images, *random)]
-        return batch.replace(views=[*views, hard], is_normalised=True)
+        views = [normalise(view, batch.mean, batch.std) for view in views]
+        return batch.replace(views=[*views, hard_view], is_normalised=True)
 
     def logits(self, batch: Batch) -> list[Tensor]:
-        """Separate passes, as the authors make them."""
+        """Return each view's logits from a separate pass, as the authors do. The hard view uses the auxiliary norms."""
         logits = [batch.predict(view) for view in batch.views[:-1]]
         with auxiliary(batch.model):
             return [*logits, batch.predict(batch.views[-1])]
 
     def loss(self, logits: list[Tensor], batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        clean, hard = (batch.criterion(own, batch.targets) for own in (logits[0], logits[-1]))
-        loss = (1 - self.hard_weight) * clean + self.hard_weight * hard
-        return with_consistency(loss, {"classification": clean, "hard": hard}, logits, batch, self.consistency)
+        """Return the loss, and its terms "classification", "hard" and, if it has a weight, "consistency"."""
+        clean_loss = batch.criterion(logits[0], batch.targets)
+        hard_loss = batch.criterion(logits[-1], batch.targets)
+        loss = (1 - self.hard_weight) * clean_loss + self.hard_weight * hard_loss
+        terms = {"classification": clean_loss, "hard": hard_loss}
+        return with_consistency(loss, terms, logits, batch, self.consistency)
 
     def carried(self, setting: str) -> set[Any]:
-        return {value} if (value := getattr(self.search, setting, None)) else set()
+        """Return the AugMax transform's value for `setting` in a set, which is empty if it has none."""
+        return carried_values([self.search], setting)
 
     def for_display(self) -> Method:
-        """The search goes on even where the network is wrong from the start."""
+        """Return a copy without early stopping, so that the search also changes images that are misclassified."""
         search = copy.copy(self.search)
         search.tau = None
         return Adversarial(search, consistency=self.consistency)

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from mixwell import checks
-from mixwell.methods.base import Batch, Method, Stage
+from mixwell.methods.base import Batch, Method, Stage, carried_values
 from mixwell.methods.combination import all_resemblances
 from mixwell.nn.losses import js_divergence
 from mixwell.pixels import normalise
@@ -18,10 +18,11 @@ class Augmentation(Method):
     """Train on augmented images: `Augmentation(v2.ColorJitter(0.5), consistency=12)`.
 
     Args:
-        transforms: our transforms, or any callables on one image, applied in order.
+        *transforms: mixwell transforms, or any callables on one `(C, H, W)` image. They are applied in order.
         consistency: the weight of the Jensen-Shannon term between the clean image and two augmented views, as in
             AugMix. The classification loss is then on the clean image. At 0 there is one view, the augmented one.
-        resembles: the test corruptions that the callables are like, or `[]` for none.
+        resembles: the names of the test corruptions that the callables resemble, or `[]` for none. None means that
+            this is unknown.
     """
 
     def __init__(
@@ -32,7 +33,8 @@ class Augmentation(Method):
     ) -> None:
         checks.integer("the number of transforms", len(transforms), 1)
         self.transforms = [
-            t if isinstance(t, ImageTransform | PerImage) else PerImage(t, resembles) for t in transforms
+            transform if isinstance(transform, ImageTransform | PerImage) else PerImage(transform, resembles)
+            for transform in transforms
         ]
         self.consistency = checks.number("consistency", consistency, 0)
 
@@ -49,42 +51,51 @@ class Augmentation(Method):
         return all_resemblances(transform.resembles for transform in self.transforms)
 
     def views(self, batch: Batch) -> Batch:
+        """Return the batch with augmented views. With a consistency loss, the clean view comes before two of them."""
         if self.stage == Stage.IMAGES:
-            return batch.replace(views=[self._augment(view, batch, last=False) for view in batch.views])
+            return batch.replace(views=[self._augment(view, batch, then_normalise=False) for view in batch.views])
         images = batch.only_view
         clean = [normalise(images, batch.mean, batch.std)] if self.consistency else []
-        augmented = [self._augment(images, batch, last=True) for _ in range(2 if self.consistency else 1)]
+        augmented = [self._augment(images, batch, then_normalise=True) for _ in range(2 if self.consistency else 1)]
         return batch.replace(views=[*clean, *augmented], is_normalised=True)
 
-    def _augment(self, images: Tensor, batch: Batch, *, last: bool) -> Tensor:
-        """If nothing comes between this and normalisation, the last transform does both in one pass."""
-        *first, final = self.transforms
-        for transform in first:
+    def _augment(self, images: Tensor, batch: Batch, *, then_normalise: bool) -> Tensor:
+        """Apply the transforms in order. With `then_normalise`, the last one also normalises in the same pass."""
+        *earlier_transforms, last_transform = self.transforms
+        for transform in earlier_transforms:
             images = transform.augment(images, batch.generator)
-        if last and batch.mean:
-            return final.augment(images, batch.generator, batch.mean, batch.std)
-        images = final.augment(images, batch.generator)
-        return normalise(images) if last else images
+        if then_normalise and batch.mean:
+            return last_transform.augment(images, batch.generator, batch.mean, batch.std)
+        images = last_transform.augment(images, batch.generator)
+        return normalise(images) if then_normalise else images
 
     def loss(self, logits: list[Tensor], batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the first view's classification loss plus any consistency loss, and those terms by name."""
         loss, terms = super().loss(logits, batch)
         return with_consistency(loss, terms, logits, batch, self.consistency)
 
     def join(self, other: Method) -> Method | None:
-        """So that one consistency loss covers them all."""
+        """Return two plain augmentations as one, so that a single consistency loss covers both. Otherwise None."""
         if type(self) is Augmentation and type(other) is Augmentation and self.stage == other.stage == Stage.IMAGES:
             return Augmentation(*self.transforms, *other.transforms)
         return None
 
     def carried(self, setting: str) -> set[Any]:
-        return {value for transform in self.transforms if (value := getattr(transform, setting, None))}
+        """Return the distinct values that the transforms hold for `setting`."""
+        return carried_values(self.transforms, setting)
 
     def __repr__(self) -> str:
-        return " + ".join(map(repr, self.transforms)) + (f", consistency={self.consistency:g}" * bool(self.consistency))
+        text = " + ".join(map(repr, self.transforms))
+        if self.consistency:
+            text += f", consistency={self.consistency:g}"
+        return text
 
 
 class Views(Augmentation):
-    """An augmentation that comes after all others, and takes the consistency loss for itself alone."""
+    """An augmentation that runs after all others, such as AugMix. Its consistency loss covers only its own transforms.
+
+    It takes the same arguments as `Augmentation`.
+    """
 
     stage = Stage.VIEWS
 
@@ -92,7 +103,18 @@ class Views(Augmentation):
 def with_consistency(
     loss: Tensor, terms: dict[str, Tensor], logits: list[Tensor], batch: Batch, weight: float
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """Add `weight` times the Jensen-Shannon divergence of the views."""
+    """Add the Jensen-Shannon consistency term to a loss.
+
+    Args:
+        loss: the scalar loss so far.
+        terms: the terms of that loss by name.
+        logits: one `(N, K)` float tensor for each view.
+        batch: the batch, which says whether the task is multi-label.
+        weight: the weight of the new term, at least 0. At 0 the term is not computed.
+
+    Returns:
+        `loss + weight * divergence`, and `terms` with the unweighted divergence under "consistency".
+    """
     if not weight:
         return loss, terms
     divergence = js_divergence(*logits, multi_label=batch.multi_label)

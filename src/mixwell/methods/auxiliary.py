@@ -1,4 +1,4 @@
-"""AFA's training step (Vaish et al. 2024): a second view of the image as it came, through norms of its own."""
+"""AFA's training step (Vaish et al. 2024), which sends a second view of each input image through auxiliary norms."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,9 +14,15 @@ from mixwell.transforms.base import ImageTransform
 
 
 class Auxiliary(Method):
-    """½·[CE(f(A(x))) + CE(f_aux(x̃))], where A is any other augmentation, and x̃ is made from x and not from A(x).
+    """Train on a main view A(x) and an auxiliary view x̃, which is made from the input x and not from A(x).
 
-    With `consistency` it is CE(f(x)) + consistency·JS(f(x), f(A(x)), f_aux(x̃)).
+    The loss is ½·[CE(f(A(x))) + CE(f_aux(x̃))], where f_aux is the network with its auxiliary norms. With
+    `consistency` it is CE(f(x)) + consistency·JS(f(x), f(A(x)), f_aux(x̃)).
+
+    Args:
+        transform: the transform that makes the auxiliary view x̃.
+        other: the augmentation A, which follows any others in the combination, or None.
+        consistency: the weight of the Jensen-Shannon term, at least 0.
     """
 
     stage = Stage.VIEWS
@@ -38,26 +44,32 @@ class Auxiliary(Method):
         return all_resemblances([self.transform.resembles, self.other.resembles if self.other else {}])
 
     def views(self, batch: Batch) -> Batch:
-        main = batch.only_view
-        for transform in self.other.transforms if self.other else ():
-            main = transform.augment(main, batch.generator)
-        clean = [batch.images] * bool(self.consistency and main is not batch.images)
-        return batch.replace(views=[*clean, main, self.transform.augment(batch.images, batch.generator)])
+        """Return the batch with the main and auxiliary views, after the clean one if the consistency loss needs it."""
+        main_view = batch.only_view
+        if self.other:
+            for transform in self.other.transforms:
+                main_view = transform.augment(main_view, batch.generator)
+        views = [main_view, self.transform.augment(batch.images, batch.generator)]
+        if self.consistency and main_view is not batch.images:
+            views.insert(0, batch.images)
+        return batch.replace(views=views)
 
     def logits(self, batch: Batch) -> list[Tensor]:
+        """Return the logits of each view. The last view has a separate pass, through the auxiliary norms."""
         logits = super().logits(batch.replace(views=batch.views[:-1]))
         with auxiliary(batch.model):
             return [*logits, batch.predict(batch.views[-1])]
 
     def loss(self, logits: list[Tensor], batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the loss, and its terms: "classification", and either "consistency" or "auxiliary"."""
         loss, terms = super().loss(logits, batch)
         if self.consistency:
             return with_consistency(loss, terms, logits, batch, self.consistency)
-        other = batch.criterion(logits[-1], batch.targets)
-        return (loss + other) / 2, terms | {"auxiliary": other}
+        auxiliary_loss = batch.criterion(logits[-1], batch.targets)
+        return (loss + auxiliary_loss) / 2, terms | {"auxiliary": auxiliary_loss}
 
     def join(self, other: Method) -> Method | None:
-        """An augmentation that would make views of its own becomes A."""
+        """Return this method with `other` as A, if `other` is an augmentation at `Stage.VIEWS`. Otherwise None."""
         if self.other or not isinstance(other, Augmentation) or type(other) not in (Augmentation, Views):
             return None
         if other.stage != Stage.VIEWS:
@@ -65,7 +77,12 @@ class Auxiliary(Method):
         return Auxiliary(self.transform, other, consistency=self.consistency or other.consistency)
 
     def carried(self, setting: str) -> set[Any]:
-        return Augmentation(self.transform).carried(setting) | (self.other.carried(setting) if self.other else set())
+        """Return the distinct values that the transforms of both views hold for `setting`."""
+        values = Augmentation(self.transform).carried(setting)
+        if self.other:
+            values |= self.other.carried(setting)
+        return values
 
     def __repr__(self) -> str:
-        return f"{self.transform}{f' beside {self.other}' if self.other else ''}, consistency={self.consistency:g}"
+        transforms = f"{self.transform} beside {self.other}" if self.other else f"{self.transform}"
+        return f"{transforms}, consistency={self.consistency:g}"

@@ -1,8 +1,8 @@
-"""The protocol that every method follows, ours and users' own."""
+"""The interface that every training method implements, whether built in or user-defined."""
 
 import dataclasses
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -14,31 +14,34 @@ from mixwell.pixels import normalise
 
 
 class Stage(enum.IntEnum):
-    """When a method acts in a combination. Methods of one stage act in the order given."""
+    """The point at which a method acts in a combination. Methods of the same stage act in the order given."""
 
     IMAGES = 1
-    """It changes the images as they came: uint8, or floats in [0, 1]."""
+    """The method transforms the input images before normalisation: uint8, or floats in [0, 1]."""
     VIEWS = 2
-    """It makes several views of those, or has a loss of its own. A combination holds at most one such method."""
+    """The method makes several views of the images, or defines the loss. A combination has at most one such method."""
     NORMALISED = 3
-    """It changes every view alike, after normalisation."""
+    """The method applies the same change to every view, after normalisation."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Batch:
-    """One training step's images and labels, and all that a method may need to turn them into a loss.
+    """The images and labels of one training step, with everything a method may need to turn them into a loss.
 
     Attributes:
-        views: `(N, C, H, W)` tensors. There is one until a method makes more.
-        targets: `(N, K)` float32 rows.
-        images: as they came, or as the last method that changed the targets left them.
-        plan: whatever a method wants to hand from its `views` to its `logits`.
-        model: the network.
-        criterion: `(logits, targets)` to the classification loss.
-        generator: draw from this. None stands for torch's global generator.
-        mean, std: what `normalised()` applies.
+        views: the `(N, C, H, W)` tensors that the model will be fed. There is one until a method makes more. They are
+            uint8 or floats in [0, 1] before normalisation, and floats after it.
+        targets: `(N, K)` float32 soft targets in [0, 1].
+        model: the network being trained.
+        criterion: the classification loss, called as `criterion(logits, targets)`.
+        generator: the source of all random draws. None stands for torch's global generator.
+        mean, std: the per-channel statistics that `normalised()` applies, or None to scale to [0, 1] only.
+        images: the `(N, C, H, W)` input images, not normalised. If a method at `Stage.IMAGES` changes the targets,
+            they become that method's output, so that they always match the targets.
         mixing: False once the user has turned mixing off.
-        multi_label: the logits are sigmoids'.
+        multi_label: whether each logit goes through a sigmoid, instead of all through one softmax.
+        is_normalised: whether `views` have been normalised.
+        plan: any value that a method wants to pass from its `views` to its `logits`.
     """
 
     views: Sequence[Tensor]
@@ -55,88 +58,166 @@ class Batch:
     plan: Any = None
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with other `views` or `targets`."""
+        """Return a copy of the batch with some fields replaced.
+
+        Args:
+            **changes: the new value of each field, such as `views` or `targets`.
+
+        Returns:
+            A new batch, which shares all other fields with this one.
+        """
         return dataclasses.replace(self, **changes)
 
     @property
     def only_view(self) -> Tensor:
-        """For a method that makes its own views from one."""
+        """The batch's single `(N, C, H, W)` view, for a method that makes several views from one."""
         if len(self.views) != 1:
-            raise ValueError("two methods of this combination each make several views: use one of them")
+            raise ValueError("two methods in this combination each make several views: use only one of them")
         return self.views[0]
 
     def normalised(self) -> Self:
-        """With the views as the floats that the model reads."""
+        """Normalise the views with `mean` and `std`, unless that has been done already.
+
+        Returns:
+            A batch whose views are the `(N, C, H, W)` float tensors that the model reads.
+        """
         if self.is_normalised:
             return self
         return self.replace(views=[normalise(view, self.mean, self.std) for view in self.views], is_normalised=True)
 
     def predict(self, images: Tensor) -> Tensor:
-        """The model's `(N, K)` logits for normalised images."""
+        """Run the model and return its logits.
+
+        Args:
+            images: normalised `(N, C, H, W)` float images.
+
+        Returns:
+            `(N, K)` logits in at least float32. With two exclusive classes, a single logit z is returned as (0, z).
+        """
         logits = read_logits(self.model(images))
         return expand_binary_logits(logits) if self.targets.shape[1] == 2 and not self.multi_label else logits
 
 
 class Method:
-    """What a training step does. Subclass it and override what differs; as it stands, it is the baseline.
+    """The base class of training methods. By itself it is the baseline: subclass it and override what differs.
 
-    A step is `views`, normalisation, `last`, `logits` and `loss`. The attributes are what the trainer, the time
-    estimate and the verdict ask of a method.
+    A training step calls `views`, normalises the views, and then calls `last`, `logits` and `loss`. The attributes
+    describe the method to the trainer, the time estimate and the verdict of a comparison.
     """
 
     stage: Stage = Stage.IMAGES
     cost: float = 1.0
-    """The time of a step, in baseline steps."""
+    """The time that one training step takes, as a multiple of the baseline's."""
     needs_dual_norm: bool = False
-    """The trainer then gives the network auxiliary norms, for `with mw.auxiliary(batch.model)`."""
+    """Whether the trainer should give the network auxiliary norm layers, for `with mw.auxiliary(batch.model)`."""
     decays_norms: bool = True
-    """False keeps weight decay off the norms' parameters."""
+    """Whether weight decay applies to the parameters of norm layers."""
     resembles: Mapping[str, Sequence[str]] | None = {}
-    """For each operation that is like some test corruptions, their names. None where that is not known."""
+    """A map from each operation to the names of the test corruptions that it resembles, or None if that is unknown."""
     regulariser: bool = False
-    """It pays by holding back overfitting, so that a short run is unfair to it."""
+    """Whether the method helps by reducing overfitting, so that a short run underestimates it."""
     mixes: bool = False
-    """It mixes labels, and stops when `batch.mixing` is False."""
+    """Whether the method mixes labels. Such a method stops mixing when `batch.mixing` is False."""
 
     def __init_subclass__(cls) -> None:
-        """Only the part at `Stage.VIEWS` is asked for the loss, so one with a loss of its own belongs there."""
+        """Move a subclass that overrides `logits` or `loss` to `Stage.VIEWS`, the only stage that is asked for them."""
         parent = next(base for base in cls.__bases__ if issubclass(base, Method))
         if (cls.logits, cls.loss) != (parent.logits, parent.loss):
             if "stage" not in vars(cls) and cls.stage is not Stage.NORMALISED:
                 cls.stage = Stage.VIEWS
             if cls.stage in (Stage.IMAGES, Stage.NORMALISED):
-                raise TypeError(f"{cls.__name__} has its own logits or loss, so its stage must be Stage.VIEWS")
+                raise TypeError(f"{cls.__name__} overrides logits or loss, so its stage must be Stage.VIEWS")
 
     def views(self, batch: Batch) -> Batch:
-        """The batch with the images that the model will be fed, and their targets."""
+        """Make the views that the model will be fed. By default the batch is returned unchanged.
+
+        Args:
+            batch: the current batch. Its views are normalised floats at `Stage.NORMALISED`, and otherwise uint8 or
+                floats in [0, 1].
+
+        Returns:
+            The batch with new `views`, new `targets` or both, usually from `batch.replace`.
+        """
         return batch
 
     def last(self, batch: Batch) -> Batch:
-        """The same, once every other part of a combination has acted. The views are normalised."""
+        """Change the batch after every part of a combination has made its views. By default it is left unchanged.
+
+        Args:
+            batch: the current batch, whose views are normalised floats.
+
+        Returns:
+            The batch that the model will be fed.
+        """
         return batch
 
     def logits(self, batch: Batch) -> list[Tensor]:
-        """One tensor for each view. By default all go through in one pass, and share BatchNorm statistics."""
-        together = torch.cat(list(batch.views)) if len(batch.views) > 1 else batch.views[0]
-        return list(batch.predict(together).tensor_split(len(batch.views)))
+        """Run the model. By default all views go through one forward pass, and so share BatchNorm statistics.
+
+        Args:
+            batch: the final batch, whose views are normalised floats.
+
+        Returns:
+            One `(N, K)` float tensor of logits for each view.
+        """
+        all_views = torch.cat(list(batch.views)) if len(batch.views) > 1 else batch.views[0]
+        return list(batch.predict(all_views).tensor_split(len(batch.views)))
 
     def loss(self, logits: list[Tensor], batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss, and its terms by name. By default, the classification loss of the first view."""
+        """Compute the training loss. By default it is the classification loss of the first view.
+
+        Args:
+            logits: one `(N, K)` float tensor for each view, as `logits` returned them.
+            batch: the batch that the logits were computed from.
+
+        Returns:
+            The scalar loss, and a dict of its unweighted terms by name, for logging.
+        """
         loss = batch.criterion(logits[0], batch.targets)
         return loss, {"classification": loss}
 
     def join(self, other: "Method") -> "Method | None":
-        """One method that stands for this and `other` in a combination, or None if each acts by itself."""
+        """Merge this method with another part of the same combination, where the two should act as one.
+
+        Args:
+            other: the other part.
+
+        Returns:
+            One method that replaces both, or None if they act separately, which is the default.
+        """
         return None
 
     def carried(self, setting: str) -> set[Any]:
-        """The values that its transforms hold for a setting of `Objective`, such as `num_classes`."""
+        """Return the values that this method's transforms hold for a setting of `Objective`.
+
+        Args:
+            setting: the name of the setting, such as "num_classes" or "mean".
+
+        Returns:
+            The distinct values. The set is empty if no transform has the setting.
+        """
         return set()
 
     def for_display(self) -> "Method":
-        """A version that shows its range on a few images. It is never trained with."""
+        """Return a version of the method that shows its range of effects on a few images. It is only for previews."""
         return self
 
     def __repr__(self) -> str:
-        plain = {key: own for key, own in vars(self).items() if isinstance(own, int | float | str)}
-        return type(self).__name__ + f"({', '.join(f'{key}={own!r}' for key, own in plain.items())})" * bool(plain)
+        settings = [f"{name}={value!r}" for name, value in vars(self).items() if isinstance(value, int | float | str)]
+        if not settings:
+            return type(self).__name__
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+
+def carried_values(transforms: Iterable[Any], setting: str) -> set[Any]:
+    """Collect the values that transforms hold for a setting, to implement `Method.carried`.
+
+    Args:
+        transforms: the transforms to read.
+        setting: the name of an attribute, such as "num_classes".
+
+    Returns:
+        The distinct values. A missing attribute, None and 0 all count as not set.
+    """
+    values = (getattr(transform, setting, None) for transform in transforms)
+    return {value for value in values if value}

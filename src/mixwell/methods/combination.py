@@ -1,4 +1,4 @@
-"""Several methods as one."""
+"""Several methods combined into one."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,25 +9,31 @@ from mixwell.methods.base import Batch, Method, Stage
 
 
 class Combination(Method):
-    """Its `parts` act on the images by stage. The `lead` alone makes the passes and the loss."""
+    """Apply several methods in one training step, in the order of their stages.
+
+    Args:
+        methods: the methods to combine. Nested combinations are flattened. At most one may be at `Stage.VIEWS`.
+
+    Attributes:
+        parts: the methods, after merging those that `Method.join` merges.
+        lead: the one part that runs the forward passes and computes the loss.
+    """
 
     def __init__(self, methods: Iterable[Method]) -> None:
-        self.parts: list[Method] = _joined(
-            part for m in methods for part in (m.parts if isinstance(m, Combination) else [m])
-        )
-        leads = [part for part in self.parts if part.stage == Stage.VIEWS]
-        if len(leads) > 1:
-            raise ValueError(f"a method can hold one of {leads[0]} and {leads[1]}, not both: each has its own loss")
-        self.lead = leads[0] if leads else next((p for p in reversed(self.parts) if p.stage == Stage.IMAGES), Method())
+        parts: list[Method] = []
+        for method in methods:
+            parts.extend(method.parts if isinstance(method, Combination) else [method])
+        self.parts: list[Method] = _join_parts(parts)
+        self.lead = _find_lead(self.parts)
 
     @property
     def is_baseline(self) -> bool:
-        """Whether it does nothing."""
+        """Whether the combination is plain training, with no augmentation and no extra loss."""
         return all(type(part) is Method for part in self.parts)
 
     @property
     def acts_last(self) -> bool:
-        """Whether any part has a `last` of its own."""
+        """Whether any part overrides `Method.last`."""
         return any(type(part).last is not Method.last for part in self.parts)
 
     @property
@@ -55,11 +61,17 @@ class Combination(Method):
         return all_resemblances(part.resembles for part in self.parts)
 
     def views(self, batch: Batch) -> Batch:
+        """Return the batch after each part's `views` in stage order, normalisation, and each part's `last`."""
         for part in sorted(self.parts, key=lambda part: part.stage):
-            targets, batch = batch.targets, part.views(batch.normalised() if part.stage == Stage.NORMALISED else batch)
+            if part.stage == Stage.NORMALISED:
+                batch = batch.normalised()
+            previous_targets = batch.targets
+            batch = part.views(batch)
             if not isinstance(batch, Batch):
-                raise TypeError(f"{part}.views must return a Batch, such as batch.replace(views=[...])")
-            if part.stage == Stage.IMAGES and batch.targets is not targets:
+                raise TypeError(
+                    f"{part}.views must return a Batch, such as batch.replace(views=[...]), got {type(batch).__name__}"
+                )
+            if part.stage == Stage.IMAGES and batch.targets is not previous_targets:
                 batch = batch.replace(images=batch.views[0])
         batch = batch.normalised()
         for part in self.parts:
@@ -67,38 +79,67 @@ class Combination(Method):
         return batch
 
     def logits(self, batch: Batch) -> list[Tensor]:
+        """Return the logits of each view, as the lead part computes them."""
         return self.lead.logits(batch)
 
     def loss(self, logits: list[Tensor], batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the lead part's loss and its terms by name."""
         return self.lead.loss(logits, batch)
 
     def carried(self, setting: str) -> set[Any]:
+        """Return the distinct values that the transforms of all parts hold for `setting`."""
         return {value for part in self.parts for value in part.carried(setting)}
 
     def for_display(self) -> "Combination":
+        """Return the combination of each part's version for previews."""
         return Combination(part.for_display() for part in self.parts)
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts)) or "none"
 
 
-def all_resemblances(each: Iterable[Mapping[str, Sequence[str]] | None]) -> Mapping[str, Sequence[str]] | None:
-    """Those of several parts together. They are unknown only if no part is known to resemble anything."""
-    parts = list(each)
-    known = {operation: names for part in parts for operation, names in (part or {}).items()}
-    return known if known or None not in parts else None
+def all_resemblances(resemblances: Iterable[Mapping[str, Sequence[str]] | None]) -> Mapping[str, Sequence[str]] | None:
+    """Merge the `resembles` attributes of several methods or transforms.
+
+    Args:
+        resemblances: for each one, a map from operations to the test corruptions they resemble, or None if unknown.
+
+    Returns:
+        The merged map. It is None only if some input is unknown and no other input resembles anything.
+    """
+    mappings = list(resemblances)
+    merged = {operation: names for mapping in mappings for operation, names in (mapping or {}).items()}
+    if not merged and None in mappings:
+        return None
+    return merged
 
 
-def _joined(parts: Iterable[Method]) -> list[Method]:
-    """Parts that have joined go last in their stage."""
-    alone: list[Method] = []
+def _join_parts(parts: Iterable[Method]) -> list[Method]:
+    """Merge the parts that `Method.join` can merge. Merged parts come last, so they act last within their stage."""
+    separate: list[Method] = []
     joined: list[Method] = []
     for part in parts:
-        for earlier in (*joined, *alone):
-            if (both := earlier.join(part) or part.join(earlier)) is not None:
-                alone, joined = ([m for m in kept if m is not earlier] for kept in (alone, joined))
-                joined.append(both)
+        for earlier in (*joined, *separate):
+            merged = earlier.join(part) or part.join(earlier)
+            if merged is not None:
+                separate = [method for method in separate if method is not earlier]
+                joined = [method for method in joined if method is not earlier]
+                joined.append(merged)
                 break
         else:
-            alone.append(part)
-    return alone + joined
+            separate.append(part)
+    return separate + joined
+
+
+def _find_lead(parts: Sequence[Method]) -> Method:
+    """Return the part that computes the loss: the one at `VIEWS`, else the last at `IMAGES`, else the baseline."""
+    view_parts = [part for part in parts if part.stage == Stage.VIEWS]
+    if len(view_parts) > 1:
+        raise ValueError(
+            f"a method can include either {view_parts[0]} or {view_parts[1]}, not both, "
+            "because each defines its own loss"
+        )
+    if view_parts:
+        return view_parts[0]
+    image_parts = [part for part in parts if part.stage == Stage.IMAGES]
+    return image_parts[-1] if image_parts else Method()

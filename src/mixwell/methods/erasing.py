@@ -10,7 +10,11 @@ from mixwell.transforms.cutout import Cutout, cutout
 
 
 class Erasing(Method):
-    """The same holes in every view, cut after normalisation as in the paper."""
+    """Cut the same holes in every view, after normalisation as in the Cutout paper.
+
+    Args:
+        transform: the transform that draws the holes and gives their fill colour.
+    """
 
     stage = Stage.NORMALISED
     regulariser = True
@@ -19,15 +23,18 @@ class Erasing(Method):
         self.transform = transform
 
     def views(self, batch: Batch) -> Batch:
-        plan, fill = self.transform.draw(batch.views[0].shape, generator=batch.generator), self._fill(batch)
+        """Return the batch with one draw of holes cut out of all its views."""
+        plan = self.transform.draw(batch.views[0].shape, generator=batch.generator)
+        fill = self._normalised_fill(batch)
         return batch.replace(views=[cutout(view, plan, fill=fill) for view in batch.views])
 
-    def _fill(self, batch: Batch) -> PerChannel:
-        """The paper's 0 is the mean colour. Any other fill is a colour of the images as they came."""
+    def _normalised_fill(self, batch: Batch) -> PerChannel:
+        """Return the fill in normalised units. 0 is the mean colour, as in the paper; others are input colours."""
         colour = checks.per_channel("fill", self.transform.fill, batch.views[0].shape[-3])
         if not any(colour):
             return 0
-        pixel = torch.tensor(colour, device="cpu").view(-1, 1, 1) / (255 if batch.images.dtype == torch.uint8 else 1)
+        max_value = 255 if batch.images.dtype == torch.uint8 else 1
+        pixel = torch.tensor(colour, device="cpu").view(-1, 1, 1) / max_value
         return normalise(pixel, batch.mean, batch.std).flatten().tolist()
 
     def __repr__(self) -> str:

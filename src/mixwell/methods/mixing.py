@@ -3,19 +3,25 @@
 import copy
 from typing import Any
 
-from mixwell.methods.base import Batch, Method, Stage
+from mixwell.methods.base import Batch, Method, Stage, carried_values
 from mixwell.transforms.mixer import Mixer
 from mixwell.transforms.oneof import OneOf
 
 
-class _Turns(OneOf):
-    """`Objective` makes the targets, so these mixers need not all carry the settings for them."""
+class _OneOfMixers(OneOf):
+    """A `OneOf` whose mixers need not agree on label settings, because `Objective` builds the targets."""
 
     agreed = ()
 
 
 class Mixing(Method):
-    """One draw mixes every view, so that a consistency loss compares like with like. Several mixers take turns."""
+    """Mix the images and targets of a batch, as Mixup and CutMix do.
+
+    All views are mixed with the same random draw, so that a consistency loss compares views of the same mixture.
+
+    Args:
+        *mixers: the mixing transforms. With several, one is chosen at random for each batch.
+    """
 
     stage = Stage.NORMALISED
     regulariser = True
@@ -23,25 +29,31 @@ class Mixing(Method):
 
     def __init__(self, *mixers: Mixer[Any]) -> None:
         if any(mixer.regression for mixer in mixers):
-            raise ValueError("Objective is for classifiers: for regression, call Mixup yourself")
+            raise ValueError(
+                "Objective supports only classification, got a mixer with regression=True: "
+                "for regression, call Mixup directly in your training loop"
+            )
         self.mixers = mixers
 
     def views(self, batch: Batch) -> Batch:
+        """Return the batch with mixed views and targets, or unchanged if mixing is turned off."""
         if not batch.mixing:
             return batch
-        mixer = _Turns(self.mixers) if len(self.mixers) > 1 else self.mixers[0]
+        mixer = _OneOfMixers(self.mixers) if len(self.mixers) > 1 else self.mixers[0]
         plan = mixer.draw(batch.views[0].shape, generator=batch.generator)
         views = [mixer.mix_images(view, plan) for view in batch.views]
         return batch.replace(views=views, targets=mixer.mix_targets(batch.targets, plan))
 
     def join(self, other: Method) -> Method | None:
+        """Return one method that chooses among the mixers of both, or None if `other` is not a `Mixing`."""
         return Mixing(*self.mixers, *other.mixers) if isinstance(other, Mixing) else None
 
     def carried(self, setting: str) -> set[Any]:
-        return {value for mixer in self.mixers if (value := getattr(mixer, setting, None))}
+        """Return the distinct values that the mixers hold for `setting`."""
+        return carried_values(self.mixers, setting)
 
     def for_display(self) -> Method:
-        """With a draw for each image."""
+        """Return a copy that draws separately for each image, so that one batch shows many different mixes."""
         mixers = [copy.copy(mixer) for mixer in self.mixers]
         for mixer in mixers:
             mixer.per_sample = True

@@ -15,16 +15,18 @@ from mixwell.transforms.augmix import AugMix
 
 
 class NoisyMix(ManifoldMixup):
-    """Mix the clean and two AugMix views at the input or after one of three stages, and add noise there.
+    """Mix the clean view and two AugMix views at the input or after one of three stages, and add noise there.
 
-    View v = 1, 2, 3 becomes (1 + multiplicative·b₁·ξ)·h + v·additive·b₂·ε, with b ~ Beta(2, 5),
+    The mixed features h of view v = 1, 2, 3 become (1 + multiplicative·b₁·ξ)·h + v·additive·b₂·ε, with b ~ Beta(2, 5),
     ξ ~ U(-1, 1) and ε ~ N(0, 1).
 
     Args:
-        alpha, places: as in `ManifoldMixup`.
-        additive, multiplicative: by default 0.5 up to a shorter side of 64, and 0.1 above.
-        sparsity: the chance that an element of ξ or ε is 0.
-        severity: of AugMix.
+        alpha: the parameter of λ ~ Beta(alpha, alpha), at least 0, as in `ManifoldMixup`.
+        places: the names of the modules whose outputs may be mixed, and "input", as in `ManifoldMixup`.
+        additive, multiplicative: the levels of the two kinds of noise, at least 0. By default each is 0.5 for images
+            whose shorter side is at most 64 pixels, and 0.1 for larger ones.
+        sparsity: the probability that an element of ξ or ε is set to 0, in [0, 1].
+        severity: the severity of the AugMix operations, from 0.1 to 10.
         consistency: the weight of the Jensen-Shannon term. At 0 there is one view, an augmented one.
     """
 
@@ -57,35 +59,43 @@ class NoisyMix(ManifoldMixup):
         return 3.5 if self.consistency else 1.2
 
     def views(self, batch: Batch) -> Batch:
-        images, augmix = batch.only_view, AugMix(severity=self.severity)
+        """Return the batch with normalised views: the clean one and two from AugMix, or just one from AugMix."""
+        images = batch.only_view
+        augmix = AugMix(severity=self.severity)
         views = [augmix.augment(images, batch.generator) for _ in range(2 if self.consistency else 1)]
-        views = [images] * bool(self.consistency) + views
+        if self.consistency:
+            views.insert(0, images)
         return batch.replace(views=[normalise(view, batch.mean, batch.std) for view in views], is_normalised=True)
 
     def mix(self, features: Tensor, batch: Batch) -> Tensor:
-        mixed, count = super().mix(features, batch), len(batch.views)
-        usual = 0.5 if min(batch.views[0].shape[-2:]) <= SMALL else 0.1
-        additive, multiplicative = (usual if own is None else own for own in (self.additive, self.multiplicative))
+        """Return the `(V·N, ...)` features mixed as by `ManifoldMixup.mix`, with noise added to each view."""
+        mixed = super().mix(features, batch)
+        num_views = len(batch.views)
+        default_level = 0.5 if min(batch.views[0].shape[-2:]) <= SMALL else 0.1
+        additive = default_level if self.additive is None else self.additive
+        multiplicative = default_level if self.multiplicative is None else self.multiplicative
         if batch.plan.place is None:  # The authors' levels are for images scaled to [-1, 1].
             additive *= 0.5 / float(np.mean(batch.std or 1))
         generator = torch.Generator(mixed.device).manual_seed(batch.plan.seed)
-        levels = np.random.default_rng(batch.plan.seed).beta(2, 5, (count, 2)).tolist()
+        beta_draws = np.random.default_rng(batch.plan.seed).beta(2, 5, (num_views, 2)).tolist()
 
-        def noisy(view: Tensor, number: int) -> Tensor:
-            def draw() -> Tensor:
+        def add_noise(view: Tensor, index: int) -> Tensor:
+            def empty() -> Tensor:
                 return torch.empty_like(view, dtype=torch.float32)
 
-            scaling = draw().uniform_(-1, 1, generator=generator)
-            kept = draw().uniform_(generator=generator) >= self.sparsity
-            gain = scaling.mul_(kept).mul_(multiplicative * levels[number][0]).add_(1)
-            shift = (
-                draw().normal_(0, 1, generator=generator).mul_(draw().uniform_(generator=generator) >= self.sparsity)
-            )
-            return torch.addcmul(
-                shift.mul_((number + 1) * additive * levels[number][1]).to(view.dtype), gain.to(view.dtype), view
-            )
+            def draw_keep_mask() -> Tensor:
+                return empty().uniform_(generator=generator) >= self.sparsity
 
-        return torch.cat([noisy(view, number) for number, view in enumerate(mixed.tensor_split(count))])
+            b1, b2 = beta_draws[index]
+            gain = empty().uniform_(-1, 1, generator=generator)
+            gain.mul_(draw_keep_mask()).mul_(multiplicative * b1).add_(1)
+            shift = empty().normal_(0, 1, generator=generator)
+            shift.mul_(draw_keep_mask()).mul_((index + 1) * additive * b2)
+            return torch.addcmul(shift.to(view.dtype), gain.to(view.dtype), view)
+
+        return torch.cat([add_noise(view, index) for index, view in enumerate(mixed.tensor_split(num_views))])
 
     def loss(self, logits: list[Tensor], batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        return with_consistency(*super().loss(logits, batch), logits, batch, self.consistency)
+        """Return the first view's classification loss plus any consistency loss, and those terms by name."""
+        loss, terms = super().loss(logits, batch)
+        return with_consistency(loss, terms, logits, batch, self.consistency)

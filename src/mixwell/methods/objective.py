@@ -1,4 +1,4 @@
-"""From a batch to a loss, for any method or combination of methods."""
+"""`Objective` turns a batch into a loss, for any method or combination of methods."""
 
 from typing import Any, NamedTuple
 
@@ -21,9 +21,14 @@ _BASELINE = Combination([])
 
 
 class Step(NamedTuple):
-    """What `Objective` returns. `logits` and `targets` belong to the first view.
+    """The result of one call of `Objective`.
 
-    `terms` are detached. They hold `classification`, and `hard`, `auxiliary` and `consistency` where those apply.
+    Attributes:
+        loss: the scalar loss to backpropagate.
+        logits: the `(N, K)` logits of the first view, in at least float32.
+        targets: the `(N, K)` float32 targets of the first view, in [0, 1], after label smoothing and mixing.
+        terms: the detached, unweighted terms of the loss by name: "classification", and "hard", "auxiliary" and
+            "consistency" where the method has them.
     """
 
     loss: Tensor
@@ -33,62 +38,73 @@ class Step(NamedTuple):
 
     @property
     def accuracy(self) -> Tensor:
-        """The mean weight that the targets give to the predicted class: 0.7 for A against 0.7 A + 0.3 B."""
+        """The mean target weight of the predicted class, as a scalar in [0, 1].
+
+        For example, predicting A scores 0.7 against the mixed target 0.7 A + 0.3 B.
+        """
         if self.logits.shape[1] == 1:
             return torch.where(self.logits > 0, self.targets, 1 - self.targets).mean()
         return self.targets.gather(1, self.logits.argmax(1, keepdim=True)).mean()
 
 
-def _of_the_loss(name: str) -> Any:
-    """A weight that lives in the method, so that a schedule may set it on the objective."""
+def _loss_weight_property(name: str) -> Any:
+    """Return a property that forwards a loss weight to the method, so that a schedule can set it on the objective."""
 
-    def change(self: "Objective", value: float) -> None:
-        getattr(self.method.lead, name)  # A method without it must not seem to take it.
+    def get_weight(self: "Objective") -> float:
+        return getattr(self.method.lead, name, 0.0)
+
+    def set_weight(self: "Objective", value: float) -> None:
+        getattr(self.method.lead, name)  # Raise AttributeError for a method that would ignore the weight.
         setattr(self.method.lead, name, value)
 
-    return property(lambda self: getattr(self.method.lead, name, 0.0), change)
+    return property(get_weight, set_weight)
 
 
-def _shares(class_counts: Any) -> Tensor:
+def _class_priors(class_counts: Any) -> Tensor:
+    """Return each class's fraction of the training images, as a `(K,)` float32 tensor that sums to 1."""
     counts = torch.as_tensor(class_counts, dtype=torch.float32, device="cpu")
     if counts.ndim != 1 or not (counts.isfinite().all() and counts.min() >= 0 and counts.sum() > 0):
-        raise ValueError(f"class_counts must hold a count for each class, got {class_counts!r}")
+        raise ValueError(
+            f"class_counts must hold one finite, non-negative count for each class, not all zero, got {class_counts!r}"
+        )
     return counts / counts.sum()
 
 
 class Objective(nn.Module):
-    """A method's whole training loss: `step = objective(images, labels)`, then `step.loss.backward()`.
+    """Compute a method's whole training loss: `step = objective(images, labels)`, then `step.loss.backward()`.
 
-    Images are `(N, C, H, W)`, uint8 or floats in [0, 1]. Every pass of a step happens in this one forward, so
-    wrap the objective, not the model, in DDP. In eval mode nothing is augmented, mixed or smoothed.
+    Images are `(N, C, H, W)`, uint8 or floats in [0, 1]. Every forward pass of a step happens inside this module's
+    forward, so wrap the objective, not the model, in DDP. In eval mode nothing is augmented, mixed or smoothed.
 
     A combination runs in a fixed order: augmentations of single images; the views of AugMix or AugMax;
-    normalisation; then Cutout and the mixers, with one draw for all views. Several mixers take turns at random.
+    normalisation; then Cutout and the mixers, with one draw for all views. Of several mixers, one is chosen at random
+    for each batch. Set `objective.mixing = False` to turn the mixers off, for example in the last epochs.
 
     Args:
-        model: gives `(N, num_classes)` logits, or something with `logits`. Its layers are never changed; dual norms
-            are routed if present.
+        model: a network that returns `(N, num_classes)` logits, or an object or a mapping with `logits`. Its layers
+            are never changed. If it has dual norms, each view goes through the right branch.
         method: a name such as "augmix" or "trivialaugment+mixup(alpha=0.2)", a configured transform, any callable on
-            one image, a `Method`, or a list of those. A setting that you change on it later takes effect.
-        num_classes: needed for class indices, unless a mixer carries it.
-        mean, std: the model is fed normalised floats.
-        loss: `(logits, labels)` to a scalar, in place of cross-entropy. It may take target rows or class indices.
-        multi_label: the logits are sigmoids', which matters to the consistency loss. By default, true if `loss`
-            is torch's binary cross-entropy.
-        label_smoothing: the share of each label that is spread over all classes.
-        consistency: the weight of the Jensen-Shannon term: 12 for AugMix, 10 for AugMax, and 0 for other
-            augmentations. At 0, training uses one augmented view.
-        hard_weight: the share of AugMax's classification loss that is taken on the hard image: 0.5 in the
-            paper, 0 in the authors' code.
-        class_counts: the number of training images in each class, so that rare classes are learnt. The loss then adds
-            the log of their shares to the logits, smoothing spreads towards those shares, and the model's own
-            probabilities assume equally common classes.
-        options: for named methods, their arguments: `{"augmix": {"severity": 5}}`.
-
-    Set `objective.mixing = False` to turn the mixers off, as for the last epochs.
+            one image, a `Method`, or a list of those. It is not copied, so later changes to its settings take effect.
+        num_classes: the number of classes. It is required for class indices, unless a mixer in `method` has it.
+        mean, std: the statistics that the images are normalised with, on the scale of [0, 1]: one number, or one for
+            each channel. Without them the model is fed floats in [0, 1].
+        loss: a function from `(logits, labels)` to a scalar, in place of cross-entropy. It may take `(N, K)` soft
+            targets or `(N,)` class indices.
+        multi_label: whether each logit goes through a sigmoid, which changes the consistency loss. By default it is
+            true if `loss` is torch's binary cross-entropy.
+        label_smoothing: the fraction of each label that is spread over all classes, in [0, 1].
+        consistency: the weight of the Jensen-Shannon term. The default is 12 for AugMix, 10 for AugMax, and 0 for
+            other augmentations. At 0, training uses one augmented view.
+        hard_weight: the fraction of AugMax's classification loss that is taken on the hard image, in [0, 1]. It is 0.5
+            in the paper, and 0 in the authors' code.
+        class_counts: the number of training images in each class, which turns on logit adjustment for imbalanced data.
+            The loss then adds the log class priors to the logits, label smoothing spreads towards those priors, and
+            the model's own probabilities assume equally common classes.
+        options: the arguments of methods that are given by name, such as `{"augmix": {"severity": 5}}`.
     """
 
-    consistency, hard_weight = _of_the_loss("consistency"), _of_the_loss("hard_weight")
+    consistency = _loss_weight_property("consistency")
+    hard_weight = _loss_weight_property("hard_weight")
 
     def __init__(
         self,
@@ -108,71 +124,116 @@ class Objective(nn.Module):
     ) -> None:
         super().__init__()
         if not isinstance(model, nn.Module) or unwrap_ddp(model) is not model:
-            raise TypeError(f"model must be a bare nn.Module (wrap the Objective in DDP), got {type(model).__name__}")
+            raise TypeError(
+                f"model must be an nn.Module that is not wrapped in DDP, got {type(model).__name__}. "
+                "For distributed training, wrap the Objective in DDP instead"
+            )
         if options and not isinstance(method, str) and not registered_names(method):
-            raise ValueError("options are for methods given by name; a configured method carries its own")
+            raise ValueError(
+                "options apply only to methods given by name: pass the settings of a method object to its constructor"
+            )
         self.model, self.loss, self.mixing = model, loss, True
         self.method = build(method, options, consistency=consistency, hard_weight=hard_weight)
-        binary = loss is binary_cross_entropy_with_logits or isinstance(loss, nn.BCEWithLogitsLoss)
-        self.multi_label = binary if multi_label is None else checks.flag("multi_label", multi_label)
+        is_binary_loss = loss is binary_cross_entropy_with_logits or isinstance(loss, nn.BCEWithLogitsLoss)
+        self.multi_label = is_binary_loss if multi_label is None else checks.flag("multi_label", multi_label)
         self.num_classes = None if num_classes is None else checks.integer("num_classes", num_classes, 1)
         self.label_smoothing = label_smoothing and checks.number("label_smoothing", label_smoothing, 0, 1)
         self.mean, self.std = check_statistics(mean, std)
         if class_counts is not None and self.multi_label:
-            raise ValueError("class_counts is for one class an image. A binary loss has pos_weight for rare classes")
+            raise ValueError(
+                "class_counts applies only to single-label classification. "
+                "For rare classes with a binary loss, use the loss's pos_weight"
+            )
         self.priors: Tensor | None
-        self.register_buffer("priors", None if class_counts is None else _shares(class_counts), persistent=False)
+        self.register_buffer("priors", None if class_counts is None else _class_priors(class_counts), persistent=False)
         for name in "num_classes", "label_smoothing", "mean", "std":
-            self._setting(name)
+            self._setting(name)  # Raise now if the objective and its transforms disagree.
         self._criteria: dict[bool, Criterion] = {}
         self._has_checked_the_model = False
 
     def forward(self, images: Tensor, labels: Tensor, *, generator: torch.Generator | None = None) -> Step:
-        """The loss of one batch. `labels` are class indices or rows, on the host or the images' device."""
+        """Augment one batch, run the model on it, and compute the loss.
+
+        Args:
+            images: `(N, C, H, W)` images, uint8 or floats in [0, 1], on the model's device.
+            labels: `(N,)` integer class indices, or `(N, K)` soft or multi-hot targets in [0, 1]. They may be on the
+                CPU or on the images' device.
+            generator: the source of all random draws. By default it is torch's global generator.
+
+        Returns:
+            A `Step` with the scalar loss, its terms, and the logits and targets of the first view.
+        """
         method = self.method if self.training else _BASELINE
         batch = outside_graph(self._batch)(method, images, labels, generator)
         logits = method.logits(batch)
         if logits[0].shape != batch.targets.shape:
-            raise ValueError(
+            message = (
                 f"the model must return logits of shape {tuple(batch.targets.shape)}, got {tuple(logits[0].shape)}"
-                + (". For one logit and a binary loss, give (N, 1) float labels" * (logits[0].shape[1] == 1))
             )
+            if logits[0].shape[1] == 1:
+                message += ". For a single logit with a binary loss, pass float labels of shape (N, 1)"
+            raise ValueError(message)
         if not self._has_checked_the_model:
-            outside_graph(self._refuse_softmax)(logits)
+            outside_graph(self._check_not_softmax)(logits)
         loss, terms = method.loss(logits, batch)
         return Step(loss, logits[0], batch.targets, {name: term.detach() for name, term in terms.items()})
 
     def views(
         self, images: Tensor, labels: Tensor, *, generator: torch.Generator | None = None
     ) -> tuple[list[Tensor], Tensor]:
-        """What the model will be fed, and the targets. With a consistency loss the clean view comes first."""
+        """Return the views that the model would be fed for one batch, and their targets, without computing the loss.
+
+        Args:
+            images: `(N, C, H, W)` images, uint8 or floats in [0, 1].
+            labels: `(N,)` integer class indices, or `(N, K)` soft or multi-hot targets in [0, 1].
+            generator: the source of all random draws. By default it is torch's global generator.
+
+        Returns:
+            A list of normalised `(N, C, H, W)` float views, and the `(N, K)` float32 targets. With a consistency loss,
+            the clean view comes first.
+        """
         batch = self._batch(self.method if self.training else _BASELINE, images, labels, generator)
         return list(batch.views), batch.targets
 
     def unsmoothed_accuracy(self, step: Step) -> Tensor:
-        """`step.accuracy` as it would be without label smoothing, which moves credit to the wrong classes."""
-        if not (smoothing := self._setting("label_smoothing")):
+        """Return `step.accuracy` as it would be without label smoothing, which moves weight to the wrong classes.
+
+        Args:
+            step: a result of this objective in training mode.
+
+        Returns:
+            A scalar in [0, 1].
+        """
+        smoothing = self._setting("label_smoothing")
+        if not smoothing:
             return step.accuracy
         return step._replace(targets=unsmoothed(step.targets, smoothing, self.priors)).accuracy
 
     def _batch(self, method: Method, images: Tensor, labels: Tensor, generator: torch.Generator | None) -> Batch:
-        classes, mean = self._setting("num_classes"), self._setting("mean")
-        any_shape = mean is None and all(part.mixes for part in self.method.parts)
-        check_images(images, None if any_shape else (4, 5), "(N, C, H, W)")
+        """Check the inputs, build the smoothed targets, and return the batch after `method` has made its views."""
+        num_classes, mean = self._setting("num_classes"), self._setting("mean")
+        allow_any_shape = mean is None and all(part.mixes for part in self.method.parts)
+        check_images(images, None if allow_any_shape else (4, 5), "(N, C, H, W)")
         check_labels(labels, len(images))
-        indices = are_indices(labels, classes)
-        if self.multi_label and indices and (labels == IGNORE_INDEX).any():
+        has_indices = are_indices(labels, num_classes)
+        if self.multi_label and has_indices and (labels == IGNORE_INDEX).any():
             raise ValueError(
-                f"a binary loss would read the label {IGNORE_INDEX} as no class present: drop those images"
+                f"the label {IGNORE_INDEX} cannot be ignored by a binary loss, which would treat it as a negative "
+                "for every class: remove those images from the batch"
             )
+
         smoothing = (self._setting("label_smoothing") or 0.0) if self.training else 0.0
-        if (criterion := self._criteria.get(indices)) is None or criterion.loss is not self.loss:
-            criterion = self._criteria[indices] = Criterion(self.loss, indices=indices)
+        criterion = self._criteria.get(has_indices)
+        if criterion is None or criterion.loss is not self.loss:
+            criterion = self._criteria[has_indices] = Criterion(self.loss, indices=has_indices)
         priors = None if self.priors is None else self.priors.to(images.device)
         criterion.smoothing, criterion.priors = smoothing, priors
-        if self.priors is not None and len(self.priors) != (wanted := classes or labels.shape[-1]):
-            raise ValueError(f"class_counts must have an entry for each of {wanted} classes, got {len(self.priors)}")
-        targets = move(to_targets(labels, classes), images.device)
+        if priors is not None:
+            expected = num_classes or labels.shape[-1]
+            if len(priors) != expected:
+                raise ValueError(f"class_counts must have an entry for each of {expected} classes, got {len(priors)}")
+
+        targets = move(to_targets(labels, num_classes), images.device)
         images = images if type(images) is Tensor else images.as_subclass(Tensor)
         batch = Batch(
             views=[images],
@@ -189,15 +250,18 @@ class Objective(nn.Module):
         return method.views(batch)
 
     def _setting(self, name: str) -> Any:
-        """What the objective or its transforms may carry. If several do, they must agree."""
+        """Return a setting that the objective or any of its transforms holds, or None. All that hold it must agree."""
         values = (self.method.carried(name) | {getattr(self, name)}) - {None}
         if len(values) > 1:
             raise ValueError(f"{name} is given twice, with different values: {values}")
         return next(iter(values), None)
 
-    def _refuse_softmax(self, logits: list[Tensor]) -> None:
-        """Once, since it waits for a GPU. A loss of the user's own may want probabilities."""
+    def _check_not_softmax(self, logits: list[Tensor]) -> None:
+        """Raise if the model returns probabilities, unless a custom loss may want them.
+
+        The check runs only once, because it synchronises with the GPU.
+        """
         self._has_checked_the_model = True
         wants_logits = self.loss is cross_entropy or isinstance(self.loss, nn.CrossEntropyLoss) or len(logits) > 1
         if wants_logits and is_softmax(logits[0]):
-            raise ValueError("the model returns probabilities, and the loss needs logits: remove its last softmax")
+            raise ValueError("the model returns probabilities, but the loss needs logits: remove its last softmax")

@@ -1,4 +1,4 @@
-"""The one table of methods, and the way from a name, a transform or a callable to a `Method`."""
+"""The registry of named methods, and `build`, which turns a name, a transform or a callable into a `Method`."""
 
 import inspect
 import math
@@ -34,36 +34,43 @@ Options = Mapping[str, Mapping[str, Any]]
 """Options for each method by name: `{"augmix": {"severity": 5}}`."""
 
 
-class Row(NamedTuple):
-    """A transform, the step that trains with it, and the options in which this method differs from their defaults."""
+class MethodSpec(NamedTuple):
+    """How to build one named method.
+
+    Attributes:
+        transform: the class of its transform.
+        step: a function from an instance of that class to the `Method` that trains with it.
+        options: the arguments of `transform` and `step` in which this method differs from their defaults.
+    """
 
     transform: type[Any]
     step: Callable[..., Method]
     options: Mapping[str, Any] = {}
 
 
-def _itself(method: Method) -> Method:
+def _identity(method: Method) -> Method:
+    """Return `method`. This is the `step` of a class that is already a `Method`."""
     return method
 
 
 METHODS = {
-    "mixup": Row(Mixup, Mixing),
-    "cutout": Row(Cutout, Erasing),
-    "cutmix": Row(CutMix, Mixing),
-    "augmix": Row(AugMix, Views, {"consistency": 12}),
-    "augmax": Row(AugMax, Adversarial),
-    "augmix-nojs": Row(AugMix, Views),
-    "robust": Row(Robust, Views),
-    "augmax-released": Row(AugMax, Adversarial, {"stop": "batch", "hard_weight": 0}),
-    "randaugment": Row(RandAugment, Augmentation),
-    "trivialaugment": Row(TrivialAugment, Augmentation),
-    "resizemix": Row(ResizeMix, Mixing),
-    "fmix": Row(FMix, Mixing),
-    "manifold-mixup": Row(ManifoldMixup, _itself),
-    "prime": Row(PRIME, Augmentation),
-    "pixmix": Row(PixMix, Augmentation),
-    "afa": Row(FourierNoise, Auxiliary),
-    "noisymix": Row(NoisyMix, _itself),
+    "mixup": MethodSpec(Mixup, Mixing),
+    "cutout": MethodSpec(Cutout, Erasing),
+    "cutmix": MethodSpec(CutMix, Mixing),
+    "augmix": MethodSpec(AugMix, Views, {"consistency": 12}),
+    "augmax": MethodSpec(AugMax, Adversarial),
+    "augmix-nojs": MethodSpec(AugMix, Views),
+    "robust": MethodSpec(Robust, Views),
+    "augmax-released": MethodSpec(AugMax, Adversarial, {"stop": "batch", "hard_weight": 0}),
+    "randaugment": MethodSpec(RandAugment, Augmentation),
+    "trivialaugment": MethodSpec(TrivialAugment, Augmentation),
+    "resizemix": MethodSpec(ResizeMix, Mixing),
+    "fmix": MethodSpec(FMix, Mixing),
+    "manifold-mixup": MethodSpec(ManifoldMixup, _identity),
+    "prime": MethodSpec(PRIME, Augmentation),
+    "pixmix": MethodSpec(PixMix, Augmentation),
+    "afa": MethodSpec(FourierNoise, Auxiliary),
+    "noisymix": MethodSpec(NoisyMix, _identity),
 }
 BASELINE = "none"
 DEFAULT_METHODS = (BASELINE, "mixup", "cutout", "cutmix", "augmix", "augmax")
@@ -73,91 +80,150 @@ GROUPS = {
     "all": (BASELINE, *METHODS),
 }
 
-_BY_TYPE = (*METHODS.values(), Row(Mixer, Mixing), Row(object, Augmentation))
-"""A configured transform trains as the first row of its type does."""
-_OBJECTIVES_OWN = {"num_classes", "label_smoothing", "regression", "mask_fill", "mean", "std", "resembles"}
+_SPECS_BY_TYPE = (*METHODS.values(), MethodSpec(Mixer, Mixing), MethodSpec(object, Augmentation))
+"""A transform object is trained with the first of these specs whose class it is an instance of."""
+_NOT_METHOD_OPTIONS = {"num_classes", "label_smoothing", "regression", "mask_fill", "mean", "std", "resembles"}
+"""Constructor arguments that cannot be options of a named method, mostly because `Objective` controls them."""
 
 
 def terms(text: str) -> list[parsing.Term]:
-    """The methods in a name such as "trivialaugment+cutmix". There are none in the baseline's."""
-    found = parsing.parse(text)
-    for term in found:
+    """Parse a specification, and check that it names registered methods.
+
+    Args:
+        text: a specification such as "trivialaugment+cutmix".
+
+    Returns:
+        One term for each method, in order. The baseline is left out, so "none" gives an empty list.
+    """
+    parsed = parsing.parse(text)
+    for term in parsed:
         checks.choice("method", term.name, [BASELINE, *METHODS])
         if term.name == BASELINE and term.options:
             raise ValueError(f"the baseline has no options, got {term}")
-    if len(set(map(str, found))) < len(found):
-        raise ValueError(f"the method {text!r} names one part twice")
-    return [term for term in found if term.name != BASELINE]
+    if len(set(map(str, parsed))) < len(parsed):
+        raise ValueError(f"the method {text!r} includes the same part twice: remove one of them")
+    return [term for term in parsed if term.name != BASELINE]
 
 
 def canonical_name(text: str) -> str:
-    """The one spelling of a name that settings and results use."""
+    """Return the canonical form of a specification, which settings and results store.
+
+    Args:
+        text: a specification such as "Mixup(p=.5, alpha=2.0)".
+
+    Returns:
+        The same specification with lower-case names, sorted options and no spaces: "mixup(alpha=2,p=0.5)".
+    """
     return "+".join(map(str, terms(text))) or BASELINE
 
 
 def expand_groups(methods: Iterable[Any]) -> list[Any]:
-    """With each group's name replaced by its methods."""
-    return [
-        own
-        for item in methods
-        for own in (GROUPS.get(item.strip().lower(), [item]) if isinstance(item, str) else [item])
-    ]
+    """Replace each name of a group, such as "mixing", by the names of its methods.
+
+    Args:
+        methods: names of groups, and anything that `build` takes.
+
+    Returns:
+        The methods in order. Anything that is not the name of a group is kept as it is.
+    """
+    expanded: list[Any] = []
+    for method in methods:
+        if isinstance(method, str):
+            expanded.extend(GROUPS.get(method.strip().lower(), [method]))
+        else:
+            expanded.append(method)
+    return expanded
 
 
 def registered_names(method: Any) -> list[str]:
-    """The rows that anything `build` takes refers to by name."""
+    """Return the registered methods that `method` refers to by name.
+
+    Args:
+        method: anything that `build` takes.
+
+    Returns:
+        Keys of `METHODS`, in order. Transforms and other objects contribute none.
+    """
     if isinstance(method, str):
         return [term.name for term in terms(method)]
-    return [name for part in method for name in registered_names(part)] if isinstance(method, list | tuple) else []
+    if isinstance(method, list | tuple):
+        return [name for part in method for name in registered_names(part)]
+    return []
 
 
-def _keywords(function: Callable[..., Any]) -> list[str]:
-    parameters = inspect.signature(function).parameters.values()
-    return [p.name for p in parameters if p.kind == p.KEYWORD_ONLY and p.name not in _OBJECTIVES_OWN]
+def _option_names(constructor: Callable[..., Any]) -> list[str]:
+    """Return the keyword-only arguments of `constructor` that can be set as options of a method."""
+    parameters = inspect.signature(constructor).parameters.values()
+    names = [parameter.name for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY]
+    return [name for name in names if name not in _NOT_METHOD_OPTIONS]
 
 
-def _from_row(row: Row, options: Mapping[str, Any], transform: Any = None) -> Method:
-    options = {**row.options, **options}
-    of_the_step = {key: options.pop(key) for key in _keywords(row.step) if key in options}
-    return row.step(row.transform(**options) if transform is None else transform, **of_the_step)
+def _build_from_spec(spec: MethodSpec, options: Mapping[str, Any], transform: Any = None) -> Method:
+    """Build the method of `spec`, around `transform` if one is given. Options go to the step or to the transform."""
+    options = {**spec.options, **options}
+    step_options = {key: options.pop(key) for key in _option_names(spec.step) if key in options}
+    if transform is None:
+        transform = spec.transform(**options)
+    return spec.step(transform, **step_options)
 
 
-def _parts(method: Any, options: Options) -> list[Method]:
+def _build_parts(method: Any, options: Options) -> list[Method]:
+    """Return a flat list of methods from anything that `build` takes."""
     if isinstance(method, str):
         parts = []
-        for name, own in terms(method):
-            given, row = {**options.get(name, {}), **own}, METHODS[name]
-            for key in given:
-                checks.choice(f"{name} option", key, _keywords(row.transform) + _keywords(row.step))
-            parts.append(_from_row(row, given))
+        for name, inline_options in terms(method):
+            spec = METHODS[name]
+            method_options = {**options.get(name, {}), **inline_options}
+            for key in method_options:
+                checks.choice(f"{name} option", key, _option_names(spec.transform) + _option_names(spec.step))
+            parts.append(_build_from_spec(spec, method_options))
         return parts
     if isinstance(method, Method):
         return [method]
     if isinstance(method, Sequence) and not callable(method):
-        return [part for item in method for part in _parts(item, options)]
-    return [_from_row(next(row for row in _BY_TYPE if isinstance(method, row.transform)), {}, method)]
+        return [part for item in method for part in _build_parts(item, options)]
+    spec = next(spec for spec in _SPECS_BY_TYPE if isinstance(method, spec.transform))
+    return [_build_from_spec(spec, {}, method)]
 
 
 def build(method: Any, options: Options | None = None, **weights: float | None) -> Combination:
-    """From a name, a transform, a callable on one image, a `Method`, or a list of those.
+    """Build the method that `Objective` runs.
 
-    `weights`, such as `consistency`, go to the part that makes the loss. What the caller gave is neither copied nor
-    changed, so a setting that they change later takes effect.
+    The caller's objects are neither copied nor modified, so later changes to their settings take effect.
+
+    Args:
+        method: a specification, a transform, a callable on one image, a `Method`, or a list of those.
+        options: the arguments of methods that are given by name. Options inside the specification take precedence.
+        **weights: loss weights, such as `consistency`, for the part that computes the loss. None keeps the default.
+
+    Returns:
+        A combination, even of a single method.
     """
     for name in options or {}:
         checks.choice("method in options", name, METHODS)
-    combination = Combination(_parts(method, options or {}))
-    lead, given = combination.lead, {key: value for key, value in weights.items() if value is not None}
-    for key, value in given.items():
-        if key in _keywords(type(lead)) and not _among(lead, method):
-            setattr(lead, key, checks.number(key, value, 0, 1 if key == "hard_weight" else math.inf))
-        elif getattr(lead, key, 0 if key == "consistency" else None) != value:
-            whose = "carries its own" if hasattr(lead, key) else "has no such setting"
-            raise ValueError(f"{key} is a setting of a method's loss, and {combination} {whose}")
+    combination = Combination(_build_parts(method, options or {}))
+    lead = combination.lead
+    for name, value in weights.items():
+        if value is None:
+            continue
+        if name in _option_names(type(lead)) and not _was_passed_in(lead, method):
+            setattr(lead, name, checks.number(name, value, 0, 1 if name == "hard_weight" else math.inf))
+            continue
+        # A method without a consistency loss already behaves as consistency=0 asks.
+        current_value = getattr(lead, name, 0 if name == "consistency" else None)
+        if current_value != value:
+            if hasattr(lead, name):
+                reason = f"already has {name}={current_value}: change it on that method instead"
+            else:
+                reason = "has no such setting"
+            raise ValueError(f"{name} is a setting of a method's loss. Got {name}={value}, but {combination} {reason}")
     return combination
 
 
-def _among(part: Method, given: Any) -> bool:
-    if isinstance(given, Combination):
-        return any(part is own for own in given.parts)
-    return any(_among(part, item) for item in given) if isinstance(given, list | tuple) else part is given
+def _was_passed_in(part: Method, method: Any) -> bool:
+    """Return whether `part` is one of the caller's objects in `method`, which must not be modified."""
+    if isinstance(method, Combination):
+        return any(part is member for member in method.parts)
+    if isinstance(method, list | tuple):
+        return any(_was_passed_in(part, item) for item in method)
+    return part is method
