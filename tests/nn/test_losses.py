@@ -19,7 +19,7 @@ def test_gradients_flow_through_every_view():
 
 
 @pytest.mark.parametrize(
-    ("logits", "wanted"),
+    ("logits", "expected"),
     [
         (torch.tensor([[20.0, 0]] * 3).half(), 0),
         (torch.tensor([[120.0, 0]] * 3), 0),
@@ -27,10 +27,11 @@ def test_gradients_flow_through_every_view():
         (torch.eye(3) * 400 - 200, math.log(3)),
     ],
 )
-def test_sure_predictions_have_finite_gradients(logits, wanted):
+def test_confident_predictions_have_finite_gradients(logits, expected):
     loss = mw.js_divergence(*logits.requires_grad_()[:, None])
     loss.backward()
-    assert loss.item() == pytest.approx(wanted, abs=1e-6) and logits.grad.isfinite().all()
+    assert loss.item() == pytest.approx(expected, abs=1e-6)
+    assert logits.grad.isfinite().all()
 
 
 @pytest.mark.parametrize("views", [[torch.zeros(2, 3)], [torch.zeros(2, 3), torch.zeros(1, 3)], [torch.zeros(3)] * 2])
@@ -39,7 +40,7 @@ def test_bad_shapes(views):
         mw.js_divergence(*views)
 
 
-def test_sigmoids():
-    sure = torch.full((2, 3), 50.0)
-    assert mw.js_divergence(sure, -sure, multi_label=True).item() == pytest.approx(math.log(2))
-    assert mw.js_divergence(sure[:, :1], -sure[:, :1]).item() == pytest.approx(math.log(2))
+def test_multi_label_and_single_logits_use_sigmoids():
+    confident = torch.full((2, 3), 50.0)
+    assert mw.js_divergence(confident, -confident, multi_label=True).item() == pytest.approx(math.log(2))
+    assert mw.js_divergence(confident[:, :1], -confident[:, :1]).item() == pytest.approx(math.log(2))

@@ -1,4 +1,4 @@
-"""From whatever a model returns to `(N, K)` logits."""
+"""Extract `(N, K)` logits from whatever a model returns."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,27 +8,48 @@ from torch import Tensor
 
 
 def read_logits(output: Any) -> Tensor:
-    """A tensor, or the `logits` of an object or a mapping, as `(N, K)` in at least float32. `(N,)` is one column."""
+    """Extract the logits from a model's output.
+
+    Args:
+        output: an `(N, K)` or `(N,)` tensor, or an object or a mapping that holds one as `logits`.
+
+    Returns:
+        `(N, K)` logits in at least float32. An `(N,)` tensor becomes `(N, 1)`.
+    """
     if not isinstance(output, Tensor):
         output = output.get("logits", output) if isinstance(output, Mapping) else getattr(output, "logits", output)
     if not isinstance(output, Tensor) or output.ndim not in (1, 2):
         got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
         raise TypeError(
-            f"the model must return an (N, K) tensor of logits, or something with `logits`, got {got}: "
-            "wrap it in a module that does"
+            f"the model must return an (N, K) tensor of logits, or an object or a mapping with `logits`, got {got}: "
+            "wrap the model in a module that returns its logits"
         )
     logits = output[:, None] if output.ndim == 1 else output
     return logits.to(torch.promote_types(logits.dtype, torch.float32))
 
 
 def expand_binary_logits(logits: Tensor) -> Tensor:
-    """One logit z as (0, z), whose softmax is z's sigmoid. Any other logits stay as they are."""
+    """Turn a single binary logit z into the two logits (0, z), whose softmax gives the sigmoid of z.
+
+    Args:
+        logits: `(N, K)` float logits.
+
+    Returns:
+        `(N, 2)` logits of the same dtype if K is 1, and otherwise `logits` itself.
+    """
     return torch.cat([torch.zeros_like(logits), logits], dim=1) if logits.shape[1] == 1 else logits
 
 
 def is_softmax(outputs: Tensor) -> bool:
-    """Whether every row is a distribution over two or more classes, which no batch of logits is by chance."""
+    """Detect a model that returns probabilities instead of logits.
+
+    Args:
+        outputs: the model's `(N, K)` float outputs.
+
+    Returns:
+        Whether every row is a distribution over two or more classes, which logits practically never are.
+    """
     if outputs.shape[1] < 2 or not len(outputs):
         return False
-    sums_to_one = (outputs.sum(1) - 1).abs() < 0.01  # Wide enough for bfloat16.
+    sums_to_one = (outputs.sum(1) - 1).abs() < 0.01  # The tolerance allows for bfloat16 rounding.
     return bool((outputs >= 0).all() and sums_to_one.all())

@@ -12,15 +12,23 @@ from mixwell.nn.modules import outside_graph
 from mixwell.nn.targets import are_indices, unsmoothed
 
 Loss = Callable[[Tensor, Tensor], Tensor]
-"""`(logits, labels)` to a loss, where the labels are target rows or class indices."""
+"""A function from `(logits, labels)` to a loss, where the labels are `(N, K)` soft targets or `(N,)` class indices."""
 
 
 def js_divergence(*logits: Tensor, multi_label: bool = False) -> Tensor:
-    """The Jensen-Shannon divergence between two or more `(N, K)` views, in nats, averaged over the batch.
+    """Compute the Jensen-Shannon divergence between the predictions for two or more views.
 
-    It is the mean over the views of KL(pᵢ ‖ M), with M the mean of the pᵢ. Gradients flow through every view.
-    It works from log-probabilities in at least float32, so they stay finite however sure the network is.
-    With `multi_label`, or with one logit, each logit is a sigmoid's, and the classes' divergences are averaged.
+    It is the mean over the views of KL(pᵢ ‖ M), with M the mean of the pᵢ. Gradients flow through every view. It is
+    computed from log-probabilities, so it stays finite however confident the network is.
+
+    Args:
+        *logits: one `(N, K)` float tensor for each view, all of the same shape.
+        multi_label: whether each logit goes through a sigmoid, in which case the divergences of the classes are
+            averaged. A single logit is always treated this way.
+
+    Returns:
+        The divergence in nats, averaged over the batch: a scalar in at least float32, from 0 to the log of the number
+        of views.
     """
     if not all(isinstance(view, Tensor) and view.is_floating_point() for view in logits):
         raise TypeError("js_divergence takes float tensors of logits, one argument for each view")
@@ -31,64 +39,98 @@ def js_divergence(*logits: Tensor, multi_label: bool = False) -> Tensor:
     if multi_label or stacked.shape[2] == 1:
         stacked = torch.stack([stacked, torch.zeros_like(stacked)], dim=3).flatten(1, 2)
     log_p = stacked.to(torch.promote_types(stacked.dtype, torch.float32)).log_softmax(2)
-    log_p = log_p.clamp(min=-1e4)  # A class masked with -inf has p = 0 either way, and now no inf - inf.
+    log_p = log_p.clamp(min=-1e4)  # A class masked with -inf keeps p = 0, and the clamp avoids inf - inf.
     log_mean = log_p.logsumexp(0) - math.log(len(logits))
     return (log_p.exp() * (log_p - log_mean)).sum() / max(stacked.shape[:2].numel(), 1)
 
 
 class Criterion:
-    """`loss` as a function of `(logits, target rows)` that gives what the user's own loop would, on unmixed labels.
+    """Adapt a user's loss to soft targets, so that on unmixed labels it gives what the user's own loop would.
 
-    Which labels a loss takes cannot be read from its signature, so the first call tries it on a few made-up rows.
-    `indices` says that the user's labels are class indices, and `smoothing` what was since spread over the rows.
-    With `priors`, the loss sees the logits plus the log of the priors (Menon et al. 2021). The network then need not
-    learn that some classes are rare, and its own logits treat all classes alike.
+    A signature does not show whether a loss takes soft targets or class indices, so the first call probes the loss
+    with a small synthetic batch.
+
+    Args:
+        loss: a function from `(logits, labels)` to a loss.
+        indices: whether the user's labels were class indices before they became soft targets.
+
+    Attributes:
+        smoothing: the label smoothing that has been applied to the targets, in [0, 1].
+        priors: `(K,)` class frequencies that sum to 1, or None. The loss sees the logits plus their log (logit
+            adjustment, Menon et al. 2021). The network then need not learn that some classes are rare, and its own
+            logits treat all classes alike.
     """
 
     def __init__(self, loss: Loss, *, indices: bool) -> None:
         self.loss, self.indices, self.smoothing = loss, indices, 0.0
         self.priors: Tensor | None = None
-        self._takes_rows = True if loss is cross_entropy else None
+        self._takes_soft_targets = True if loss is cross_entropy else None
 
     @classmethod
     def of(cls, loss: Loss, labels: Tensor, classes: int) -> "Criterion":
-        """For one call with these labels."""
+        """Wrap a loss for use with one batch of labels.
+
+        Args:
+            loss: the user's loss, or a `Criterion`, which is returned as it is.
+            labels: `(N,)` class indices or `(N, K)` soft targets.
+            classes: the number of classes, K.
+
+        Returns:
+            A criterion without label smoothing or priors, unless `loss` was a criterion already.
+        """
         return loss if isinstance(loss, Criterion) else cls(loss, indices=are_indices(labels, classes))
 
     def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Compute the loss.
+
+        Args:
+            logits: `(N, K)` float logits.
+            targets: `(N, K)` float32 soft targets in [0, 1].
+
+        Returns:
+            The loss, with the reduction of the wrapped function.
+        """
         loss = self.loss
-        if self.priors is not None:  # A class with no image counts as the commonest, or nothing would hold it down.
+        if self.priors is not None:
+            # A class with no images gets the largest prior. With log(0), no gradient would push its logit down.
             logits = logits + torch.where(self.priors > 0, self.priors, self.priors.max()).log()
         if self.indices and type(loss) is nn.CrossEntropyLoss and loss.weight is not None and loss.reduction == "mean":
-            # torch divides by the sum of the labels' weights for indices, but by their number for rows.
+            # torch divides by the sum of the labels' weights for class indices, but by N for soft targets.
             weight = (unsmoothed(targets, self.smoothing, self.priors) * loss.weight).sum().clamp(min=1e-12)
             total = cross_entropy(logits, targets, loss.weight, reduction="sum", label_smoothing=loss.label_smoothing)
             return total / weight
-        if self._takes_rows is None:
-            self._takes_rows = outside_graph(self._try_rows)(logits)
-        return loss(logits, targets) if self._takes_rows else expected_loss(loss, logits, targets)
+        if self._takes_soft_targets is None:
+            self._takes_soft_targets = outside_graph(self._probe_soft_targets)(logits)
+        return loss(logits, targets) if self._takes_soft_targets else expected_loss(loss, logits, targets)
 
     @torch.no_grad()
-    def _try_rows(self, like: Tensor) -> bool:
-        """Rows are the cheaper form, so they are used unless indices work and give another answer."""
-        classes = like.shape[1]
-        if classes == 1:
+    def _probe_soft_targets(self, example_logits: Tensor) -> bool:
+        """Return whether the loss should be called with soft targets.
+
+        Soft targets are cheaper, so they are used unless class indices work and give a different result.
+        """
+        num_classes, device = example_logits.shape[1], example_logits.device
+        if num_classes == 1:
             return True
-        count = 7 if classes == 5 else 5  # Never the number of classes, or indices would broadcast like a row.
-        logits = torch.arange(count * classes, device=like.device).sin().view(count, classes).to(like.dtype)
-        labels = torch.arange(count, device=like.device) ** 2 % classes
-        rows = 0.75 * one_hot(labels, classes) + 0.25 * one_hot((labels + 1) % classes, classes)
-        logits = logits.log_softmax(1)  # Valid as logits and as log-probabilities.
-        by_rows = _attempt(lambda: self.loss(logits, rows))
-        if by_rows is not None and not self.indices:
+        # The batch size must differ from the number of classes, or indices would broadcast like a row of targets.
+        batch_size = 7 if num_classes == 5 else 5
+        logits = torch.arange(batch_size * num_classes, device=device).sin().view(batch_size, num_classes)
+        logits = logits.to(example_logits.dtype).log_softmax(1)  # Valid as logits and as log-probabilities.
+        labels = torch.arange(batch_size, device=device) ** 2 % num_classes
+        targets = 0.75 * one_hot(labels, num_classes) + 0.25 * one_hot((labels + 1) % num_classes, num_classes)
+        soft_loss = _try_loss(lambda: self.loss(logits, targets))
+        if soft_loss is not None and not self.indices:
             return True
-        by_indices = _attempt(lambda: expected_loss(self.loss, logits, rows))
-        if by_indices is None:
+        index_loss = _try_loss(lambda: expected_loss(self.loss, logits, targets))
+        if index_loss is None:
             return True
-        return by_rows is not None and by_rows.shape == by_indices.shape and by_rows.allclose(by_indices, rtol=1e-4)
+        if soft_loss is None:
+            return False
+        return soft_loss.shape == index_loss.shape and soft_loss.allclose(index_loss, rtol=1e-4)
 
 
-def _attempt(call: Callable[[], Tensor]) -> Tensor | None:
+def _try_loss(call: Callable[[], Tensor]) -> Tensor | None:
+    """Return the result of `call` as float32, or None if the loss rejects its arguments."""
     try:
         return call().float()
     except (RuntimeError, ValueError, TypeError, IndexError, AssertionError):
@@ -96,21 +138,34 @@ def _attempt(call: Callable[[], Tensor]) -> Tensor | None:
 
 
 def expected_loss(loss: Loss, logits: Tensor, targets: Tensor) -> Tensor:
-    """The mean of `loss` over class indices drawn from the rows: λ·loss(a) + (1 - λ)·loss(b) for a mix of two.
+    """Apply a loss that takes class indices to soft targets: λ·loss(a) + (1 - λ)·loss(b) for a mix of two labels.
 
-    Each row's classes are laid along [0, 1], heaviest first. Between two neighbouring ends every sample has one class,
-    so `loss` sees whole batches and keeps its own reduction. The share of an ignored label adds nothing.
+    Each sample's class weights are laid end to end along [0, 1], largest first. Between two neighbouring boundaries
+    every sample has a single class, so `loss` sees whole batches and keeps its own reduction. The weight of an ignored
+    label adds nothing.
+
+    Args:
+        loss: a function from logits and `(N,)` int64 class indices to a loss.
+        logits: `(N, K)` float logits.
+        targets: `(N, K)` soft targets, with rows that sum to at most 1.
+
+    Returns:
+        The expected value of `loss` over class indices drawn from the targets.
     """
     weights, classes = targets.sort(dim=1, descending=True, stable=True)
-    ends = weights.double().cumsum(1).round(decimals=6)
-    cuts = [0.0, *ends[ends > 0].unique().tolist()]
-    if cuts[-1] > 1 + 1e-4:
-        raise ValueError("this loss takes class indices, which cannot describe multi-hot labels")
-    total = logits[:0].sum()
-    for start, stop in pairwise(cuts):
-        position = (ends <= start).sum(1)
-        if len(rows := (position < ends.shape[1]).nonzero()[:, 0]) == len(logits):
-            total = total + (stop - start) * loss(logits, classes[rows, position])
+    cumulative = weights.double().cumsum(1).round(decimals=6)
+    boundaries = [0.0, *cumulative[cumulative > 0].unique().tolist()]
+    if boundaries[-1] > 1 + 1e-4:
+        raise ValueError(
+            "this loss takes class indices, which cannot represent multi-hot labels: "
+            "use a loss that takes (N, K) targets, such as binary cross-entropy"
+        )
+    total = logits[:0].sum()  # A zero that is attached to the graph.
+    for start, stop in pairwise(boundaries):
+        rank = (cumulative <= start).sum(1)
+        rows = (rank < cumulative.shape[1]).nonzero()[:, 0]  # The samples that have a class in this interval.
+        if len(rows) == len(logits):
+            total = total + (stop - start) * loss(logits, classes[rows, rank])
         else:
-            total = total + (stop - start) * len(rows) / len(logits) * loss(logits[rows], classes[rows, position[rows]])
+            total = total + (stop - start) * len(rows) / len(logits) * loss(logits[rows], classes[rows, rank[rows]])
     return total

@@ -13,7 +13,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @contextmanager
 def eval_mode(model: nn.Module) -> Iterator[None]:
-    """Put `model` in eval mode, and afterwards restore each layer's mode, since users freeze some layers that way."""
+    """Put a model in eval mode inside a `with` block.
+
+    Each layer's mode is restored separately afterwards, since users freeze some layers by keeping them in eval mode.
+
+    Args:
+        model: the network.
+    """
     modes = [(layer, layer.training) for layer in model.modules()]
     model.eval()
     try:
@@ -25,16 +31,37 @@ def eval_mode(model: nn.Module) -> Iterator[None]:
 
 
 def unwrap_compiled(model: nn.Module) -> nn.Module:
-    """Return the module inside a `torch.compile` wrapper. Any other model is returned as it is."""
+    """Remove a `torch.compile` wrapper.
+
+    Args:
+        model: a module, compiled or not.
+
+    Returns:
+        The module inside the wrapper, or `model` itself if it has none.
+    """
     return getattr(model, "_orig_mod", model)
 
 
 def unwrap_ddp(model: nn.Module) -> nn.Module:
-    """Return the network inside a DDP wrapper, compiled or not. Any other model is returned as it is."""
+    """Remove a DDP wrapper.
+
+    Args:
+        model: a module, which may be wrapped in DDP and then compiled.
+
+    Returns:
+        The module inside the DDP wrapper, or `model` itself if it has none.
+    """
     inner = unwrap_compiled(model)
     return inner.module if isinstance(inner, DistributedDataParallel) else model
 
 
 def outside_graph(function: F) -> F:
-    """Under `torch.compile`, make `function` a graph break, so that it runs on the host as plain Python."""
+    """Make a function a graph break under `torch.compile`, so that it runs as plain Python.
+
+    Args:
+        function: the function that must not be traced.
+
+    Returns:
+        A wrapper of `function` while compiling, and otherwise `function` itself.
+    """
     return torch.compiler.disable(function) if torch.compiler.is_compiling() else function

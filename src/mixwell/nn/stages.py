@@ -1,4 +1,4 @@
-"""Where in a network features can be mixed, found without editing it."""
+"""Find a network's blocks, and the layers whose outputs can be mixed, without modifying the network."""
 
 import itertools
 import re
@@ -14,120 +14,172 @@ from mixwell import checks
 from mixwell.nn.logits import read_logits
 from mixwell.nn.modules import eval_mode
 
-_found: weakref.WeakKeyDictionary[nn.Module, dict[Any, list[str]]] = weakref.WeakKeyDictionary()
+_layer_name_cache: weakref.WeakKeyDictionary[nn.Module, dict[Any, list[str]]] = weakref.WeakKeyDictionary()
 
 
 def repeated_blocks(module: nn.Module) -> Iterator[nn.Module]:
-    """A network's repeated units, in order: a ResNet's residual blocks, or a transformer's layers."""
+    """Iterate over a network's repeated blocks, such as a ResNet's residual blocks or a transformer's layers.
+
+    Args:
+        module: the network, or a part of it.
+
+    Yields:
+        The blocks, in the order in which they were registered.
+    """
     for child in module.children():
-        if any(_is_list(own) and any(map(_is_composite, own.children())) for own in child.modules()):
+        if any(_is_block_container(descendant) for descendant in child.modules()):
             yield from repeated_blocks(child)
-        elif _is_list(module) and any(parameter.ndim > 1 for parameter in child.parameters()):
+        elif _is_container(module) and any(parameter.ndim > 1 for parameter in child.parameters()):
             yield child
 
 
-def _is_list(module: nn.Module) -> bool:
-    """Or it has only numbered blocks of one type, as a RegNet's stage does."""
+def _is_container(module: nn.Module) -> bool:
+    """Return whether `module` is a Sequential, a ModuleList, or only numbered blocks of one type, as in a RegNet."""
+    if isinstance(module, nn.Sequential | nn.ModuleList):
+        return True
     children = dict(module.named_children())
-    is_uniform = len(set(map(type, children.values()))) == 1 and all(
-        re.fullmatch(r"b(lock)?\d+", own) for own in children
-    )
-    return is_uniform or isinstance(module, nn.Sequential | nn.ModuleList)
+    has_one_type = len(set(map(type, children.values()))) == 1
+    return has_one_type and all(re.fullmatch(r"b(lock)?\d+", name) for name in children)
 
 
-def _parts(module: nn.Module) -> Iterator[nn.Module]:
-    """A network's own children with weights, where it has no repeated blocks to go by."""
+def _is_block_container(module: nn.Module) -> bool:
+    """Return whether `module` is a container of blocks, and not only of single layers."""
+    return _is_container(module) and any(map(_has_weighted_children, module.children()))
+
+
+def _top_level_blocks(module: nn.Module) -> Iterator[nn.Module]:
+    """Yield a network's top-level blocks with weights. This is the fallback where it has no repeated blocks."""
     for child in module.children():
-        yield from filter(_is_composite, child.children() if _is_list(child) else [child])
+        yield from filter(_has_weighted_children, child.children() if _is_container(child) else [child])
 
 
 @contextmanager
-def _without_zeros(model: nn.Module) -> Iterator[None]:
-    """A layer that starts at zero would hide the paths through it."""
-    zeros = {own: own.data for own in model.parameters() if not own.any()}
+def _randomise_zero_parameters(model: nn.Module) -> Iterator[None]:
+    """Fill all-zero parameters with noise inside a `with` block, since they would hide the paths through them."""
+    original_data = {parameter: parameter.data for parameter in model.parameters() if not parameter.any()}
     try:
-        for own, data in zeros.items():
-            own.data = (0.1 * torch.randn(data.shape, generator=torch.Generator().manual_seed(0))).to(data)
+        for parameter, data in original_data.items():
+            parameter.data = (0.1 * torch.randn(data.shape, generator=torch.Generator().manual_seed(0))).to(data)
         yield
     finally:
-        for own, data in zeros.items():
-            own.data = data
+        for parameter, data in original_data.items():
+            parameter.data = data
 
 
-def _is_composite(module: nn.Module) -> bool:
+def _has_weighted_children(module: nn.Module) -> bool:
+    """Return whether a submodule of `module` has a weight matrix or kernel, which tells a block from a single layer."""
     return any(parameter.ndim > 1 for child in module.children() for parameter in child.parameters())
 
 
 def find_mixing_layers(model: nn.Module, like: Tensor, named: Sequence[str] | None, count: int) -> list[nn.Module]:
-    """The modules that are `named`, or the ends of the first `count` stages, for inputs such as `like`.
+    """Return the modules whose outputs Manifold Mixup can mix.
 
-    Everything must pass through a place, or the labels would be mixed and some of the features not. So each is tried.
+    Every path to the logits must pass through such a module, or the labels would be mixed while some features were
+    not. Each candidate is therefore tested on two random images, and the result is cached for the model.
+
+    Args:
+        model: the network, not compiled.
+        like: an `(N, C, H, W)` float batch, which gives the size and device of the test images.
+        named: the names of the modules to use, or None to find the ends of the model's stages.
+        count: the largest number of stages to return, when `named` is None.
+
+    Returns:
+        The named modules, or the last block of each of the first `count` stages.
     """
-    known, key = _found.setdefault(model, {}), (named and tuple(named), count)
-    if key not in known:
-        with torch.no_grad(), eval_mode(model), _without_zeros(model), torch.autocast(like.device.type, enabled=False):
+    cache = _layer_name_cache.setdefault(model, {})
+    key = (None if named is None else tuple(named), count)
+    if key not in cache:
+        with (
+            torch.no_grad(),
+            eval_mode(model),
+            _randomise_zero_parameters(model),
+            torch.autocast(like.device.type, enabled=False),
+        ):
             images = torch.randn(2, *like.shape[1:], generator=torch.Generator().manual_seed(0)).to(like)
-            images[1] = images[1] * 2 + 1
-            dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), like.dtype)
-            known[key] = (
-                _search(model, images.to(dtype), count) if named is None else _checked(model, images.to(dtype), named)
-            )
-    return [model.get_submodule(name) for name in known[key]]
+            images[1] = images[1] * 2 + 1  # Different statistics keep the two images apart after global pooling.
+            dtypes = (parameter.dtype for parameter in model.parameters() if parameter.is_floating_point())
+            images = images.to(next(dtypes, like.dtype))
+            if named is None:
+                cache[key] = _find_stage_ends(model, images, count)
+            else:
+                cache[key] = _check_named_layers(model, images, named)
+    return [model.get_submodule(name) for name in cache[key]]
 
 
-def _checked(model: nn.Module, images: Tensor, named: Sequence[str]) -> list[str]:
+def _check_named_layers(model: nn.Module, images: Tensor, named: Sequence[str]) -> list[str]:
+    """Return the names as a list, after checking that each is a module whose output can be mixed."""
     modules = dict(model.named_modules())
     for name in named:
         if name not in modules:
-            raise ValueError(f"places names {name!r}, which is no module of the model.{checks.hint(name, modules)}")
-        if not _carries_everything(model, modules[name], images):
             raise ValueError(
-                f"features cannot be mixed after {name!r}: it must run once, and all of the logits depend on its "
-                "one tensor"
+                f"places contains {name!r}, which is not a module of the model.{checks.hint(name, modules)}"
+            )
+        if not _is_cut_point(model, modules[name], images):
+            raise ValueError(
+                f"features cannot be mixed after {name!r}: a module in places must run exactly once and return a "
+                "single tensor, and no skip connection may bypass it"
             )
     return list(named)
 
 
-def _search(model: nn.Module, images: Tensor, count: int) -> list[str]:
-    ends = _ends(model, images, repeated_blocks(model))
-    ends = ends if len(ends) > 1 else max(ends, _ends(model, images, _parts(model)), key=len)
+def _find_stage_ends(model: nn.Module, images: Tensor, count: int) -> list[str]:
+    """Return the names of the blocks that end the first `count` stages, out of at most three."""
+    ends = _stage_ends_among(model, images, repeated_blocks(model))
+    if len(ends) <= 1:
+        ends = max(ends, _stage_ends_among(model, images, _top_level_blocks(model)), key=len)
     if not ends:
         raise ValueError(
-            "found no place to mix this model's features: name some of its modules, as in "
+            "cannot find a layer at which to mix this model's features: name some of its modules in places, as in "
             "manifold-mixup(places=[layer1, layer2])"
         )
-    ends = ends if len(ends) <= 3 else [ends[round(len(ends) * third / 3) - 1] for third in (1, 2, 3)]
+    if len(ends) > 3:
+        ends = [ends[round(len(ends) * third / 3) - 1] for third in (1, 2, 3)]
     names = {module: name for name, module in model.named_modules()}
     return [names[block] for block in ends[:count]]
 
 
-def _ends(model: nn.Module, images: Tensor, blocks: Iterator[nn.Module]) -> list[nn.Module]:
-    """A stage ends where the features' shape changes. Where it never does, as in a transformer, each quarter is one."""
+def _stage_ends_among(model: nn.Module, images: Tensor, blocks: Iterator[nn.Module]) -> list[nn.Module]:
+    """Return those of `blocks` that end a stage and whose outputs can be mixed, in the order in which they run.
+
+    A stage ends where the shape of the features changes. If it never does, as in a transformer, each quarter of the
+    blocks counts as a stage.
+    """
     shapes: dict[nn.Module, Any] = {}
+
+    def record_shape(block: nn.Module, _: Any, output: Any) -> None:
+        shapes[block] = getattr(output, "shape", ())
+
     with ExitStack() as hooks:
         for block in blocks:
-            hooks.enter_context(
-                block.register_forward_hook(lambda own, _, out: shapes.update({own: getattr(out, "shape", ())}))
-            )
+            hooks.enter_context(block.register_forward_hook(record_shape))
         model(images)
-    order = [block for block, shape in shapes.items() if len(shape) > 2]
-    order = [block for block in order if _is_composite(block)] or order  # A lone convolution among blocks is the stem.
-    ends = [block for block, following in itertools.pairwise(order) if shapes[block] != shapes[following]]
-    ends = ends or [order[k] for k in sorted({len(order) * quarter // 4 - 1 for quarter in (1, 2, 3)} - {-1})] or order
-    return [block for block in ends if _carries_everything(model, block, images)]
+    candidates = [block for block, shape in shapes.items() if len(shape) > 2]
+    # A single convolution among blocks is the stem, which is not a stage.
+    candidates = [block for block in candidates if _has_weighted_children(block)] or candidates
+    ends = [block for block, following in itertools.pairwise(candidates) if shapes[block] != shapes[following]]
+    if not ends:
+        quarter_ends = {len(candidates) * quarter // 4 - 1 for quarter in (1, 2, 3)}
+        ends = [candidates[index] for index in sorted(quarter_ends) if index >= 0] or candidates
+    return [block for block in ends if _is_cut_point(model, block, images)]
 
 
-def _carries_everything(model: nn.Module, place: nn.Module, images: Tensor) -> bool:
-    """Whether swapping two images' features there swaps their logits."""
-    calls = []
+def _is_cut_point(model: nn.Module, layer: nn.Module, images: Tensor) -> bool:
+    """Return whether every path to the logits passes through `layer`.
+
+    That holds if the layer runs once, and swapping its outputs for two images swaps their logits.
+    """
+    swappable_calls = []
 
     def swap(_: nn.Module, __: Any, output: Any) -> Any:
-        calls.append(isinstance(output, Tensor) and len(output) == 2)
-        return output.flip(0) if calls[-1] else output
+        is_swappable = isinstance(output, Tensor) and len(output) == 2
+        swappable_calls.append(is_swappable)
+        return output.flip(0) if is_swappable else output
 
-    plain = read_logits(model(images))
-    with place.register_forward_hook(swap):
-        swapped = read_logits(model(images))
-    return calls == [True] and bool(
-        (swapped.flip(0) - plain).norm() <= 0.01 * (plain[0] - plain[1]).norm() + 1e-6 * plain.norm()
-    )
+    logits = read_logits(model(images))
+    with layer.register_forward_hook(swap):
+        swapped_logits = read_logits(model(images))
+    if swappable_calls != [True]:
+        return False
+    error = (swapped_logits.flip(0) - logits).norm()
+    tolerance = 0.01 * (logits[0] - logits[1]).norm() + 1e-6 * logits.norm()
+    return bool(error <= tolerance)

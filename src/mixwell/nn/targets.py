@@ -1,15 +1,20 @@
-"""Labels in, float32 target rows out."""
+"""Convert labels to `(N, K)` float32 soft targets, and apply label smoothing."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 IGNORE_INDEX = -100
-_INDEX_TYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+_INDEX_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 def check_labels(labels: Tensor, count: int) -> None:
-    """There is one label, or one row, for each of `count` images."""
+    """Raise unless `labels` is a tensor with one entry for each image.
+
+    Args:
+        labels: class indices or soft targets, with the batch as their first dimension.
+        count: the number of images.
+    """
     if not isinstance(labels, Tensor):
         raise TypeError(f"labels must be a torch.Tensor, got {type(labels).__name__}")
     if labels.ndim == 0 or len(labels) != count:
@@ -17,73 +22,114 @@ def check_labels(labels: Tensor, count: int) -> None:
 
 
 def are_indices(labels: Tensor, num_classes: int | None) -> bool:
-    """Whether labels are class indices: `(N,)`, or a column of integers where there are several classes."""
-    is_column = labels.shape[1:] == (1,) and labels.dtype in _INDEX_TYPES
+    """Tell class indices from soft targets.
+
+    Args:
+        labels: the labels of a batch.
+        num_classes: the number of classes, or None if it is unknown.
+
+    Returns:
+        True for `(N,)` labels, and for `(N, 1)` integers when there are several classes.
+    """
+    is_column = labels.shape[1:] == (1,) and labels.dtype in _INDEX_DTYPES
     return labels.ndim == 1 or (is_column and (num_classes or 1) > 1)
 
 
 def to_targets(labels: Tensor, num_classes: int | None, *, label_smoothing: float = 0.0) -> Tensor:
-    """Class indices `(N,)`, or soft or multi-hot rows `(N, K)`, as float32 rows.
+    """Convert labels to soft targets.
 
-    The index -100 gives a row of zeros, which adds nothing to cross-entropy. Rows are never renormalised;
-    smoothing spreads a share of each row's own sum over all classes.
+    Args:
+        labels: `(N,)` integer class indices, or `(N, K)` soft or multi-hot targets in [0, 1], which are never
+            renormalised. The index -100 gives a row of zeros, which adds nothing to cross-entropy.
+        num_classes: the number of classes, K. It may be None if `labels` are not class indices.
+        label_smoothing: the fraction of each row's sum that is spread evenly over all classes, in [0, 1].
+
+    Returns:
+        `(N, K)` float32 targets in [0, 1], on the device of `labels`.
     """
     if are_indices(labels, num_classes):
         targets = _one_hot(labels.flatten(), num_classes)
     elif labels.ndim == 2:
-        targets = _rows(labels, num_classes)
+        targets = _check_soft_targets(labels, num_classes)
     else:
-        raise ValueError(f"labels must be (N,) class indices or (N, K) rows, got shape {tuple(labels.shape)}")
+        raise ValueError(f"labels must be (N,) class indices or (N, K) soft targets, got shape {tuple(labels.shape)}")
     return smoothed(targets, label_smoothing, None)
 
 
 def smoothed(targets: Tensor, label_smoothing: float, priors: Tensor | None) -> Tensor:
-    """With a share of each row spread over the classes: evenly, or by their `priors`."""
-    return targets * (1 - label_smoothing) + _spread(targets, priors) * label_smoothing if label_smoothing else targets
+    """Apply label smoothing.
+
+    Args:
+        targets: `(N, K)` float soft targets.
+        label_smoothing: the fraction of each row's sum that is spread over the classes, in [0, 1].
+        priors: `(K,)` class frequencies that sum to 1 and weight the spread, or None to spread evenly.
+
+    Returns:
+        `(N, K)` targets with the same row sums. Without smoothing, it is `targets` itself.
+    """
+    if not label_smoothing:
+        return targets
+    return targets * (1 - label_smoothing) + _smoothing_prior(targets, priors) * label_smoothing
 
 
-def _spread(targets: Tensor, priors: Tensor | None) -> Tensor:
-    """What label smoothing moves each row towards. It is the same for a row that was smoothed already."""
+def _smoothing_prior(targets: Tensor, priors: Tensor | None) -> Tensor:
+    """Return the rows that smoothing moves the targets towards. They are the same before and after smoothing."""
     if priors is None:
         return targets.mean(1, keepdim=True).expand_as(targets)
     return targets.sum(1, keepdim=True) * priors
 
 
 def unsmoothed(targets: Tensor, label_smoothing: float, priors: Tensor | None) -> Tensor:
-    """The rows as they were before smoothing."""
-    return (targets - label_smoothing * _spread(targets, priors)) / ((1 - label_smoothing) or 1)
+    """Undo `smoothed`.
+
+    Args:
+        targets: `(N, K)` float targets after smoothing.
+        label_smoothing: the smoothing that was applied, in [0, 1]. At 1 the labels are lost, and the result is zero.
+        priors: the `(K,)` class frequencies that were used, or None.
+
+    Returns:
+        The `(N, K)` targets as they were before smoothing.
+    """
+    return (targets - label_smoothing * _smoothing_prior(targets, priors)) / ((1 - label_smoothing) or 1)
 
 
 def _one_hot(labels: Tensor, num_classes: int | None) -> Tensor:
-    if labels.dtype not in _INDEX_TYPES:
+    """Return `(N,)` class indices as float32 one-hot rows, with a row of zeros for `IGNORE_INDEX`."""
+    if labels.dtype not in _INDEX_DTYPES:
         raise TypeError(
-            f"class indices must be integers, got {labels.dtype}. For quantities, use Mixup(regression=True)"
+            f"class indices must be integers, got {labels.dtype}. For regression targets, use Mixup(regression=True)"
         )
     if num_classes is None:
-        raise ValueError("num_classes is needed to turn class indices into target rows")
+        raise ValueError("num_classes is needed to turn class indices into one-hot targets")
     indices = labels.cpu().numpy().astype(np.int64)
-    known = (indices >= 0) & (indices < num_classes)
-    if not known.all() and (bad := indices[~known & (indices != IGNORE_INDEX)]).size:
-        raise ValueError(
-            f"labels must be from 0 to {num_classes - 1} with num_classes={num_classes}, "
-            f"or {IGNORE_INDEX} to be ignored, got {bad[0]}"
-        )
+    in_range = (indices >= 0) & (indices < num_classes)
+    if not in_range.all():
+        invalid = indices[~in_range & (indices != IGNORE_INDEX)]
+        if invalid.size:
+            raise ValueError(
+                f"labels must be from 0 to {num_classes - 1} with num_classes={num_classes}, "
+                f"or {IGNORE_INDEX} to be ignored, got {invalid[0]}"
+            )
     if not labels.is_cpu:
         return (labels[:, None] == torch.arange(num_classes, device=labels.device)).float()
-    rows = np.zeros((len(indices), num_classes), np.float32)
-    rows[known, indices[known]] = 1
-    return torch.from_numpy(rows)
+    targets = np.zeros((len(indices), num_classes), np.float32)
+    targets[in_range, indices[in_range]] = 1
+    return torch.from_numpy(targets)
 
 
-def _rows(labels: Tensor, num_classes: int | None) -> Tensor:
+def _check_soft_targets(labels: Tensor, num_classes: int | None) -> Tensor:
+    """Return `(N, K)` soft or multi-hot labels as float32, after checking their shape and range."""
     if num_classes is not None and labels.shape[1] != num_classes:
-        raise ValueError(f"label rows must have num_classes={num_classes} columns, got {tuple(labels.shape)}")
-    if num_classes is None and labels.shape[1] == 1 and labels.dtype in _INDEX_TYPES:
-        raise ValueError("integer labels of shape (N, 1) are ambiguous: pass num_classes")
-    rows = labels.float()
-    if not ((rows >= 0) & (rows <= 1 + 1e-5)).all():
+        raise ValueError(f"2-D labels must have num_classes={num_classes} columns, got shape {tuple(labels.shape)}")
+    if num_classes is None and labels.shape[1] == 1 and labels.dtype in _INDEX_DTYPES:
         raise ValueError(
-            f"label rows must lie in [0, 1], got values from {rows.min():g} to {rows.max():g}. "
-            "For quantities, use Mixup(regression=True)"
+            "integer labels of shape (N, 1) are ambiguous, since they could be class indices or binary targets: "
+            "pass num_classes"
         )
-    return rows
+    targets = labels.float()
+    if not ((targets >= 0) & (targets <= 1 + 1e-5)).all():
+        raise ValueError(
+            f"soft labels must lie in [0, 1], got values from {targets.min():g} to {targets.max():g}. "
+            "For regression targets, use Mixup(regression=True)"
+        )
+    return targets
