@@ -1,7 +1,8 @@
-"""The common corruptions: 15 for the benchmark, 4 held out for validation and 3 of our own, at 5 severities.
+"""The common corruptions at 5 severities: 15 from the benchmark, 4 held out for validation, and 3 added by mixwell.
 
-Each is a function of `(n, C, H, W)` uint8 pixels, a `Context` and its constants. It returns bytes, or floats on
-the scale of bytes, which are clipped and then rounded down as the benchmark's generator does.
+Each corruption is a function of `(N, C, H, W)` uint8 images, a `Context` and its constants. It returns an array of the
+same shape, either uint8 or floats on the 0-255 scale. `corrupt` clips the floats and then rounds them down, as the
+benchmark's reference code does.
 """
 
 import numpy as np
@@ -29,22 +30,38 @@ _FUNCTIONS = {
 NAMES = tuple(_FUNCTIONS)
 BENCHMARK, HELD_OUT = NAMES[:15], NAMES[15:19]
 SEVERITIES = (1, 2, 3, 4, 5)
-_CHUNK = 1 << 19  # Values at a time, so that temporaries stay in cache.
+_CHUNK_SIZE = 1 << 19  # The number of pixel values corrupted at a time, so that temporaries stay in cache.
 
 
 def table_for(height: int, width: int) -> int:
-    """The constants for an image: those of 32 px up to a shorter side of 48, of 64 px up to 128, else of 224."""
-    side = min(height, width)
-    return 32 if side <= 48 else 64 if side <= 128 else 224
+    """Choose the table of constants for an image size.
+
+    Args:
+        height, width: the image size in pixels.
+
+    Returns:
+        32 for a shorter side of up to 48 pixels, 64 for one of up to 128, and otherwise 224.
+    """
+    shorter_side = min(height, width)
+    if shorter_side <= 48:
+        return 32
+    return 64 if shorter_side <= 128 else 224
 
 
 def corrupt(
     images: Tensor, name: str, *, severity: int = 3, table: int | None = None, generator: torch.Generator | None = None
 ) -> Tensor:
-    """Corrupt a uint8 `(N, C, H, W)` batch or `(C, H, W)` image, grey or RGB, with fresh draws for each image.
+    """Apply one of the common corruptions, with independent random draws for each image.
 
-    `table` is 32, 64 or 224, and follows the image size by default. The work is done on the CPU; the result is
-    on the input's device.
+    Args:
+        images: a uint8 `(N, C, H, W)` batch or `(C, H, W)` image, greyscale or RGB.
+        name: the corruption, such as "gaussian_noise" or "fog".
+        severity: the strength, from 1 to 5.
+        table: the image size whose constants are used: 32, 64 or 224. By default it follows the size of `images`.
+        generator: the source of all random draws. By default it is torch's global generator.
+
+    Returns:
+        New uint8 images with the shape and device of `images`. The work itself is done on the CPU.
     """
     function = _FUNCTIONS[checks.choice("corruption", name, NAMES)]
     checks.integer("severity", severity, 1, 5)
@@ -52,15 +69,21 @@ def corrupt(
     if images.dtype != torch.uint8:
         raise TypeError(f"corrupt takes uint8 images, before any normalisation, got {images.dtype}")
     if images.shape[-3] not in (1, 3):
-        raise ValueError(f"corrupt takes grey or RGB images, with 1 or 3 channels, got {tuple(images.shape)}")
+        raise ValueError(
+            f"corrupt takes greyscale or RGB images, with 1 or 3 channels, got shape {tuple(images.shape)}"
+        )
     if table not in (None, 32, 64, 224):
         raise ValueError(f"table must be 32, 64 or 224, got {table!r}")
     context = Context(draw_rng(generator), table or table_for(*images.shape[-2:]))
     constants = CONSTANTS[name][context.table][severity - 1]
+    arguments = constants if isinstance(constants, tuple) else (constants,)
     pixels = images.cpu().numpy().reshape(-1, *images.shape[-3:])
-    out, step = np.empty(pixels.shape, np.uint8), max(1, _CHUNK // images.shape[-3:].numel())
-    for start in range(0, len(pixels), step):
-        chunk = np.ascontiguousarray(pixels[start : start + step])
-        result = function(chunk, context, *(constants if isinstance(constants, tuple) else [constants]))
-        out[start : start + step] = result if result.dtype == np.uint8 else np.clip(result, 0, 255, out=result)
+    out = np.empty(pixels.shape, np.uint8)
+    images_per_chunk = max(1, _CHUNK_SIZE // images.shape[-3:].numel())
+    for start in range(0, len(pixels), images_per_chunk):
+        chunk = slice(start, start + images_per_chunk)
+        corrupted = function(np.ascontiguousarray(pixels[chunk]), context, *arguments)
+        if corrupted.dtype != np.uint8:
+            np.clip(corrupted, 0, 255, out=corrupted)
+        out[chunk] = corrupted
     return torch.from_numpy(out).view(images.shape).to(images.device)

@@ -1,6 +1,6 @@
 """The benchmark's constants (Hendrycks and Dietterich 2019), for its three image sizes and five severities.
 
-An entry is the arguments of the function of the same name. The tables keep the released generator's slips,
+Each entry holds the arguments of the function of the same name. The tables keep the mistakes of the reference code,
 such as the elastic sizes at 224 px that were computed from 244, because published scores include them.
 """
 
@@ -127,7 +127,7 @@ CONSTANTS: dict[str, dict[int, list[Any]]] = {
         64: [(0.3, 0), (0.1, 0), (2, 0), (5, 0.1), (30, 0.2)],
         224: [(0.3, 0), (0.1, 0), (2, 0), (5, 0.1), (20, 0.2)],
     },
-    # Our own. Smaller images are averages of more sensor pixels, and so less noisy.
+    # These three are not in the benchmark. Smaller images average more sensor pixels, and so are less noisy.
     "low_light": {
         side: [(exposure, electrons) for exposure in (0.5, 0.27, 0.13, 0.06, 0.025)]
         for side, electrons in {32: 4000, 64: 2500, 224: 1200}.items()
