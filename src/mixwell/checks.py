@@ -1,4 +1,4 @@
-"""Argument checks. Each error names the argument, what came and what is wanted."""
+"""Argument checks. Each error names the argument, the value received and what is expected."""
 
 import difflib
 import math
@@ -14,24 +14,50 @@ PerChannel = float | Sequence[float]
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
-    """A finite number in [low, high]."""
+    """Check that an argument is a finite number within a range.
+
+    Args:
+        name: the argument's name, for the error message.
+        value: the value to check. A bool is not accepted.
+        low, high: the inclusive bounds.
+
+    Returns:
+        The value as a float.
+    """
     if isinstance(value, bool) or not isinstance(value, (float, int, Real)):
         raise TypeError(f"{name} must be a number, got {value!r}")
     if not (math.isfinite(value) and low <= float(value) <= high):
-        wanted = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
-        raise ValueError(f"{name} must be finite and {wanted}, got {value!r}")
+        bounds = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+        raise ValueError(f"{name} must be finite and {bounds}, got {value!r}")
     return float(value)
 
 
 def positive(name: str, value: Any) -> float:
-    """A finite number above zero."""
+    """Check that an argument is a finite number above zero.
+
+    Args:
+        name: the argument's name, for the error message.
+        value: the value to check.
+
+    Returns:
+        The value as a float.
+    """
     if number(name, value) <= 0:
         raise ValueError(f"{name} must be above 0, got {value!r}")
     return float(value)
 
 
 def integer(name: str, value: Any, low: int, high: float = math.inf) -> int:
-    """A whole number in [low, high]."""
+    """Check that an argument is an integer within a range.
+
+    Args:
+        name: the argument's name, for the error message.
+        value: the value to check. A bool or a float is not accepted.
+        low, high: the inclusive bounds.
+
+    Returns:
+        The value as an int.
+    """
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number, got {value!r}")
     number(name, value, low, high)
@@ -39,27 +65,60 @@ def integer(name: str, value: Any, low: int, high: float = math.inf) -> int:
 
 
 def flag(name: str, value: Any) -> bool:
-    """True or False, and nothing that merely converts to one."""
+    """Check that an argument is True or False, and not merely convertible to one.
+
+    Args:
+        name: the argument's name, for the error message.
+        value: the value to check.
+
+    Returns:
+        The value.
+    """
     if not isinstance(value, bool):
         raise TypeError(f"{name} must be True or False, got {value!r}")
     return value
 
 
 def choice(name: str, value: Any, options: Collection[str]) -> str:
-    """One of `options`. The error suggests the nearest."""
+    """Check that an argument is one of several strings. The error suggests the closest one.
+
+    Args:
+        name: what the value is, such as "method", for the error message.
+        value: the value to check.
+        options: the valid values.
+
+    Returns:
+        The value.
+    """
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"unknown {name} {value!r}.{hint(value, options)} Choose from: {', '.join(options)}")
     return value
 
 
 def hint(value: Any, options: Collection[str]) -> str:
-    """A sentence that suggests the nearest option, or nothing if none is near."""
-    near = difflib.get_close_matches(str(value).lower(), list(options), n=1)
-    return f" Did you mean {near[0]!r}?" if near else ""
+    """Suggest the option that is closest to a misspelt value.
+
+    Args:
+        value: the value that was not recognised.
+        options: the valid values.
+
+    Returns:
+        A sentence with a leading space, such as " Did you mean 'fog'?", or "" if no option is close.
+    """
+    matches = difflib.get_close_matches(str(value).lower(), list(options), n=1)
+    return f" Did you mean {matches[0]!r}?" if matches else ""
 
 
 def fraction_range(name: str, value: Any) -> tuple[float, float]:
-    """A (min, max) pair within [0, 1]."""
+    """Check that an argument is a (min, max) pair with 0 ≤ min ≤ max ≤ 1.
+
+    Args:
+        name: the argument's name, for the error message.
+        value: the value to check.
+
+    Returns:
+        The pair as a tuple of floats.
+    """
     if not isinstance(value, Sequence) or len(value) != 2:
         raise TypeError(f"{name} must be a (min, max) pair of fractions, got {value!r}")
     low = number(f"{name}[0]", value[0], 0, 1)
@@ -67,9 +126,19 @@ def fraction_range(name: str, value: Any) -> tuple[float, float]:
 
 
 def per_channel(name: str, value: Any, channels: int | None = None) -> tuple[float, ...]:
-    """Finite numbers, one for each channel. With `channels` given, a single number is repeated."""
+    """Check that an argument is one finite number, or one for each channel.
+
+    Args:
+        name: the argument's name, for the error message.
+        value: a number, or a list, tuple, array or tensor of numbers.
+        channels: the number of channels, or None to accept any length.
+
+    Returns:
+        A tuple of floats. If `channels` is given, a single number is repeated to that length.
+    """
     value = value.tolist() if hasattr(value, "tolist") else value
-    values = tuple(number(name, v) for v in (value if isinstance(value, list | tuple) else [value]))
+    items = value if isinstance(value, list | tuple) else [value]
+    values = tuple(number(name, item) for item in items)
     if channels is None or len(values) == channels:
         return values
     if len(values) != 1:
@@ -78,13 +147,25 @@ def per_channel(name: str, value: Any, channels: int | None = None) -> tuple[flo
 
 
 def within(name: str, values: Array, low: float, high: float) -> None:
-    """Every element is in [low, high]. NaN is not."""
+    """Check that every element of an array is within a range. NaN never is.
+
+    Args:
+        name: the array's name, for the error message.
+        values: a numeric array of any shape.
+        low, high: the inclusive bounds.
+    """
     if values.size and not (values.min() >= low and values.max() <= high):
-        bad = values[~((values >= low) & (values <= high))][0]
-        raise ValueError(f"{name} must be between {low:g} and {high:g}, got {bad}")
+        first_invalid = values[~((values >= low) & (values <= high))][0]
+        raise ValueError(f"{name} must be between {low:g} and {high:g}, got {first_invalid}")
 
 
 def shaped(name: str, values: Array, shape: tuple[int, ...]) -> None:
-    """A plan's array has the shape that its batch needs."""
+    """Check that an array in a plan has the shape that the batch of images needs.
+
+    Args:
+        name: the array's name, for the error message.
+        values: the array to check.
+        shape: the expected shape.
+    """
     if values.shape != shape:
         raise ValueError(f"{name} must have shape {shape} for these images, got {values.shape}")

@@ -1,4 +1,4 @@
-"""What differs between devices: which one to use, its fastest precision, and CUDA's global switches."""
+"""Choose a device and its fastest precision, and set CUDA's global flags."""
 
 import os
 from collections.abc import Iterator
@@ -11,27 +11,46 @@ HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
-    """The named device, or CUDA or MPS where present. Under torchrun each rank takes its own GPU."""
+    """Resolve the device to run on, and check that it is available.
+
+    Args:
+        name: a device such as "cpu", "cuda" or "cuda:1", or None for the first available of CUDA, MPS and the CPU.
+
+    Returns:
+        The device. A CUDA device always has an index, which under torchrun defaults to the local rank.
+    """
     try:
-        device = torch.device(
-            name or ("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
-        )
+        device = torch.device(name or _default_device_type())
     except RuntimeError as error:
-        raise ValueError(f"device must be such as 'cpu', 'cuda' or 'cuda:1', got {name!r}") from error
-    if device.type not in ("cpu", "cuda") and device.type != getattr(
-        torch.accelerator.current_accelerator(True), "type", ""
-    ):
-        raise ValueError(f"this machine has no {device.type} device that torch can use")
+        raise ValueError(f"device must be a name such as 'cpu', 'cuda' or 'cuda:1', got {name!r}") from error
+    if device.type not in ("cpu", "cuda"):
+        accelerator = torch.accelerator.current_accelerator(True)  # None unless it is available.
+        if accelerator is None or accelerator.type != device.type:
+            raise ValueError(f"this machine has no {device.type} device that torch can use")
     if device.type != "cuda":
         return device
     index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
     if index >= torch.cuda.device_count():
-        raise ValueError(f"device cuda:{index} was asked for, but torch sees {torch.cuda.device_count()} GPUs")
+        raise ValueError(f"device cuda:{index} was requested, but torch sees {torch.cuda.device_count()} GPUs")
     return torch.device("cuda", index)
 
 
+def _default_device_type() -> str:
+    """Return the first available of "cuda", "mps" and "cpu"."""
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.mps.is_available() else "cpu"
+
+
 def fastest_precision(device: torch.device) -> str:
-    """A 16-bit type only where the hardware computes in it. Emulated, it is slower than float32."""
+    """Return the fastest precision for training on a device.
+
+    Args:
+        device: the device to train on.
+
+    Returns:
+        "bf16" or "fp16" if the hardware supports it natively, and otherwise "fp32", which is faster than emulation.
+    """
     if device.type == "cuda":
         if torch.cuda.is_bf16_supported(including_emulation=False):
             return "bf16"
@@ -41,22 +60,29 @@ def fastest_precision(device: torch.device) -> str:
 
 @contextmanager
 def cuda_settings(*, tf32: bool | None = None, benchmark: bool | None = None) -> Iterator[None]:
-    """By default, CUDA's float32 convolutions keep only TF32's 10 bits. `benchmark` times cuDNN for each new shape.
+    """Set CUDA's global flags inside a `with` block, and restore them afterwards. None leaves a flag unchanged.
 
-    Only the newer names can always be read, and only the older ones set both kinds, which torch requires to agree.
+    Args:
+        tf32: whether float32 convolutions and matrix products may use TF32, which keeps only 10 bits of mantissa.
+            torch allows it for convolutions by default.
+        benchmark: whether cuDNN times its algorithms for each new input shape, and picks the fastest.
     """
     cudnn: Any = torch.backends.cudnn
     matmul = torch.backends.cuda.matmul
-    switches = [
+    # torch has two interfaces for TF32, and requires them to agree. Only the newer `fp32_precision` can always be read,
+    # and only the older `allow_tf32` sets both.
+    flags = [
         (cudnn, "allow_tf32", cudnn.conv.fp32_precision == "tf32", tf32),
         (matmul, "allow_tf32", matmul.fp32_precision == "tf32", tf32),
         (cudnn, "benchmark", cudnn.benchmark, benchmark),
     ]
-    changed = [(owner, name, was) for owner, name, was, wanted in switches if wanted not in (None, was)]
+    changed = [
+        (backend, name, previous) for backend, name, previous, requested in flags if requested not in (None, previous)
+    ]
     try:
-        for owner, name, was in changed:
-            setattr(owner, name, not was)
+        for backend, name, previous in changed:
+            setattr(backend, name, not previous)
         yield
     finally:
-        for owner, name, was in changed:
-            setattr(owner, name, was)
+        for backend, name, previous in changed:
+            setattr(backend, name, previous)

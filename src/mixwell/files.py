@@ -1,4 +1,4 @@
-"""Files that are whole or absent, never half written."""
+"""Atomic file writes, so that a file is either complete or absent, and the location of the cache."""
 
 import json
 import os
@@ -10,17 +10,24 @@ from typing import Any, BinaryIO
 
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
-_NUMBERS = re.compile(r"\[\n[-+\d.e,\s]+\]")
+_NUMBER_LIST = re.compile(r"\[\n[-+\d.e,\s]+\]")
 
 
 def cache_folder() -> Path:
-    """Where mixwell keeps what it can make again."""
+    """Return the folder for files that mixwell can recreate: `$XDG_CACHE_HOME/mixwell`, or `~/.cache/mixwell`."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mixwell"
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once all of it is on disk."""
+    """Open a temporary file that atomically replaces `path` when the `with` block ends without an error.
+
+    Args:
+        path: the destination, in a folder that exists.
+
+    Yields:
+        The temporary file, open for binary writing. It is synced to disk before it is renamed.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
         with partial.open("wb") as file:
@@ -35,19 +42,37 @@ def writing(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    """Replace `path` atomically."""
+    """Write bytes to a file atomically.
+
+    Args:
+        path: the destination, which is replaced if it exists.
+        content: the bytes to write.
+    """
     with writing(path) as file:
         file.write(content)
 
 
 def write_json(path: Path, content: Any, *, indent: int | None = 1) -> None:
-    """Replace `path` atomically. Lists of numbers stay on one line."""
+    """Write JSON to a file atomically, with each list of numbers on one line.
+
+    Args:
+        path: the destination, which is replaced if it exists.
+        content: the value to serialise. NaN and infinity are not allowed.
+        indent: the number of spaces for each level, or None to write a single line.
+    """
     text = json.dumps(content, indent=indent, allow_nan=False)
-    write_bytes(path, _NUMBERS.sub(lambda found: "".join(found[0].split()), text).encode())
+    write_bytes(path, _NUMBER_LIST.sub(lambda match: "".join(match[0].split()), text).encode())
 
 
 def read_json(path: Path) -> Any:
-    """With an error that names the file."""
+    """Read a JSON file. If it is invalid, the error names the file.
+
+    Args:
+        path: the file to read.
+
+    Returns:
+        The parsed value.
+    """
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:

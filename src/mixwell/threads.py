@@ -1,4 +1,4 @@
-"""Load ahead in threads. Decoding, resizing and hashing release the GIL, and threads need no fork and no pickle."""
+"""Prefetch in threads. Decoding, resizing and hashing release the GIL, and threads need no forking or pickling."""
 
 import functools
 import itertools
@@ -10,19 +10,37 @@ from typing import TypeVar
 
 A = TypeVar("A")
 T = TypeVar("T")
-_MOST = 32  # More would only wait for the GIL.
+_MAX_THREADS = 32  # More threads would only wait for the GIL.
 
 
 def thread_count(asked: int | None) -> int:
-    """As asked, or this rank's share of the cores. One core is quicker with none."""
+    """Return the number of worker threads to use.
+
+    Args:
+        asked: the number that the user requested, or None to choose automatically.
+
+    Returns:
+        `asked` if it is given, and otherwise this rank's share of the cores, up to 32. With a single core it is 0,
+        because working in the calling thread is then faster.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    share = min(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), _MOST)
-    return share * (share > 1) if asked is None else asked
+    cores_per_rank = min(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), _MAX_THREADS)
+    if asked is not None:
+        return asked
+    return cores_per_rank if cores_per_rank > 1 else 0
 
 
 @functools.cache
 def pool(name: str, threads: int | None) -> ThreadPoolExecutor:
-    """One for each name, so that a task in one may wait for tasks in another. A fork's child makes its own."""
+    """Return a shared thread pool, which is created on first use, and again in a forked child process.
+
+    Args:
+        name: the pool's purpose. Each name has a separate pool, so a task in one can wait for tasks in another.
+        threads: the number of threads, or None for Python's default.
+
+    Returns:
+        The same executor for every call with these arguments.
+    """
     return ThreadPoolExecutor(threads, thread_name_prefix=f"mixwell-{name}")
 
 
@@ -31,19 +49,25 @@ if hasattr(os, "register_at_fork"):  # Windows has no fork.
 
 
 def prefetch_map(function: Callable[[A], T], items: Iterable[A], threads: int) -> Iterator[T]:
-    """`map(function, items)`, with the next few results made meanwhile.
+    """Apply a function to each item like `map`, while computing the next few results in the background.
 
-    With no threads, each is made when asked for.
+    Args:
+        function: the function to apply. It must be safe to call from several threads.
+        items: the inputs, which are read lazily.
+        threads: the number of threads, and of results computed ahead. With 0, each is computed when it is requested.
+
+    Yields:
+        The results, in the order of `items`.
     """
     if not threads:
         yield from map(function, items)
         return
     submitted = (pool("loader", threads).submit(function, item) for item in items)
-    waiting = deque(itertools.islice(submitted, threads))
+    pending = deque(itertools.islice(submitted, threads))
     try:
-        while waiting:
-            waiting.extend(itertools.islice(submitted, 1))
-            yield waiting.popleft().result()
+        while pending:
+            pending.extend(itertools.islice(submitted, 1))
+            yield pending.popleft().result()
     finally:
-        for future in waiting:
+        for future in pending:
             future.cancel()
