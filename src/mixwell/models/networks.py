@@ -1,4 +1,4 @@
-"""Networks for small images: plain ones for short runs, and those of the papers."""
+"""Networks for small images: plain convolutional networks for short runs, and the residual networks of the papers."""
 
 import itertools
 import math
@@ -12,12 +12,13 @@ from torch.nn.functional import adaptive_max_pool2d, relu
 from mixwell.nn.winograd import WinogradConv2d
 
 
-def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1, groups: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, groups=groups, bias=False)
+def _conv(in_channels: int, out_channels: int, kernel_size: int = 3, stride: int = 1, groups: int = 1) -> nn.Conv2d:
+    """Return a convolution without bias, padded so that only the stride shrinks the feature map."""
+    return nn.Conv2d(in_channels, out_channels, kernel_size, stride, (kernel_size - 1) // 2, groups=groups, bias=False)
 
 
 class _Peaks(nn.Module):
-    """Each channel's maximum. It learns faster than the mean, once scaled down to suit the head's learning rate."""
+    """Global max pooling. It learns faster than average pooling, once scaled down to suit the head's learning rate."""
 
     def __init__(self, scale: float) -> None:
         super().__init__()
@@ -28,49 +29,52 @@ class _Peaks(nn.Module):
 
 
 def _plain_network(
-    conv: Callable[[int, int], nn.Conv2d],
+    make_conv: Callable[[int, int], nn.Conv2d],
     activation: Callable[[], nn.Module],
     scale: float,
     widths: list[int],
-    pooled: tuple[int, ...],
-    classes: int,
+    pool_after: tuple[int, ...],
+    num_classes: int,
 ) -> nn.Sequential:
-    """The first convolution has stride 2, and pooling precedes the norm: on a CPU, large maps cost most."""
-    convs = [_conv(3, widths[0], size=4, stride=2), *(conv(*sides) for sides in itertools.pairwise(widths))]
-    layers = [
-        nn.Sequential(
-            own,
-            *[nn.MaxPool2d(2, ceil_mode=True)] * (index in pooled),
-            nn.BatchNorm2d(own.out_channels),
-            activation(),
-        )
-        for index, own in enumerate(convs)
-    ]
-    parts = OrderedDict(features=nn.Sequential(*layers), pool=_Peaks(scale), head=nn.Linear(widths[-1], classes))
-    return nn.Sequential(parts)
+    """Build a network without shortcuts, with max pooling after the convolutions whose indices are in `pool_after`.
 
-
-def _fast(widths: list[int], pooled: tuple[int, ...], classes: int) -> nn.Module:
-    """Each convolution starts by passing its input on, as in airbench (Jordan 2024).
-
-    The stem is learnt. airbench's frozen whitening magnifies fine detail, and noise with it.
+    Large feature maps cost the most on a CPU, so the first convolution has stride 2, and pooling precedes the norm.
     """
-    network = _plain_network(WinogradConv2d, nn.GELU, 0.5, widths, pooled, classes)
-    for conv in [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)][1:]:
+    convs = [_conv(3, widths[0], kernel_size=4, stride=2)]
+    convs += [make_conv(in_channels, out_channels) for in_channels, out_channels in itertools.pairwise(widths)]
+    blocks = []
+    for index, conv in enumerate(convs):
+        layers: list[nn.Module] = [conv]
+        if index in pool_after:
+            layers.append(nn.MaxPool2d(2, ceil_mode=True))
+        blocks.append(nn.Sequential(*layers, nn.BatchNorm2d(conv.out_channels), activation()))
+    return nn.Sequential(
+        OrderedDict(features=nn.Sequential(*blocks), pool=_Peaks(scale), head=nn.Linear(widths[-1], num_classes))
+    )
+
+
+def _fast_network(widths: list[int], pool_after: tuple[int, ...], num_classes: int) -> nn.Module:
+    """Build a plain network whose 3×3 convolutions are initialised to the identity, as in airbench (Jordan 2024).
+
+    The stem is learnt, because airbench's frozen whitening layer amplifies fine detail, and noise with it.
+    """
+    network = _plain_network(WinogradConv2d, nn.GELU, 0.5, widths, pool_after, num_classes)
+    _stem, *convs = (layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
+    for conv in convs:
         nn.init.dirac_(conv.weight[: conv.in_channels])
     return network
 
 
 class _Residual(nn.Module):
-    """Convolutions, each followed by a norm, added to a shortcut (He et al. 2016)."""
+    """A residual block (He et al. 2016): convolutions, each followed by a norm, added to a shortcut."""
 
     def __init__(self, convs: list[nn.Conv2d], stride: int) -> None:
         super().__init__()
-        inputs, outputs = convs[0].in_channels, convs[-1].out_channels
+        in_channels, out_channels = convs[0].in_channels, convs[-1].out_channels
         self.convs = nn.ModuleList(convs)
         self.norms = nn.ModuleList(nn.BatchNorm2d(conv.out_channels) for conv in convs)
-        projection = _conv(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs)
-        self.shortcut = nn.Sequential(*(projection if stride > 1 or inputs != outputs else ()))
+        projection = _conv(in_channels, out_channels, 1, stride), nn.BatchNorm2d(out_channels)
+        self.shortcut = nn.Sequential(*(projection if stride > 1 or in_channels != out_channels else ()))
 
     def forward(self, x: Tensor) -> Tensor:
         y = x
@@ -79,70 +83,82 @@ class _Residual(nn.Module):
         return relu(y + self.shortcut(x))
 
 
-def _basic(inputs: int, outputs: int, stride: int) -> nn.Module:
-    return _Residual([_conv(inputs, outputs, stride=stride), _conv(outputs, outputs)], stride)
+def _basic_block(in_channels: int, out_channels: int, stride: int) -> nn.Module:
+    """Return ResNet's basic block of two 3×3 convolutions."""
+    return _Residual([_conv(in_channels, out_channels, stride=stride), _conv(out_channels, out_channels)], stride)
 
 
-def _grouped(inputs: int, outputs: int, stride: int) -> nn.Module:
-    inner = outputs // 2
-    return _Residual(
-        [_conv(inputs, inner, 1), _conv(inner, inner, 3, stride, groups=4), _conv(inner, outputs, 1)], stride
-    )
+def _resnext_block(in_channels: int, out_channels: int, stride: int) -> nn.Module:
+    """Return ResNeXt's bottleneck block, with a cardinality of 4."""
+    width = out_channels // 2
+    convs = [_conv(in_channels, width, 1), _conv(width, width, 3, stride, groups=4), _conv(width, out_channels, 1)]
+    return _Residual(convs, stride)
 
 
 class _PreActivation(nn.Module):
-    """Norm, ReLU and convolution, twice, added to a shortcut."""
+    """A pre-activation residual block: norm, ReLU and convolution, twice, added to a shortcut."""
 
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+    def __init__(self, in_channels: int, out_channels: int, stride: int) -> None:
         super().__init__()
-        self.norms = nn.ModuleList([nn.BatchNorm2d(inputs), nn.BatchNorm2d(outputs)])
-        self.convs = nn.ModuleList([_conv(inputs, outputs, stride=stride), _conv(outputs, outputs)])
-        self.shortcut = _conv(inputs, outputs, 1, stride) if stride > 1 or inputs != outputs else None
+        self.norms = nn.ModuleList([nn.BatchNorm2d(in_channels), nn.BatchNorm2d(out_channels)])
+        self.convs = nn.ModuleList([_conv(in_channels, out_channels, stride=stride), _conv(out_channels, out_channels)])
+        self.shortcut = (
+            _conv(in_channels, out_channels, 1, stride) if stride > 1 or in_channels != out_channels else None
+        )
 
     def forward(self, x: Tensor) -> Tensor:
-        active = relu(self.norms[0](x))
-        y = self.convs[1](relu(self.norms[1](self.convs[0](active))))
-        return y + (x if self.shortcut is None else self.shortcut(active))
+        activated = relu(self.norms[0](x))
+        y = self.convs[1](relu(self.norms[1](self.convs[0](activated))))
+        return y + (x if self.shortcut is None else self.shortcut(activated))
 
 
 def _residual_network(
-    block: Callable[[int, int, int], nn.Module], stem: int, widths: list[int], depth: int, classes: int
+    block: Callable[[int, int, int], nn.Module],
+    stem_channels: int,
+    widths: list[int],
+    blocks_per_stage: int,
+    num_classes: int,
 ) -> nn.Module:
-    def activation(channels: int) -> nn.Module:
+    """Build a residual network with one stage for each width. Every stage but the first halves the resolution."""
+
+    def norm_and_relu(channels: int) -> nn.Module:
         return nn.Sequential(nn.BatchNorm2d(channels), nn.ReLU(inplace=True))
 
-    stages = [
-        nn.Sequential(block(inputs, width, 2 if stage else 1), *(block(width, width, 1) for _ in range(depth - 1)))
-        for stage, (inputs, width) in enumerate(zip([stem, *widths], widths, strict=False))
-    ]
-    before = block is _PreActivation
+    stages = []
+    for index, (in_channels, width) in enumerate(itertools.pairwise([stem_channels, *widths])):
+        blocks = [block(in_channels, width, 1 if index == 0 else 2)]
+        blocks += [block(width, width, 1) for _ in range(blocks_per_stage - 1)]
+        stages.append(nn.Sequential(*blocks))
+    is_preactivation = block is _PreActivation
     network = nn.Sequential(
         OrderedDict(
-            stem=_conv(3, stem),
-            stem_activation=nn.Identity() if before else activation(stem),
+            stem=_conv(3, stem_channels),
+            stem_activation=nn.Identity() if is_preactivation else norm_and_relu(stem_channels),
             stages=nn.Sequential(*stages[:-1]),
             last_stage=stages[-1],
-            last_activation=activation(widths[-1]) if before else nn.Identity(),
+            last_activation=norm_and_relu(widths[-1]) if is_preactivation else nn.Identity(),
             pool=nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
-            head=nn.Linear(widths[-1], classes),
+            head=nn.Linear(widths[-1], num_classes),
         )
     )
     for layer in network.modules():
-        if isinstance(layer, nn.Conv2d):
-            nn.init.normal_(layer.weight, std=math.sqrt(2 / (layer.out_channels * layer.weight[0, 0].numel())))
+        if isinstance(layer, nn.Conv2d):  # He initialisation.
+            fan_out = layer.out_channels * layer.weight[0, 0].numel()
+            nn.init.normal_(layer.weight, std=math.sqrt(2 / fan_out))
     return network
 
 
 NETWORKS: dict[str, Callable[[int], nn.Module]] = {
-    "fast": partial(_fast, [24, 40, 80, 144, 144], (1, 2)),
-    "fast-wide": partial(_fast, [32, 64, 96, 160, 256, 256], (1, 3)),
-    "fast-deep": partial(_fast, [48, 64, 128, 128, 256, 320, 320], (2, 4)),
+    "fast": partial(_fast_network, [24, 40, 80, 144, 144], (1, 2)),
+    "fast-wide": partial(_fast_network, [32, 64, 96, 160, 256, 256], (1, 3)),
+    "fast-deep": partial(_fast_network, [48, 64, 128, 128, 256, 320, 320], (2, 4)),
     "small": partial(_plain_network, _conv, partial(nn.ReLU, inplace=True), 0.25, [32, 64, 64, 128, 192], (1, 3)),
     "wrn-40-2": partial(_residual_network, _PreActivation, 16, [32, 64, 128], 6),
-    "resnet-18": partial(_residual_network, _basic, 64, [64, 128, 256, 512], 2),
+    "resnet-18": partial(_residual_network, _basic_block, 64, [64, 128, 256, 512], 2),
     "preact-resnet-18": partial(_residual_network, _PreActivation, 64, [64, 128, 256, 512], 2),
-    "resnext-29": partial(_residual_network, _grouped, 64, [256, 512, 1024], 3),
+    "resnext-29": partial(_residual_network, _resnext_block, 64, [256, 512, 1024], 3),
 }
+"""For each name, a function that builds the network from the number of classes."""
 
 DUBIN_LAYERS = "stages.*.norms.0"
-"""In the residual networks: the first norm of each block, in all stages but the last."""
+"""The layers of the residual networks that become DuBIN: the first norm of each block, in all stages but the last."""

@@ -1,6 +1,6 @@
-"""Muon (Jordan et al. 2024): momentum whose singular values are all made about 1.
+"""Muon (Jordan et al. 2024): SGD with momentum, with each update orthogonalised so that its singular values are near 1.
 
-torch's own takes only 2-D parameters, and computes in bfloat16, which most CPUs emulate.
+`torch.optim.Muon` takes only 2-D parameters, and computes in bfloat16, which most CPUs emulate.
 """
 
 from typing import Any
@@ -9,34 +9,52 @@ import torch
 from torch import Tensor
 
 Group = dict[str, Any]
-_QUINTIC = (3.4445, -4.7750, 2.0315)
-_ITERATIONS = 3
+_NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.7750, 2.0315)
+_NEWTON_SCHULZ_STEPS = 3
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """The same singular vectors, after Newton-Schulz iterations that take all but the least values near 1.
+    """Approximately orthogonalise a matrix with Newton-Schulz iterations.
 
-    Each iteration multiplies by a polynomial of the Gram matrix. That is far smaller than a convolution's weights, so
-    the iterations run on it, and their product is applied once.
+    Each iteration multiplies the matrix by a polynomial of its Gram matrix. The Gram matrix is far smaller than a
+    convolution's weights, so the iterations run on it, and their product is applied to the matrix once.
+
+    Args:
+        matrix: a 2-D float tensor.
+
+    Returns:
+        A matrix of the same shape, dtype and singular vectors, with all but the smallest singular values near 1.
     """
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T
-    (a, b, c), x = _QUINTIC, matrix / (matrix.norm() + 1e-7)
+    a, b, c = _NEWTON_SCHULZ_COEFFICIENTS
+    x = matrix / (matrix.norm() + 1e-7)
 
-    def factor(gram: Tensor) -> Tensor:
-        polynomial = torch.addmm(gram, gram, gram, beta=b, alpha=c)
-        polynomial.diagonal().add_(a)
-        return polynomial
+    def polynomial(gram: Tensor) -> Tensor:
+        """Return a·I + b·G + c·G² for the Gram matrix G."""
+        result = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        result.diagonal().add_(a)
+        return result
 
-    product = latest = factor(gram := x @ x.T)
-    for _ in range(_ITERATIONS - 1):
-        latest = factor(gram := latest @ gram @ latest)
-        product = latest @ product
+    gram = x @ x.T
+    product = factor = polynomial(gram)
+    for _ in range(_NEWTON_SCHULZ_STEPS - 1):
+        gram = factor @ gram @ factor
+        factor = polynomial(gram)
+        product = factor @ product
     return product @ x
 
 
 class Muon(torch.optim.Optimizer):
-    """For `matrices`, each with a row for each output, and decoupled weight decay. AdamW steps the `others`."""
+    """Muon with decoupled weight decay for the weight matrices, and AdamW for all other parameters.
+
+    Args:
+        matrices: the parameter groups for Muon, each with `lr` and `weight_decay`. Every parameter is flattened to a
+            matrix with one row for each output.
+        others: the parameter groups for AdamW. The list may be empty.
+        momentum: Muon's momentum factor, in [0, 1).
+        nesterov: whether Muon uses Nesterov momentum.
+    """
 
     def __init__(self, matrices: list[Group], others: list[Group], *, momentum: float, nesterov: bool) -> None:
         self._matrices, self._adamw = matrices, torch.optim.AdamW(others or [{"params": []}], betas=(0.9, 0.99))
@@ -45,10 +63,14 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
+        """Update every parameter that has a gradient."""
         self._adamw.step()
         for group in self._matrices:
-            for weight in (own for own in group["params"] if own.grad is not None):
-                if not (state := self.state[weight]):
+            for weight in group["params"]:
+                if weight.grad is None:
+                    continue
+                state = self.state[weight]
+                if not state:
                     state["momentum_buffer"] = torch.zeros_like(weight)
                 velocity = state["momentum_buffer"].mul_(group["momentum"]).add_(weight.grad)
                 update = weight.grad.add(velocity, alpha=group["momentum"]) if group["nesterov"] else velocity
