@@ -6,7 +6,7 @@ from torch.utils.data import DataLoader
 
 import mixwell as mw
 
-model = mw.dual_norm(network())  # New: before the optimiser is built.
+model = mw.dual_norm(network())  # New: call this before the optimiser is built.
 objective = mw.Objective(model, "augmax", num_classes=2)  # New.
 optimizer = torch.optim.AdamW(model.parameters(), 0.01)
 
@@ -17,4 +17,4 @@ for _ in range(5):
         loss.backward()
         optimizer.step()
 
-report(mw.single_norm(model))  # New: the plain network again.
+report(mw.single_norm(model))  # New: remove the auxiliary norms for inference.

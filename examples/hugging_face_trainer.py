@@ -9,12 +9,13 @@ from transformers import ResNetConfig, ResNetForImageClassification, Trainer, Tr
 import mixwell as mw
 
 
-def rows() -> list[dict]:
+def make_dataset() -> list[dict]:
+    """Return one dict for each image, with `(3, 24, 24)` float `pixel_values` in [0, 1] and a class index."""
     return [{"pixel_values": image / 255, "labels": label} for image, label in bars()]
 
 
 def soft_cross_entropy(outputs, labels, num_items_in_batch=None):
-    """Left to itself, the model would take float target rows for multi-label data, and use BCE."""
+    """Return cross-entropy on Mixup's soft targets. The model's own loss would take them for multi-label data."""
     return cross_entropy(outputs.logits, labels)
 
 
@@ -24,8 +25,13 @@ with tempfile.TemporaryDirectory() as folder:
         folder, per_device_train_batch_size=32, learning_rate=0.01, num_train_epochs=6, report_to="none"
     )
     mixup = mw.Mixup(num_classes=2, alpha=0.2)
-    Trainer(model, arguments, mixup, rows(), compute_loss_func=soft_cross_entropy).train()
+    trainer = Trainer(
+        model, arguments, data_collator=mixup, train_dataset=make_dataset(), compute_loss_func=soft_cross_entropy
+    )
+    trainer.train()
 
-    # A Trainer uses its one collator for evaluation too, so evaluate with another that does not mix.
-    found = Trainer(model, arguments).predict(rows())
-print(f"accuracy {(found.predictions.argmax(1) == found.label_ids).mean():.2f}")
+    # A Trainer also uses its collator for evaluation, so evaluate with a second Trainer that does not mix.
+    output = Trainer(model, arguments).predict(make_dataset())
+
+accuracy = (output.predictions.argmax(1) == output.label_ids).mean()
+print(f"accuracy {accuracy:.2f}")

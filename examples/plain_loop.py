@@ -14,7 +14,7 @@ augment = mw.TrivialAugment(ops=["identity", "autocontrast", "equalize", "bright
 mix = mw.OneOf([mw.Mixup(num_classes=2, alpha=0.2), mw.CutMix(num_classes=2)])
 
 for epoch in range(8):
-    mix.p = 1 if epoch < 6 else 0  # The last epochs go unmixed.
+    mix.p = 1 if epoch < 6 else 0  # Turn mixing off for the last two epochs.
     for images, labels in DataLoader(bars(), 32, shuffle=True):
         images, targets = mix(augment(images), labels)
         optimizer.zero_grad()
