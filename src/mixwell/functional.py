@@ -1,4 +1,4 @@
-"""The deterministic half of every method: plans, and the functions that apply them."""
+"""The functional API: plans, which record random choices, and the deterministic functions that apply them."""
 
 from mixwell.kernels.program import Op
 from mixwell.transforms.augmax import AugMaxPlan, augmax_chains, augmax_mix

@@ -1,4 +1,4 @@
-"""Value ranges. uint8 means 0 to 255, floats mean [0, 1], and normalisation comes last."""
+"""Convert and check pixel values. uint8 images are in [0, 255], float images in [0, 1], and normalisation is last."""
 
 from typing import NamedTuple
 
@@ -10,36 +10,73 @@ from mixwell import checks
 from mixwell.checks import Array, PerChannel
 
 SMALL = 64
-"""Images up to this side are small: they get a small network and the constants for 32 px, and stay in memory."""
-_SLACK = 0.5 / 255  # Floats this close to [0, 1] still round to a byte.
+"""The largest side of a small image. Small images get a small network and the 32 px defaults, and stay in memory."""
+_RANGE_TOLERANCE = 0.5 / 255  # Floats this close to [0, 1] still round to a byte.
 
 
 class Scale(NamedTuple):
-    """The map from bytes to the floats that a network reads: (byte - offset) / divisor, for each channel."""
+    """The normalisation of uint8 pixel values, (value - offset) / divisor for each channel.
+
+    Attributes:
+        offset: 255 times the mean, float32 of shape `(C,)`.
+        divisor: 255 times the standard deviation, float32 of shape `(C,)`.
+    """
 
     offset: Array
     divisor: Array
 
     @classmethod
     def of(cls, mean: PerChannel | None, std: PerChannel | None, channels: int) -> "Scale":
-        """With no `mean` and `std`, the map to [0, 1]."""
+        """Return the normalisation for a mean and a standard deviation.
+
+        Args:
+            mean: One number or one per channel, on the scale of [0, 1]. None means 0.
+            std: One number or one per channel, on the same scale. None means 1.
+            channels: The number of channels of the images.
+
+        Returns:
+            The normalisation. Without `mean` and `std`, it maps [0, 255] to [0, 1].
+        """
         means = checks.per_channel("mean", 0.0 if mean is None else mean, channels)
         stds = checks.per_channel("std", 1.0 if std is None else std, channels)
         return cls(*(np.array([means, stds]) * 255).astype(np.float32))
 
     def apply(self, values: Tensor) -> Tensor:
-        """Map `(..., C, H, W)` values on the scale of bytes to float32."""
+        """Normalise pixel values.
+
+        Args:
+            values: A uint8 or float32 tensor of shape `(..., C, H, W)`, on the scale of [0, 255].
+
+        Returns:
+            A float32 tensor of the same shape.
+        """
         offset, divisor = to_device(np.stack(self), values.device)[:, :, None, None]
         return (values - offset).div_(divisor)
 
 
 def to_device(array: Array, device: torch.device) -> Tensor:
-    """Copy a host array to `device` without waiting for the work queued there."""
+    """Copy a NumPy array to a device without waiting for the work that is queued there.
+
+    Args:
+        array: An array of any shape and dtype.
+        device: The target device.
+
+    Returns:
+        A contiguous tensor with the array's shape and dtype, which shares no memory with it.
+    """
     return move(torch.from_numpy(np.array(array, order="C")), device)
 
 
 def move(tensor: Tensor, device: torch.device) -> Tensor:
-    """`tensor.to(device)`. From the host to CUDA it goes through pinned memory, and so does not wait."""
+    """Move a tensor to a device. A copy from the CPU to CUDA goes through pinned memory, so that it does not block.
+
+    Args:
+        tensor: A tensor of any shape and dtype.
+        device: The target device.
+
+    Returns:
+        The same result as `tensor.to(device)`.
+    """
     if tensor.is_cpu and device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
@@ -48,17 +85,33 @@ def move(tensor: Tensor, device: torch.device) -> Tensor:
 def check_statistics(
     mean: PerChannel | None, std: PerChannel | None
 ) -> tuple[tuple[float, ...] | None, tuple[float, ...] | None]:
-    """Check a `mean=`, `std=` pair of arguments."""
+    """Validate the `mean` and `std` arguments of a transform.
+
+    Args:
+        mean: One number or one per channel, in [0, 1], or None.
+        std: One positive number or one per channel, or None.
+
+    Returns:
+        Both as tuples of floats, or `(None, None)` if neither was given.
+    """
     if mean is None and std is None:
         return None, None
     if mean is None or std is None:
-        raise ValueError(f"mean and std go together, got mean={mean!r} and std={std!r}")
-    means = tuple(checks.number("mean (on the scale of [0, 1])", m, 0, 1) for m in checks.per_channel("mean", mean))
-    return means, tuple(checks.positive("std", s) for s in checks.per_channel("std", std))
+        raise ValueError(f"mean and std must be given together, got mean={mean!r} and std={std!r}")
+    means = tuple(
+        checks.number("mean (on the scale of [0, 1])", value, 0, 1) for value in checks.per_channel("mean", mean)
+    )
+    return means, tuple(checks.positive("std", value) for value in checks.per_channel("std", std))
 
 
 def check_images(images: Tensor, ndims: tuple[int, ...] | None = None, shapes: str = "") -> None:
-    """`images` is a uint8 or float tensor with one of `ndims` dimensions, as described by `shapes`."""
+    """Raise an error unless `images` is a uint8 or float tensor with an accepted number of dimensions.
+
+    Args:
+        images: The value to check.
+        ndims: The accepted numbers of dimensions. None accepts any shape.
+        shapes: The accepted shapes as the error message shows them, such as "(N, C, H, W)".
+    """
     if not isinstance(images, Tensor):
         raise TypeError(f"images must be a torch.Tensor, got {type(images).__name__}")
     if images.dtype != torch.uint8 and not images.is_floating_point():
@@ -68,17 +121,32 @@ def check_images(images: Tensor, ndims: tuple[int, ...] | None = None, shapes: s
 
 
 def check_channels_first(images: Tensor) -> None:
-    """Refuse what can only be `(..., H, W, C)`, which would otherwise pass as many channels of a thin image."""
+    """Raise an error if the shape can only be `(..., H, W, C)`.
+
+    Such a tensor would otherwise be read as a very narrow image with many channels.
+
+    Args:
+        images: A tensor with at least three dimensions.
+    """
     if images.shape[-3] > 4 and images.shape[-1] in (1, 3, 4):
-        raise ValueError(f"tensors must be (..., C, H, W), got {tuple(images.shape)}: permute the channels forward")
+        raise ValueError(
+            f"image tensors must have shape (..., C, H, W), got {tuple(images.shape)}. "
+            "If the channels are last, permute them to come before H and W."
+        )
 
 
 def check_unit_range(images: Tensor) -> None:
-    """Float images lie in [0, 1]. On a GPU this waits for the device; uint8 images never do."""
+    """Raise an error if float images have values outside [0, 1].
+
+    Checking float images on a GPU synchronises with the device. uint8 images are not read.
+
+    Args:
+        images: A uint8 or float tensor of any shape.
+    """
     if images.dtype == torch.uint8 or images.numel() == 0:
         return
     low, high = torch.stack(torch.aminmax(images.detach())).tolist()
-    if not (low >= -_SLACK and high <= 1 + _SLACK):
+    if not (low >= -_RANGE_TOLERANCE and high <= 1 + _RANGE_TOLERANCE):
         raise ValueError(
             f"float images must lie in [0, 1], got values from {low:.3g} to {high:.3g}. If they are "
             "normalised, pass them before normalisation and give mean= and std= here. If they are on the "
@@ -87,7 +155,14 @@ def check_unit_range(images: Tensor) -> None:
 
 
 def to_bytes(images: Tensor) -> Tensor:
-    """uint8 images as they are; floats in [0, 1] rounded to the nearest byte."""
+    """Convert images to uint8.
+
+    Args:
+        images: A tensor of any shape, as uint8 or as floats in [0, 1].
+
+    Returns:
+        uint8 input itself, or float input multiplied by 255 and rounded to the nearest integer.
+    """
     if images.dtype == torch.uint8:
         return images
     check_unit_range(images)
@@ -95,7 +170,18 @@ def to_bytes(images: Tensor) -> Tensor:
 
 
 def normalise(images: Tensor, mean: PerChannel | None = None, std: PerChannel | None = None) -> Tensor:
-    """uint8 or [0, 1] images `(..., C, H, W)` as floats: (x - mean) / std, or x itself with neither."""
+    """Convert images to floats and apply (x - mean) / std, where x is in [0, 1].
+
+    Args:
+        images: Images of shape `(..., C, H, W)`, as uint8 or as floats in [0, 1].
+        mean: The mean to subtract, on the scale of [0, 1], as one number or one per channel. Pass it together with
+            `std` to normalise the output.
+        std: The standard deviation to divide by, in the same form as `mean`.
+
+    Returns:
+        A tensor of the same shape, which is float32 for uint8 input and otherwise has the input's dtype. Without `mean`
+            and `std`, it holds x itself.
+    """
     if images.dtype == torch.uint8:
         return Scale.of(mean, std, images.shape[-3]).apply(images)
     if mean is None:
@@ -105,5 +191,5 @@ def normalise(images: Tensor, mean: PerChannel | None = None, std: PerChannel | 
 
 
 def is_channels_last(images: Tensor) -> bool:
-    """Whether a batch is dense in NHWC order, and that differs from NCHW."""
+    """Return whether a 4-D batch is contiguous in NHWC order and not also in NCHW order."""
     return images.ndim == 4 and not images.is_contiguous() and images.is_contiguous(memory_format=torch.channels_last)

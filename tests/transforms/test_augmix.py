@@ -116,7 +116,7 @@ def test_one_draw_for_a_whole_clip():
         (lambda: mw.AugMix()(noise(3, 8, 8), generator=1), "torch.Generator"),
         (lambda: mw.AugMix(severity=11), "severity"),
         (lambda: mw.AugMix(ops=["rotat"]), "Did you mean 'rotate'"),
-        (lambda: mw.AugMix(mean=0.5), "go together"),
+        (lambda: mw.AugMix(mean=0.5), "must be given together"),
         (lambda: mw.AugMix(mean=125, std=60), r"scale of \[0, 1\]"),
         (lambda: mw.AugMix(fill=0.5), "0 to 255"),
         (lambda: augmix(noise(2, 3, 8, 8), PLAN), r"ops must have shape \(2,"),

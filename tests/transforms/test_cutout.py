@@ -41,7 +41,7 @@ def test_masks():
     [
         ({"size": -1}, "size"),
         ({"size": 0.5}, "whole number"),
-        ({"fill": 0.5}, "whole numbers from 0 to 255"),
+        ({"fill": 0.5}, "integers from 0 to 255"),
         ({"fill": (1, 2)}, "3 channels"),
         ({"mask_fill": 255}, "no mask"),
     ],

@@ -236,7 +236,7 @@ IMAGES, LABELS = noise(2, 3, 4, 4), torch.tensor([0, 1])
         (lambda: mw.OneOf([mw.Mixup(num_classes=2), mw.CutMix(num_classes=3)]), "agree on num_classes"),
         (lambda: f.mixup(IMAGES, f.MixupPlan([1, 2], [1, 1])), "partners must be between 0 and 1"),
         (lambda: f.mixup(IMAGES, f.MixupPlan([1, 0], [1, 2])), "lam must be between"),
-        (lambda: f.MixupPlan([0.5, 1], [1, 1]), "whole numbers"),
+        (lambda: f.MixupPlan([0.5, 1], [1, 1]), "must hold integers"),
         (lambda: f.BoxPlan([0], [[0, 0, 5, 4]], (4, 4)), "inside a 4×4 image"),
         (lambda: f.cutmix(IMAGES, f.BoxPlan([1, 0], [[0, 0, 2, 2]] * 2, (8, 8))), "this plan is for"),
         (lambda: f.cutout(IMAGES, f.CutoutPlan([[[0, -1, 2, 2]]] * 2)), "inside a 4×4 image"),

@@ -1,1 +1,1 @@
-"""The methods. Each file holds a plan, the function that applies it, and the transform that draws it."""
+"""The augmentations. Each module has a plan, a function that applies the plan, and a transform that draws it."""

@@ -19,8 +19,8 @@ from mixwell.nn.modules import eval_mode, outside_graph, unwrap_ddp
 from mixwell.nn.targets import check_labels, to_targets
 from mixwell.pixels import Scale, check_images, check_statistics, is_channels_last, move, to_bytes, to_device
 from mixwell.rng import draw_rng
-from mixwell.transforms.augmix import DEFAULT_OPS, AugMix, of_its_augmix
-from mixwell.transforms.base import describe, expect_plan
+from mixwell.transforms.augmix import DEFAULT_OPS, AugMix, augmix_property
+from mixwell.transforms.base import check_plan_type, format_settings
 from mixwell.transforms.chains import ChainPlan
 
 
@@ -40,7 +40,7 @@ class AugMaxPlan(ChainPlan):
 def augmax_chains(images: Tensor, plan: ChainPlan, *, fill: PerChannel = 0, interpolation: str = "bilinear") -> Tensor:
     """Each `(N, C, H, W)` image followed by its chains' results: uint8 `(N, 1 + chains, C, H, W)`."""
     check_images(images, (4,), "(N, C, H, W)")
-    expect_plan(plan, ChainPlan)
+    check_plan_type(plan, ChainPlan)
     program = encode(plan.ops, plan.magnitudes, images.shape, fill, interpolation)
     instructions = np.pad(program.instructions, ((0, 0), (1, 0), (0, 0), (0, 0)))  # A first chain that does nothing.
     stack = kernels.chains(to_bytes(images).contiguous(), program._replace(instructions=instructions))
@@ -79,7 +79,7 @@ class AugMax(nn.Module):
     """
 
     severity, width, depth, ops, fill, interpolation = map(
-        of_its_augmix, ("severity", "width", "depth", "ops", "fill", "interpolation")
+        augmix_property, ("severity", "width", "depth", "ops", "fill", "interpolation")
     )
 
     def __init__(
@@ -117,7 +117,7 @@ class AugMax(nn.Module):
         self.mean, self.std = check_statistics(mean, std)
 
     def extra_repr(self) -> str:
-        return describe(self, ("steps", "step_size", "tau", "stop", "mean", "std"))
+        return format_settings(self, ("steps", "step_size", "tau", "stop", "mean", "std"))
 
     def draw(self, shape: Sequence[int], *, generator: torch.Generator | None = None) -> AugMaxPlan:
         """Draw the chains and the search's start for a batch of this shape."""
@@ -155,7 +155,7 @@ class AugMax(nn.Module):
         check_images(images, (4,), "(N, C, H, W)")
         check_labels(labels, len(images))
         plan = self.draw(images.shape, generator=generator) if plan is None else plan
-        expect_plan(plan, AugMaxPlan)
+        check_plan_type(plan, AugMaxPlan)
         # Through DDP's wrapper, ranks that stop after different numbers of steps would wait on each other.
         network = unwrap_ddp(model)
         dtype = images.dtype if images.is_floating_point() else torch.float32

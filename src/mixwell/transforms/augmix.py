@@ -14,7 +14,7 @@ from mixwell.checks import Array, PerChannel
 from mixwell.kernels.program import INTERPOLATIONS, WHOLE, Op, Program, check_fill, encode, linear_terms
 from mixwell.pixels import Scale, check_statistics
 from mixwell.rng import draw_seed
-from mixwell.transforms.base import ImageTransform, expect_plan
+from mixwell.transforms.base import ImageTransform, check_plan_type
 from mixwell.transforms.chains import (
     ENHANCEMENTS,
     OP_NAMES,
@@ -58,7 +58,7 @@ def augmix(
     std: PerChannel | None = None,
 ) -> Tensor:
     """Apply a plan to `(N, C, H, W)` images or `(N, T, C, H, W)` clips, uint8 or floats in [0, 1]."""
-    expect_plan(plan, AugMixPlan)
+    check_plan_type(plan, AugMixPlan)
     m = plan.m[:, None]
     weights = np.concatenate([m, (1 - m) * plan.weights], axis=1)
     return render(images, plan, weights, fill=fill, interpolation=interpolation, mean=mean, std=std)
@@ -139,7 +139,7 @@ class AugMix(ImageTransform[AugMixPlan]):
         mean, std: normalise the result, which is then float.
     """
 
-    why_no_masks = "it blends shifted copies of the image, which no one mask or box describes"
+    no_masks_reason = "it blends shifted copies of the image, which no one mask or box describes"
 
     def __init__(
         self,
@@ -177,7 +177,7 @@ class AugMix(ImageTransform[AugMixPlan]):
             tuple(self.ops), shape, severity, pick, level, draw_depths(self.depth, count, self.width, rng)
         )
         weights = rng.dirichlet([self.alpha] * self.width, count)
-        return AugMixPlan._drawn(*chains, weights, rng.beta(self.alpha, self.alpha, count))
+        return AugMixPlan._from_sampler(*chains, weights, rng.beta(self.alpha, self.alpha, count))
 
     def _call(self, arguments: tuple[Any, ...], generator: torch.Generator | None, plan: AugMixPlan | None) -> Any:
         is_bare = plan is None and len(arguments) == 1 and type(arguments[0]) is Tensor
@@ -223,6 +223,6 @@ class AugMix(ImageTransform[AugMixPlan]):
         return augmix(images, plan, fill=self.fill, interpolation=self.interpolation, mean=mean, std=std)
 
 
-def of_its_augmix(name: str) -> Any:
+def augmix_property(name: str) -> Any:
     """A setting that lives in a transform's `augmix`, so that setting it on either takes effect."""
     return property(lambda self: getattr(self.augmix, name), lambda self, value: setattr(self.augmix, name, value))

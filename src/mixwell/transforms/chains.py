@@ -12,7 +12,7 @@ from mixwell import checks, kernels
 from mixwell.checks import Array, PerChannel
 from mixwell.kernels.program import Op, Program, check_operations, check_size, encode
 from mixwell.pixels import Scale, check_channels_first, check_images, check_statistics, to_bytes
-from mixwell.transforms.base import Plan, expect_plan
+from mixwell.transforms.base import Plan, check_plan_type
 
 OP_NAMES = tuple(op.name.lower() for op in Op)
 ENHANCEMENTS = {
@@ -123,7 +123,7 @@ def apply_chain(
     std: PerChannel | None = None,
 ) -> Tensor:
     """Run one chain on each of a batch of images or clips. The plan's arrays are `(N, 1, depth)`."""
-    expect_plan(plan, ChainPlan)
+    check_plan_type(plan, ChainPlan)
     if plan.ops.shape[1:2] != (1,):
         raise ValueError(f"the plan's ops must have shape (N, 1, depth), got {plan.ops.shape}")
     return render(images, plan, None, fill=fill, interpolation=interpolation, mean=mean, std=std)

@@ -7,15 +7,21 @@ from torch import Tensor
 
 from mixwell import checks, kernels
 from mixwell.checks import Array
-from mixwell.transforms.base import Plan, expect_plan
+from mixwell.transforms.base import Plan, check_plan_type
 from mixwell.transforms.mixer import Mixer, draw_lam
 
 
 @dataclass(frozen=True, eq=False)
 class BoxPlan(Plan):
-    """`partners` is `(N,)`; `boxes` is `(N, 4)`: top, left, bottom, right, ends excluded; `size` is (H, W).
+    """The random choices of CutMix or ResizeMix for one batch.
 
-    λ is not stored. It follows from the boxes, so labels and pixels cannot disagree.
+    λ is computed from the boxes and not stored, so the labels always agree with the pixels.
+
+    Attributes:
+        partners: The batch index of each sample's partner, int64 of shape `(N,)`.
+        boxes: int64 of shape `(N, 4)`. Each box is (top, left, bottom, right) in pixels, with bottom and right
+            exclusive.
+        size: The (H, W) of the images.
     """
 
     partners: Array
@@ -29,53 +35,89 @@ class BoxPlan(Plan):
 
     @property
     def lam(self) -> Array:
-        """The share of each image that is still its own."""
+        """The fraction of each image that lies outside its box, float64 of shape `(N,)`."""
         top, left, bottom, right = self.boxes.T
         return 1 - (bottom - top) * (right - left) / (self.size[0] * self.size[1])
 
     def check_size(self, images: Tensor) -> None:
-        """Refuse images for which λ would be wrong."""
+        """Raise an error unless the images have the plan's size, since λ would be wrong for any other.
+
+        Args:
+            images: A batch of shape `(N, ..., H, W)`.
+        """
         if not isinstance(images, Tensor):
             raise TypeError(f"images must be a torch.Tensor, got {type(images).__name__}")
         height, width = self.size.tolist()
         if images.ndim < 3 or images.shape[-2:] != (height, width):
-            raise ValueError(f"this plan is for images (N, ..., {height}, {width}), got {tuple(images.shape)}")
+            raise ValueError(f"this plan is for images of shape (N, ..., {height}, {width}), got {tuple(images.shape)}")
 
 
 def image_size(shape: tuple[int, ...]) -> Array:
-    """The (H, W) of a `(N, ..., H, W)` batch."""
+    """Return the (H, W) of a `(N, ..., H, W)` batch shape as an integer array."""
     if len(shape) < 3 or 0 in shape[1:]:
         raise ValueError(f"images must have shape (N, ..., H, W), got {shape}")
     return np.array(shape[-2:])
 
 
 def draw_below(limits: Array, count: tuple[int, ...], rng: np.random.Generator) -> Array:
-    """Uniform whole numbers in [0, limit), shaped `(*count, 2)`. Far quicker than `rng.integers` on arrays."""
+    """Draw pairs of uniform integers. This is much faster than `rng.integers` with an array of limits.
+
+    Args:
+        limits: The exclusive upper limits, which broadcast to `(*count, 2)`.
+        count: The leading dimensions of the result.
+        rng: The source of randomness.
+
+    Returns:
+        An int64 array of shape `(*count, 2)`, in [0, limit).
+    """
     return (rng.random((*count, 2)) * limits).astype(np.int64)
 
 
 def clip_boxes(start: Array, stop: Array, size: Array) -> Array:
-    """Boxes from their `(..., 2)` corners, cut off at the borders."""
+    """Build boxes from their corners, and clip them to the image.
+
+    Args:
+        start: The (top, left) corners, integers of shape `(..., 2)`.
+        stop: The exclusive (bottom, right) corners, of the same shape.
+        size: The (H, W) of the image.
+
+    Returns:
+        The (top, left, bottom, right) boxes, of shape `(..., 4)`.
+    """
     return np.concatenate([np.maximum(start, 0), np.minimum(stop, size)], axis=-1)
 
 
 def cutmix(images: Tensor, plan: BoxPlan) -> Tensor:
-    """Paste the boxes in a `(N, ..., H, W)` batch of any dtype: images, clips, spectrograms or masks."""
-    expect_plan(plan, BoxPlan)
+    """Replace a box in each sample with the same box of its partner.
+
+    Args:
+        images: Images, clips, spectrograms or masks of shape `(N, ..., H, W)`, of any dtype and range.
+        plan: The partner and box of each sample.
+
+    Returns:
+        The mixed batch, with the shape and dtype of the input.
+    """
+    check_plan_type(plan, BoxPlan)
     plan.check_size(images)
     return kernels.paste(images, plan.partners, plan.boxes)
 
 
 class CutMix(Mixer[BoxPlan]):
-    """Paste a box from another sample into each of a `(N, ..., H, W)` batch. Masks move with the pixels.
+    """Paste a box from another sample into each sample of a `(N, ..., H, W)` batch. Masks move with the pixels.
 
-    The box covers 1 - λ of the image, λ ~ Beta(alpha, alpha), around a uniform centre. It is clipped at the
-    borders, and the labels are mixed by the area that is left. See `Mixer` for the other arguments.
+    The box has a uniformly drawn centre and is clipped at the borders. The labels are mixed in proportion to the area
+    of the clipped box.
 
     Args:
-        margin: the fraction of the box's side, under 0.5, by which its centre keeps off the borders.
-        side_range: (min, max) sides as fractions of the image's, in place of `alpha`. Such a box is never
-            clipped.
+        num_classes: The number of classes. Required for class indices, but not for `(N, K)` labels.
+        alpha: Before clipping, the box covers 1 - λ of the image, with λ ~ Beta(alpha, alpha). 0 turns mixing off.
+        margin: The minimum distance from the box's centre to the borders, as a fraction of the box's side, in [0, 0.5).
+        side_range: The (min, max) side of the box as fractions of the image's side. It replaces `alpha`, and the box
+            then always lies inside the image.
+        p: The probability of mixing, for the batch or, with `per_sample`, for each sample.
+        per_sample: Whether to draw for each sample instead of once for the batch.
+        partners: How samples are paired, "derangement", "permutation" or "pairs". See `Mixer`.
+        label_smoothing: The fraction of each label that is spread over all classes, in [0, 1].
     """
 
     def __init__(
@@ -99,22 +141,23 @@ class CutMix(Mixer[BoxPlan]):
         if margin == 0.5:
             raise ValueError("margin must be under 0.5, got 0.5")
         if margin and side_range is not None:
-            raise ValueError("margin has no effect with side_range, whose boxes lie inside the image")
+            raise ValueError("margin cannot be used with side_range, whose boxes always lie inside the image")
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> BoxPlan:
         size = image_size(shape)
-        partners, index, applied = self._draw_pairs(shape[0], rng)
+        partners, draw_index, applied = self._draw_pairs(shape[0], rng)
         if self.side_range is None:
             sides = (size * np.sqrt(1 - draw_lam(self.alpha, applied, rng))[:, None]).astype(np.int64)
-            edge = (sides * self.margin).astype(np.int64)
-            centre, half = edge + draw_below(size - 2 * edge, applied.shape, rng), sides // 2
-            boxes = clip_boxes(centre - half, centre + half, size)
+            margins = (sides * self.margin).astype(np.int64)
+            centre, half_sides = margins + draw_below(size - 2 * margins, applied.shape, rng), sides // 2
+            boxes = clip_boxes(centre - half_sides, centre + half_sides, size)
         else:
             low, high = ((size * fraction).astype(np.int64) for fraction in self.side_range)
             sides = (low + draw_below(high - low + 1, applied.shape, rng)) * applied[:, None]
             start = draw_below(size - sides + 1, applied.shape, rng)
             boxes = clip_boxes(start, start + sides, size)
-        return BoxPlan._drawn(partners, boxes[index] * (partners != np.arange(shape[0]))[:, None], size)
+        is_mixed = partners != np.arange(shape[0])  # A sample that is paired with itself gets an empty box.
+        return BoxPlan._from_sampler(partners, boxes[draw_index] * is_mixed[:, None], size)
 
     def mix_images(self, images: Tensor, plan: BoxPlan) -> Tensor:
         return cutmix(images, plan)

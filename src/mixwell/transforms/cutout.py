@@ -10,14 +10,19 @@ from torch import Tensor
 from mixwell import checks, kernels
 from mixwell.checks import Array, PerChannel
 from mixwell.pixels import check_channels_first
-from mixwell.transforms.base import Plan, Transform, expect_plan
+from mixwell.transforms.base import Plan, Transform, check_plan_type
 from mixwell.transforms.cutmix import clip_boxes, draw_below, image_size
 from mixwell.transforms.inputs import Inputs
 
 
 @dataclass(frozen=True, eq=False)
 class CutoutPlan(Plan):
-    """`boxes` is `(N, holes, 4)`: top, left, bottom, right, ends excluded."""
+    """The random choices of Cutout for one batch.
+
+    Attributes:
+        boxes: int64 of shape `(N, holes, 4)`. Each box is (top, left, bottom, right) in pixels, with bottom and right
+            exclusive.
+    """
 
     boxes: Array
 
@@ -26,33 +31,44 @@ class CutoutPlan(Plan):
 
 
 def cutout(images: Tensor, plan: CutoutPlan, *, fill: PerChannel = 0) -> Tensor:
-    """Fill the boxes in a `(N, ..., H, W)` batch of any dtype. `fill` is in the images' own units."""
-    expect_plan(plan, CutoutPlan)
+    """Fill the plan's boxes with a constant value.
+
+    Args:
+        images: A batch of shape `(N, ..., H, W)`, of any dtype and range.
+        plan: The boxes of each sample.
+        fill: One number or one per channel, in the units of the images.
+
+    Returns:
+        A copy of the batch with the boxes filled.
+    """
+    check_plan_type(plan, CutoutPlan)
     if not isinstance(images, Tensor) or images.ndim < 3:
         raise ValueError(f"images must be a (N, ..., H, W) tensor, got {getattr(images, 'shape', type(images))}")
     values = checks.per_channel("fill", fill, images.shape[-3] if images.ndim > 3 else 1)
     if not images.is_floating_point():
-        low, high = (
-            (0, 1) if images.dtype == torch.bool else (torch.iinfo(images.dtype).min, torch.iinfo(images.dtype).max)
-        )
-        if not all(v.is_integer() and low <= v <= high for v in values):
-            raise ValueError(f"the fill for {images.dtype} must be whole numbers from {low} to {high}, got {fill!r}")
+        if images.dtype == torch.bool:
+            low, high = 0, 1
+        else:
+            limits = torch.iinfo(images.dtype)
+            low, high = limits.min, limits.max
+        if not all(value.is_integer() and low <= value <= high for value in values):
+            raise ValueError(f"fill must be integers from {low} to {high} for {images.dtype} images, got {fill!r}")
     colour = torch.tensor(values, dtype=images.dtype, device="cpu")
     return kernels.erase(images, plan.boxes, colour.view(-1, 1, 1) if images.ndim > 3 else colour.view(1, 1))
 
 
 class Cutout(Transform[CutoutPlan]):
-    """Cut holes in one `(C, H, W)` image, or in each of a `(N, ..., H, W)` batch. Labels pass through.
+    """Cut holes in one `(C, H, W)` image, or in each image of a `(N, ..., H, W)` batch. Labels pass through.
 
-    A hole may hang over any border, and is clipped there.
+    A hole may extend past any border, and is clipped there.
 
     Args:
-        size: the side, or (height, width), in pixels. By default half the image's shorter side.
-        holes: how many to cut.
-        fill: a number, or one for each channel, in the images' own units. The paper fills with 0 *after*
-            normalisation, which is the mean colour.
-        p: the chance for each image.
-        mask_fill: what masks get inside the holes, such as the ignore index. By default they stay as they are.
+        size: The side of a hole, or its (height, width), in pixels. Defaults to half the image's shorter side.
+        holes: The number of holes in each image.
+        fill: One number or one per channel, in the units of the images. The paper fills with 0 *after* normalisation,
+            which is the mean colour.
+        p: The probability that an image gets holes.
+        mask_fill: The value that masks get inside the holes, such as the ignore index. By default masks are unchanged.
     """
 
     def __init__(
@@ -81,14 +97,17 @@ class Cutout(Transform[CutoutPlan]):
         sides = np.asarray(min(shape[-2:]) // 2 if self.size is None else self.size)
         start = draw_below(size, (shape[0], self.holes), rng) - sides // 2
         boxes = clip_boxes(start, start + sides, size)
-        return CutoutPlan._drawn(boxes if self.p == 1 else boxes * (rng.random((shape[0], 1, 1)) < self.p))
+        if self.p != 1:
+            applied = rng.random((shape[0], 1, 1)) < self.p
+            boxes = boxes * applied  # The other images get empty boxes.
+        return CutoutPlan._from_sampler(boxes)
 
     def _transform(self, inputs: Inputs, plan: CutoutPlan) -> Any:
-        if inputs.single:
+        if inputs.is_single:
             check_channels_first(inputs.images)
         masks = None
         if self.mask_fill is not None:
             masks = [cutout(mask, plan, fill=self.mask_fill) for mask in inputs.masks]
             if not masks:
-                raise ValueError("Cutout has a mask_fill but got no mask of the images' height and width")
+                raise ValueError("mask_fill is set, but Cutout got no mask with the height and width of the images")
         return inputs.rebuild(cutout(inputs.images, plan, fill=self.fill), masks=masks)

@@ -1,4 +1,4 @@
-"""FMix (Harris et al. 2020): CutMix with a mask cut from a smooth random field."""
+"""FMix (Harris et al. 2020): CutMix with a mask that is thresholded from a smooth random field."""
 
 import functools
 import math
@@ -9,18 +9,23 @@ from torch import Tensor
 
 from mixwell import checks, kernels
 from mixwell.checks import Array
-from mixwell.transforms.base import Plan, expect_plan
+from mixwell.transforms.base import Plan, check_plan_type
 from mixwell.transforms.cutmix import image_size
 from mixwell.transforms.mixer import Mixer, draw_lam
 
-_CHUNK = 1 << 16  # Pixels of fields at a time, so that they stay in cache.
+_PIXELS_PER_CHUNK = 1 << 16  # Random fields are computed in chunks that fit in the CPU cache.
 
 
 @dataclass(frozen=True, eq=False)
 class MaskPlan(Plan):
-    """`partners` is `(N,)`. `masks` is `(N, H, W)`, or `(1, H, W)` for all: true where an image keeps its own pixel.
+    """The random choices of FMix for one batch.
 
-    λ is not stored. It follows from the masks, so labels and pixels cannot disagree.
+    λ is computed from the masks and not stored, so the labels always agree with the pixels.
+
+    Attributes:
+        partners: The batch index of each sample's partner, int64 of shape `(N,)`.
+        masks: bool of shape `(N, H, W)`, or `(1, H, W)` for one shared mask. It is true where a sample keeps its pixel,
+            and false where it takes its partner's.
     """
 
     partners: Array
@@ -35,67 +40,100 @@ class MaskPlan(Plan):
 
     @property
     def lam(self) -> Array:
-        """The share of each image that is still its own."""
-        shares = np.bitwise_count(
-            np.packbits(self.masks.reshape(len(self.masks), math.prod(self.masks.shape[1:])), 1)
-        ).sum(1)
-        return np.where(self.partners == np.arange(len(self.partners)), 1, shares / math.prod(self.masks.shape[1:]))
+        """The fraction of its pixels that each image keeps, float64 of shape `(N,)`."""
+        area = math.prod(self.masks.shape[1:])
+        packed_masks = np.packbits(self.masks.reshape(len(self.masks), area), 1)
+        kept_pixels = np.bitwise_count(packed_masks).sum(1)
+        is_unmixed = self.partners == np.arange(len(self.partners))
+        return np.where(is_unmixed, 1, kept_pixels / area)
 
 
 def fmix(images: Tensor, plan: MaskPlan) -> Tensor:
-    """Take each pixel from the image or its partner, in a `(N, ..., H, W)` batch of any dtype."""
-    expect_plan(plan, MaskPlan)
+    """Take each pixel from either the sample or its partner, according to the plan's masks.
+
+    Args:
+        images: Images, clips or masks of shape `(N, ..., H, W)`, of any dtype and range.
+        plan: The partner and mask of each sample.
+
+    Returns:
+        The mixed batch, with the shape and dtype of the input.
+    """
+    check_plan_type(plan, MaskPlan)
     if not isinstance(images, Tensor) or images.ndim < 3 or images.shape[-2:] != plan.masks.shape[1:]:
         got = getattr(images, "shape", type(images))
-        raise ValueError(f"this plan is for images (N, ..., {plan.masks.shape[1]}, {plan.masks.shape[2]}), got {got}")
+        _, height, width = plan.masks.shape
+        raise ValueError(f"this plan is for images of shape (N, ..., {height}, {width}), got {got}")
     return kernels.select(images, plan.partners, plan.masks)
 
 
 @functools.lru_cache(maxsize=16)
-def _spectrum(height: int, width: int, decay: float) -> tuple[Array, Array, Array]:
-    """A field as rows @ (amplitudes · noise) @ columns, where rows and columns hold cosines and sines.
+def _fourier_basis(height: int, width: int, decay: float) -> tuple[Array, Array, Array]:
+    """Return `(rows, amplitudes, columns)` such that rows @ (amplitudes · noise) @ columns is a random field.
 
-    That has the distribution of the inverse real FFT, less the frequencies that would move a mask's edge by under
-    about a tenth of a pixel.
+    `rows` and `columns` hold cosines and sines. The field has the distribution of FMix's inverse real FFT, except that
+    it omits the frequencies that would move a mask's edge by less than about a tenth of a pixel.
     """
     side = max(height, width)
-    highest = (2 * side) ** (1 / (decay - 1)) / side if decay > 2 else 0.5  # In cycles a pixel.
+    max_frequency = (2 * side) ** (1 / (decay - 1)) / side if decay > 2 else 0.5  # In cycles per pixel.
 
-    def axis(size: int) -> tuple[Array, Array]:
-        cycles = np.arange(min(math.ceil(highest * size), size // 2) + 1)
+    def axis_basis(size: int) -> tuple[Array, Array]:
+        cycles = np.arange(min(math.ceil(max_frequency * size), size // 2) + 1)
         angles = 2 * np.pi * np.arange(size)[:, None] * cycles / size
-        once = (cycles == 0) | (2 * cycles == size)  # The others stand for their negatives too.
-        waves = np.concatenate([np.cos(angles), np.sin(angles[:, ~once])], axis=1) * np.where(
-            [*once, *once[~once]], 1, 2**0.5
-        )
-        return waves.astype(np.float32), np.concatenate([cycles, cycles[~once]]) / size
+        is_unpaired = (cycles == 0) | (2 * cycles == size)
+        # Every other frequency also stands for its negative, which doubles its variance.
+        gains = np.where([*is_unpaired, *is_unpaired[~is_unpaired]], 1, 2**0.5)
+        waves = np.concatenate([np.cos(angles), np.sin(angles[:, ~is_unpaired])], axis=1) * gains
+        return waves.astype(np.float32), np.concatenate([cycles, cycles[~is_unpaired]]) / size
 
-    (rows, down), (columns, across) = axis(height), axis(width)
-    amplitudes = np.maximum(np.hypot(down[:, None], across) * side, 1) ** -decay
-    amplitudes[:, (across == 0) | (across == 0.5)] /= 2**0.5  # The real FFT drops these columns' imaginary halves.
+    (rows, frequencies_y), (columns, frequencies_x) = axis_basis(height), axis_basis(width)
+    amplitudes = np.maximum(np.hypot(frequencies_y[:, None], frequencies_x) * side, 1) ** -decay
+    # The inverse real FFT drops the imaginary parts of these columns.
+    amplitudes[:, (frequencies_x == 0) | (frequencies_x == 0.5)] /= 2**0.5
     return rows, amplitudes.astype(np.float32), np.ascontiguousarray(columns.T)
 
 
 def draw_masks(lam: Array, height: int, width: int, decay: float, rng: np.random.Generator) -> Array:
-    """For each λ, the λ·H·W highest pixels of a field, rounded up or down at even odds."""
-    rows, amplitudes, columns = _spectrum(height, width, decay)
-    area, masks = height * width, np.empty((len(lam), height, width), bool)
-    dropped = area - np.where(rng.random(len(lam)) < 0.5, np.ceil(lam * area), np.floor(lam * area)).astype(np.int64)
+    """Draw FMix masks, each of which is true on the λ·H·W highest pixels of a random field.
+
+    Args:
+        lam: The fraction of pixels to keep, of shape `(N,)` in [0, 1]. Each count is rounded up or down at random.
+        height: The height of the masks.
+        width: The width of the masks.
+        decay: The power by which the field's amplitude falls with frequency.
+        rng: The source of randomness.
+
+    Returns:
+        A bool array of shape `(N, H, W)`.
+    """
+    rows, amplitudes, columns = _fourier_basis(height, width, decay)
+    area = height * width
+    masks = np.empty((len(lam), height, width), bool)
+    round_up = rng.random(len(lam)) < 0.5
+    num_dropped = area - np.where(round_up, np.ceil(lam * area), np.floor(lam * area)).astype(np.int64)
     coefficients = rng.standard_normal((len(lam), *amplitudes.shape), np.float32) * amplitudes
-    for start in range(0, len(lam), step := max(_CHUNK // area, 1)):
-        fields, own = rows @ (coefficients[start : start + step] @ columns), dropped[start : start + step]
-        flat, ranks = fields.reshape(len(fields), area), own.clip(max=area - 1)
+    chunk_size = max(_PIXELS_PER_CHUNK // area, 1)
+    for start in range(0, len(lam), chunk_size):
+        chunk = slice(start, start + chunk_size)
+        fields = rows @ (coefficients[chunk] @ columns)
+        flat = fields.reshape(len(fields), area)
+        ranks = num_dropped[chunk].clip(max=area - 1)
         ordered = np.sort(flat) if len(fields) > 1 else np.partition(flat, ranks[0])
-        lowest = np.where(own < area, ordered[np.arange(len(fields)), ranks], np.float32(np.inf))
-        np.greater_equal(fields, lowest[:, None, None], out=masks[start : start + step])
+        thresholds = np.where(num_dropped[chunk] < area, ordered[np.arange(len(fields)), ranks], np.float32(np.inf))
+        np.greater_equal(fields, thresholds[:, None, None], out=masks[chunk])
     return masks
 
 
 class FMix(Mixer[MaskPlan]):
-    """Fill smooth random regions of each of a `(N, ..., H, W)` batch from another sample. Masks move with the pixels.
+    """Fill smooth random regions of each sample in a `(N, ..., H, W)` batch from another. Masks move with the pixels.
 
-    A sample keeps λ of its pixels, λ ~ Beta(alpha, alpha). A larger `decay_power` gives smoother regions. See `Mixer`
-    for the other arguments.
+    Args:
+        num_classes: The number of classes. Required for class indices, but not for `(N, K)` labels.
+        alpha: A sample keeps a fraction λ ~ Beta(alpha, alpha) of its pixels. 0 turns mixing off.
+        decay_power: How fast the spectrum of the random field falls, in [0, 10]. A larger value gives smoother regions.
+        p: The probability of mixing, for the batch or, with `per_sample`, for each sample.
+        per_sample: Whether to draw for each sample instead of once for the batch.
+        partners: How samples are paired, "derangement", "permutation" or "pairs". See `Mixer`.
+        label_smoothing: The fraction of each label that is spread over all classes, in [0, 1].
     """
 
     def __init__(
@@ -117,9 +155,11 @@ class FMix(Mixer[MaskPlan]):
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> MaskPlan:
         height, width = image_size(shape).tolist()
-        partners, index, applied = self._draw_pairs(shape[0], rng)
+        partners, draw_index, applied = self._draw_pairs(shape[0], rng)
         masks = draw_masks(draw_lam(self.alpha, applied, rng), height, width, self.decay_power, rng)
-        return MaskPlan._drawn(partners, masks[index] if self.per_sample and self.partners == "pairs" else masks)
+        if self.per_sample and self.partners == "pairs":
+            masks = masks[draw_index]
+        return MaskPlan._from_sampler(partners, masks)
 
     def mix_images(self, images: Tensor, plan: MaskPlan) -> Tensor:
         return fmix(images, plan)

@@ -11,7 +11,7 @@ from mixwell.checks import Array, PerChannel
 from mixwell.kernels.extended import Code
 from mixwell.kernels.program import Program
 from mixwell.pixels import check_statistics
-from mixwell.transforms.base import ImageTransform, Plan, expect_plan
+from mixwell.transforms.base import ImageTransform, Plan, check_plan_type
 from mixwell.transforms.chains import run_program
 from mixwell.transforms.cutmix import image_size
 
@@ -43,7 +43,7 @@ def fourier_noise(
 
     u runs from -H/2 to H/2 down the rows, v likewise along the columns, and n is √(H·W).
     """
-    expect_plan(plan, FourierPlan)
+    check_plan_type(plan, FourierPlan)
 
     def encode(shape: tuple[int, ...]) -> Program:
         count, channels, height, width = shape
@@ -70,7 +70,7 @@ class FourierNoise(ImageTransform[FourierPlan]):
         mean, std: normalise the result, which is then float.
     """
 
-    why_no_masks = "pass the image alone, since nothing moves"
+    no_masks_reason = "pass the image alone, since nothing moves"
 
     def __init__(
         self, *, strength: float = 10.0, p: float = 1.0, mean: PerChannel | None = None, std: PerChannel | None = None
@@ -88,7 +88,7 @@ class FourierNoise(ImageTransform[FourierPlan]):
         frequencies, angles = np.floor(rng.random((2, *size)) * [[[side]], [[_ANGLES]]])
         strengths = rng.exponential(self.strength, size)
         strengths = strengths if self.p == 1 else strengths * (rng.random((shape[0], 1)) < self.p)
-        return FourierPlan._drawn(frequencies + 1, angles * (-np.pi / (_ANGLES - 1)), strengths)
+        return FourierPlan._from_sampler(frequencies + 1, angles * (-np.pi / (_ANGLES - 1)), strengths)
 
     def _render(self, images: Tensor, plan: FourierPlan, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
         return fourier_noise(images, plan, mean=mean, std=std)

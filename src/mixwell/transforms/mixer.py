@@ -1,4 +1,4 @@
-"""What the methods that mix two samples share: partners, probability, and the targets."""
+"""The base class of the methods that mix two samples. It handles partners, probability and targets."""
 
 from typing import Any, ClassVar, Protocol
 
@@ -12,10 +12,11 @@ from mixwell.transforms.base import P, Transform
 from mixwell.transforms.inputs import Inputs
 
 PARTNERS = ("derangement", "permutation", "pairs")
+_BLENDING_REASON = "a blend of two of them has no meaning. For segmentation masks, use CutMix."
 
 
 class Pairing(Protocol):
-    """A plan that gives each sample a partner, and λ: the weight of its own image and label."""
+    """A plan that gives each sample a partner and a λ, which is the weight of the sample itself in the mix."""
 
     @property
     def partners(self) -> Array: ...
@@ -26,25 +27,40 @@ class Pairing(Protocol):
 def mix_targets(
     labels: Tensor, plan: Pairing, *, num_classes: int | None = None, label_smoothing: float = 0.0
 ) -> Tensor:
-    """The `(N, K)` float32 targets that go with the images of a mixer's plan."""
+    """Mix labels to match the images that the same plan mixes.
+
+    Args:
+        labels: Integer class indices of shape `(N,)`, or soft or multi-hot labels of shape `(N, K)` in [0, 1].
+        plan: A `MixupPlan`, `BoxPlan` or `MaskPlan`.
+        num_classes: The number of classes. Required for class indices, but not for `(N, K)` labels.
+        label_smoothing: The fraction of each label that is spread over all classes, in [0, 1].
+
+    Returns:
+        Soft targets, float32 of shape `(N, K)`.
+    """
     if not hasattr(plan, "lam"):
         raise TypeError(
-            f"plan must be a MixupPlan, a BoxPlan or a MaskPlan, got {type(plan).__name__}: replay it with plan="
+            f"plan must be a MixupPlan, a BoxPlan or a MaskPlan, got {type(plan).__name__}. "
+            "To replay any other plan, pass it to its transform as plan=."
         )
     check_labels(labels, len(plan.partners))
     return kernels.mixup(to_targets(labels, num_classes, label_smoothing=label_smoothing), plan.partners, plan.lam)
 
 
 class Mixer(Transform[P]):
-    """A transform of a batch and its labels. `images, targets = mixer(images, labels)`.
+    """The base class of transforms that mix the samples of a batch: `images, targets = mixer(images, labels)`.
+
+    Labels are class indices of shape `(N,)`, or soft or multi-hot labels of shape `(N, K)`. The targets are float32 of
+    shape `(N, K)`.
 
     Args:
-        num_classes: needed for class indices; label rows carry their own.
-        p: the chance of mixing, for the batch or for each image. Set `mixer.p = 0` to turn mixing off.
-        per_sample: one draw for each image in place of one for the batch.
-        partners: "derangement" gives every image another one. "permutation" is the plain shuffle, which pairs
-            one image with itself on average. "pairs" mixes image i and image N - 1 - i with one shared draw.
-        label_smoothing: the share of each label that is spread over all classes.
+        num_classes: The number of classes. Required for class indices, but not for `(N, K)` labels.
+        p: The probability of mixing, for the batch or for each sample. Set `mixer.p = 0` to turn mixing off.
+        per_sample: Whether to draw for each sample instead of once for the batch.
+        partners: How samples are paired. "derangement" never pairs a sample with itself. "permutation" is a plain
+            shuffle, which pairs one sample per batch with itself on average. "pairs" mixes sample i with sample N - 1 -
+            i, and the two share a draw.
+        label_smoothing: The fraction of each label that is spread over all classes, in [0, 1].
     """
 
     takes_one_image: ClassVar[bool] = False
@@ -62,53 +78,88 @@ class Mixer(Transform[P]):
         self.label_smoothing = checks.number("label_smoothing", label_smoothing, 0, 1)
 
     def mix_images(self, images: Tensor, plan: P) -> Tensor:
-        """Apply `plan` to a batch."""
+        """Mix a batch of images according to a plan.
+
+        Args:
+            images: A batch of the shape for which the plan was drawn, as uint8 or as floats of any range.
+            plan: A plan from this mixer's `draw`.
+
+        Returns:
+            The mixed images, with the shape and dtype of the input.
+        """
         raise NotImplementedError
 
     def mix_masks(self, masks: Tensor, plan: P) -> Tensor:
-        """Move `(N, ..., H, W)` masks as `plan` moves the pixels."""
+        """Mix segmentation masks in the same way as their images.
+
+        Args:
+            masks: Masks of shape `(N, ..., H, W)` and any dtype.
+            plan: The plan with which the images are mixed.
+
+        Returns:
+            The mixed masks, with the shape and dtype of the input.
+        """
         return self.mix_images(masks, plan)
 
     def mix_targets(self, targets: Tensor, plan: Any) -> Tensor:
-        """Apply `plan` to float32 targets."""
+        """Mix targets with the λ of each sample.
+
+        Args:
+            targets: float32 targets of shape `(N, ...)`.
+            plan: The plan with which the images are mixed.
+
+        Returns:
+            The mixed targets, with the shape and dtype of the input.
+        """
         return kernels.mixup(targets, plan.partners, plan.lam)
 
-    def _draw_pairs(self, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-        """Each image's partner, which of the draws it uses, and for each draw whether it is applied."""
-        index = np.arange(count)
+    def _draw_pairs(self, batch_size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """Return each sample's partner, the index of the draw that it uses, and whether each draw is applied."""
+        index = np.arange(batch_size)
         if self.partners == "pairs":
-            partners = count - 1 - index
+            partners = batch_size - 1 - index
         elif self.partners == "permutation":
-            partners = rng.permutation(count)
-        else:  # One random cycle has no fixed point, and gives each image a uniformly drawn other.
-            order, partners = rng.permutation(count), np.empty(count, np.int64)
+            partners = rng.permutation(batch_size)
+        else:  # One random cycle has no fixed point, and gives each image a uniformly drawn partner.
+            order, partners = rng.permutation(batch_size), np.empty(batch_size, np.int64)
             partners[order[index - 1]] = order
         if not self.per_sample:
-            index = index * 0
+            index = np.zeros(batch_size, np.int64)
         elif self.partners == "pairs":
             index = np.minimum(index, partners)
-        return partners, index, rng.random(count if self.per_sample else 1) < self.p
+        return partners, index, rng.random(batch_size if self.per_sample else 1) < self.p
 
     def _transform(self, inputs: Inputs, plan: P) -> Any:
-        why = "a blend of two has no meaning. CutMix moves masks" if not self.moves_masks else "it would cut them"
-        where = inputs.find_labels(dense=self.regression)
-        inputs.refuse_geometry(why, masks=not self.moves_masks, but=where)
+        reason = "it cannot cut them along with the images" if self.moves_masks else _BLENDING_REASON
+        labels_index = inputs.find_labels(dense=self.regression)
+        inputs.reject_spatial_targets(reason, masks=not self.moves_masks, labels_index=labels_index)
         masks = inputs.masks if self.moves_masks else []
-        if where is None and (not masks or (self.num_classes and inputs.has_other_tensors)):
+        # Masks alone need no labels, unless num_classes and another tensor suggest labels under an unknown key.
+        if labels_index is None and (not masks or (self.num_classes and inputs.has_other_tensors)):
             raise ValueError(
-                f"{inputs.method} needs labels: pass them after the images, or in a dict under 'labels'. "
-                "To mix images alone, draw() a plan and use mixwell.functional"
+                f"{inputs.method} needs labels. Pass them after the images, or in a dict under 'labels'. "
+                "To mix images alone, draw a plan with draw() and apply it with mixwell.functional."
             )
-        images, replace = self.mix_images(inputs.images, plan), {}
-        if where is not None:
-            labels = inputs[where]
+        images = self.mix_images(inputs.images, plan)
+        replace = {}
+        if labels_index is not None:
+            labels = inputs[labels_index]
             check_labels(labels, len(images))
             if not self.regression:
                 labels = to_targets(labels, self.num_classes, label_smoothing=self.label_smoothing)
-            replace[where] = self.mix_targets(labels.float(), plan)
+            replace[labels_index] = self.mix_targets(labels.float(), plan)
         return inputs.rebuild(images, masks=[self.mix_masks(mask, plan) for mask in masks], replace=replace)
 
 
 def draw_lam(alpha: float, applied: Array, rng: np.random.Generator) -> Array:
-    """λ ~ Beta(α, α) where a draw is applied, and 1 elsewhere or if α = 0."""
+    """Draw mixing weights λ ~ Beta(α, α).
+
+    Args:
+        alpha: The α of the distribution. 0 gives λ = 1.
+        applied: A bool array of shape `(draws,)`. λ is 1 where it is false.
+        rng: The source of randomness.
+
+    Returns:
+        A float64 array of shape `(draws,)`, in [0, 1].
+    """
     return np.where(applied, rng.beta(alpha, alpha, len(applied)) if alpha else 1.0, 1.0)

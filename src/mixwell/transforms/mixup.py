@@ -8,13 +8,18 @@ from torch import Tensor
 from mixwell import checks, kernels
 from mixwell.checks import Array
 from mixwell.pixels import check_images
-from mixwell.transforms.base import Plan, expect_plan
+from mixwell.transforms.base import Plan, check_plan_type
 from mixwell.transforms.mixer import Mixer, draw_lam
 
 
 @dataclass(frozen=True, eq=False)
 class MixupPlan(Plan):
-    """`partners` is `(N,)` indices into the batch; `lam` is `(N,)`, the weight of each sample's own image."""
+    """The random choices of Mixup for one batch.
+
+    Attributes:
+        partners: The batch index of each sample's partner, int64 of shape `(N,)`.
+        lam: The weight λ of the sample itself, float64 of shape `(N,)` in [0, 1]. The partner has weight 1 - λ.
+    """
 
     partners: Array
     lam: Array
@@ -24,17 +29,31 @@ class MixupPlan(Plan):
 
 
 def mixup(images: Tensor, plan: MixupPlan) -> Tensor:
-    """Mix a `(N, ...)` batch of uint8 (rounded) or floats of any range. Differentiable."""
+    """Blend each sample with its partner. The result is differentiable with respect to float input.
+
+    Args:
+        images: A batch of shape `(N, ...)`, as uint8 or as floats of any range.
+        plan: The partner and λ of each sample.
+
+    Returns:
+        λ·image + (1 - λ)·partner, with the shape and dtype of the input. uint8 results are rounded.
+    """
     check_images(images)
-    expect_plan(plan, MixupPlan)
+    check_plan_type(plan, MixupPlan)
     return kernels.mixup(images, plan.partners, plan.lam)
 
 
 class Mixup(Mixer[MixupPlan]):
-    """Blend each sample of a `(N, ...)` batch with another, and their labels likewise.
+    """Blend each sample of a `(N, ...)` batch with another, and blend their labels with the same weights.
 
-    λ ~ Beta(alpha, alpha) is the weight of a sample's own image and label; `alpha=0` turns mixing off. With
-    `regression`, targets are quantities of any shape and range, mixed as they are. See `Mixer` for the rest.
+    Args:
+        num_classes: The number of classes. Required for class indices, but not for `(N, K)` labels.
+        alpha: The weight of the sample itself is λ ~ Beta(alpha, alpha). 0 turns mixing off.
+        p: The probability of mixing, for the batch or, with `per_sample`, for each sample.
+        per_sample: Whether to draw for each sample instead of once for the batch.
+        partners: How samples are paired, "derangement", "permutation" or "pairs". See `Mixer`.
+        label_smoothing: The fraction of each label that is spread over all classes, in [0, 1].
+        regression: Whether the labels are regression targets of any shape and range, which are mixed as they are.
     """
 
     moves_masks = False
@@ -56,15 +75,15 @@ class Mixup(Mixer[MixupPlan]):
         self.alpha = checks.number("alpha", alpha, 0)
         self.regression = checks.flag("regression", regression)
         if regression and (num_classes is not None or label_smoothing):
-            raise ValueError("regression targets have no classes: leave out num_classes and label_smoothing")
+            raise ValueError("num_classes and label_smoothing cannot be used with regression=True. Leave them out.")
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> MixupPlan:
         if not shape:
             raise ValueError("images must have shape (N, ...), got a scalar")
-        partners, index, applied = self._draw_pairs(shape[0], rng)
-        lam = draw_lam(self.alpha, applied, rng)[index]
+        partners, draw_index, applied = self._draw_pairs(shape[0], rng)
+        lam = draw_lam(self.alpha, applied, rng)[draw_index]
         lam[partners == np.arange(shape[0])] = 1
-        return MixupPlan._drawn(partners, lam)
+        return MixupPlan._from_sampler(partners, lam)
 
     def mix_images(self, images: Tensor, plan: MixupPlan) -> Tensor:
         return mixup(images, plan)

@@ -15,7 +15,7 @@ from mixwell.kernels.extended import Code
 from mixwell.kernels.program import Program, check_operations, encode
 from mixwell.pixels import SMALL, check_statistics
 from mixwell.transforms.augmix import ALL_OPS, draw_operations
-from mixwell.transforms.base import ImageTransform, Plan, expect_plan
+from mixwell.transforms.base import ImageTransform, Plan, check_plan_type
 from mixwell.transforms.chains import check_ops, resemblances, run_program
 from mixwell.transforms.cutmix import image_size
 
@@ -73,7 +73,7 @@ def pixmix(
     """Apply a plan to `(N, C, H, W)` images or `(N, T, C, H, W)` clips. `pictures` is as in `PixMix`."""
     from mixwell.transforms import pictures as mixing
 
-    expect_plan(plan, PixMixPlan)
+    check_plan_type(plan, PixMixPlan)
     source, (count, most) = _source(pictures), plan.blends.shape
 
     def program(shape: tuple[int, ...]) -> Program:
@@ -153,7 +153,7 @@ class PixMix(ImageTransform[PixMixPlan]):
         blends = (1 + (kind < 0.5)) * (np.arange(self.k) < rng.integers(self.k + 1, size=(count, 1)))
         a, b = first ** (1 / (self.beta or beta)), 1 - second ** (1 / (self.beta or beta))  # Beta(β, 1) and Beta(1, β).
         weights = np.stack([np.where(style < 0.5, a, 2 - a), np.where(style < 0.5, b, -b)], axis=2)
-        return PixMixPlan._drawn(ops, magnitudes, blends, weights, partner < 0.5, rng.random((count, 3)))
+        return PixMixPlan._from_sampler(ops, magnitudes, blends, weights, partner < 0.5, rng.random((count, 3)))
 
     def _render(self, images: Tensor, plan: PixMixPlan, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
         return pixmix(images, plan, pictures=self.pictures, mean=mean, std=std)

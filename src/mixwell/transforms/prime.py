@@ -18,7 +18,7 @@ from mixwell.checks import Array, PerChannel
 from mixwell.kernels.extended import SLACK, Banks, Code
 from mixwell.kernels.program import Program
 from mixwell.pixels import SMALL, check_statistics
-from mixwell.transforms.base import ImageTransform, Plan, expect_plan
+from mixwell.transforms.base import ImageTransform, Plan, check_plan_type
 from mixwell.transforms.chains import check_depth, check_ops, draw_depths, run_program
 from mixwell.transforms.cutmix import image_size
 
@@ -136,7 +136,7 @@ def _shorts(values: Array, unit: int) -> Array:
 
 def prime(images: Tensor, plan: PrimePlan, *, mean: PerChannel | None = None, std: PerChannel | None = None) -> Tensor:
     """Apply a plan to `(N, C, H, W)` images or `(N, T, C, H, W)` clips, uint8 or floats in [0, 1]."""
-    expect_plan(plan, PrimePlan)
+    check_plan_type(plan, PrimePlan)
 
     def encode(shape: tuple[int, ...]) -> Program:
         bank, area = bank_for(*shape[2:], *plan.bank.tolist()), shape[2] * shape[3]
@@ -173,7 +173,7 @@ class PRIME(ImageTransform[PrimePlan]):
         mean, std: normalise the result, which is then float.
     """
 
-    why_no_masks = "it blends warped copies of the image, which no one mask or box describes"
+    no_masks_reason = "it blends warped copies of the image, which no one mask or box describes"
 
     def __init__(
         self,
@@ -229,7 +229,7 @@ class PRIME(ImageTransform[PrimePlan]):
         )
         values[filters, 4] += 1
         weights, m = rng.dirichlet([1.0] * self.width, shape[0]), rng.random(shape[0])
-        return PrimePlan._drawn(ops, entries, values.reshape(*ops.shape, 9), weights, m, np.array(bank))
+        return PrimePlan._from_sampler(ops, entries, values.reshape(*ops.shape, 9), weights, m, np.array(bank))
 
     def _render(self, images: Tensor, plan: PrimePlan, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
         return prime(images, plan, mean=mean, std=std)

@@ -70,7 +70,7 @@ class RandAugment(ImageTransform[ChainPlan]):
         pick, sign, level = rng.random((3, shape[0], 1, self.num_ops))
         codes = np.array([OP_NAMES.index(name) for name in self.ops])[(pick * len(self.ops)).astype(np.int64)]
         bins = (level * self.bins).astype(np.int64) if self._wide else self.magnitude
-        return ChainPlan._drawn(codes, table[codes, (sign * 2).astype(np.int64), bins])
+        return ChainPlan._from_sampler(codes, table[codes, (sign * 2).astype(np.int64), bins])
 
     @property
     def resembles(self) -> Mapping[str, Sequence[str]]:

@@ -7,35 +7,45 @@ from torch.nn.functional import interpolate
 
 from mixwell import checks, kernels
 from mixwell.pixels import to_device
-from mixwell.transforms.base import expect_plan
+from mixwell.transforms.base import check_plan_type
 from mixwell.transforms.cutmix import BoxPlan, clip_boxes, draw_below, image_size
 from mixwell.transforms.mixer import Mixer
 
 
-def _shrink(images: Tensor, height: int, width: int, nearest: bool) -> Tensor:
+def _resize(images: Tensor, height: int, width: int, nearest: bool) -> Tensor:
+    """Resize `(N, ..., H, W)` images by nearest neighbour or by antialiased bilinear sampling, keeping the dtype."""
     if nearest:
         rows, columns = (
-            (2 * torch.arange(new, device=images.device) + 1) * old // (2 * new)
-            for old, new in zip(images.shape[-2:], (height, width), strict=True)
+            (2 * torch.arange(new_side, device=images.device) + 1) * old_side // (2 * new_side)
+            for old_side, new_side in zip(images.shape[-2:], (height, width), strict=True)
         )
         return images[..., rows[:, None], columns]
     planes = images.reshape(len(images), -1, *images.shape[-2:]).to(torch.promote_types(images.dtype, torch.float32))
-    small = interpolate(planes, (height, width), mode="bilinear", antialias=True)
-    small = small if images.is_floating_point() else small.round()
-    return small.to(images.dtype).reshape(*images.shape[:-2], height, width)
+    resized = interpolate(planes, (height, width), mode="bilinear", antialias=True)
+    resized = resized if images.is_floating_point() else resized.round()
+    return resized.to(images.dtype).reshape(*images.shape[:-2], height, width)
 
 
 def resizemix(images: Tensor, plan: BoxPlan, *, nearest: bool = False) -> Tensor:
-    """Shrink each partner into its box in a `(N, ..., H, W)` batch: bilinearly, or for masks with `nearest`."""
-    expect_plan(plan, BoxPlan)
+    """Resize each sample's partner to the size of the sample's box, and paste it there.
+
+    Args:
+        images: Images, clips or masks of shape `(N, ..., H, W)`, of any dtype and range.
+        plan: The partner and box of each sample.
+        nearest: Whether to resize by nearest neighbour, as masks need. The default is bilinear with antialiasing.
+
+    Returns:
+        The mixed batch, with the shape and dtype of the input.
+    """
+    check_plan_type(plan, BoxPlan)
     plan.check_size(images)
     kernels.check_partners(plan.partners, len(images))
     out = images.clone()
-    boxes, which = np.unique(plan.boxes, axis=0, return_inverse=True)
-    for number, (top, left, bottom, right) in enumerate(boxes.tolist()):
+    boxes, box_of_sample = np.unique(plan.boxes, axis=0, return_inverse=True)
+    for box_index, (top, left, bottom, right) in enumerate(boxes.tolist()):
         if bottom > top and right > left:
-            rows = np.flatnonzero(which == number)
-            patches = _shrink(
+            rows = np.flatnonzero(box_of_sample == box_index)
+            patches = _resize(
                 images[to_device(plan.partners[rows], images.device)], bottom - top, right - left, nearest
             )
             out[to_device(rows, images.device), ..., top:bottom, left:right] = patches
@@ -43,10 +53,16 @@ def resizemix(images: Tensor, plan: BoxPlan, *, nearest: bool = False) -> Tensor
 
 
 class ResizeMix(Mixer[BoxPlan]):
-    """Shrink another sample into a box in each of a `(N, ..., H, W)` batch; labels mix by area.
+    """Shrink another sample into a box in each sample of a `(N, ..., H, W)` batch, and mix the labels by area.
 
-    The box is the image scaled by a factor drawn uniformly from `scale`, and lies inside the image. See
-    `Mixer` for the other arguments.
+    Args:
+        num_classes: The number of classes. Required for class indices, but not for `(N, K)` labels.
+        scale: The (min, max) size of the box, as a fraction of the image's sides. The size is drawn uniformly, and the
+            box lies inside the image.
+        p: The probability of mixing, for the batch or, with `per_sample`, for each sample.
+        per_sample: Whether to draw for each sample instead of once for the batch.
+        partners: How samples are paired, "derangement", "permutation" or "pairs". See `Mixer`.
+        label_smoothing: The fraction of each label that is spread over all classes, in [0, 1].
     """
 
     def __init__(
@@ -66,11 +82,12 @@ class ResizeMix(Mixer[BoxPlan]):
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> BoxPlan:
         size = image_size(shape)
-        partners, index, applied = self._draw_pairs(shape[0], rng)
+        partners, draw_index, applied = self._draw_pairs(shape[0], rng)
         sides = np.rint(size * (rng.uniform(*self.scale, len(applied)) * applied)[:, None]).astype(np.int64)
         start = draw_below(size - sides + 1, applied.shape, rng)
-        boxes = clip_boxes(start, start + sides, size)[index]
-        return BoxPlan(partners, boxes * (partners != np.arange(shape[0]))[:, None], size)
+        boxes = clip_boxes(start, start + sides, size)[draw_index]
+        is_mixed = partners != np.arange(shape[0])  # A sample that is paired with itself gets an empty box.
+        return BoxPlan(partners, boxes * is_mixed[:, None], size)
 
     def mix_images(self, images: Tensor, plan: BoxPlan) -> Tensor:
         return resizemix(images, plan)

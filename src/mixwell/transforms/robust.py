@@ -9,8 +9,8 @@ from torch import Tensor
 
 from mixwell import checks
 from mixwell.checks import PerChannel
-from mixwell.transforms.augmix import DEFAULT_OPS, AugMix, AugMixPlan, of_its_augmix
-from mixwell.transforms.base import ImageTransform, Plan, expect_plan
+from mixwell.transforms.augmix import DEFAULT_OPS, AugMix, AugMixPlan, augmix_property
+from mixwell.transforms.base import ImageTransform, Plan, check_plan_type
 from mixwell.transforms.prime import PRIME, PrimePlan, authors_settings, prime
 
 _STRENGTH = 0.5
@@ -30,7 +30,7 @@ class RobustPlan(Plan):
         for name, kind in ("augmix", AugMixPlan), ("prime", PrimePlan):
             if isinstance(given := getattr(self, name), dict):
                 object.__setattr__(self, name, kind(**given))
-        expect_plan(self.augmix, AugMixPlan)
+        check_plan_type(self.augmix, AugMixPlan)
 
     def to_dict(self) -> dict[str, Any]:
         return {"augmix": self.augmix.to_dict(), "prime": self.prime and self.prime.to_dict()}
@@ -46,9 +46,9 @@ class Robust(ImageTransform[RobustPlan]):
         mean, std: normalise the result, which is then float.
     """
 
-    why_no_masks = PRIME.why_no_masks
+    no_masks_reason = PRIME.no_masks_reason
     severity, width, depth, alpha, ops, all_ops, fill, interpolation = map(
-        of_its_augmix, ("severity", "width", "depth", "alpha", "ops", "all_ops", "fill", "interpolation")
+        augmix_property, ("severity", "width", "depth", "alpha", "ops", "all_ops", "fill", "interpolation")
     )
 
     def __init__(
@@ -97,12 +97,14 @@ class Robust(ImageTransform[RobustPlan]):
         chain, other = self.augmix._draw(shape, rng), mild._draw(shape, rng)
         chosen = (rng.random(shape[0]) < self.prime)[:, None, None]
         return RobustPlan(
-            AugMixPlan._drawn(chain.ops * ~chosen, chain.magnitudes * ~chosen, chain.weights, chain.m),
-            PrimePlan._drawn(other.ops * chosen, other.entries, other.values, other.weights, other.m, other.bank),
+            AugMixPlan._from_sampler(chain.ops * ~chosen, chain.magnitudes * ~chosen, chain.weights, chain.m),
+            PrimePlan._from_sampler(
+                other.ops * chosen, other.entries, other.values, other.weights, other.m, other.bank
+            ),
         )
 
     def _render(self, images: Tensor, plan: RobustPlan, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
-        expect_plan(plan, RobustPlan)
+        check_plan_type(plan, RobustPlan)
         if plan.prime is None:
             return self.augmix._render(images, plan.augmix, mean, std)
         return prime(self.augmix._render(images, plan.augmix, None, None), plan.prime, mean=mean, std=std)

@@ -1,0 +1,80 @@
+"""Convert PIL images, NumPy arrays and tv_tensors to plain tensors, and back."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def kind_of(leaf: Any) -> str:
+    """Return the name of an input's type.
+
+    This imports neither torchvision nor Pillow. If one of them made the object, it is imported already.
+
+    Args:
+        leaf: One item of a transform's inputs.
+
+    Returns:
+        "Tensor", "NumPy", "PIL", the class name of a tv_tensor, or "other".
+    """
+    if isinstance(leaf, Tensor):
+        if type(leaf) is Tensor:
+            return "Tensor"
+        tv_tensors = sys.modules.get("torchvision.tv_tensors")
+        if tv_tensors is not None:
+            for name in ("Image", "Video", "Mask", "BoundingBoxes", "KeyPoints"):
+                if isinstance(leaf, getattr(tv_tensors, name)):
+                    return name
+        return "Tensor"
+    if isinstance(leaf, np.ndarray):
+        return "NumPy"
+    pil = sys.modules.get("PIL.Image")
+    if pil is not None and isinstance(leaf, pil.Image):
+        return "PIL"
+    return "other"
+
+
+def to_tensor(leaf: Any, *, batched: bool = False, mask: bool = False) -> Tensor:
+    """Convert an image or a mask to a plain tensor with its channels before H and W.
+
+    Args:
+        leaf: A tensor, a PIL image, or an array of shape `(H, W)`, `(H, W, C)` or `(N, H, W, C)`.
+        batched: Whether a 3-D array is a batch of masks, `(N, H, W)`, rather than one image.
+        mask: Whether this is a mask. Only images are rejected for looking channels-first.
+
+    Returns:
+        A `(C, H, W)` or `(N, C, H, W)` tensor of the same dtype. A tensor input keeps its shape.
+    """
+    if isinstance(leaf, Tensor):
+        return leaf if kind_of(leaf) == "Tensor" else leaf.as_subclass(Tensor)
+    array = np.require(leaf, requirements=["C", "W"])
+    if batched and array.ndim == 3:  # Masks with no channels.
+        array = array[..., None]
+    looks_channels_first = array.ndim > 2 and array.shape[-3] <= 4 < array.shape[-1]
+    if array.ndim not in (2, 3, 4) or (looks_channels_first and not mask):
+        raise ValueError(f"NumPy images must have shape (H, W), (H, W, C) or (N, H, W, C), got {array.shape}")
+    return torch.from_numpy(array[..., None] if array.ndim == 2 else array).movedim(-1, -3)
+
+
+def restore_type(tensor: Tensor, original: Any) -> Any:
+    """Convert a tensor back to the type of the input that it came from.
+
+    Args:
+        tensor: The transformed image or mask, of shape `(..., C, H, W)`.
+        original: The tensor, tv_tensor, array or PIL image that was passed to the transform.
+
+    Returns:
+        An object of the type of `original`. A float result stays a tensor if `original` is a PIL image.
+    """
+    kind = kind_of(original)
+    if kind == "Tensor" or (kind == "PIL" and tensor.is_floating_point()):  # PIL cannot hold normalised floats.
+        return tensor
+    if kind == "NumPy":
+        return np.ascontiguousarray(tensor.movedim(-3, -1).numpy()).reshape(original.shape)
+    if kind == "PIL":
+        image = original.copy()  # Keeps the mode and any palette.
+        image.frombytes(tensor.movedim(-3, -1).numpy().tobytes())
+        return image
+    return sys.modules["torchvision.tv_tensors"].wrap(tensor, like=original)
