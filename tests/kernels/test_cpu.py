@@ -129,4 +129,4 @@ def test_unknown_back_end():
 
 @pytest.mark.parametrize("seed", [0, 1, 2**32 - 1, 2**32, 0x123456789ABCDEF, 2**63 - 2])
 def test_the_compiled_seeding_is_numpys(seed):
-    assert cpu.seeded(seed).bit_generator.state == np.random.default_rng(seed).bit_generator.state
+    assert cpu.make_rng(seed).bit_generator.state == np.random.default_rng(seed).bit_generator.state

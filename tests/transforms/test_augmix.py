@@ -111,7 +111,7 @@ def test_one_draw_for_a_whole_clip():
         (lambda: mw.AugMix()(torch.randn(2, 3, 8, 8)), "give mean= and std="),
         (lambda: mw.AugMix()(torch.full((3, 8, 8), torch.nan)), r"in \[0, 1\]"),
         (lambda: mw.AugMix()(noise(8, 8)), "must have shape"),
-        (lambda: mw.AugMix()(noise(2, 3, 16, 8, 8)), "swap C and T"),
+        (lambda: mw.AugMix()(noise(2, 3, 16, 8, 8)), "Swap the C and T axes"),
         (lambda: mw.AugMix()(noise(2, 8, 8, 3)), "permute"),
         (lambda: mw.AugMix()(noise(3, 8, 8), generator=1), "torch.Generator"),
         (lambda: mw.AugMix(severity=11), "severity"),

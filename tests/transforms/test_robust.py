@@ -32,7 +32,7 @@ def test_a_changed_setting_takes_effect():
     robust.severity, robust.depth = 9, 2
     wanted = mw.AugMix(severity=9, depth=2, width=1, all_ops=True)(IMAGES, generator=seeded())
     assert torch.equal(robust(IMAGES, generator=seeded()), wanted) and "severity=9" in repr(robust)
-    with pytest.raises(ValueError, match="raise prime too"):
+    with pytest.raises(ValueError, match="no effect with prime=0"):
         mw.Robust(prime=0, strength=1)
 
 

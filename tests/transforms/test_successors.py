@@ -132,17 +132,19 @@ def test_pixmixs_draws():
 
 def test_generated_pictures_are_the_same_with_any_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    cold, warm = pictures._generated(5), pictures._generated(5)
+    cold, warm = pictures._generate_fractals(5), pictures._generate_fractals(5)
     next(tmp_path.rglob("*.npz")).write_text("damaged")
-    assert cold == warm == pictures._generated(5) != pictures._generated(6) and len(set(cold)) == len(cold)
+    assert cold == warm == pictures._generate_fractals(5) != pictures._generate_fractals(6) and len(set(cold)) == len(
+        cold
+    )
     monkeypatch.setenv("XDG_CACHE_HOME", "/dev/null")
-    assert pictures._generated(5) == cold
+    assert pictures._generate_fractals(5) == cold
 
 
 def test_pictures_too_large_to_keep_give_the_same(monkeypatch):
     images = noise(9, 3, 16, 16)
     wanted = mw.PixMix()(images, generator=seeded())
-    monkeypatch.setattr(pictures, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(pictures, "_MAX_CACHED_BYTES", 0)
     assert torch.equal(mw.PixMix()(images, generator=seeded()), wanted)
 
 

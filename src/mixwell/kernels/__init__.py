@@ -63,7 +63,7 @@ def _backend(function: str, images: Tensor) -> ModuleType:
         return reference
     backend = _load(name)
     needs_gradient = images.requires_grad and torch.is_grad_enabled()
-    covered = images.dtype in backend.COVERS.get(function, ()) and images.numel() and not needs_gradient
+    covered = images.dtype in backend.SUPPORTED_DTYPES.get(function, ()) and images.numel() and not needs_gradient
     if not covered:
         return reference
     if _chosen.get() or os.environ.get("MIXWELL_BACKEND"):
@@ -83,7 +83,7 @@ def _works(backend: ModuleType, device: torch.device) -> bool:
     return True
 
 
-def compiled_for(images: Tensor) -> ModuleType | None:
+def numba_backend_for(images: Tensor) -> ModuleType | None:
     """The Numba back end, if these are bytes that it would take."""
     is_chosen = images.is_cpu and images.dtype is torch.uint8 and (_chosen.get() or _default("cpu")) == "numba"
     return _load("numba") if is_chosen else None

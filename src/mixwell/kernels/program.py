@@ -90,7 +90,7 @@ _LOW[Op.POSTERIZE : Op.SHARPNESS + 1] = 0
 _HIGH[Op.POSTERIZE : Op.SHARPNESS + 1] = 8, 256, 100, 100, 100, 100
 _LOW[Op.SHEAR_X :] = -1, -1, -MAX_SIDE, -MAX_SIDE
 _HIGH[Op.SHEAR_X :] = 1, 1, MAX_SIDE, MAX_SIDE
-WHOLE = np.isin(np.arange(len(Op)), [Op.POSTERIZE, Op.SOLARIZE, Op.TRANSLATE_X, Op.TRANSLATE_Y])
+HAS_INTEGER_MAGNITUDE = np.isin(np.arange(len(Op)), [Op.POSTERIZE, Op.SOLARIZE, Op.TRANSLATE_X, Op.TRANSLATE_Y])
 """For each operation, whether its magnitude is a whole number."""
 
 
@@ -154,10 +154,10 @@ def check_operations(codes: Array, amounts: Array) -> None:
     checks.shaped("the plan's magnitudes", amounts, codes.shape)
     checks.within("the plan's ops", codes, 0, len(Op) - 1)
     good = (amounts >= _LOW.take(codes)) & (amounts <= _HIGH.take(codes))
-    good &= (amounts == np.rint(amounts)) | ~WHOLE.take(codes)
+    good &= (amounts == np.rint(amounts)) | ~HAS_INTEGER_MAGNITUDE.take(codes)
     if not good.all():
         op, amount = Op(codes[~good][0]), amounts[~good][0]
         raise ValueError(
-            f"the magnitude of {op.name.lower()} must be a {'whole ' if WHOLE[op] else ''}number "
+            f"the magnitude of {op.name.lower()} must be a {'whole ' if HAS_INTEGER_MAGNITUDE[op] else ''}number "
             f"between {_LOW[op]:g} and {_HIGH[op]:g}, got {amount}"
         )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mixwell.checks import Array
-from mixwell.kernels.extended import Code
+from mixwell.kernels.extended import ExtendedOp
 from mixwell.kernels.program import HALF, LUMA, MIXUP_BITS, ONE, Op, Program
 from mixwell.kernels.reference_extended import EXECUTE, Operands
 from mixwell.pixels import Scale, is_channels_last, move, to_device
@@ -104,7 +104,7 @@ def _chain(images: Tensor, program: Program, earlier: list[Tensor]) -> Tensor:
                 at, source, p, q = arguments.T[:4, :, None, None, None]
                 partner = (
                     torch.stack([own[rows] for own in earlier])[source.flatten(), torch.arange(len(rows))].int()
-                    if kind >= Code.ADD
+                    if kind >= ExtendedOp.ADD
                     else None
                 )
                 operands = Operands(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mixwell.kernels.extended import EXP_CUBIC, LOG_CUBIC, LOG_MIDDLE, SINE, Code
+from mixwell.kernels.extended import EXP_CUBIC, LOG_CUBIC, LOG_MIDDLE, SINE, ExtendedOp
 
 
 class Operands(NamedTuple):
@@ -104,12 +104,12 @@ def _multiply(x: Tensor, o: Operands) -> Tensor:
 
 
 EXECUTE: dict[int, Callable[[Tensor, Operands], Tensor]] = {
-    Code.DISPLACE: _displace,
-    Code.REMAP: _remap,
-    Code.FILTER: _filter,
-    Code.WAVE: _wave,
-    Code.PICTURE: _picture,
-    Code.ADD: _add,
-    Code.MULTIPLY: _multiply,
+    ExtendedOp.DISPLACE: _displace,
+    ExtendedOp.REMAP: _remap,
+    ExtendedOp.FILTER: _filter,
+    ExtendedOp.WAVE: _wave,
+    ExtendedOp.MIXING_IMAGE: _picture,
+    ExtendedOp.ADD: _add,
+    ExtendedOp.MULTIPLY: _multiply,
 }
 """Results are then clamped to bytes."""

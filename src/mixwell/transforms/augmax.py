@@ -1,4 +1,4 @@
-"""AugMax (Wang et al. 2021): AugMix's chains, mixed with the weights that the network finds hardest."""
+"""AugMax (Wang et al. 2021): AugMix's chains, mixed with adversarial weights that maximise the model's loss."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,7 +26,14 @@ from mixwell.transforms.chains import ChainPlan
 
 @dataclass(frozen=True, eq=False)
 class AugMaxPlan(ChainPlan):
-    """Chains, and where the search starts: `m`, `(N,)`, and the chains' logits `q`, `(N, chains)`."""
+    """The random choices of AugMax for one batch, which are the chains and the starting point of the search.
+
+    Attributes:
+        ops: The `Op` code of each operation, int64 of shape `(N, chains, depth)`.
+        magnitudes: The magnitude of each operation, float64 of the same shape.
+        m: The initial weight of the original image, float32 of shape `(N,)` in [0, 1].
+        q: The initial logits of the chains' weights, float32 of shape `(N, chains)`.
+    """
 
     m: Array
     q: Array
@@ -38,11 +45,23 @@ class AugMaxPlan(ChainPlan):
 
 
 def augmax_chains(images: Tensor, plan: ChainPlan, *, fill: PerChannel = 0, interpolation: str = "bilinear") -> Tensor:
-    """Each `(N, C, H, W)` image followed by its chains' results: uint8 `(N, 1 + chains, C, H, W)`."""
+    """Apply each image's chains of operations without mixing them.
+
+    Args:
+        images: Images of shape `(N, C, H, W)`, as uint8 or as floats in [0, 1].
+        plan: The chains of each image.
+        fill: The colour of the area that a geometric operation uncovers, as one integer or one per channel. It is in
+            [0, 255], also for float images.
+        interpolation: How geometric operations resample, "bilinear" or "nearest".
+
+    Returns:
+        A uint8 tensor of shape `(N, 1 + chains, C, H, W)`, with each image followed by the results of its chains.
+    """
     check_images(images, (4,), "(N, C, H, W)")
     check_plan_type(plan, ChainPlan)
     program = encode(plan.ops, plan.magnitudes, images.shape, fill, interpolation)
-    instructions = np.pad(program.instructions, ((0, 0), (1, 0), (0, 0), (0, 0)))  # A first chain that does nothing.
+    # Prepend an identity chain, whose result is the original image.
+    instructions = np.pad(program.instructions, ((0, 0), (1, 0), (0, 0), (0, 0)))
     stack = kernels.chains(to_bytes(images).contiguous(), program._replace(instructions=instructions))
     return stack.unflatten(0, instructions.shape[:2])
 
@@ -50,11 +69,23 @@ def augmax_chains(images: Tensor, plan: ChainPlan, *, fill: PerChannel = 0, inte
 def augmax_mix(
     chains: Tensor, m: Tensor, q: Tensor, *, mean: PerChannel | None = None, std: PerChannel | None = None
 ) -> Tensor:
-    """m·x + (1 - m)·Σ softmax(q)ₖ·chainₖ from `augmax_chains`, as float32. Differentiable in `m` and `q`."""
+    """Compute m·x + (1 - m)·Σ softmax(q)ₖ·chainₖ(x), which is differentiable with respect to `m` and `q`.
+
+    Args:
+        chains: The result of `augmax_chains`, uint8 of shape `(N, 1 + chains, C, H, W)`.
+        m: The weight of the original image, floats of shape `(N,)` in [0, 1].
+        q: The logits of the chains' weights, floats of shape `(N, chains)`.
+        mean: The mean to subtract, on the scale of [0, 1], as one number or one per channel. Pass it together with
+            `std` to normalise the output.
+        std: The standard deviation to divide by, in the same form as `mean`.
+
+    Returns:
+        float32 images of shape `(N, C, H, W)`, in [0, 1] unless they are normalised.
+    """
     check_images(chains, (5,), "(N, 1 + chains, C, H, W)")
     if m.shape != chains.shape[:1] or q.shape != (len(chains), chains.shape[1] - 1):
         raise ValueError(
-            f"m must be ({len(chains)},) and q ({len(chains)}, {chains.shape[1] - 1}) for these chains, "
+            f"m and q must have shapes ({len(chains)},) and ({len(chains)}, {chains.shape[1] - 1}) for these chains, "
             f"got {tuple(m.shape)} and {tuple(q.shape)}"
         )
     weights = torch.cat([m[:, None], (1 - m[:, None]) * q.softmax(1)], dim=1).to(chains.device, torch.float32)
@@ -64,18 +95,27 @@ def augmax_mix(
 class AugMax(nn.Module):
     """Search for the mix of each image's chains that maximises the loss: `AugMax()(model, images, labels)`.
 
-    Takes a `(N, C, H, W)` batch, uint8 or floats in [0, 1], and gives detached floats. The search runs in eval
-    mode on the auxiliary branch of any dual norms, and leaves the model as it was.
+    It takes a `(N, C, H, W)` batch, as uint8 or as floats in [0, 1], and returns detached float images. The search runs
+    in eval mode, uses the auxiliary branch of any dual norms, and leaves the model unchanged.
 
     Args:
-        steps: the most sign-gradient steps.
-        step_size: how far a step moves m and q.
-        tau: an image stops once it has been misclassified this often. None never stops.
-        stop: "image" drops each stopped image from the search. "batch" keeps all of them moving until all
-            have stopped, as the authors' released code does.
-        mean, std: normalise what the model reads, and the result.
-
-    The other arguments describe the chains, as in `AugMix`.
+        steps: The maximum number of sign-gradient steps.
+        step_size: How far each step moves m and q.
+        tau: The search stops for an image once it has been misclassified this many times. None turns early stopping
+            off.
+        stop: "image" removes each stopped image from the search. "batch" keeps updating all images until all have
+            stopped, as the authors' released code does.
+        severity: The highest level of an operation, out of 10.
+        width: The number of chains.
+        depth: The number of operations in a chain, or a (min, max) range to draw it from.
+        ops: The names of the operations to draw from. Defaults to AugMix's nine.
+        all_ops: Whether to add color, contrast, brightness and sharpness, which resemble the test corruptions.
+        fill: The colour of the area that a geometric operation uncovers, as one integer or one per channel. It is in
+            [0, 255], also for float images.
+        interpolation: How geometric operations resample, "bilinear" or "nearest".
+        mean: The mean with which the model's input and the result are normalised, as one number or one per channel on
+            the scale of [0, 1]. Pass it together with `std`.
+        std: The standard deviation to divide by, in the same form as `mean`.
     """
 
     severity, width, depth, ops, fill, interpolation = map(
@@ -113,14 +153,22 @@ class AugMax(nn.Module):
             fill=fill,
             interpolation=interpolation,
         )
-        """The random counterpart with the same chains."""
+        """The AugMix transform that draws chains with the same settings."""
         self.mean, self.std = check_statistics(mean, std)
 
     def extra_repr(self) -> str:
         return format_settings(self, ("steps", "step_size", "tau", "stop", "mean", "std"))
 
     def draw(self, shape: Sequence[int], *, generator: torch.Generator | None = None) -> AugMaxPlan:
-        """Draw the chains and the search's start for a batch of this shape."""
+        """Draw the chains and the starting point of the search for one batch.
+
+        Args:
+            shape: The shape of the batch, `(N, C, H, W)`.
+            generator: The source of randomness. Defaults to torch's global generator.
+
+        Returns:
+            The plan, which can be passed to the call as `plan=`.
+        """
         rng = draw_rng(generator)
         chains = self.augmix._draw(tuple(shape), rng)
         return AugMaxPlan(chains.ops, chains.magnitudes, rng.random(shape[0]), rng.random(chains.weights.shape))
@@ -135,7 +183,20 @@ class AugMax(nn.Module):
         generator: torch.Generator | None = None,
         plan: AugMaxPlan | None = None,
     ) -> Tensor:
-        """The hardest mixes found. `labels` are class indices or rows; `loss` is what the search maximises."""
+        """Run the search, and return the adversarial images.
+
+        Args:
+            model: The classifier, which maps float images to logits.
+            images: Images of shape `(N, C, H, W)`, as uint8 or as floats in [0, 1].
+            labels: Class indices of shape `(N,)`, or soft or multi-hot labels of shape `(N, K)`.
+            loss: The function of logits and targets that the search maximises.
+            generator: The source of randomness. Defaults to torch's global generator.
+            plan: A plan to replay instead of drawing a new one.
+
+        Returns:
+            Detached images of the same shape, which are float32 for uint8 input and otherwise have the input's dtype.
+                They are in [0, 1], or normalised if the transform has `mean` and `std`.
+        """
         return outside_graph(self.hardest)(model, images, labels, loss, generator, plan, self.mean, self.std)
 
     def hardest(
@@ -149,9 +210,12 @@ class AugMax(nn.Module):
         mean: PerChannel | None,
         std: PerChannel | None,
     ) -> Tensor:
-        """The call itself, normalised as the caller says."""
+        """Run the search with the given `mean` and `std` instead of the transform's.
+
+        The other arguments and the result are those of `forward`.
+        """
         if not isinstance(model, nn.Module):
-            raise TypeError(f"AugMax is called with (model, images, labels), got {type(model).__name__} first")
+            raise TypeError(f"AugMax takes (model, images, labels), but its first argument is a {type(model).__name__}")
         check_images(images, (4,), "(N, C, H, W)")
         check_labels(labels, len(images))
         plan = self.draw(images.shape, generator=generator) if plan is None else plan
@@ -169,8 +233,8 @@ class AugMax(nn.Module):
             torch.enable_grad(),
             eval_mode(network),
             auxiliary(network),
-            cuda_settings(benchmark=False),
-        ):  # The search's shapes keep changing.
+            cuda_settings(benchmark=False),  # The batch shrinks as images stop, so autotuning would keep repeating.
+        ):
             chains = augmax_chains(images, plan, fill=self.fill, interpolation=self.interpolation)
             m, q = to_device(plan.m, images.device), to_device(plan.q, images.device)
             self._search(lambda rows, m, q: network(mix(chains[rows], m, q)), m, q, labels, loss)
@@ -179,29 +243,39 @@ class AugMax(nn.Module):
     def _search(
         self, predict: Callable[[Tensor, Tensor, Tensor], Tensor], m: Tensor, q: Tensor, labels: Tensor, loss: Loss
     ) -> None:
-        """Climb the loss by moving `m` and `q` in place. `predict` takes rows of the batch, and their m and q."""
+        """Maximise the loss by sign-gradient ascent on `m` and `q`, which are updated in place.
+
+        `predict` takes indices into the batch and the m and q of those images, and returns the model's output.
+        """
         active = torch.arange(len(m), device=m.device)
         misses, targets = torch.zeros_like(active), None
         for _ in range(self.steps if len(m) else 0):
-            m_now, q_now = m[active].requires_grad_(), q[active].requires_grad_()
-            logits = read_logits(predict(active, m_now, q_now))
-            if labels.shape[1:] != (1,):  # One logit with one column of labels is a sigmoid's, as it stands.
+            active_m, active_q = m[active].requires_grad_(), q[active].requires_grad_()
+            logits = read_logits(predict(active, active_m, active_q))
+            if labels.shape[1:] != (1,):  # With one column of labels, a single logit stays a sigmoid logit.
                 logits = expand_binary_logits(logits)
             if targets is None:
                 loss = Criterion.of(loss, labels, logits.shape[1])
                 targets = move(to_targets(labels, logits.shape[1]), m.device)
-            wanted = targets[active]
-            misses[active] += wanted.gather(1, logits.argmax(1, keepdim=True))[:, 0] < wanted.amax(1)
-            moving = torch.arange(len(active), device=m.device)
+            active_targets = targets[active]
+            # An image is misclassified if the predicted class is not one of those with the largest target.
+            target_of_prediction = active_targets.gather(1, logits.argmax(1, keepdim=True))[:, 0]
+            misses[active] += target_of_prediction < active_targets.amax(1)
+            to_update = torch.arange(len(active), device=m.device)
             if self.tau is not None:
-                going = (misses[active] < self.tau).nonzero()[:, 0]  # The step's one wait for a GPU.
-                if not len(going):
+                not_stopped = (misses[active] < self.tau).nonzero()[:, 0]  # The step's only GPU synchronisation.
+                if not len(not_stopped):
                     break
-                moving = going if self.stop == "image" else moving
+                if self.stop == "image":
+                    to_update = not_stopped
             # Only signs are used. Undoing the loss's mean keeps half-precision gradients from vanishing.
-            dm, dq = torch.autograd.grad(loss(logits, wanted).sum() * len(active), (m_now, q_now), allow_unused=True)
-            if dm is None or dq is None:
-                raise ValueError("AugMax needs gradients of the input: freeze layers with requires_grad_, not no_grad")
-            active = active[moving]
-            m[active] = (m[active] + self.step_size * dm[moving].nan_to_num().sign()).clamp(0, 1)
-            q[active] += self.step_size * dq[moving].nan_to_num().sign()
+            total_loss = loss(logits, active_targets).sum() * len(active)
+            grad_m, grad_q = torch.autograd.grad(total_loss, (active_m, active_q), allow_unused=True)
+            if grad_m is None or grad_q is None:
+                raise ValueError(
+                    "AugMax needs gradients of the input, but the model's output has none. "
+                    "Freeze layers with requires_grad_(False) instead of torch.no_grad()."
+                )
+            active = active[to_update]
+            m[active] = (m[active] + self.step_size * grad_m[to_update].nan_to_num().sign()).clamp(0, 1)
+            q[active] += self.step_size * grad_q[to_update].nan_to_num().sign()

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mixwell import checks, kernels
 from mixwell.checks import Array, PerChannel
-from mixwell.kernels.program import INTERPOLATIONS, WHOLE, Op, Program, check_fill, encode, linear_terms
+from mixwell.kernels.program import HAS_INTEGER_MAGNITUDE, INTERPOLATIONS, Op, Program, check_fill, encode, linear_terms
 from mixwell.pixels import Scale, check_statistics
 from mixwell.rng import draw_seed
 from mixwell.transforms.base import ImageTransform, check_plan_type
@@ -33,7 +33,14 @@ DEFAULT_OPS = tuple(name for name in ALL_OPS if name not in ENHANCEMENTS)
 
 @dataclass(frozen=True, eq=False)
 class AugMixPlan(ChainPlan):
-    """Chains; their `(N, chains)` `weights`, which sum to 1; and `m`, `(N,)`, the weight of the image itself."""
+    """The random choices of AugMix for one batch.
+
+    Attributes:
+        ops: The `Op` code of each operation, int64 of shape `(N, chains, depth)`.
+        magnitudes: The magnitude of each operation, float64 of the same shape.
+        weights: The weight of each chain, float64 of shape `(N, chains)`. Each row sums to 1.
+        m: The weight of the original image, float64 of shape `(N,)` in [0, 1].
+    """
 
     weights: Array
     m: Array
@@ -57,7 +64,22 @@ def augmix(
     mean: PerChannel | None = None,
     std: PerChannel | None = None,
 ) -> Tensor:
-    """Apply a plan to `(N, C, H, W)` images or `(N, T, C, H, W)` clips, uint8 or floats in [0, 1]."""
+    """Apply each image's chains of operations, and mix their results with the image.
+
+    Args:
+        images: Images of shape `(N, C, H, W)` or clips of shape `(N, T, C, H, W)`, as uint8 or as floats in [0, 1].
+        plan: The chains and mixing weights of each image.
+        fill: The colour of the area that a geometric operation uncovers, as one integer or one per channel. It is in
+            [0, 255], also for float images.
+        interpolation: How geometric operations resample, "bilinear" or "nearest".
+        mean: The mean to subtract, on the scale of [0, 1], as one number or one per channel. Pass it together with
+            `std` to normalise the output.
+        std: The standard deviation to divide by, in the same form as `mean`.
+
+    Returns:
+        The augmented images, with the shape and dtype of the input. With `mean` and `std` they are normalised, and
+            uint8 input gives float32.
+    """
     check_plan_type(plan, AugMixPlan)
     m = plan.m[:, None]
     weights = np.concatenate([m, (1 - m) * plan.weights], axis=1)
@@ -65,12 +87,13 @@ def augmix(
 
 
 @functools.lru_cache(maxsize=256)
-def _strengths(names: tuple[str, ...], height: int, width: int) -> tuple[Array, Array, Array, Array]:
-    """Each operation twice, once for each sign, and identity last: code, base, slope, and whether it is whole.
+def _magnitude_table(names: tuple[str, ...], height: int, width: int) -> tuple[Array, Array, Array, Array]:
+    """Return the code, base and slope of each operation, and whether its magnitude is an integer.
 
-    At level ℓ the magnitude is base + slope·ℓ, with slope·ℓ cut towards zero if it is whole.
+    Each operation appears twice, once for each sign, and the identity comes last. At level ℓ the magnitude is base +
+    slope·ℓ. For an integer magnitude, slope·ℓ is truncated towards zero.
     """
-    lines = {
+    base_and_slope = {
         Op.POSTERIZE: (4, -4),
         Op.SOLARIZE: (256, -256),
         Op.ROTATE: (0, 30),
@@ -81,65 +104,84 @@ def _strengths(names: tuple[str, ...], height: int, width: int) -> tuple[Array, 
         **{Op[name.upper()]: (0.1, 1.8) for name in ENHANCEMENTS},
     }
     codes = np.array([*(Op[name.upper()] for name in names for _ in "+-"), Op.IDENTITY])
-    base, slope = np.array([lines.get(code, (0, 0)) for code in codes], float).T.copy()
+    base, slope = np.array([base_and_slope.get(code, (0, 0)) for code in codes], float).T.copy()
     slope[1::2] *= np.where(codes[1::2] >= Op.ROTATE, -1, 1)
-    return codes, base, slope, WHOLE[codes] | (codes == Op.ROTATE)
+    return codes, base, slope, HAS_INTEGER_MAGNITUDE[codes] | (codes == Op.ROTATE)
 
 
 def draw_operations(
-    names: tuple[str, ...], shape: tuple[int, ...], severity: float, pick: Array, level: Array, used: Array
+    names: tuple[str, ...], shape: tuple[int, ...], severity: float, op_draws: Array, level_draws: Array, is_used: Array
 ) -> tuple[Array, Array]:
-    """Codes and magnitudes from two uniform draws for each, and the identity where one is not `used`."""
-    codes, base, slope, whole = _strengths(names, *image_size(shape).tolist())
-    pick = np.where(used, (pick * (len(codes) - 1)).astype(np.int64), len(codes) - 1)
-    change = slope.take(pick) * (0.01 + level * ((severity - 0.1) / 10))
-    return codes.take(pick), base.take(pick) + np.where(whole.take(pick), np.trunc(change), change)
+    """Turn uniform random numbers into AugMix operations and their magnitudes.
+
+    Args:
+        names: The operations to choose from.
+        shape: The shape of the batch, `(N, ..., H, W)`.
+        severity: The highest level, out of 10.
+        op_draws: Numbers in [0, 1), of any shape, that choose each operation and its sign.
+        level_draws: Numbers in [0, 1), of the same shape, that choose each level.
+        is_used: A bool array of the same shape. Where it is false, the operation is the identity.
+
+    Returns:
+        The int64 `Op` codes and the float64 magnitudes, both of that shape.
+    """
+    codes, base, slope, is_integer = _magnitude_table(names, *image_size(shape).tolist())
+    rows = np.where(is_used, (op_draws * (len(codes) - 1)).astype(np.int64), len(codes) - 1)
+    change = slope.take(rows) * (0.01 + level_draws * ((severity - 0.1) / 10))
+    return codes.take(rows), base.take(rows) + np.where(is_integer.take(rows), np.trunc(change), change)
 
 
-class _Prepared(NamedTuple):
-    """All that the compiled sampler and kernel need and that no draw changes. See `kernels.cpu.sampling`."""
+class _SamplerTables(NamedTuple):
+    """The inputs of the Numba sampler and kernel that no draw changes. See `kernels.cpu.sampling`."""
 
-    lines: Array
-    rows: Array
-    program: Program
+    op_table: Array
+    base_instructions: Array
+    template: Program  # Supplies the fill and the interpolation. Its instructions are replaced.
     scale: Scale | None
 
 
 @functools.lru_cache(maxsize=256)
-def _prepared(
+def _sampler_tables(
     names: tuple[str, ...], shape: tuple[int, int, int], fill: PerChannel, interpolation: str, mean: Any, std: Any
-) -> _Prepared:
-    codes, *lines = _strengths(names, *shape[1:])
-    (bases, slopes), degrees = linear_terms(codes), np.arange(-30.0, 31)[None, None]
-    turns = encode(np.full(degrees.shape, Op.ROTATE), degrees, (1, *shape), fill, interpolation)
+) -> _SamplerTables:
+    codes, *magnitude_columns = _magnitude_table(names, *shape[1:])
+    bases, slopes = linear_terms(codes)
+    degrees = np.arange(-30.0, 31)[None, None]
+    rotations = encode(np.full(degrees.shape, Op.ROTATE), degrees, (1, *shape), fill, interpolation)
     mean, std = check_statistics(mean, std)
     scale = None if mean is None else Scale.of(mean, std, shape[0])
-    return _Prepared(np.column_stack([*lines, slopes]), np.concatenate([bases, turns.instructions[0, 0]]), turns, scale)
+    op_table = np.column_stack([*magnitude_columns, slopes])
+    base_instructions = np.concatenate([bases, rotations.instructions[0, 0]])
+    return _SamplerTables(op_table, base_instructions, rotations, scale)
 
 
-_HASHABLE = {int, float, tuple, type(None)}
-_LEAST_ALPHA = 0.1  # Under it, NumPy's Dirichlet is not a normalised Gamma draw.
+_HASHABLE_TYPES = {int, float, tuple, type(None)}
+_MIN_FUSED_ALPHA = 0.1  # Below this, NumPy does not draw a Dirichlet by normalising Gamma draws.
 
 
 class AugMix(ImageTransform[AugMixPlan]):
-    """Mix each image with chains of operations drawn for it alone. Labels pass through.
+    """Mix each image with the results of its own random chains of operations. Labels pass through.
 
-    Takes one `(C, H, W)` image, a `(N, C, H, W)` batch or `(N, T, C, H, W)` clips, uint8 or floats in [0, 1];
-    also PIL images and NumPy HWC arrays. Pair it with `js_divergence`, or use `Objective`.
+    It accepts one `(C, H, W)` image, a `(N, C, H, W)` batch or `(N, T, C, H, W)` clips, as uint8 or as floats in [0,
+    1]. It also accepts PIL images and NumPy HWC arrays. For the consistency loss, use it with `js_divergence` or
+    through `Objective`.
 
     Args:
-        severity: each operation's level is uniform between 0.1 and this, out of 10.
-        width: the number of chains.
-        depth: operations in a chain: a number, or a (min, max) range to draw from.
-        alpha: the chains' weights are Dirichlet(alpha) and the image's own is Beta(alpha, alpha).
-        ops: the operations to draw from. `all_ops` adds color, contrast, brightness and sharpness to the
-            default nine; they resemble the test corruptions.
-        fill: the colour, in bytes, of what geometry uncovers.
-        interpolation: "bilinear" or "nearest".
-        mean, std: normalise the result, which is then float.
+        severity: The highest level of an operation, out of 10. Each level is drawn uniformly from 0.1 to this.
+        width: The number of chains.
+        depth: The number of operations in a chain, or a (min, max) range to draw it from.
+        alpha: The chains' weights follow Dirichlet(alpha), and the original image's follows Beta(alpha, alpha).
+        ops: The names of the operations to draw from. Defaults to the paper's nine.
+        all_ops: Whether to add color, contrast, brightness and sharpness, which resemble the test corruptions.
+        fill: The colour of the area that a geometric operation uncovers, as one integer or one per channel. It is in
+            [0, 255], also for float images.
+        interpolation: How geometric operations resample, "bilinear" or "nearest".
+        mean: The mean to subtract, on the scale of [0, 1], as one number or one per channel. Pass it together with
+            `std` to normalise the output.
+        std: The standard deviation to divide by, in the same form as `mean`.
     """
 
-    no_masks_reason = "it blends shifted copies of the image, which no one mask or box describes"
+    no_masks_reason = "it blends shifted copies of the image, which no single mask or box describes"
 
     def __init__(
         self,
@@ -171,19 +213,23 @@ class AugMix(ImageTransform[AugMixPlan]):
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> AugMixPlan:
         severity = checks.number("severity", self.severity, 0.1, 10)  # A schedule may have changed it.
-        count, longest = shape[0], self.depth[1] if type(self.depth) is tuple else check_depth(self.depth)[1]
-        pick, level = rng.random((2, count, self.width, longest))
-        chains = draw_operations(
-            tuple(self.ops), shape, severity, pick, level, draw_depths(self.depth, count, self.width, rng)
-        )
+        count = shape[0]
+        max_depth = self.depth[1] if type(self.depth) is tuple else check_depth(self.depth)[1]
+        op_draws, level_draws = rng.random((2, count, self.width, max_depth))
+        is_used = draw_depths(self.depth, count, self.width, rng)
+        ops, magnitudes = draw_operations(tuple(self.ops), shape, severity, op_draws, level_draws, is_used)
         weights = rng.dirichlet([self.alpha] * self.width, count)
-        return AugMixPlan._from_sampler(*chains, weights, rng.beta(self.alpha, self.alpha, count))
+        return AugMixPlan._from_sampler(ops, magnitudes, weights, rng.beta(self.alpha, self.alpha, count))
 
     def _call(self, arguments: tuple[Any, ...], generator: torch.Generator | None, plan: AugMixPlan | None) -> Any:
-        is_bare = plan is None and len(arguments) == 1 and type(arguments[0]) is Tensor
-        is_bare = is_bare and arguments[0].ndim in (3, 4) and arguments[0].is_contiguous()
-        out = self._compiled(arguments[0], generator, self.mean, self.std) if is_bare else None
-        return super()._call(arguments, generator, plan) if out is None else out
+        # Fast path: a single plain tensor needs no search for labels and masks.
+        if plan is None and len(arguments) == 1 and type(arguments[0]) is Tensor:
+            images = arguments[0]
+            if images.ndim in (3, 4) and images.is_contiguous():
+                out = self._augment_fused(images, generator, self.mean, self.std)
+                if out is not None:
+                    return out
+        return super()._call(arguments, generator, plan)
 
     def augment(
         self,
@@ -192,28 +238,42 @@ class AugMix(ImageTransform[AugMixPlan]):
         mean: PerChannel | None = None,
         std: PerChannel | None = None,
     ) -> Tensor:
-        out = self._compiled(images, generator, mean, std) if images.ndim == 4 else None
+        out = self._augment_fused(images, generator, mean, std) if images.ndim == 4 else None
         return super().augment(images, generator, mean, std) if out is None else out
 
-    def _compiled(
+    def _augment_fused(
         self, images: Tensor, generator: torch.Generator | None, mean: PerChannel | None, std: PerChannel | None
     ) -> Tensor | None:
-        """The bytes of `_draw` and `_render`, with no plan made. None for the rarer cases, which those take."""
-        backend, shape, alpha = kernels.compiled_for(images), tuple(images.shape), self.alpha
-        is_usual = (
-            type(self) is AugMix and alpha >= _LEAST_ALPHA and {type(self.fill), type(mean), type(std)} <= _HASHABLE
+        """Sample and augment in compiled code, without building a plan.
+
+        The result equals that of `_draw` followed by `_render`. Return None for the cases that only they support.
+        """
+        backend = kernels.numba_backend_for(images)
+        shape, alpha = tuple(images.shape), self.alpha
+        has_supported_settings = (
+            type(self) is AugMix
+            and alpha >= _MIN_FUSED_ALPHA
+            and {type(self.fill), type(mean), type(std)} <= _HASHABLE_TYPES
         )
-        if backend is None or not is_usual or shape[-3] > 4 or 0 in (*shape, self.width):
+        if backend is None or not has_supported_settings or shape[-3] > 4 or 0 in (*shape, self.width):
             return None
-        lines, rows, like, scale = _prepared(tuple(self.ops), shape[-3:], self.fill, self.interpolation, mean, std)
-        spread = (checks.number("severity", self.severity, 0.1, 10) - 0.1) / 10
-        shortest, longest = self.depth if type(self.depth) is tuple else check_depth(self.depth)
-        rng, size = backend.seeded(draw_seed(generator)), (shape[0] if len(shape) == 4 else 1, self.width)
-        instructions, weights = np.empty((*size, longest, 7), np.int64), np.empty((size[0], size[1] + 1), np.int32)
-        uniform = rng.random(size[0] * size[1] * (2 * longest + 1))
-        gammas, m = rng.standard_gamma(alpha, size), rng.beta(alpha, alpha, size[0])
-        backend.sample(uniform, gammas, m, shortest, spread, lines, rows, instructions, weights)
-        return backend.augment(images, Program(instructions, *like[1:]), weights, scale)
+        op_table, base_instructions, template, scale = _sampler_tables(
+            tuple(self.ops), shape[-3:], self.fill, self.interpolation, mean, std
+        )
+        level_range = (checks.number("severity", self.severity, 0.1, 10) - 0.1) / 10
+        min_depth, max_depth = self.depth if type(self.depth) is tuple else check_depth(self.depth)
+        count, width = shape[0] if len(shape) == 4 else 1, self.width
+
+        # The random numbers are drawn in the same order as in `_draw`.
+        rng = backend.make_rng(draw_seed(generator))
+        uniform = rng.random(count * width * (2 * max_depth + 1))
+        gammas = rng.standard_gamma(alpha, (count, width))
+        m = rng.beta(alpha, alpha, count)
+
+        instructions = np.empty((count, width, max_depth, 7), np.int64)
+        weights = np.empty((count, width + 1), np.int32)
+        backend.sample(uniform, gammas, m, min_depth, level_range, op_table, base_instructions, instructions, weights)
+        return backend.augment(images, Program(instructions, *template[1:]), weights, scale)
 
     @property
     def resembles(self) -> Mapping[str, Sequence[str]]:
@@ -224,5 +284,5 @@ class AugMix(ImageTransform[AugMixPlan]):
 
 
 def augmix_property(name: str) -> Any:
-    """A setting that lives in a transform's `augmix`, so that setting it on either takes effect."""
+    """Return a property that forwards the setting `name` to `self.augmix`, so that both always agree."""
     return property(lambda self: getattr(self.augmix, name), lambda self, value: setattr(self.augmix, name, value))

@@ -1,4 +1,4 @@
-"""PixMix (Hendrycks et al. 2022): blend an image again and again with fractals, and with augmented copies of itself."""
+"""PixMix (Hendrycks et al. 2022): blend an image repeatedly with fractals and with augmented copies of itself."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from torch import Tensor
 from mixwell import checks
 from mixwell.checks import Array, PerChannel
 from mixwell.files import PathLike
-from mixwell.kernels.extended import Code
+from mixwell.kernels.extended import ExtendedOp
 from mixwell.kernels.program import Program, check_operations, encode
 from mixwell.pixels import SMALL, check_statistics
 from mixwell.transforms.augmix import ALL_OPS, draw_operations
@@ -22,11 +22,17 @@ from mixwell.transforms.cutmix import image_size
 
 @dataclass(frozen=True, eq=False)
 class PixMixPlan(Plan):
-    """`ops` and `magnitudes` are `(N, 1 + k)`: what is done to the image to give the start, and then each partner.
+    """The random choices of PixMix for one batch, with up to k blends for each image.
 
-    `blends` is `(N, k)`: 0 for none, 1 to add and 2 to multiply. `weights` is `(N, k, 2)`: a and b. Where
-    `with_picture`, `(N, k)`, is true, the partner is the picture. `picture` is `(N, 3)`, in [0, 1): which one, and how
-    far down and across its crop lies.
+    Attributes:
+        ops: `Op` codes, int64 of shape `(N, 1 + k)`. The first gives the starting image, and the others give the
+            augmented copy for each blend.
+        magnitudes: The magnitude of each operation, float64 of the same shape.
+        blends: The type of each blend, int64 of shape `(N, k)`. 0 is none, 1 is additive and 2 is multiplicative.
+        weights: The weights a in [0, 2] and b in [-1, 1] of each blend, float64 of shape `(N, k, 2)`.
+        with_picture: bool of shape `(N, k)`. It is true where a blend uses the mixing image instead of an augmented
+            copy.
+        picture: float64 of shape `(N, 3)` in [0, 1), which chooses the mixing image and the top and left of its crop.
     """
 
     ops: Array
@@ -46,12 +52,12 @@ class PixMixPlan(Plan):
             picture=np.float64,
         )
         check_operations(self.ops, self.magnitudes)
-        count, most = (*self.blends.shape, 0, 0)[:2]
+        count, max_blends = (*self.blends.shape, 0, 0)[:2]  # Too few dimensions are reported below.
         shapes = {
-            "ops": (count, most + 1),
-            "blends": (count, most),
-            "weights": (count, most, 2),
-            "with_picture": (count, most),
+            "ops": (count, max_blends + 1),
+            "blends": (count, max_blends),
+            "weights": (count, max_blends, 2),
+            "with_picture": (count, max_blends),
             "picture": (count, 3),
         }
         for name, shape in shapes.items():
@@ -70,54 +76,80 @@ def pixmix(
     mean: PerChannel | None = None,
     std: PerChannel | None = None,
 ) -> Tensor:
-    """Apply a plan to `(N, C, H, W)` images or `(N, T, C, H, W)` clips. `pictures` is as in `PixMix`."""
-    from mixwell.transforms import pictures as mixing
+    """Blend each image with a mixing image and with augmented copies of itself.
+
+    Args:
+        images: Images of shape `(N, C, H, W)` or clips of shape `(N, T, C, H, W)`, as uint8 or as floats in [0, 1].
+        plan: The operations and blends of each image.
+        pictures: A folder of mixing images, or the seed of the fractals that mixwell generates.
+        mean: The mean to subtract, on the scale of [0, 1], as one number or one per channel. Pass it together with
+            `std` to normalise the output.
+        std: The standard deviation to divide by, in the same form as `mean`.
+
+    Returns:
+        The augmented images, with the shape and dtype of the input. With `mean` and `std` they are normalised, and
+            uint8 input gives float32.
+    """
+    from mixwell.transforms.pictures import list_images, load_bank
 
     check_plan_type(plan, PixMixPlan)
-    source, (count, most) = _source(pictures), plan.blends.shape
+    source = _check_source(pictures)
+    count, max_blends = plan.blends.shape
 
-    def program(shape: tuple[int, ...]) -> Program:
-        """Chain 0 is the picture, the next k are the augmented partners, and the last blends them into the start."""
+    def build_program(shape: tuple[int, ...]) -> Program:
+        """Chain 0 crops the mixing image, the next k make the augmented copies, and the last does the blends."""
         _, channels, height, width = shape
-        tall, wide = (round(side * (9 / 8 if min(height, width) <= SMALL else 8 / 7)) for side in (height, width))
-        plain = encode(plan.ops[..., None], plan.magnitudes[..., None], shape, 0, "bilinear")
-        ranges = [len(mixing.pictures(source)), tall - height + 1, wide - width + 1]
-        which, top, left = (plan.picture * ranges).astype(np.int64).T
-        banks, which = mixing.bank_of(source, which, (channels, tall, wide))
-        instructions, is_used = np.zeros((count, most + 2, most + 1, 7), np.int64), plan.blends > 0
-        picture, blends = instructions[:, 0, 0], instructions[:, -1, 1:]
-        picture[:, 0] = Code.PICTURE * (is_used & plan.with_picture).any(1)
-        picture[:, 2], picture[:, 3], picture[:, 4] = (which * channels * tall + top) * wide + left, wide, tall * wide
-        instructions[:, 1:-1, 0] = plain.instructions[:, 1:, 0] * (is_used & ~plan.with_picture)[..., None]
-        instructions[:, -1, 0] = plain.instructions[:, 0, 0]
-        blends[..., 0] = (plan.blends + (Code.ADD - 1)) * is_used
-        blends[..., 2] = np.arange(1, most + 1) * ~plan.with_picture
+        # The mixing images are stored a little larger than the input, and cropped at random.
+        enlargement = 9 / 8 if min(height, width) <= SMALL else 8 / 7
+        bank_height, bank_width = round(height * enlargement), round(width * enlargement)
+        operations = encode(plan.ops[..., None], plan.magnitudes[..., None], shape, 0, "bilinear")
+        ranges = [len(list_images(source)), bank_height - height + 1, bank_width - width + 1]
+        indices, top, left = (plan.picture * ranges).astype(np.int64).T
+        banks, positions = load_bank(source, indices, (channels, bank_height, bank_width))
+
+        # Multiplying an instruction by False turns it into the identity. `kernels.extended` defines the columns.
+        is_used = plan.blends > 0
+        instructions = np.zeros((count, max_blends + 2, max_blends + 1, 7), np.int64)
+        crop, blends = instructions[:, 0, 0], instructions[:, -1, 1:]
+        crop[:, 0] = ExtendedOp.MIXING_IMAGE * (is_used & plan.with_picture).any(1)
+        crop[:, 2] = (positions * channels * bank_height + top) * bank_width + left
+        crop[:, 3] = bank_width
+        crop[:, 4] = bank_height * bank_width
+        instructions[:, 1:-1, 0] = operations.instructions[:, 1:, 0] * (is_used & ~plan.with_picture)[..., None]
+        instructions[:, -1, 0] = operations.instructions[:, 0, 0]
+        blends[..., 0] = (plan.blends + (ExtendedOp.ADD - 1)) * is_used
+        blends[..., 2] = np.arange(1, max_blends + 1) * ~plan.with_picture
         blends[..., 3:5] = np.rint(plan.weights * 2048)
-        return plain._replace(instructions=instructions, banks=banks, arguments=np.zeros(1, np.int64))
+        return operations._replace(instructions=instructions, banks=banks, arguments=np.zeros(1, np.int64))
 
-    return run_program(images, program, np.eye(most + 3)[[-1]].repeat(count, 0), mean, std)
+    last_chain_only = np.eye(max_blends + 3)[[-1]].repeat(count, 0)
+    return run_program(images, build_program, last_chain_only, mean, std)
 
 
-def _source(pictures: Any) -> str | int:
-    return (
-        os.fspath(pictures)
-        if isinstance(pictures, str | os.PathLike)
-        else checks.integer("pictures (or a folder)", pictures, 0)
-    )
+def _check_source(pictures: Any) -> str | int:
+    """Validate the `pictures` argument, and return it as the path of a folder or as a seed."""
+    if isinstance(pictures, str | os.PathLike):
+        return os.fspath(pictures)
+    return checks.integer("pictures, unless it is a folder,", pictures, 0)
 
 
 class PixMix(ImageTransform[PixMixPlan]):
-    """Blend each image up to `k` times with a picture or an augmented copy. It takes the inputs that `AugMix` takes.
+    """Blend each image up to `k` times with a mixing image or with an augmented copy of itself.
 
-    Settings that are None are the authors': those for 32 px up to a shorter side of 64, and for 224 px above.
+    It accepts the same inputs as `AugMix`. A setting that is None takes the authors' value for 32 px if the shorter
+    side is at most 64 pixels, and their value for 224 px otherwise.
 
     Args:
-        pictures: a folder of your own, or the seed of 500 fractals that mixwell generates. They are not the authors'.
-        k: the most blends.
-        beta: a larger one keeps more of the image in each blend: 3 or 4.
-        severity: of the operations, as in `AugMix`: 3 or 1.
-        ops: those to draw from. By default all 13, as in the authors' commands.
-        mean, std: normalise the result, which is then float.
+        pictures: A folder of mixing images, or the seed of 500 fractals that mixwell generates. The generated fractals
+            are not the authors' mixing set.
+        k: The maximum number of blends.
+        beta: The β of the blend weights. A larger value keeps more of the image. The authors use 3 at 32 px and 4 at
+            224 px.
+        severity: The highest level of an operation, out of 10. The authors use 3 at 32 px and 1 at 224 px.
+        ops: The names of the operations to draw from. Defaults to all 13, as in the authors' commands.
+        mean: The mean to subtract, on the scale of [0, 1], as one number or one per channel. Pass it together with
+            `std` to normalise the output.
+        std: The standard deviation to divide by, in the same form as `mean`.
     """
 
     def __init__(
@@ -132,9 +164,11 @@ class PixMix(ImageTransform[PixMixPlan]):
         std: PerChannel | None = None,
     ) -> None:
         super().__init__()
-        self.pictures, self.k, self.ops = _source(pictures), checks.integer("k", k, 0, 16), check_ops(ops)
+        self.pictures = _check_source(pictures)
+        self.k = checks.integer("k", k, 0, 16)
+        self.ops = check_ops(ops)
         if isinstance(self.pictures, str) and not os.path.isdir(self.pictures):  # noqa: PTH112
-            raise ValueError(f"pictures must be a folder or a seed, got {pictures!r}")
+            raise ValueError(f"pictures must be an existing folder or an integer seed, got {pictures!r}")
         self.beta = None if beta is None else checks.positive("beta", beta)
         self.severity = None if severity is None else checks.number("severity", severity, 0.1, 10)
         self.mean, self.std = check_statistics(mean, std)
@@ -144,16 +178,22 @@ class PixMix(ImageTransform[PixMixPlan]):
         return resemblances(self.ops) | {"overlaid pictures": ("fog", "frost", "snow", "spatter")}
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> PixMixPlan:
-        count, (beta, severity) = shape[0], (3, 3) if image_size(shape).min() <= SMALL else (4, 1)
-        pick, level = rng.random((2, count, self.k + 1))
-        kind, partner, style, first, second = rng.random((5, count, self.k))
-        used = np.ones(pick.shape, bool)
-        used[:, 0] = rng.random(count) < 0.5
-        ops, magnitudes = draw_operations(tuple(self.ops), shape, self.severity or severity, pick, level, used)
-        blends = (1 + (kind < 0.5)) * (np.arange(self.k) < rng.integers(self.k + 1, size=(count, 1)))
-        a, b = first ** (1 / (self.beta or beta)), 1 - second ** (1 / (self.beta or beta))  # Beta(β, 1) and Beta(1, β).
-        weights = np.stack([np.where(style < 0.5, a, 2 - a), np.where(style < 0.5, b, -b)], axis=2)
-        return PixMixPlan._from_sampler(ops, magnitudes, blends, weights, partner < 0.5, rng.random((count, 3)))
+        count = shape[0]
+        default_beta, default_severity = (3, 3) if image_size(shape).min() <= SMALL else (4, 1)
+        beta, severity = self.beta or default_beta, self.severity or default_severity
+
+        op_draws, level_draws = rng.random((2, count, self.k + 1))
+        blend_draws, partner_draws, sign_draws, a_draws, b_draws = rng.random((5, count, self.k))
+        is_used = np.ones(op_draws.shape, bool)
+        is_used[:, 0] = rng.random(count) < 0.5  # Half of the images start unaugmented.
+        ops, magnitudes = draw_operations(tuple(self.ops), shape, severity, op_draws, level_draws, is_used)
+
+        num_blends = rng.integers(self.k + 1, size=(count, 1))
+        blends = (1 + (blend_draws < 0.5)) * (np.arange(self.k) < num_blends)
+        a, b = a_draws ** (1 / beta), 1 - b_draws ** (1 / beta)  # These follow Beta(β, 1) and Beta(1, β).
+        is_positive = sign_draws < 0.5
+        weights = np.stack([np.where(is_positive, a, 2 - a), np.where(is_positive, b, -b)], axis=2)
+        return PixMixPlan._from_sampler(ops, magnitudes, blends, weights, partner_draws < 0.5, rng.random((count, 3)))
 
     def _render(self, images: Tensor, plan: PixMixPlan, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
         return pixmix(images, plan, pictures=self.pictures, mean=mean, std=std)

@@ -1,8 +1,9 @@
-"""PRIME (Modas et al. 2022): AugMix's scheme over random warps, colour maps and filters.
+"""PRIME (Modas et al. 2022): AugMix's mixing scheme with random warps, colour maps and filters.
 
-A warp has up to 250,000 Gaussian coefficients, and a colour map hundreds. They are drawn once, from a fixed seed, into
-a bank of fields and curves. A draw takes an entry, whose cutoff has the paper's distribution, and turns each pair of
-its fields by a random angle: cos θ·F₀ + sin θ·F₁ is again such a field.
+A warp has up to 250,000 Gaussian coefficients, and a colour map has hundreds. They are therefore drawn once, from a
+fixed seed, into a bank of displacement fields and colour curves. Each draw picks an entry, whose cutoff follows the
+paper's distribution, and rotates each pair of its fields by a random angle. cos θ·F₀ + sin θ·F₁ has the same
+distribution as F₀ and F₁.
 """
 
 import functools
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from mixwell import checks
 from mixwell.checks import Array, PerChannel
-from mixwell.kernels.extended import SLACK, Banks, Code
+from mixwell.kernels.extended import BANK_PADDING, Banks, ExtendedOp
 from mixwell.kernels.program import Program
 from mixwell.pixels import SMALL, check_statistics
 from mixwell.transforms.base import ImageTransform, Plan, check_plan_type
@@ -23,24 +24,32 @@ from mixwell.transforms.chains import check_depth, check_ops, draw_depths, run_p
 from mixwell.transforms.cutmix import image_size
 
 OPS = ("warp", "color", "filter")
-"""In a plan they are 1, 2 and 3, and 0 pads a short chain."""
-_RESEMBLES = {
+"""PRIME's operations. Their codes in a plan are 1, 2 and 3, and 0 pads a short chain."""
+_SIMILAR_CORRUPTIONS = {
     "warp": ("elastic_transform", "glass_blur"),
     "color": ("brightness", "contrast", "gaussian_noise", "shot_noise", "impulse_noise", "speckle_noise", "saturate"),
     "filter": ("defocus_blur", "motion_blur", "gaussian_blur"),
 }
-_CODES = np.array([0, Code.DISPLACE, Code.REMAP, Code.FILTER])
-_FIELD, _CURVE = 2048, 512  # A bank's shorts for a value of 1.
-_CURVES, _MOST_FIELDS, _FIELD_BYTES = 2048, 512, 32 << 20
+_CODES = np.array([0, ExtendedOp.DISPLACE, ExtendedOp.REMAP, ExtendedOp.FILTER])
+_FIELD_UNIT, _CURVE_UNIT = 2048, 512  # The int16 values that represent 1.0 in a bank.
+_NUM_CURVE_ENTRIES = 2048
+_MAX_FIELD_ENTRIES = 512
+_MAX_FIELD_BYTES = 32 << 20
 
 
 @dataclass(frozen=True, eq=False)
 class PrimePlan(Plan):
-    """`ops` and `entries` are `(N, chains, depth)`, and `values` has nine numbers for each operation.
+    """The random choices of PRIME for one batch.
 
-    `entries` in [0, 1) choose from the bank. A warp's first four `values` weigh its fields, in pixels: two across, and
-    two down. A colour map's first eight weigh its curves, two for each channel. A filter's are its taps.
-    `weights` and `m` are as in `AugMixPlan`. `bank` holds the warps' cutoff, and the colour maps' cutoff and band.
+    Attributes:
+        ops: int64 of shape `(N, chains, depth)`. 1 is a warp, 2 a colour map and 3 a filter, and 0 pads a short chain.
+        entries: float64 of the same shape, in [0, 1), which chooses each operation's entry in the bank.
+        values: float32 of shape `(N, chains, depth, 9)`. For a warp, the first four weight its fields, in pixels, with
+            two for x and two for y. For a colour map, the first eight weight its curves, with two for each channel. For
+            a filter, they are the 3×3 taps.
+        weights: The weight of each chain, float64 of shape `(N, chains)`. Each row sums to 1.
+        m: The weight of the original image, float64 of shape `(N,)` in [0, 1].
+        bank: The three integers that define the bank, which are the warp cutoff, colour cutoff and colour band.
     """
 
     ops: Array
@@ -55,15 +64,16 @@ class PrimePlan(Plan):
             ops=np.int64, entries=np.float64, values=np.float32, weights=np.float64, m=np.float64, bank=np.int64
         )
         shape = (*self.ops.shape, 1, 1, 1)[:3]
-        for name, wanted in {
+        shapes = {
             "ops": shape,
             "entries": shape,
             "values": (*shape, 9),
             "weights": shape[:2],
             "m": shape[:1],
             "bank": (3,),
-        }.items():
-            checks.shaped(f"the plan's {name}", getattr(self, name), wanted)
+        }
+        for name, expected in shapes.items():
+            checks.shaped(f"the plan's {name}", getattr(self, name), expected)
         limits = {
             "ops": (0, 3),
             "entries": (0, 1 - 1e-12),
@@ -78,102 +88,156 @@ class PrimePlan(Plan):
 
 
 class Bank(NamedTuple):
-    """Four fields for each of `cutoffs`, then eight curves for each of `_CURVES` entries."""
+    """The precomputed displacement fields and colour curves for one image size.
+
+    Attributes:
+        cutoffs: The cutoff frequency of each warp entry.
+        banks: Four `(H, W)` fields for each warp entry, followed by eight curves of 256 values for each colour entry.
+    """
 
     cutoffs: Array
     banks: Banks
 
 
-class Authors(NamedTuple):
-    """The settings that depend on the size of the images."""
+class AuthorDefaults(NamedTuple):
+    """The authors' values of the settings that depend on the image size."""
 
     cutoff: int
     color_band: int
     color_variance: float
 
 
-def authors_settings(shape: tuple[int, ...]) -> Authors:
-    """Those for 32 px up to a shorter side of 64, and for 224 px above."""
-    return Authors(100, 1000, 0.01) if image_size(shape).min() <= SMALL else Authors(500, 20, 0.05)
+def author_defaults(shape: tuple[int, ...]) -> AuthorDefaults:
+    """Return the authors' 32 px settings if a batch shape's shorter side is at most 64, or else their 224 px ones."""
+    return AuthorDefaults(100, 1000, 0.01) if image_size(shape).min() <= SMALL else AuthorDefaults(500, 20, 0.05)
 
 
-def warp_cutoffs(most: int, count: int) -> Array:
-    """K at evenly spaced quantiles of its distribution, so that a small bank is as fair as a large one."""
+def warp_cutoffs(max_cutoff: int, count: int) -> Array:
+    """Return `count` evenly spaced quantiles of the paper's distribution of the cutoff K, up to `max_cutoff`.
+
+    Quantiles let a small bank represent the distribution as well as a large one does.
+    """
     rng = np.random.default_rng(0)
-    drawn = np.floor(2 + rng.beta(0.5, 0.5, 100_000) * (rng.integers(3, max(most, 3) + 1, 100_000) - 1))
+    drawn = np.floor(2 + rng.beta(0.5, 0.5, 100_000) * (rng.integers(3, max(max_cutoff, 3) + 1, 100_000) - 1))
     return np.quantile(drawn, (np.arange(count) + 0.5) / count, method="nearest").astype(np.int64)
 
 
-def _sines(points: int, cutoff: int) -> Array:
+def _sine_basis(points: int, cutoff: int) -> Array:
     return np.sin(np.pi * np.linspace(0, 1, points)[:, None] * np.arange(1, cutoff + 1)).astype(np.float32)
 
 
 def warp_fields(cutoff: int, height: int, width: int, rng: np.random.Generator) -> Array:
-    """Four of Σ cᵢⱼ·sin(πiu)·sin(πjv), with cᵢⱼ ~ N(0, 1 / (i² + j²)) inside the cutoff."""
+    """Draw four displacement fields Σ cᵢⱼ·sin(πiu)·sin(πjv), with cᵢⱼ ~ N(0, 1 / (i² + j²)).
+
+    Args:
+        cutoff: The highest frequency √(i² + j²).
+        height: The height of the fields.
+        width: The width of the fields.
+        rng: The source of randomness.
+
+    Returns:
+        A float32 array of shape `(4, H, W)`.
+    """
     radius = np.hypot(*np.mgrid[1 : cutoff + 1, 1 : cutoff + 1]).astype(np.float32)
     coefficients = rng.standard_normal((4, cutoff, cutoff), np.float32) * (radius < cutoff + 0.5) / radius
-    return _sines(height, cutoff) @ coefficients @ _sines(width, cutoff).T
+    return _sine_basis(height, cutoff) @ coefficients @ _sine_basis(width, cutoff).T
 
 
 @functools.lru_cache(maxsize=4)
 def bank_for(height: int, width: int, warp_cutoff: int, color_cutoff: int, band: int) -> Bank:
-    """Larger images get fewer fields."""
+    """Build the bank of fields and curves. Larger images get fewer fields, to limit memory.
+
+    Args:
+        height: The height of the images.
+        width: The width of the images.
+        warp_cutoff: The highest frequency of a warp.
+        color_cutoff: The highest frequency of a colour map.
+        band: The number of consecutive frequencies in a colour map.
+
+    Returns:
+        The bank, which is the same for the same arguments.
+    """
     rng = np.random.default_rng(1)
-    cutoffs = warp_cutoffs(warp_cutoff, np.clip(_FIELD_BYTES // (8 * height * width), 4, _MOST_FIELDS))
-    fields = [_shorts(warp_fields(cutoff, height, width, rng), _FIELD) for cutoff in cutoffs]
-    last = 1 + (np.arange(_CURVES) * color_cutoff // _CURVES)[:, None, None]
-    first, k = rng.integers(1, last + 1) if band < color_cutoff else 1, np.arange(1, color_cutoff + 1)
-    coefficients = rng.standard_normal((_CURVES, 8, color_cutoff), np.float32) * (
-        (k >= first) & (k < first + band) & (k <= last)
-    )
-    curves = _shorts(coefficients.reshape(-1, color_cutoff) @ _sines(256, color_cutoff).T, _CURVE)
-    return Bank(cutoffs, Banks(shorts=np.concatenate([*fields, curves, np.zeros(SLACK, np.int16)])))
+    cutoffs = warp_cutoffs(warp_cutoff, np.clip(_MAX_FIELD_BYTES // (8 * height * width), 4, _MAX_FIELD_ENTRIES))
+    fields = [_to_fixed_point(warp_fields(cutoff, height, width, rng), _FIELD_UNIT) for cutoff in cutoffs]
+    last = 1 + (np.arange(_NUM_CURVE_ENTRIES) * color_cutoff // _NUM_CURVE_ENTRIES)[:, None, None]
+    first = rng.integers(1, last + 1) if band < color_cutoff else 1
+    frequencies = np.arange(1, color_cutoff + 1)
+    in_band = (frequencies >= first) & (frequencies < first + band) & (frequencies <= last)
+    coefficients = rng.standard_normal((_NUM_CURVE_ENTRIES, 8, color_cutoff), np.float32) * in_band
+    curves = _to_fixed_point(coefficients.reshape(-1, color_cutoff) @ _sine_basis(256, color_cutoff).T, _CURVE_UNIT)
+    return Bank(cutoffs, Banks(shorts=np.concatenate([*fields, curves, np.zeros(BANK_PADDING, np.int16)])))
 
 
-def _shorts(values: Array, unit: int) -> Array:
+def _to_fixed_point(values: Array, unit: int) -> Array:
     return np.rint(values * unit).clip(-32767, 32767).astype(np.int16).ravel()
 
 
 def prime(images: Tensor, plan: PrimePlan, *, mean: PerChannel | None = None, std: PerChannel | None = None) -> Tensor:
-    """Apply a plan to `(N, C, H, W)` images or `(N, T, C, H, W)` clips, uint8 or floats in [0, 1]."""
+    """Apply each image's chains of warps, colour maps and filters, and mix their results with the image.
+
+    Args:
+        images: Images of shape `(N, C, H, W)` or clips of shape `(N, T, C, H, W)`, as uint8 or as floats in [0, 1].
+        plan: The chains and mixing weights of each image.
+        mean: The mean to subtract, on the scale of [0, 1], as one number or one per channel. Pass it together with
+            `std` to normalise the output.
+        std: The standard deviation to divide by, in the same form as `mean`.
+
+    Returns:
+        The augmented images, with the shape and dtype of the input. With `mean` and `std` they are normalised, and
+            uint8 input gives float32.
+    """
     check_plan_type(plan, PrimePlan)
 
-    def encode(shape: tuple[int, ...]) -> Program:
-        bank, area = bank_for(*shape[2:], *plan.bank.tolist()), shape[2] * shape[3]
-        ops, fields, values = plan.ops.ravel(), len(bank.cutoffs), plan.values.reshape(-1, 9)
-        # A warp's weights get as many bits as its largest possible one leaves: T is at most 0.047.
-        largest = max(max(shape[2:]) / 4, np.abs(values[:, :4]).max(initial=1))
-        shift = int(np.clip(np.log2(2**15 * _FIELD / 256 / largest), 0, 18))
-        units = np.array([0, 256 * 2**shift / _FIELD, 255 * 2**18 / _CURVE, 4096], np.float32)
+    def build_program(shape: tuple[int, ...]) -> Program:
+        _, _, height, width = shape
+        bank = bank_for(height, width, *plan.bank.tolist())
+        num_warp_entries, area = len(bank.cutoffs), height * width
+        ops, entries, values = plan.ops.ravel(), plan.entries.ravel(), plan.values.reshape(-1, 9)
+
+        # A warp's weights get as many fractional bits as the largest possible weight allows. T is at most 0.047.
+        largest = max(max(height, width) / 4, np.abs(values[:, :4]).max(initial=1))
+        shift = int(np.clip(np.log2(2**15 * _FIELD_UNIT / 256 / largest), 0, 18))
+        units = np.array([0, 256 * 2**shift / _FIELD_UNIT, 255 * 2**18 / _CURVE_UNIT, 4096], np.float32)
         limits = np.array([0, 32767, 32767, 64 * 4096], np.float32)[ops, None]
-        instructions = np.zeros((len(ops), 7), np.int64)
-        instructions[:, 0], instructions[:, 1], instructions[:, 3] = _CODES[ops], np.arange(0, values.size, 9), shift
-        field, curve = ((plan.entries.ravel() * count).astype(np.int64) for count in (fields, _CURVES))
-        instructions[:, 2] = np.where(ops == 1, field * 4 * area, fields * 4 * area + curve * 8 * 256)
         arguments = np.rint(np.minimum(np.maximum(values * units[ops, None], -limits), limits)).astype(np.int64)
+
+        field_offsets = (entries * num_warp_entries).astype(np.int64) * 4 * area
+        curve_offsets = num_warp_entries * 4 * area + (entries * _NUM_CURVE_ENTRIES).astype(np.int64) * 8 * 256
+        instructions = np.zeros((len(ops), 7), np.int64)  # `kernels.extended` defines the columns.
+        instructions[:, 0] = _CODES[ops]
+        instructions[:, 1] = np.arange(0, values.size, 9)
+        instructions[:, 2] = np.where(ops == 1, field_offsets, curve_offsets)
+        instructions[:, 3] = shift
         return Program.extended(instructions.reshape(*plan.ops.shape, 7), arguments, bank.banks)
 
     m = plan.m[:, None]
-    return run_program(images, encode, np.concatenate([m, (1 - m) * plan.weights], axis=1), mean, std)
+    return run_program(images, build_program, np.concatenate([m, (1 - m) * plan.weights], axis=1), mean, std)
 
 
 class PRIME(ImageTransform[PrimePlan]):
-    """Mix each image with chains of random warps, colour maps and filters. It takes the inputs that `AugMix` takes.
+    """Mix each image with the results of random chains of warps, colour maps and filters.
 
-    Settings that are None are the authors': those for 32 px up to a shorter side of 64, and for 224 px above.
+    It accepts the same inputs as `AugMix`. A setting that is None takes the authors' value for 32 px if the shorter
+    side is at most 64 pixels, and their value for 224 px otherwise.
 
     Args:
-        width, depth: as in `AugMix`.
-        ops: the operations to draw from.
-        warp_cutoff: the highest frequency of a warp: 100 or 500.
-        color_cutoff: that of a colour map: 100 or 500.
-        color_band: how many neighbouring frequencies a colour map has: all, or 20.
-        color_variance: the largest variance of a colour map's coefficients: 0.01 or 0.05.
-        filter_std: the largest standard deviation of a filter's taps.
-        mean, std: normalise the result, which is then float.
+        width: The number of chains.
+        depth: The number of operations in a chain, or a (min, max) range to draw it from.
+        ops: The operations to draw from, out of "warp", "color" and "filter".
+        warp_cutoff: The highest frequency of a warp. The authors use 100 at 32 px and 500 at 224 px.
+        color_cutoff: The highest frequency of a colour map. The authors use 100 at 32 px and 500 at 224 px.
+        color_band: The number of consecutive frequencies in a colour map. The authors use all at 32 px and 20 at 224
+            px.
+        color_variance: The largest variance of a colour map's coefficients. The authors use 0.01 at 32 px and 0.05 at
+            224 px.
+        filter_std: The largest standard deviation of a filter's taps.
+        mean: The mean to subtract, on the scale of [0, 1], as one number or one per channel. Pass it together with
+            `std` to normalise the output.
+        std: The standard deviation to divide by, in the same form as `mean`.
     """
 
-    no_masks_reason = "it blends warped copies of the image, which no one mask or box describes"
+    no_masks_reason = "it blends warped copies of the image, which no single mask or box describes"
 
     def __init__(
         self,
@@ -204,30 +268,32 @@ class PRIME(ImageTransform[PrimePlan]):
 
     @property
     def resembles(self) -> Mapping[str, Sequence[str]]:
-        return {f"random {op}s": _RESEMBLES[op] for op in OPS if op in self.ops}
+        return {f"random {op}s": _SIMILAR_CORRUPTIONS[op] for op in OPS if op in self.ops}
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> PrimePlan:
         height, width = image_size(shape).tolist()
-        cutoff, band, variance = authors_settings(shape)
+        cutoff, band, variance = author_defaults(shape)
         bank = (self.warp_cutoff or cutoff, self.color_cutoff or cutoff, self.color_band or band)
-        used = draw_depths(self.depth, shape[0], self.width, rng)
-        pick, entries, level = rng.random((3, *used.shape))
-        ops = np.array([1 + OPS.index(op) for op in self.ops])[(pick * len(self.ops)).astype(np.int64)] * used
-        values = np.zeros((used.size, 9), np.float32)
+        is_used = draw_depths(self.depth, shape[0], self.width, rng)
+        op_draws, entries, level_draws = rng.random((3, *is_used.shape))
+        ops = np.array([1 + OPS.index(op) for op in self.ops])[(op_draws * len(self.ops)).astype(np.int64)] * is_used
+        values = np.zeros((is_used.size, 9), np.float32)
         (warps, colours, filters) = (np.flatnonzero(ops == k) for k in (1, 2, 3))
 
         cutoffs = bank_for(height, width, *bank).cutoffs
         k = cutoffs[(entries.ravel()[warps] * len(cutoffs)).astype(np.int64)]
-        least = 1 / (np.pi * height * width * np.log(k))
-        most = np.maximum(least, 4 / (np.pi**3 * k**2 * np.log(k)))
-        temperature = least + np.sin(np.pi / 2 * level.ravel()[warps]) ** 2 * (most - least)  # Beta(½, ½).
-        values[warps, :4] = _turned(np.sqrt(temperature)[:, None] * [width, height], rng)
+        min_temperature = 1 / (np.pi * height * width * np.log(k))
+        max_temperature = np.maximum(min_temperature, 4 / (np.pi**3 * k**2 * np.log(k)))
+        fraction = np.sin(np.pi / 2 * level_draws.ravel()[warps]) ** 2  # This follows Beta(½, ½).
+        temperature = min_temperature + fraction * (max_temperature - min_temperature)
+        values[warps, :4] = _random_directions(np.sqrt(temperature)[:, None] * [width, height], rng)
         variance = variance if self.color_variance is None else self.color_variance
-        values[colours, :8] = _turned(np.sqrt(level.ravel()[colours] * variance)[:, None].repeat(4, 1), rng)
-        values[filters] = rng.standard_normal((len(filters), 9), np.float32) * (
-            self.filter_std * level.ravel()[filters, None]
+        values[colours, :8] = _random_directions(
+            np.sqrt(level_draws.ravel()[colours] * variance)[:, None].repeat(4, 1), rng
         )
-        values[filters, 4] += 1
+        filter_stds = self.filter_std * level_draws.ravel()[filters, None]
+        values[filters] = rng.standard_normal((len(filters), 9), np.float32) * filter_stds
+        values[filters, 4] += 1  # A filter is the identity plus noise.
         weights, m = rng.dirichlet([1.0] * self.width, shape[0]), rng.random(shape[0])
         return PrimePlan._from_sampler(ops, entries, values.reshape(*ops.shape, 9), weights, m, np.array(bank))
 
@@ -235,9 +301,8 @@ class PRIME(ImageTransform[PrimePlan]):
         return prime(images, plan, mean=mean, std=std)
 
 
-def _turned(lengths: Array, rng: np.random.Generator) -> Array:
-    """For each of `(n, k)` lengths, a vector of two numbers in a random direction: `(n, 2k)`."""
+def _random_directions(lengths: Array, rng: np.random.Generator) -> Array:
+    """Return a 2-D vector in a random direction for each of `(n, k)` lengths, as an array of shape `(n, 2k)`."""
     angles = rng.random(lengths.shape, np.float32) * np.float32(2 * np.pi)
-    return (np.stack([np.cos(angles), np.sin(angles)], axis=2) * lengths[..., None]).reshape(
-        len(lengths), 2 * lengths.shape[1]
-    )
+    vectors = np.stack([np.cos(angles), np.sin(angles)], axis=2) * lengths[..., None]
+    return vectors.reshape(len(lengths), 2 * lengths.shape[1])

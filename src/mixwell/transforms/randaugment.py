@@ -18,8 +18,8 @@ from mixwell.transforms.cutmix import image_size
 
 
 @functools.lru_cache(maxsize=256)
-def _magnitudes(wide: bool, bins: int, height: int, width: int) -> Array:
-    """The `(operation, sign, bin)` table of magnitudes."""
+def _magnitude_table(wide: bool, bins: int, height: int, width: int) -> Array:
+    """Return the magnitudes, indexed by `(operation, sign, bin)`. `wide` selects TrivialAugment's ranges."""
     level = np.linspace(0, 1, bins)
     signed = np.stack([level, -level])
     table = np.zeros((len(Op), 2, bins))
@@ -29,16 +29,28 @@ def _magnitudes(wide: bool, bins: int, height: int, width: int) -> Array:
     table[Op.ROTATE] = signed * (135 if wide else 30)
     table[[Op.SHEAR_X, Op.SHEAR_Y]] = signed * (0.99 if wide else 0.3)
     for op, side in (Op.TRANSLATE_X, width), (Op.TRANSLATE_Y, height):
-        # In float32, as torchvision has it: its middle bin of 32 falls just short of 16, and gives 15.
+        # torchvision computes this in float32, where the middle bin of 32 px falls just short of 16 and gives 15.
         pixels = torch.linspace(0, 32 if wide else 150 / 331 * side, bins, dtype=torch.float32, device="cpu")
         table[op] = pixels.trunc().numpy() * [[1], [-1]]
     return table
 
 
 class RandAugment(ImageTransform[ChainPlan]):
-    """Apply `num_ops` operations, drawn for each image, at strength `magnitude` out of `bins` - 1.
+    """Apply `num_ops` random operations to each image, at a fixed magnitude.
 
-    It takes the inputs that `AugMix` takes, and `ops`, `fill`, `interpolation`, `mean` and `std` mean the same.
+    It accepts the same inputs as `AugMix`.
+
+    Args:
+        num_ops: The number of operations that each image gets.
+        magnitude: The strength of every operation, from 0 to `bins` - 1.
+        bins: The number of magnitudes, evenly spaced from no change to the highest strength.
+        ops: The names of the operations to draw from. Defaults to all 14.
+        fill: The colour of the area that a geometric operation uncovers, as one integer or one per channel. It is in
+            [0, 255], also for float images.
+        interpolation: How geometric operations resample, "bilinear" or "nearest".
+        mean: The mean to subtract, on the scale of [0, 1], as one number or one per channel. Pass it together with
+            `std` to normalise the output.
+        std: The standard deviation to divide by, in the same form as `mean`.
     """
 
     _wide: ClassVar[bool] = False
@@ -66,11 +78,11 @@ class RandAugment(ImageTransform[ChainPlan]):
         self.mean, self.std = check_statistics(mean, std)
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> ChainPlan:
-        table = _magnitudes(self._wide, self.bins, *image_size(shape).tolist())
-        pick, sign, level = rng.random((3, shape[0], 1, self.num_ops))
-        codes = np.array([OP_NAMES.index(name) for name in self.ops])[(pick * len(self.ops)).astype(np.int64)]
-        bins = (level * self.bins).astype(np.int64) if self._wide else self.magnitude
-        return ChainPlan._from_sampler(codes, table[codes, (sign * 2).astype(np.int64), bins])
+        table = _magnitude_table(self._wide, self.bins, *image_size(shape).tolist())
+        op_draws, sign_draws, level_draws = rng.random((3, shape[0], 1, self.num_ops))
+        codes = np.array([OP_NAMES.index(name) for name in self.ops])[(op_draws * len(self.ops)).astype(np.int64)]
+        bins = (level_draws * self.bins).astype(np.int64) if self._wide else self.magnitude
+        return ChainPlan._from_sampler(codes, table[codes, (sign_draws * 2).astype(np.int64), bins])
 
     @property
     def resembles(self) -> Mapping[str, Sequence[str]]:
@@ -81,9 +93,19 @@ class RandAugment(ImageTransform[ChainPlan]):
 
 
 class TrivialAugment(RandAugment):
-    """Apply one operation to each image, at a strength drawn uniformly from `bins` over the wide ranges.
+    """Apply one random operation to each image, at a magnitude that is drawn uniformly from wide ranges.
 
-    It takes the inputs that `AugMix` takes, and `ops`, `fill`, `interpolation`, `mean` and `std` mean the same.
+    It accepts the same inputs as `AugMix`.
+
+    Args:
+        bins: The number of magnitudes, evenly spaced from no change to the highest strength.
+        ops: The names of the operations to draw from. Defaults to all 14.
+        fill: The colour of the area that a geometric operation uncovers, as one integer or one per channel. It is in
+            [0, 255], also for float images.
+        interpolation: How geometric operations resample, "bilinear" or "nearest".
+        mean: The mean to subtract, on the scale of [0, 1], as one number or one per channel. Pass it together with
+            `std` to normalise the output.
+        std: The standard deviation to divide by, in the same form as `mean`.
     """
 
     _wide = True

@@ -1,4 +1,4 @@
-"""Our own recipe for a time budget: each image gets one PRIME operation, or one AugMix chain."""
+"""mixwell's recipe for a limited training time, in which each image gets one PRIME operation or one AugMix chain."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,39 +11,54 @@ from mixwell import checks
 from mixwell.checks import PerChannel
 from mixwell.transforms.augmix import DEFAULT_OPS, AugMix, AugMixPlan, augmix_property
 from mixwell.transforms.base import ImageTransform, Plan, check_plan_type
-from mixwell.transforms.prime import PRIME, PrimePlan, authors_settings, prime
+from mixwell.transforms.prime import PRIME, PrimePlan, author_defaults, prime
 
-_STRENGTH = 0.5
+_DEFAULT_STRENGTH = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class RobustPlan(Plan):
-    """A plan of each kind for the whole batch. In one of the two, each image has no operations.
+    """The random choices of `Robust` for one batch. Each image has operations in only one of the two plans.
 
-    `prime` is None if PRIME is turned off.
+    Attributes:
+        augmix: The AugMix plan for the whole batch, or the dict from its `to_dict()`.
+        prime: The PRIME plan for the whole batch or its dict, or None if PRIME is turned off.
     """
 
     augmix: AugMixPlan
     prime: PrimePlan | None
 
     def __post_init__(self) -> None:
-        for name, kind in ("augmix", AugMixPlan), ("prime", PrimePlan):
-            if isinstance(given := getattr(self, name), dict):
-                object.__setattr__(self, name, kind(**given))
+        for name, plan_type in ("augmix", AugMixPlan), ("prime", PrimePlan):
+            value = getattr(self, name)
+            if isinstance(value, dict):
+                object.__setattr__(self, name, plan_type(**value))
         check_plan_type(self.augmix, AugMixPlan)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"augmix": self.augmix.to_dict(), "prime": self.prime and self.prime.to_dict()}
+        return {"augmix": self.augmix.to_dict(), "prime": None if self.prime is None else self.prime.to_dict()}
 
 
 class Robust(ImageTransform[RobustPlan]):
-    """Blend each image with one mild PRIME operation or one AugMix chain. It takes the inputs that `AugMix` takes.
+    """Blend each image with the result of one mild PRIME operation or of one AugMix chain.
+
+    It accepts the same inputs as `AugMix`.
 
     Args:
-        prime: the chance that an image gets a PRIME operation.
-        strength: of PRIME's colour maps and filters, where 1 is the authors'.
-        severity, width, depth, alpha, ops, all_ops, fill, interpolation: for the other images, as in `AugMix`.
-        mean, std: normalise the result, which is then float.
+        prime: The probability that an image gets a PRIME operation instead of an AugMix chain.
+        strength: The strength of PRIME's colour maps and filters, in [0, 1], where 1 is the authors' setting.
+        severity: The highest level of an AugMix operation, out of 10.
+        width: The number of AugMix chains.
+        depth: The number of operations in an AugMix chain, or a (min, max) range to draw it from.
+        alpha: The concentration of AugMix's Dirichlet and Beta mixing weights.
+        ops: The names of the AugMix operations to draw from.
+        all_ops: Whether to add color, contrast, brightness and sharpness to `ops`.
+        fill: The colour of the area that a geometric operation uncovers, as one integer or one per channel. It is in
+            [0, 255], also for float images.
+        interpolation: How geometric operations resample, "bilinear" or "nearest".
+        mean: The mean to subtract, on the scale of [0, 1], as one number or one per channel. Pass it together with
+            `std` to normalise the output.
+        std: The standard deviation to divide by, in the same form as `mean`.
     """
 
     no_masks_reason = PRIME.no_masks_reason
@@ -55,7 +70,7 @@ class Robust(ImageTransform[RobustPlan]):
         self,
         *,
         prime: float = 2 / 3,
-        strength: float = _STRENGTH,
+        strength: float = _DEFAULT_STRENGTH,
         severity: float = 3,
         width: int = 1,
         depth: int | tuple[int, int] = (1, 3),
@@ -68,9 +83,13 @@ class Robust(ImageTransform[RobustPlan]):
         std: PerChannel | None = None,
     ) -> None:
         super().__init__()
-        self.prime, self.strength = checks.number("prime", prime, 0, 1), checks.number("strength", strength, 0, 1)
-        if not prime and strength != _STRENGTH:
-            raise ValueError("strength is that of PRIME's operations, and prime is 0: raise prime too")
+        self.prime = checks.number("prime", prime, 0, 1)
+        self.strength = checks.number("strength", strength, 0, 1)
+        if not prime and strength != _DEFAULT_STRENGTH:
+            raise ValueError(
+                f"strength={strength!r} has no effect with prime=0, since it applies only to PRIME's operations. "
+                "Set prime above 0, or leave strength out."
+            )
         self.augmix = AugMix(
             severity=severity,
             width=width,
@@ -87,19 +106,32 @@ class Robust(ImageTransform[RobustPlan]):
 
     @property
     def resembles(self) -> Mapping[str, Sequence[str]]:
-        return {**(PRIME().resembles if self.prime else {}), **(self.augmix.resembles if self.prime < 1 else {})}
+        similar_corruptions: dict[str, Sequence[str]] = {}
+        if self.prime:
+            similar_corruptions.update(PRIME().resembles)
+        if self.prime < 1:
+            similar_corruptions.update(self.augmix.resembles)
+        return similar_corruptions
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> RobustPlan:
         if not self.prime:
             return RobustPlan(self.augmix._draw(shape, rng), None)
-        variance = authors_settings(shape).color_variance * self.strength**2
-        mild = PRIME(width=1, depth=1, color_variance=variance, filter_std=4 * self.strength)
-        chain, other = self.augmix._draw(shape, rng), mild._draw(shape, rng)
-        chosen = (rng.random(shape[0]) < self.prime)[:, None, None]
+        variance = author_defaults(shape).color_variance * self.strength**2
+        mild_prime = PRIME(width=1, depth=1, color_variance=variance, filter_std=4 * self.strength)
+        augmix_plan, prime_plan = self.augmix._draw(shape, rng), mild_prime._draw(shape, rng)
+        uses_prime = (rng.random(shape[0]) < self.prime)[:, None, None]
+        # Multiplying by False turns an image's operations in the other plan into the identity.
         return RobustPlan(
-            AugMixPlan._from_sampler(chain.ops * ~chosen, chain.magnitudes * ~chosen, chain.weights, chain.m),
+            AugMixPlan._from_sampler(
+                augmix_plan.ops * ~uses_prime, augmix_plan.magnitudes * ~uses_prime, augmix_plan.weights, augmix_plan.m
+            ),
             PrimePlan._from_sampler(
-                other.ops * chosen, other.entries, other.values, other.weights, other.m, other.bank
+                prime_plan.ops * uses_prime,
+                prime_plan.entries,
+                prime_plan.values,
+                prime_plan.weights,
+                prime_plan.m,
+                prime_plan.bank,
             ),
         )
 

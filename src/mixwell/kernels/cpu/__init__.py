@@ -4,12 +4,12 @@ import torch
 
 from mixwell.kernels.cpu.chains import augment
 from mixwell.kernels.cpu.pairs import erase, mixup, paste, select
-from mixwell.kernels.cpu.sampling import sample, seeded
+from mixwell.kernels.cpu.sampling import make_rng, sample
 
-__all__ = ["COVERS", "augment", "check_device", "erase", "mixup", "paste", "sample", "seeded", "select"]
+__all__ = ["SUPPORTED_DTYPES", "augment", "check_device", "erase", "make_rng", "mixup", "paste", "sample", "select"]
 
 _COPIED = {torch.uint8, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32, torch.float64}
-COVERS = {
+SUPPORTED_DTYPES = {
     "augment": {torch.uint8},
     "mixup": {torch.uint8, torch.float32},
     "paste": _COPIED,

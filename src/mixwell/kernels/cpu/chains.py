@@ -11,7 +11,7 @@ from mixwell.kernels.cpu import extended, memory, pool, tone
 from mixwell.kernels.cpu.jit import helper, inline, kernel
 from mixwell.kernels.cpu.lanes import BLOCK, LANES, SHORTS, copy, load, repeat, store
 from mixwell.kernels.cpu.warp import Geometry, Tables, warp
-from mixwell.kernels.extended import Code
+from mixwell.kernels.extended import ExtendedOp
 from mixwell.kernels.program import HALF, ONE, Op, Program
 from mixwell.pixels import Scale, is_channels_last
 
@@ -127,10 +127,10 @@ def _augment(
             for d in range(depth):
                 if instructions[n, k, d, 0] != Op.IDENTITY:
                     own, target = instructions[n, k, d], 2 + k if left & 1 else 1
-                    if own[0] < Code.DISPLACE:
+                    if own[0] < ExtendedOp.DISPLACE:
                         _execute(slots[current], slots[target], geometry, own, tables)
                     else:
-                        other = slots[results[1 + own[2]] if own[0] >= Code.ADD else 0]
+                        other = slots[results[1 + own[2]] if own[0] >= ExtendedOp.ADD else 0]
                         extended.execute(
                             slots[current], slots[target], other, geometry[0], geometry[1], own, banks, tables
                         )

@@ -20,7 +20,7 @@ from mixwell.kernels.cpu.lanes import (
     where,
 )
 from mixwell.kernels.cpu.warp import Tables
-from mixwell.kernels.extended import EXP_CUBIC, LOG_CUBIC, LOG_MIDDLE, SINE, Code
+from mixwell.kernels.extended import EXP_CUBIC, LOG_CUBIC, LOG_MIDDLE, SINE, ExtendedOp
 
 Memory = tuple[Array, Array, Array]
 """A program's arguments, and its banks of shorts and bytes."""
@@ -122,20 +122,20 @@ def execute(
     """`other` is the chain's result that a blend names."""
     code, source, p, q = instruction[0], instruction[2], instruction[3], instruction[4]
     numbers = memory[0][instruction[1] :]
-    if code == Code.DISPLACE:
+    if code == ExtendedOp.DISPLACE:
         _displace(src, dst, height, width, numbers, memory[1][source:], p)
-    elif code == Code.REMAP:
+    elif code == ExtendedOp.REMAP:
         _remap(src, dst, height * width, numbers, memory[1][source:], tables[2])
-    elif code == Code.FILTER:
+    elif code == ExtendedOp.FILTER:
         _filter(src, dst, height, width, numbers)
-    elif code == Code.WAVE:
+    elif code == ExtendedOp.WAVE:
         _wave(src, dst, height, width, numbers, tables[1][0])
-    elif code == Code.PICTURE:
+    elif code == ExtendedOp.MIXING_IMAGE:
         for channel in range(len(dst)):
             for y in range(height):
                 for x in range(0, width, SHORTS):
                     copy(dst[channel], y * width + x, memory[2], source + channel * q + y * p + x, SHORTS)
-    elif code == Code.ADD:
+    elif code == ExtendedOp.ADD:
         for i in range(0, dst.size, LANES):
             total = load(src, i) * (2 * p) + load(other, i) * (2 * q) + (256 * 2048 - 255 * (p + q))
             store(dst, i, clip(total >> 12, 0, 255))

@@ -49,7 +49,7 @@ class _Seed(ISeedSequence):
         return words.view(dtype)
 
 
-def seeded(seed: int) -> np.random.Generator:
+def make_rng(seed: int) -> np.random.Generator:
     """`np.random.default_rng(seed)`, whose seed sequence alone takes a third of a call on one small image."""
     return np.random.Generator(np.random.PCG64(_Seed(seed)))  # type: ignore[arg-type]
 

@@ -8,15 +8,15 @@ import torch
 import triton
 
 from mixwell.kernels import reference
-from mixwell.kernels.extended import Banks, Code
+from mixwell.kernels.extended import Banks, ExtendedOp
 from mixwell.kernels.gpu.chains import augment, augment_kernel
 from mixwell.kernels.gpu.search import blend
 from mixwell.kernels.program import Op, Program, encode, fixed_weights
 from mixwell.pixels import Scale
 
-__all__ = ["COVERS", "augment", "blend", "check_device"]
+__all__ = ["SUPPORTED_DTYPES", "augment", "blend", "check_device"]
 
-COVERS = {"augment": {torch.uint8}, "blend": {torch.uint8}}
+SUPPORTED_DTYPES = {"augment": {torch.uint8}, "blend": {torch.uint8}}
 _INTERPRETED = not isinstance(augment_kernel, triton.JITFunction)
 
 
@@ -41,8 +41,8 @@ def check_device(device: torch.device) -> None:
 def _extended_program(shape: tuple[int, ...]) -> Program:
     """A chain for each extended instruction. The blends come last, and take the first chain's result."""
     rng, area = np.random.default_rng(0), shape[2] * shape[3]
-    instructions = np.zeros((shape[0], len(Code), 1, 7), np.int64)
-    instructions[:, :, 0, 0] = list(Code)
+    instructions = np.zeros((shape[0], len(ExtendedOp), 1, 7), np.int64)
+    instructions[:, :, 0, 0] = list(ExtendedOp)
     instructions[:, :, 0, 3:5] = [[14, 0], *[[0, 0]] * 3, [shape[3], area], *[[1500, 700]] * 2]
     banks = Banks(rng.integers(-4000, 4000, 4 * area + 2048, np.int16), rng.integers(0, 256, shape[1] * area, np.uint8))
     return Program.extended(instructions, rng.integers(0, 900, 4 * shape[1]), banks)

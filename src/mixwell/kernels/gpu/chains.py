@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from mixwell.checks import Array
-from mixwell.kernels.extended import Code
+from mixwell.kernels.extended import ExtendedOp
 from mixwell.kernels.gpu.extended import DISPLACE, execute
 from mixwell.kernels.gpu.ops import BLOCK, HALF, Value, apply, read
 from mixwell.kernels.program import Program
@@ -150,7 +150,9 @@ def augment(images: Tensor, program: Program, weights: Array | None, scale: Scal
     (count, chains, depth, _), device, interleaved = program.instructions.shape, images.device, is_channels_last(images)
     processors = torch.cuda.get_device_properties(device).multi_processor_count if images.is_cuda else 1
     programs, images = programs or _PROGRAMS_PER_PROCESSOR * processors, images if interleaved else images.contiguous()
-    if 2 * count > programs or chains == 1 or (program.instructions[..., 0] >= Code.ADD).any():  # A blend needs others.
+    if (
+        2 * count > programs or chains == 1 or (program.instructions[..., 0] >= ExtendedOp.ADD).any()
+    ):  # A blend needs others.
         return _launch(images, program, weights, scale, programs, 1)
     each = program._replace(instructions=program.instructions.reshape(count * chains, 1, depth, 7))
     results = _launch(images, each, None, scale if weights is None else None, programs, chains)

@@ -6,7 +6,7 @@ import triton.language as tl
 from mixwell.kernels import extended
 from mixwell.kernels.gpu.ops import BLOCK, Value, clamp, read
 
-DISPLACE, REMAP, FILTER, WAVE, PICTURE, ADD, MULTIPLY = (tl.constexpr(int(code)) for code in extended.Code)
+DISPLACE, REMAP, FILTER, WAVE, MIXING_IMAGE, ADD, MULTIPLY = (tl.constexpr(int(code)) for code in extended.ExtendedOp)
 LOG_MIDDLE = tl.constexpr(extended.LOG_MIDDLE)
 LOG_A, LOG_B, LOG_C, EXP_A, EXP_B, EXP_C = map(tl.constexpr, extended.LOG_CUBIC + extended.EXP_CUBIC)
 SINE_A, SINE_B = map(tl.constexpr, extended.SINE)
@@ -104,7 +104,7 @@ def execute(
                 x = _filter(src + offset, i, height, width, numbers)
             elif code == WAVE:
                 x += _wave(i, width, numbers + 4 * c)
-            elif code == PICTURE:
+            elif code == MIXING_IMAGE:
                 x = read(pictures + source + c * q.to(tl.int64) + (i // width * p + i % width), i < area)
             else:
                 other = read(results + source * channels * area + offset + i, i < area)
