@@ -43,14 +43,14 @@ def test_mixers_equal_torch(dtype, shape, layout, seed):
 def test_kernels_stay_inside_their_scratch(monkeypatch):
     guards, allocate = [], memory.aligned_bytes
 
-    def guarded(count, slack=0):
-        block = allocate(count + 2048, slack)
+    def guarded(count, padding=0):
+        block = allocate(count + 2048, padding)
         block[:] = 171
         guards.extend([block[:1024], block[-1024:]])
         return block[1024:-1024]
 
     monkeypatch.setattr(memory, "aligned_bytes", guarded)
-    monkeypatch.setattr(chains, "_kept", threading.local())
+    monkeypatch.setattr(chains, "_thread_cache", threading.local())
     for shape in (30, 3, 1, 1), (30, 3, 5, 1100), (30, 1, 33, 31):
         for transform in TRANSFORMS:
             transform(noise(*shape))

@@ -39,7 +39,7 @@ def test_first_use_catches_wrong_kernels(monkeypatch):
 
     monkeypatch.setattr(gpu, "_INTERPRETED", True)
     monkeypatch.setattr(gpu, "augment", lambda *arguments: reference.augment(*arguments[:4]).flip(3))
-    with mw.use_backend("triton"), pytest.raises(RuntimeError, match="other results"):
+    with mw.use_backend("triton"), pytest.raises(RuntimeError, match="different results"):
         mw.AugMix()(noise(1, 3, 4, 4))
 
 
@@ -53,7 +53,7 @@ def test_without_a_compiler_the_torch_back_end_takes_over(monkeypatch):
     wanted = mw.AugMix()(images := noise(2, 3, 8, 8), generator=seeded())
     monkeypatch.setattr(gpu, "_INTERPRETED", True)
     monkeypatch.setattr(gpu, "augment", fail)
-    monkeypatch.setattr(kernels, "_default", lambda _: "triton")
+    monkeypatch.setattr(kernels, "_default_backend", lambda _: "triton")
     with pytest.warns(UserWarning, match="C compiler.*torch back end"):
         assert torch.equal(mw.AugMix()(images, generator=seeded()), wanted)
 

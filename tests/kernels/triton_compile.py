@@ -12,7 +12,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from mixwell.kernels.gpu import chains, search
+from mixwell.kernels.gpu import augmax, chains
 
 
 def builds():
@@ -22,7 +22,7 @@ def builds():
         constants = (
             {"MIX": mix, "FLOATS": floats} | ({} if mix else {"weights": None}) | ({} if floats else {"scale": None})
         )
-        banks = {"arguments": "*i64", "shorts": "*i16", "pictures": "*u8"}
+        banks = {"arguments": "*i64", "shorts": "*i16", "mixing_images": "*u8"}
         pointers = pointers | banks
         constants = constants | {"EXTENDED": extended} | dict.fromkeys([] if extended else banks)
         yield chains.augment_kernel, pointers, constants
@@ -35,8 +35,8 @@ def builds():
             "scale": "*fp32",
         }
         yield chains.mix_kernel, pointers, {"FLOATS": floats}
-    for kernel in search.blend_kernel, search.gradient_kernel:
-        yield kernel, {"stack": "*u8"} | dict.fromkeys(["weights", "upstream", "scale", "out"], "*fp32"), {}
+    for kernel in augmax.blend_kernel, augmax.gradient_kernel:
+        yield kernel, {"stack": "*u8"} | dict.fromkeys(["weights", "grad_output", "scale", "out"], "*fp32"), {}
 
 
 def usage(kernel, pointers, constants, capability):

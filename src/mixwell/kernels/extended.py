@@ -1,18 +1,20 @@
-"""The instructions of PRIME, PixMix and Fourier noise, whose arguments do not fit in one. Like all, they are integers.
+"""The extended instructions, which PRIME, PixMix and Fourier noise use.
 
-Such an instruction is (code, at, source, p, q, 0, 0). Its numbers are `program.arguments[at:]`, and `source` is an
-offset in one of the program's banks.
+Like all instructions they hold only integers, but their arguments do not fit in seven. An extended instruction is
+(code, offset, source, p, q, 0, 0). Its arguments c₀, c₁, ... are `program.arguments[offset:]`, and `source` is an
+offset into one of the program's banks. Below, v is the value of a pixel.
 
-DISPLACE  Pixel (x, y) reads (x - dx, y - dy), bilinearly and clamped to the image. In 1/256 of a pixel,
-          dx = c₀·F₀ + c₁·F₁ >> p and dy = c₂·F₂ + c₃·F₃ >> p. The four fields of H·W shorts follow `source`.
-REMAP     In channel j, v becomes v + (c₂ⱼ·F₂ⱼ[v] + c₂ⱼ₊₁·F₂ⱼ₊₁[v]) / 2¹⁸, with j taken modulo 4. The eight curves of
-          256 shorts follow `source`.
-FILTER    Cross-correlation with nine taps in 1/4096, and zeros beyond the borders.
-WAVE      Channel j has four numbers: the phase at the origin and its change with x and with y, in 1/2³² of a turn; and
-          the amplitude in 1/32 of a level. The phase has 16 bits, and is exact at every 32nd column.
-MIXING_IMAGE   The window of the bank's bytes that starts at `source`, with p bytes in a row and q in a plane.
-ADD       127½ + p·(v - 127½) + q·(w - 127½), with p and q in 1/2048. w is the earlier chain `source`'s result.
-MULTIPLY  127½·(v / 127½)ᵖ·(w / 127½)^q, through cubics for log₂ and 2ˣ in 1/4096. It is 0 where v is.
+DISPLACE      Pixel (x, y) reads (x - dx, y - dy), bilinearly and clamped to the image. In 1/256 of a pixel,
+              dx = c₀·F₀ + c₁·F₁ >> p and dy = c₂·F₂ + c₃·F₃ >> p. The four int16 fields of H·W start at `source`.
+REMAP         In channel j, v becomes v + (c₂ⱼ·F₂ⱼ[v] + c₂ⱼ₊₁·F₂ⱼ₊₁[v]) / 2¹⁸, with j taken modulo 4. The eight
+              int16 curves of 256 values start at `source`.
+FILTER        The image is cross-correlated with nine taps in 1/4096, with zero padding.
+WAVE          Each channel has four arguments: the phase at the origin and its change with x and with y, in 1/2³² of a
+              turn, and the amplitude in 1/32 of a level. The phase has 16 bits, and is exact at every 32nd column.
+MIXING_IMAGE  The result is the crop of the uint8 bank that starts at `source`, with row stride p and plane stride q.
+ADD           v becomes 127½ + p·(v - 127½) + q·(w - 127½), with p and q in 1/2048. w is the result of the earlier
+              chain whose index is `source`.
+MULTIPLY      v becomes 127½·(v / 127½)ᵖ·(w / 127½)^q, computed with cubics for log₂ and 2ˣ in 1/4096. 0 stays 0.
 """
 
 from dataclasses import dataclass, field
@@ -26,7 +28,7 @@ from mixwell.checks import Array
 
 
 class ExtendedOp(IntEnum):
-    """They follow on from those of `Op`."""
+    """The codes of the extended instructions, which continue from those of `Op`."""
 
     DISPLACE = 14
     REMAP = 15
@@ -47,14 +49,19 @@ SINE = (25394, 29491)  # With y a parabola, sin ≈ y·(0.775 + 0.225·|y|).
 
 @dataclass(frozen=True, eq=False)
 class Banks:
-    """Flat arrays that instructions read. They are large and seldom change, so each device keeps a copy."""
+    """The flat arrays that extended instructions read. They are large and rarely change, so each device caches them.
+
+    Attributes:
+        shorts: PRIME's displacement fields and colour curves, as int16.
+        bytes: PixMix's mixing images, as uint8.
+    """
 
     shorts: Array = field(default_factory=lambda: np.zeros(BANK_PADDING, np.int16))
     bytes: Array = field(default_factory=lambda: np.zeros(BANK_PADDING, np.uint8))
     _copies: dict[torch.device, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     def on(self, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Both, as tensors."""
+        """Return `shorts` and `bytes` as tensors on `device`, copying them on first use."""
         if device not in self._copies:
             self._copies[device] = torch.from_numpy(self.shorts).to(device), torch.from_numpy(self.bytes).to(device)
         return self._copies[device]

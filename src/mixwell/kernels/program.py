@@ -1,4 +1,4 @@
-"""Image operations as integers: the contract that lets every back end give the same bytes.
+"""Encode image operations as integers, so that every back end gives the same bytes.
 
 An *instruction* is seven int64s: an operation code and its arguments. A *program* is an `(N, K, D, 7)` array: for
 each of N images, K chains of D instructions. All floating-point work ends here, on the host.
@@ -15,6 +15,7 @@ Posterize takes a number of bits, solarize a threshold, and the four enhancement
 fractional bits.
 """
 
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -51,113 +52,171 @@ class Op(IntEnum):
 
 
 class Program(NamedTuple):
-    """Checked instructions, and how their geometry samples and fills."""
+    """Validated instructions, with the interpolation and fill of their geometric operations."""
 
     instructions: Array  # (N, K, D, 7) int64
     fill: Array  # (C,) int32
     rounding: int  # added to u and v before they are split into pixel and fraction
     fraction_mask: int  # 255 keeps the fraction (bilinear), 0 drops it (nearest)
-    arguments: Array = np.zeros(0, np.int64)  # These two are for the instructions of `extended`.
+    arguments: Array = np.zeros(0, np.int64)  # Only extended instructions read the arguments and the banks.
     banks: Banks = NO_BANKS
 
     @classmethod
     def extended(cls, instructions: Array, arguments: Array, banks: Banks = NO_BANKS) -> "Program":
-        """One with no geometry."""
+        """Build a program that has only extended instructions, and so needs no fill or interpolation.
+
+        Args:
+            instructions: int64 of shape `(N, K, D, 7)`.
+            arguments: The int64 numbers to which the instructions point, of any shape.
+            banks: The arrays that the instructions read.
+
+        Returns:
+            The program.
+        """
         return cls(instructions, np.zeros(1, np.int32), 0, 0, arguments.ravel(), banks)
 
 
 INTERPOLATIONS = {"bilinear": (128, 255), "nearest": (HALF, 0)}
 
-# But for rotation, an instruction is _BASE[op] with at most two of its zeros replaced by magnitude · slope.
+# Except for a rotation, an instruction is _BASE_INSTRUCTIONS[op] with at most two of its zeros replaced by
+# magnitude · slope. The tables of terms give the (column, slope) of each replacement.
 _UNIT = 2.0**32
-_BASE = np.zeros((len(Op), 7), np.int64)
-_BASE[:, 0] = list(Op)
-_BASE[Op.ROTATE :, [1, 5]] = 1 << 32
-_FIRST = {
+_BASE_INSTRUCTIONS = np.zeros((len(Op), 7), np.int64)
+_BASE_INSTRUCTIONS[:, 0] = list(Op)
+_BASE_INSTRUCTIONS[Op.ROTATE :, [1, 5]] = 1 << 32
+_MAIN_TERMS = {
     **dict.fromkeys([Op.POSTERIZE, Op.SOLARIZE], (1, 1)),
     **dict.fromkeys([Op.COLOR, Op.CONTRAST, Op.BRIGHTNESS, Op.SHARPNESS], (1, ONE)),
     **{Op.SHEAR_X: (2, _UNIT), Op.SHEAR_Y: (4, _UNIT), Op.TRANSLATE_X: (3, _UNIT), Op.TRANSLATE_Y: (6, _UNIT)},
 }
 # These halves put a shear's pivot on the corner, not on a pixel's centre.
-_SECOND = {Op.SHEAR_X: (3, _UNIT / 2), Op.SHEAR_Y: (6, _UNIT / 2)}
-# Columns and slopes by operation. One with no such term writes 0 to column 2, which is why _FIRST comes last.
-_LINEAR = [
-    tuple(map(np.array, zip(*(terms.get(op, (2, 0.0)) for op in Op), strict=True))) for terms in (_SECOND, _FIRST)
-]
+_PIVOT_TERMS = {Op.SHEAR_X: (3, _UNIT / 2), Op.SHEAR_Y: (6, _UNIT / 2)}
 
-_LOW, _HIGH = np.full(len(Op), -360.0), np.full(len(Op), 360.0)
-_LOW[Op.POSTERIZE : Op.SHARPNESS + 1] = 0
-_HIGH[Op.POSTERIZE : Op.SHARPNESS + 1] = 8, 256, 100, 100, 100, 100
-_LOW[Op.SHEAR_X :] = -1, -1, -MAX_SIDE, -MAX_SIDE
-_HIGH[Op.SHEAR_X :] = 1, 1, MAX_SIDE, MAX_SIDE
+
+def _columns_and_slopes(terms: Mapping[Op, tuple[int, float]]) -> tuple[Array, Array]:
+    """Return the terms as two arrays indexed by operation. An operation with no term writes 0 to column 2."""
+    columns, slopes = zip(*(terms.get(op, (2, 0.0)) for op in Op), strict=True)
+    return np.array(columns), np.array(slopes)
+
+
+# The main terms come last, so that a missing pivot term cannot overwrite one with its 0.
+_LINEAR_TERMS = [_columns_and_slopes(_PIVOT_TERMS), _columns_and_slopes(_MAIN_TERMS)]
+
+_MIN_MAGNITUDE, _MAX_MAGNITUDE = np.full(len(Op), -360.0), np.full(len(Op), 360.0)
+_MIN_MAGNITUDE[Op.POSTERIZE : Op.SHARPNESS + 1] = 0
+_MAX_MAGNITUDE[Op.POSTERIZE : Op.SHARPNESS + 1] = 8, 256, 100, 100, 100, 100
+_MIN_MAGNITUDE[Op.SHEAR_X :] = -1, -1, -MAX_SIDE, -MAX_SIDE
+_MAX_MAGNITUDE[Op.SHEAR_X :] = 1, 1, MAX_SIDE, MAX_SIDE
 HAS_INTEGER_MAGNITUDE = np.isin(np.arange(len(Op)), [Op.POSTERIZE, Op.SOLARIZE, Op.TRANSLATE_X, Op.TRANSLATE_Y])
-"""For each operation, whether its magnitude is a whole number."""
+"""Whether each operation's magnitude must be an integer, indexed by `Op`."""
 
 
 def encode(
     ops: Array, magnitudes: Array, shape: tuple[int, ...], fill: checks.PerChannel, interpolation: str
 ) -> Program:
-    """Turn `(N, K, D)` operations and magnitudes, already checked, into a program for `(N, C, H, W)` images."""
+    """Encode validated operations and magnitudes as a program.
+
+    Args:
+        ops: `Op` codes, int64 of shape `(N, K, D)`.
+        magnitudes: The magnitude of each operation, float64 of the same shape.
+        shape: The shape of the images, `(N, C, H, W)`.
+        fill: The colour of the area that a geometric operation uncovers, as one integer or one per channel. It is in
+            [0, 255], also for float images.
+        interpolation: How geometric operations resample, "bilinear" or "nearest".
+
+    Returns:
+        The program, with instructions of shape `(N, K, D, 7)`.
+    """
     count, channels, height, width = shape
     check_size(height, width)
     if ops.ndim != 3 or len(ops) != count or ops.shape[1] == 0:
         raise ValueError(f"the plan's ops must have shape ({count}, chains, depth), got {ops.shape}")
-    codes, amounts = ops.ravel(), magnitudes.ravel()
+    codes, flat_magnitudes = ops.ravel(), magnitudes.ravel()
 
-    instructions = _BASE.take(codes, axis=0)
+    instructions = _BASE_INSTRUCTIONS.take(codes, axis=0)
     flat, starts = instructions.ravel(), np.arange(0, instructions.size, 7)
-    for columns, slopes in _LINEAR:
-        flat[starts + columns.take(codes)] = (amounts * slopes.take(codes)).astype(np.int64)
-    turned = (codes == int(Op.ROTATE)).nonzero()[0]
-    if turned.size:
-        angle = np.radians(amounts[turned])
+    for columns, slopes in _LINEAR_TERMS:
+        flat[starts + columns.take(codes)] = (flat_magnitudes * slopes.take(codes)).astype(np.int64)
+    rotations = (codes == int(Op.ROTATE)).nonzero()[0]
+    if rotations.size:
+        angle = np.radians(flat_magnitudes[rotations])
         cos, sin = np.cos(angle) * _UNIT, np.sin(angle) * _UNIT
-        x, y, rest = (width - 1) / 2, (height - 1) / 2, _UNIT - cos
-        instructions[turned, 1:] = np.rint([cos, -sin, rest * x + sin * y, sin, cos, rest * y - sin * x]).T
+        centre_x, centre_y, one_minus_cos = (width - 1) / 2, (height - 1) / 2, _UNIT - cos
+        offset_x = one_minus_cos * centre_x + sin * centre_y  # The offsets keep the centre in place.
+        offset_y = one_minus_cos * centre_y - sin * centre_x
+        instructions[rotations, 1:] = np.rint([cos, -sin, offset_x, sin, cos, offset_y]).T
     colour = np.array(check_fill(fill, channels), np.int32)
     sampling = INTERPOLATIONS[checks.choice("interpolation", interpolation, INTERPOLATIONS)]
     return Program(instructions.reshape(*ops.shape, 7), colour, *sampling)
 
 
 def linear_terms(codes: Array) -> tuple[Array, Array]:
-    """Bases and slopes, each `(len(codes), 7)`: but for rotation, an instruction is base + trunc(magnitude · slope)."""
+    """Return the bases and slopes for which an instruction is base + trunc(magnitude · slope), except for a rotation.
+
+    Args:
+        codes: `Op` codes of shape `(n,)`.
+
+    Returns:
+        The int64 bases and the float64 slopes, both of shape `(n, 7)`.
+    """
     dense = np.zeros((len(codes), 7))
-    for columns, slopes in _LINEAR:
+    for columns, slopes in _LINEAR_TERMS:
         dense[np.arange(len(codes)), columns[codes]] = slopes[codes]
-    return _BASE[codes], dense
+    return _BASE_INSTRUCTIONS[codes], dense
 
 
 def check_size(height: int, width: int) -> None:
-    """The arithmetic is defined up to this size."""
+    """Raise a ValueError if an image of this height and width would overflow the fixed-point coordinates."""
     if max(height, width) > MAX_SIDE:
         raise ValueError(f"images can be at most {MAX_SIDE} pixels on a side, got {height}×{width}")
 
 
 def check_fill(fill: checks.PerChannel, channels: int | None = None) -> tuple[int, ...]:
-    """A fill colour in bytes, whatever the dtype of the images."""
+    """Validate a fill colour, which is in [0, 255] whatever the dtype of the images.
+
+    Args:
+        fill: One integer or one per channel.
+        channels: The number of channels, if it is known. A single value is then repeated for each.
+
+    Returns:
+        The colour as a tuple of integers.
+    """
     values = checks.per_channel("fill", fill, channels)
-    if not all(v.is_integer() and 0 <= v <= 255 for v in values):
-        raise ValueError(f"fill must be whole numbers from 0 to 255, for float images too, got {fill!r}")
+    if not all(value.is_integer() and 0 <= value <= 255 for value in values):
+        raise ValueError(f"fill must be integers from 0 to 255, even for float images, got {fill!r}")
     return tuple(map(int, values))
 
 
 def fixed_weights(weights: Array) -> Array:
-    """Rows of weights that sum to 1, as int32 rows that sum to exactly ONE."""
-    edges = np.zeros((weights.shape[1] + 1, len(weights)))
-    np.rint(weights.T.cumsum(0) * ONE, out=edges[1:])
-    edges[-1] = ONE
-    return (edges[1:] - edges[:-1]).T.astype(np.int32, order="C")
+    """Convert mixing weights to fixed point.
+
+    Args:
+        weights: Floats of shape `(N, K)`, whose rows sum to 1.
+
+    Returns:
+        int32 weights of the same shape, whose rows sum to exactly `ONE`.
+    """
+    cumulative = np.zeros((weights.shape[1] + 1, len(weights)))
+    np.rint(weights.T.cumsum(0) * ONE, out=cumulative[1:])
+    cumulative[-1] = ONE
+    return (cumulative[1:] - cumulative[:-1]).T.astype(np.int32, order="C")
 
 
-def check_operations(codes: Array, amounts: Array) -> None:
-    """Every operation exists, and its magnitude is within the range that the arithmetic is defined for."""
-    checks.shaped("the plan's magnitudes", amounts, codes.shape)
+def check_operations(codes: Array, magnitudes: Array) -> None:
+    """Raise a ValueError unless every operation exists and has a magnitude in its supported range.
+
+    Args:
+        codes: `Op` codes of any shape.
+        magnitudes: The magnitude of each operation, of the same shape.
+    """
+    checks.shaped("the plan's magnitudes", magnitudes, codes.shape)
     checks.within("the plan's ops", codes, 0, len(Op) - 1)
-    good = (amounts >= _LOW.take(codes)) & (amounts <= _HIGH.take(codes))
-    good &= (amounts == np.rint(amounts)) | ~HAS_INTEGER_MAGNITUDE.take(codes)
-    if not good.all():
-        op, amount = Op(codes[~good][0]), amounts[~good][0]
+    is_valid = (magnitudes >= _MIN_MAGNITUDE.take(codes)) & (magnitudes <= _MAX_MAGNITUDE.take(codes))
+    is_valid &= (magnitudes == np.rint(magnitudes)) | ~HAS_INTEGER_MAGNITUDE.take(codes)
+    if not is_valid.all():
+        op, magnitude = Op(codes[~is_valid][0]), magnitudes[~is_valid][0]
+        expected = "an integer" if HAS_INTEGER_MAGNITUDE[op] else "a number"
         raise ValueError(
-            f"the magnitude of {op.name.lower()} must be a {'whole ' if HAS_INTEGER_MAGNITUDE[op] else ''}number "
-            f"between {_LOW[op]:g} and {_HIGH[op]:g}, got {amount}"
+            f"the magnitude of {op.name.lower()} must be {expected} "
+            f"between {_MIN_MAGNITUDE[op]:g} and {_MAX_MAGNITUDE[op]:g}, got {magnitude}"
         )

@@ -1,4 +1,4 @@
-"""The torch back end: the readable definition of every kernel, for any device."""
+"""The torch back end, which is the readable definition of every kernel and runs on any device."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from torch import Tensor
 from mixwell.checks import Array
 from mixwell.kernels.extended import ExtendedOp
 from mixwell.kernels.program import HALF, LUMA, MIXUP_BITS, ONE, Op, Program
-from mixwell.kernels.reference_extended import EXECUTE, Operands
+from mixwell.kernels.reference_extended import EXTENDED_OPS, Operands
 from mixwell.pixels import Scale, is_channels_last, move, to_device
 
 # Operations take (n, C, H, W) int32 images and their first argument, shaped (n, 1, 1, 1).
@@ -23,9 +23,9 @@ def _autocontrast(x: Tensor, _: Tensor) -> Tensor:
 def _equalize(x: Tensor, _: Tensor) -> Tensor:
     values = x.flatten(2).long()
     counts = values.new_zeros(*values.shape[:2], 256).scatter_add_(2, values, torch.ones_like(values))
-    quota = (values.shape[2] - counts.gather(2, values.amax(2, keepdim=True))) // 255
-    table = ((counts.cumsum(2) - counts + quota // 2) // quota.clamp(min=1)).clamp(max=255)
-    return torch.where(quota > 0, table.gather(2, values), values).view(x.shape)
+    step = (values.shape[2] - counts.gather(2, values.amax(2, keepdim=True))) // 255
+    table = ((counts.cumsum(2) - counts + step // 2) // step.clamp(min=1)).clamp(max=255)
+    return torch.where(step > 0, table.gather(2, values), values).view(x.shape)
 
 
 def _enhance(x: Tensor, degenerate: Tensor | int, factor: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ def _sharpness(x: Tensor, factor: Tensor) -> Tensor:
     return _enhance(x, smooth, factor)
 
 
-_TONES: dict[int, Callable[[Tensor, Tensor], Tensor]] = {
+_PIXEL_OPS: dict[int, Callable[[Tensor, Tensor], Tensor]] = {
     Op.AUTOCONTRAST: _autocontrast,
     Op.EQUALIZE: _equalize,
     Op.POSTERIZE: lambda x, bits: x >> (8 - bits) << (8 - bits),
@@ -70,27 +70,27 @@ _TONES: dict[int, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 def _warp(x: Tensor, matrices: Tensor, program: Program) -> Tensor:
-    """Resample through `(n, 6)` fixed-point matrices, as `program`'s module describes."""
+    """Resample through `(n, 6)` fixed-point affine matrices, in the arithmetic that `kernels.program` defines."""
     height, width = x.shape[2:]
     a, b, c, d, e, f = matrices.T[:, :, None, None, None]
     columns, rows = torch.arange(width, device=x.device), torch.arange(height, device=x.device)[:, None]
     u, v = (a * columns >> 16) + ((b * rows + c) >> 16), (d * columns >> 16) + ((e * rows + f) >> 16)
     inside = (u >= -HALF) & (u < width * ONE - HALF) & (v >= -HALF) & (v < height * ONE - HALF)
     u, v = u + program.rounding, v + program.rounding
-    across, down = ((u >> 8) & program.fraction_mask).int(), ((v >> 8) & program.fraction_mask).int()
+    weight_x, weight_y = ((u >> 8) & program.fraction_mask).int(), ((v >> 8) & program.fraction_mask).int()
 
     def neighbour(dy: int, dx: int) -> Tensor:
         index = ((v >> 16) + dy).clamp(0, height - 1) * width + ((u >> 16) + dx).clamp(0, width - 1)
         return x.flatten(2).gather(2, index.flatten(2).expand(-1, x.shape[1], -1)).view(x.shape)
 
-    top = neighbour(0, 0) * (256 - across) + neighbour(0, 1) * across
-    bottom = neighbour(1, 0) * (256 - across) + neighbour(1, 1) * across
+    top = neighbour(0, 0) * (256 - weight_x) + neighbour(0, 1) * weight_x
+    bottom = neighbour(1, 0) * (256 - weight_x) + neighbour(1, 1) * weight_x
     fill = to_device(program.fill, x.device)[:, None, None]
-    return torch.where(inside, (top * (256 - down) + bottom * down) >> 16, fill)
+    return torch.where(inside, (top * (256 - weight_y) + bottom * weight_y) >> 16, fill)
 
 
-def _chain(images: Tensor, program: Program, earlier: list[Tensor]) -> Tensor:
-    """The next chain after those whose results are `earlier`."""
+def _run_next_chain(images: Tensor, program: Program, earlier: list[Tensor]) -> Tensor:
+    """Run the next chain of the program. `earlier` holds the results of the chains before it."""
     x = images.to(torch.int32, memory_format=torch.contiguous_format)
     for instructions in program.instructions[:, len(earlier)].swapaxes(0, 1):
         codes = instructions[:, 0]
@@ -100,41 +100,51 @@ def _chain(images: Tensor, program: Program, earlier: list[Tensor]) -> Tensor:
             arguments = to_device(instructions[kinds == kind, 1:], x.device)
             if kind == Op.ROTATE:
                 x[rows] = _warp(x[rows], arguments, program)
-            elif kind in EXECUTE:
-                at, source, p, q = arguments.T[:4, :, None, None, None]
-                partner = (
-                    torch.stack([own[rows] for own in earlier])[source.flatten(), torch.arange(len(rows))].int()
-                    if kind >= ExtendedOp.ADD
-                    else None
-                )
+            elif kind in EXTENDED_OPS:
+                offset, source, p, q = arguments.T[:4, :, None, None, None]
+                partner = None
+                if kind >= ExtendedOp.ADD:  # A blend reads the result of the chain whose index is `source`.
+                    candidates = torch.stack([result[rows] for result in earlier])
+                    partner = candidates[source.flatten(), torch.arange(len(rows))].int()
                 operands = Operands(
-                    at, source, p, q, to_device(program.arguments, x.device), *program.banks.on(x.device), partner
+                    offset, source, p, q, to_device(program.arguments, x.device), *program.banks.on(x.device), partner
                 )
-                x[rows] = EXECUTE[kind](x[rows], operands).clamp(0, 255).int()
+                x[rows] = EXTENDED_OPS[kind](x[rows], operands).clamp(0, 255).int()
             else:
-                x[rows] = _TONES[kind](x[rows], arguments[:, 0, None, None, None].int()).int()
+                x[rows] = _PIXEL_OPS[kind](x[rows], arguments[:, 0, None, None, None].int()).int()
     return x.to(torch.uint8)
 
 
 def augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None) -> Tensor:
-    """Run the chains. With int32 `weights`, mix: w₀·image + Σ wₖ·chainₖ, rounded to a byte."""
+    """Run the chains of a program and, if there are weights, mix their results.
+
+    Args:
+        images: uint8 images of shape `(N, C, H, W)`.
+        program: K chains for each image.
+        weights: int32 of shape `(N, 1 + K)`, whose rows sum to `ONE`, or None for no mixing.
+        scale: The normalisation of the output, or None to keep uint8.
+
+    Returns:
+        w₀·image + Σ wₖ·chainₖ rounded to uint8, of shape `(N, C, H, W)`, or without weights every chain's result, of
+            shape `(N·K, C, H, W)`. With `scale`, the result is then normalised to float32.
+    """
     results: list[Tensor] = []
     for _ in range(program.instructions.shape[1]):
-        results.append(_chain(images, program, results))
+        results.append(_run_next_chain(images, program, results))
     if weights is None:
         out = torch.stack(results, dim=1).flatten(0, 1)
     else:
         w = to_device(weights.T, images.device)[:, :, None, None, None]
         total = images * w[0] + HALF
-        for result, own in zip(results, w[1:], strict=True):
-            total += result * own
+        for result, weight in zip(results, w[1:], strict=True):
+            total += result * weight
         out = (total >> 16).to(torch.uint8)
     out = out.contiguous(memory_format=torch.channels_last) if is_channels_last(images) else out.contiguous()
     return out if scale is None else scale.apply(out)
 
 
 def blend(stack: Tensor, weights: Tensor, scale: Scale) -> Tensor:
-    """Σ wₖ·stackₖ in float32, summed in order, then scaled."""
+    """Return Σ wₖ·stackₖ, summed in order in float32 and then normalised. See `kernels.blend` for the arguments."""
     w = weights.T[:, :, None, None, None]
     total = stack[:, 0] * w[0]
     for k in range(1, len(w)):
@@ -143,20 +153,25 @@ def blend(stack: Tensor, weights: Tensor, scale: Scale) -> Tensor:
 
 
 def mixup(images: Tensor, partners: Array, lam: Array) -> Tensor:
-    """λ·image + (1 - λ)·partner. Bytes are rounded; half precision is mixed in float32."""
-    other = images[to_device(partners, images.device)]
+    """Return λ·image + (1 - λ)·partner. See `kernels.mixup` for the arguments.
+
+    uint8 results are rounded, and half precision is mixed in float32.
+    """
+    partner_images = images[to_device(partners, images.device)]
     lam = lam.reshape(-1, *[1] * (images.ndim - 1))
     if images.dtype == torch.uint8:
-        w = to_device(np.rint(lam * 2**MIXUP_BITS).astype(np.int32), images.device)
-        return ((((images.int() - other) * w + 2 ** (MIXUP_BITS - 1)) >> MIXUP_BITS) + other).to(torch.uint8)
-    own = to_device(lam.astype(np.float64 if images.dtype == torch.float64 else np.float32), images.device)
-    mixed = (images * own + other * (1 - own)).to(images.dtype)
-    # A sample that is not mixed must not catch a NaN from 0·inf, as in log spectrograms.
-    return torch.where(own == 1, images, mixed) if (lam.astype(np.float32) == 1).any() else mixed
+        fixed_weight = to_device(np.rint(lam * 2**MIXUP_BITS).astype(np.int32), images.device)
+        return (
+            (((images.int() - partner_images) * fixed_weight + 2 ** (MIXUP_BITS - 1)) >> MIXUP_BITS) + partner_images
+        ).to(torch.uint8)
+    weight = to_device(lam.astype(np.float64 if images.dtype == torch.float64 else np.float32), images.device)
+    mixed = (images * weight + partner_images * (1 - weight)).to(images.dtype)
+    # A sample that is not mixed must not get a NaN from 0·inf. Log spectrograms contain -inf.
+    return torch.where(weight == 1, images, mixed) if (lam.astype(np.float32) == 1).any() else mixed
 
 
-def _covered(images: Tensor, boxes: Array) -> Tensor:
-    """Which pixels lie in any of `(N, boxes, 4)`, shaped to broadcast over `images`."""
+def _box_mask(images: Tensor, boxes: Array) -> Tensor:
+    """Return a mask of the pixels inside any of `(N, boxes, 4)` boxes, shaped to broadcast over `images`."""
     height, width = images.shape[-2:]
     top, left, bottom, right = to_device(boxes, images.device).permute(2, 0, 1)[..., None, None]
     y, x = torch.arange(height, device=images.device)[:, None], torch.arange(width, device=images.device)
@@ -165,17 +180,17 @@ def _covered(images: Tensor, boxes: Array) -> Tensor:
 
 
 def paste(images: Tensor, partners: Array, boxes: Array) -> Tensor:
-    """The partner inside the box, the image outside."""
-    return torch.where(_covered(images, boxes[:, None]), images[to_device(partners, images.device)], images)
+    """Return the partner inside each box and the image outside it. See `kernels.paste` for the arguments."""
+    return torch.where(_box_mask(images, boxes[:, None]), images[to_device(partners, images.device)], images)
 
 
 def select(images: Tensor, partners: Array, masks: Array) -> Tensor:
-    """The image where its `(N or 1, H, W)` mask is true, and the partner elsewhere."""
-    own = to_device(masks, images.device).view(len(masks), *[1] * (images.ndim - 3), *masks.shape[1:])
-    chosen = torch.where(own, images, images[to_device(partners, images.device)])
-    return chosen.contiguous(memory_format=torch.channels_last) if is_channels_last(images) else chosen
+    """Return the image where its mask is true and the partner elsewhere. See `kernels.select` for the arguments."""
+    keep = to_device(masks, images.device).view(len(masks), *[1] * (images.ndim - 3), *masks.shape[1:])
+    mixed = torch.where(keep, images, images[to_device(partners, images.device)])
+    return mixed.contiguous(memory_format=torch.channels_last) if is_channels_last(images) else mixed
 
 
 def erase(images: Tensor, boxes: Array, fill: Tensor) -> Tensor:
-    """`fill` inside the boxes, the image outside."""
-    return torch.where(_covered(images, boxes), move(fill, images.device), images)
+    """Return `fill` inside the boxes and the image outside them. See `kernels.erase` for the arguments."""
+    return torch.where(_box_mask(images, boxes), move(fill, images.device), images)

@@ -1,4 +1,4 @@
-"""Chains of operations and their mix, one image at a time, so that all of the work stays in cache."""
+"""Run and mix chains of operations one image at a time, so that all of the work stays in the CPU cache."""
 
 import threading
 
@@ -15,14 +15,14 @@ from mixwell.kernels.extended import ExtendedOp
 from mixwell.kernels.program import HALF, ONE, Op, Program
 from mixwell.pixels import Scale, is_channels_last
 
-_BYTES_PER_THREAD = 1 << 17  # Less than this is done before another thread wakes.
-_MOST_KEPT = 16 << 20
-_kept = threading.local()
+_BYTES_PER_THREAD = 1 << 17  # Less work than this is finished before another thread wakes up.
+_MAX_CACHED_SCRATCH_BYTES = 16 << 20
+_thread_cache = threading.local()
 _NO_BYTES, _NO_INTS, _NO_FLOATS = (np.empty((0, 0), dtype) for dtype in (np.uint8, np.int32, np.float32))
 
 
 @helper
-def _read(image: Array, interleaved: bool, dst: Array, area: int) -> None:
+def _read_planes(image: Array, interleaved: bool, dst: Array, area: int) -> None:
     if interleaved:
         for i in range(area):
             for c in range(3):
@@ -45,7 +45,7 @@ def _write_bytes(src: Array, interleaved: bool, out: Array, area: int) -> None:
 
 @helper
 def _write_floats(src: Array, interleaved: bool, out: Array, area: int, scale: Array) -> None:
-    """(x - offset) / divisor."""
+    """Write (x - offset) / divisor for each pixel x. The rows of `scale` are the offsets and the divisors."""
     if interleaved:
         offsets, divisors = (scale[0, 0], scale[0, 1], scale[0, 2]), (scale[1, 0], scale[1, 1], scale[1, 2])
         for i in range(area):
@@ -82,7 +82,7 @@ def _execute(src: Array, dst: Array, geometry: Geometry, instruction: Array, tab
 
 @inline
 def _mix(slots: Array, results: Array, weights: Array, dst: Array) -> None:
-    """Σ wₖ·slots[results[k]], rounded. The weights sum to 2¹⁶."""
+    """Write Σ wₖ·slots[results[k]], rounded, to `dst`. The weights sum to 2¹⁶."""
     for i in range(0, dst.size, BLOCK):
         a = b = c = d = repeat(HALF)  # Four sums at once hide the cost of the inner loop.
         for k in range(len(weights)):
@@ -100,7 +100,7 @@ def _augment(
     images: Array,
     interleaved: bool,
     instructions: Array,
-    banks: extended.Memory,
+    banks: extended.ProgramData,
     weights: Array,
     geometry: Geometry,
     scale: Array,
@@ -110,78 +110,84 @@ def _augment(
     start: int,
     stop: int,
 ) -> None:
-    """Images and outputs are rows. `weights` is empty if each chain is an output, and so is one `out`.
+    """Augment the images from `start` to `stop`.
 
-    Slot 0 holds the image and slot 1 is spare. Chain k alternates between the spare and slot 2 + k, starting
-    so that it ends in its own.
+    Each image and each output is one flat row. `weights` is empty if the chains are not mixed, and one of `out_bytes`
+    and `out_floats` is always empty.
+
+    Slot 0 holds the image, and slot 1 is a spare buffer. Chain k alternates between the spare and slot 2 + k, and
+    starts so that its result ends up in slot 2 + k.
     """
     slots, results, tables = scratch
     chains, depth, area = instructions.shape[1], instructions.shape[2], geometry[0] * geometry[1]
     outputs = 1 if len(weights) else chains
     for n in range(start, stop):
-        _read(images[n], interleaved, slots[0], area)
+        _read_planes(images[n], interleaved, slots[0], area)
         for k in range(chains):
-            current = left = 0
+            current = remaining = 0
             for d in range(depth):
-                left += instructions[n, k, d, 0] != Op.IDENTITY
+                remaining += instructions[n, k, d, 0] != Op.IDENTITY
             for d in range(depth):
                 if instructions[n, k, d, 0] != Op.IDENTITY:
-                    own, target = instructions[n, k, d], 2 + k if left & 1 else 1
-                    if own[0] < ExtendedOp.DISPLACE:
-                        _execute(slots[current], slots[target], geometry, own, tables)
+                    instruction = instructions[n, k, d]
+                    target = 2 + k if remaining & 1 else 1
+                    if instruction[0] < ExtendedOp.DISPLACE:
+                        _execute(slots[current], slots[target], geometry, instruction, tables)
                     else:
-                        other = slots[results[1 + own[2]] if own[0] >= ExtendedOp.ADD else 0]
+                        partner = slots[results[1 + instruction[2]] if instruction[0] >= ExtendedOp.ADD else 0]
                         extended.execute(
-                            slots[current], slots[target], other, geometry[0], geometry[1], own, banks, tables
+                            slots[current], slots[target], partner, geometry[0], geometry[1], instruction, banks, tables
                         )
-                    current, left = target, left - 1
+                    current, remaining = target, remaining - 1
             results[1 + k] = current
-        mixes = len(weights) > 0 and weights[n, chains] != ONE
-        if mixes:
+        needs_mix = len(weights) > 0 and weights[n, chains] != ONE
+        if needs_mix:
             _mix(slots, results, weights[n], slots[1])
         for k in range(outputs):
-            result = slots[1 if mixes else results[chains if len(weights) else 1 + k]]
+            result = slots[1 if needs_mix else results[chains if len(weights) else 1 + k]]
             if len(out_floats):
                 _write_floats(result, interleaved, out_floats[n * outputs + k], area, scale)
             else:
                 _write_bytes(result, interleaved, out_bytes[n * outputs + k], area)
 
 
-def _scratch(*sizes: int) -> tuple[Array, Array, Tables]:
-    """This thread's working memory, kept for its next call unless it is large."""
-    if getattr(_kept, "sizes", None) == sizes:
-        return _kept.scratch
-    scratch = _allocate(*sizes)
-    if scratch[0].nbytes <= _MOST_KEPT:
-        _kept.sizes, _kept.scratch = sizes, scratch
+def _get_scratch(*sizes: int) -> tuple[Array, Array, Tables]:
+    """Return this thread's scratch memory, which is cached for its next call unless it is large."""
+    if getattr(_thread_cache, "sizes", None) == sizes:
+        return _thread_cache.scratch
+    scratch = _allocate_scratch(*sizes)
+    if scratch[0].nbytes <= _MAX_CACHED_SCRATCH_BYTES:
+        _thread_cache.sizes, _thread_cache.scratch = sizes, scratch
     return scratch
 
 
-def _allocate(chains: int, channels: int, height: int, width: int) -> tuple[Array, Array, Tables]:
-    """Aligned, padded planes with slack before the first and after the last."""
+def _allocate_scratch(chains: int, channels: int, height: int, width: int) -> tuple[Array, Array, Tables]:
+    """Allocate scratch memory, whose planes are aligned and have padding before the first and after the last."""
     stride = (height * width + SHORTS + BLOCK - 1) // BLOCK * BLOCK
     columns = max(4 * 256, (width + SHORTS + BLOCK) // BLOCK * BLOCK)
     planes = (chains + 2) * channels * stride
-    data = memory.aligned_bytes(planes + 12 * columns + 256, slack=width + 2 * BLOCK)
+    data = memory.aligned_bytes(planes + 12 * columns + 256, padding=width + 2 * BLOCK)
     ints, shorts = data[planes : planes + 8 * columns], data[planes + 8 * columns : -256]
     tables = ints.view(np.int32).reshape(2, -1), shorts.view(np.int16).reshape(2, -1), data[-256:]
     return data[:planes].reshape(-1, channels, stride), np.zeros(chains + 1, np.int64), tables
 
 
 def augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None) -> Tensor:
-    """See `reference.augment`. With `weights`, `images` may be one `(C, H, W)` image.
+    """Run and mix chains as `reference.augment` does. With `weights`, `images` may also be one `(C, H, W)` image.
 
     Shapes are handled in NumPy, whose calls cost a fifth of torch's.
     """
-    pixels, (count, chains, _, _) = images.numpy(), program.instructions.shape
+    pixels = images.numpy()
+    count, chains, _, _ = program.instructions.shape
     channels, height, width = pixels.shape[-3:]
-    size, outputs = channels * height * width, count * chains if weights is None else count
+    size = channels * height * width
+    outputs = count * chains if weights is None else count
     channels_last = not pixels.flags.c_contiguous and is_channels_last(images)
     interleaved = channels_last and channels == 3
     if scale is None:
-        out = memory.fresh_bytes(outputs * size).reshape(outputs, size)
+        out = memory.output_bytes(outputs * size).reshape(outputs, size)
     else:
-        out = memory.fresh_bytes(outputs * size * 4).view(np.float32).reshape(outputs, size)
+        out = memory.output_bytes(outputs * size * 4).view(np.float32).reshape(outputs, size)
     arguments = (
         np.ascontiguousarray(pixels.transpose(0, 2, 3, 1) if interleaved else pixels).reshape(count, size),
         interleaved,
@@ -192,7 +198,7 @@ def augment(images: Tensor, program: Program, weights: Array | None, scale: Scal
         *((_NO_FLOATS, out, _NO_FLOATS) if scale is None else (np.array(scale), _NO_BYTES, out)),
     )
     pool.share(
-        lambda start, stop: _augment(*arguments, _scratch(chains, channels, height, width), start, stop),
+        lambda start, stop: _augment(*arguments, _get_scratch(chains, channels, height, width), start, stop),
         count,
         worth=count * size // _BYTES_PER_THREAD,
     )

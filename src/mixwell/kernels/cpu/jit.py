@@ -1,4 +1,4 @@
-"""How the CPU kernels are compiled and cached."""
+"""The decorators that compile and cache the CPU kernels."""
 
 import hashlib
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdi
 
 
 def kernel(function: F) -> F:
-    """A function that Python calls. It releases the GIL, and is cached on disk where a folder is writable."""
+    """Compile a function that Python calls. It releases the GIL, and is cached on disk if a folder is writable."""
     function.__qualname__ += f"_{_DIGEST}"
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)
@@ -31,10 +31,10 @@ def kernel(function: F) -> F:
 
 
 def helper(function: F) -> F:
-    """A function that only kernels call."""
+    """Compile a function that only kernels call."""
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def inline(function: F) -> F:
-    """A helper that is merged into its caller, so that constant arguments remove its branches."""
+    """Compile a helper that is inlined into its caller, so that constant arguments remove its branches."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)

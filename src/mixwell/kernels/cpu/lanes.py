@@ -1,11 +1,11 @@
-"""64 bytes at a time, for Numba: sixteen int32 *lanes*, or thirty-two int16 *shorts*; and half as many shorts.
+"""Explicit SIMD vectors for Numba: sixteen int32 *lanes*, thirty-two int16 *shorts*, or sixteen shorts.
 
-LLVM does not vectorise a loop over a row of 32 pixels well, nor one whose addresses depend on data. `Lanes`
-lets a kernel say it outright: it supports + - * >> & and comparisons, with other lanes or with integers. It
-is a plain LLVM vector, so it compiles to whatever the CPU has.
+LLVM does not vectorise a loop over a row of 32 pixels well, nor a loop whose addresses depend on data. `Lanes` lets a
+kernel state the vectors itself. It supports + - * >> & and comparisons, with other vectors or with integers. It is a
+plain LLVM vector, so it compiles to whatever instructions the CPU has.
 
-Offsets count elements from the start of an array's data and are not checked. Callers keep slack around
-their buffers, and may read and write a little past the pixels that they mean.
+Offsets count elements from the start of an array's data, and are not checked. Callers keep padding around their
+buffers, and may read and write a little past the pixels that they need.
 """
 
 import operator
@@ -18,7 +18,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Lanes = Any
-"""In annotations: any kind of vector inside a kernel."""
+"""The annotation for any type of vector inside a kernel."""
 
 LANES = 16
 SHORTS = 32
@@ -38,12 +38,12 @@ class _LanesType(types.Type):  # type: ignore[misc]
         return ir.VectorType(ir.IntType(self.bits), self.count)
 
 
-_lanes, _shorts, _few_shorts = _LanesType(32, LANES), _LanesType(16, SHORTS), _LanesType(16, LANES)
+_lanes, _shorts, _half_shorts = _LanesType(32, LANES), _LanesType(16, SHORTS), _LanesType(16, LANES)
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
 class _Emitter:
-    """The arguments of one call, as LLVM values."""
+    """A helper that emits LLVM code for one call, and gives access to the call's arguments."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
         self.context, self.ir, self.kinds, self.values = context, builder, signature.args, values
@@ -51,7 +51,7 @@ class _Emitter:
         self.type = (kinds[0] if kinds else _lanes).vector
 
     def vector(self, position: int) -> Any:
-        """An argument as a vector; an integer is repeated."""
+        """Return an argument as a vector. An integer is broadcast to every lane."""
         if isinstance(self.kinds[position], _LanesType):
             return self.values[position]
         value = self.context.cast(self.ir, self.values[position], self.kinds[position], types.int64)
@@ -69,7 +69,7 @@ class _Emitter:
         return self.context.make_array(self.kinds[position])(self.context, self.ir, self.values[position]).data
 
     def address(self, position: int, count: int) -> Any:
-        """For the arguments (array, offset) at `position`: a pointer to `count` elements there."""
+        """Return a pointer to `count` elements, given the (array, offset) arguments that start at `position`."""
         offset = self.context.cast(self.ir, self.values[position + 1], self.kinds[position + 1], types.intp)
         element = self.context.get_data_type(self.kinds[position].dtype)
         return self.ir.bitcast(self.ir.gep(self.data(position), [offset]), ir.VectorType(element, count).as_pointer())
@@ -86,7 +86,7 @@ def _define(result: Any, arguments: tuple[Any, ...], emit: Callable[[_Emitter], 
 def _operator(function: Callable[..., Any], emit: Callable[[Any, Any, Any], Any]) -> None:
     def typer(a: Any, b: Any) -> Any:
         vectors = {kind for kind in (a, b) if not isinstance(kind, types.Integer)}
-        return vectors.pop() if vectors in ({_lanes}, {_shorts}, {_few_shorts}) else None
+        return vectors.pop() if vectors in ({_lanes}, {_shorts}, {_half_shorts}) else None
 
     def lower(*call: Any) -> Any:
         e = _Emitter(*call)
@@ -113,50 +113,50 @@ _operator(operator.eq, _comparison("=="))
 
 @intrinsic
 def iota_shorts(_: Any) -> Any:
-    """0, 1, ..., 31."""
+    """Return the shorts 0, 1, ..., 31."""
     return _define(_shorts, (), lambda e: e.type(list(range(SHORTS))))
 
 
 @intrinsic
 def iota(_: Any) -> Any:
-    """0, 1, ..., 15."""
+    """Return the lanes 0, 1, ..., 15."""
     return _define(_lanes, (), lambda e: e.type(list(range(LANES))))
 
 
 @intrinsic
 def float_bits(_: Any, value: Any) -> Any:
-    """The bits of each lane as a float32."""
+    """Convert each lane to float32, and return its bits as an int32."""
     floats = ir.VectorType(ir.FloatType(), LANES)
     return _define(_lanes, (value,), lambda e: e.ir.bitcast(e.ir.sitofp(e.vector(0), floats), _VECTOR))
 
 
 @intrinsic
 def repeat(_: Any, value: Any) -> Any:
-    """One integer in every lane."""
+    """Broadcast one integer to every lane."""
     return _define(_lanes, (value,), lambda e: e.vector(0))
 
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
-    """Sixteen neighbours from a uint8, int16 or int32 array."""
+    """Load sixteen consecutive elements of a uint8, int16 or int32 array as lanes."""
     return _define(_lanes, (array, offset), _Emitter.load)
 
 
 @intrinsic
 def load_shorts(_: Any, array: Any, offset: Any) -> Any:
-    """Thirty-two neighbours from a uint8 or int16 array."""
+    """Load thirty-two consecutive elements of a uint8 or int16 array as shorts."""
     return _define(_shorts, (array, offset), _Emitter.load)
 
 
 @intrinsic
-def load_few_shorts(_: Any, array: Any, offset: Any) -> Any:
-    """Sixteen of them."""
-    return _define(_few_shorts, (array, offset), _Emitter.load)
+def load_16_shorts(_: Any, array: Any, offset: Any) -> Any:
+    """Load sixteen consecutive elements of a uint8 or int16 array as shorts."""
+    return _define(_half_shorts, (array, offset), _Emitter.load)
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
-    """Write a vector to neighbouring elements, which keep its low bits."""
+    """Store a vector in consecutive elements of an array, truncating each lane to the array's dtype."""
 
     def emit(e: _Emitter) -> None:
         element = ir.VectorType(ir.IntType(array.dtype.bitwidth), e.type.count)
@@ -167,7 +167,7 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
 
 @intrinsic
 def gather(_: Any, array: Any, offsets: Any) -> Any:
-    """From each of sixteen offsets in a uint8 array: that byte, plus 256 times the next."""
+    """Load two bytes at each of sixteen offsets in a uint8 array. Each lane is the first plus 256 times the second."""
 
     def emit(e: _Emitter) -> Any:
         pairs = ir.VectorType(ir.IntType(16), LANES)(ir.Undefined)
@@ -181,9 +181,9 @@ def gather(_: Any, array: Any, offsets: Any) -> Any:
 
 
 @intrinsic
-def where(_: Any, mask: Any, yes: Any, no: Any) -> Any:
-    """Choose lane by lane."""
-    return _define(mask, (mask, yes, no), lambda e: e.ir.select(e.mask(0), e.vector(1), e.vector(2)))
+def where(_: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
+    """Return `if_true` in the lanes where `mask` is not zero, and `if_false` elsewhere."""
+    return _define(mask, (mask, if_true, if_false), lambda e: e.ir.select(e.mask(0), e.vector(1), e.vector(2)))
 
 
 @intrinsic
@@ -199,7 +199,7 @@ def clip(_: Any, value: Any, low: Any, high: Any) -> Any:
 
 @intrinsic
 def multiply_high(_: Any, a: Any, b: Any) -> Any:
-    """a·b >> 16 for shorts, with no overflow."""
+    """Return a·b >> 16 for shorts, without overflow."""
 
     def emit(e: _Emitter) -> Any:
         wide = ir.VectorType(_I32, SHORTS)
@@ -211,7 +211,7 @@ def multiply_high(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def running_sum(_: Any, value: Any, before: Any) -> Any:
-    """The cumulative sum of the lanes, carried on from the last lane of `before`."""
+    """Return the cumulative sum of the lanes, starting from the last lane of `before`."""
 
     def emit(e: _Emitter) -> Any:
         total = e.vector(0)
@@ -225,7 +225,7 @@ def running_sum(_: Any, value: Any, before: Any) -> Any:
 
 @intrinsic
 def divide(_: Any, value: Any, divisor: Any) -> Any:
-    """⌊value / divisor⌋ for value ≥ 0, as (value + ½)·(1 / divisor), which stays clear of whole numbers."""
+    """Return ⌊value / divisor⌋ for value ≥ 0, as (value + ½)·(1 / divisor), which is never close to an integer."""
 
     def emit(e: _Emitter) -> Any:
         doubles = ir.VectorType(ir.DoubleType(), LANES)
@@ -238,7 +238,7 @@ def divide(_: Any, value: Any, divisor: Any) -> Any:
 
 @intrinsic
 def bits(_: Any, mask: Any) -> Any:
-    """A mask as an integer, with lane 0 in its lowest bit."""
+    """Pack a mask into an integer, with lane 0 in the lowest bit."""
     return _define(
         types.int64, (mask,), lambda e: e.ir.zext(e.ir.bitcast(e.mask(0), ir.IntType(e.type.count)), ir.IntType(64))
     )
@@ -246,38 +246,38 @@ def bits(_: Any, mask: Any) -> Any:
 
 @intrinsic
 def trailing_ones(_: Any, value: Any) -> Any:
-    """How many of an integer's lowest bits are set."""
+    """Count the consecutive set bits at the low end of an integer."""
     return _define(types.int64, (types.int64,), lambda e: e.ir.cttz(e.ir.not_(e.values[0]), cgutils.false_bit))
 
 
 @intrinsic
-def copy(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
-    """memcpy between uint8 arrays: exactly `count` bytes."""
+def copy(_: Any, target: Any, target_offset: Any, source: Any, source_offset: Any, count: Any) -> Any:
+    """Copy exactly `count` bytes between uint8 arrays, with memcpy."""
 
     def emit(e: _Emitter) -> None:
         cgutils.raw_memcpy(e.ir, e.address(0, 1), e.address(2, 1), e.values[4], 1)
 
-    return _define(types.void, (target, to, source, start, types.int64), emit)
+    return _define(types.void, (target, target_offset, source, source_offset, types.int64), emit)
 
 
 @intrinsic
-def look_up(_: Any, target: Any, to: Any, source: Any, start: Any, table: Any) -> Any:
-    """Pass BLOCK bytes through a table of 256: two permutes with AVX-512 VBMI, else byte by byte."""
+def look_up(_: Any, target: Any, target_offset: Any, source: Any, source_offset: Any, table: Any) -> Any:
+    """Map BLOCK bytes through a table of 256, with two permutes on AVX-512 VBMI and byte by byte otherwise."""
     block = ir.VectorType(_I8, BLOCK)
 
     def emit(e: _Emitter) -> None:
         if "+avx512vbmi" not in e.context.codegen().magic_tuple()[2].split(","):
-            into, out_of = (e.ir.bitcast(e.address(p, 1), _I8.as_pointer()) for p in (0, 2))
+            target_bytes, source_bytes = (e.ir.bitcast(e.address(p, 1), _I8.as_pointer()) for p in (0, 2))
             for i in map(_I32, range(BLOCK)):
-                index = e.ir.zext(e.ir.load(e.ir.gep(out_of, [i])), _I32)
-                e.ir.store(e.ir.load(e.ir.gep(e.data(4), [index])), e.ir.gep(into, [i]))
+                index = e.ir.zext(e.ir.load(e.ir.gep(source_bytes, [i])), _I32)
+                e.ir.store(e.ir.load(e.ir.gep(e.data(4), [index])), e.ir.gep(target_bytes, [i]))
             return
         values = e.ir.load(e.address(2, BLOCK), align=1)
         entries = e.ir.bitcast(e.data(4), block.as_pointer())
         a, b, c, d = (e.ir.load(e.ir.gep(entries, [_I32(i)]), align=1) for i in range(4))
         permute = "llvm.x86.avx512.vpermi2var.qi.512"
-        dark, light = e.call(permute, block, a, values, b), e.call(permute, block, c, values, d)
-        is_light = e.ir.icmp_signed("<", values, block([0] * BLOCK))
-        e.ir.store(e.ir.select(is_light, light, dark), e.address(0, BLOCK), align=1)
+        low_half, high_half = e.call(permute, block, a, values, b), e.call(permute, block, c, values, d)
+        is_high = e.ir.icmp_signed("<", values, block([0] * BLOCK))
+        e.ir.store(e.ir.select(is_high, high_half, low_half), e.address(0, BLOCK), align=1)
 
-    return _define(types.void, (target, to, source, start, table), emit)
+    return _define(types.void, (target, target_offset, source, source_offset, table), emit)

@@ -1,4 +1,8 @@
-"""Operations on pixel values. Each reads `src` and writes `dst`: `(C, stride)` planes of `area` bytes."""
+"""Operations on pixel values.
+
+Each reads `src` and writes `dst`. Both are uint8 planes of shape `(C, stride)`, whose first `area` bytes are pixels. An
+enhancement's `factor` has 16 fractional bits.
+"""
 
 import numpy as np
 
@@ -21,17 +25,17 @@ def posterize(src: Array, dst: Array, bits: int) -> None:
 
 @helper
 def solarize(src: Array, dst: Array, threshold: int) -> None:
-    """255 - x where x ≥ threshold."""
-    edge, flip = np.uint8(min(threshold, 255)), np.uint8(255 if threshold < 256 else 0)
+    """Replace each pixel x ≥ threshold with 255 - x."""
+    byte_threshold, flip = np.uint8(min(threshold, 255)), np.uint8(255 if threshold < 256 else 0)
     for c in range(len(src)):
         for i in range(src.shape[1]):
             x = src[c, i]
-            dst[c, i] = np.uint8(x ^ flip) if x >= edge else x
+            dst[c, i] = np.uint8(x ^ flip) if x >= byte_threshold else x
 
 
 @helper
 def autocontrast(src: Array, dst: Array, area: int) -> None:
-    """⌊255·(x - low) / (high - low)⌋. The gain is rounded up, which makes the product exact for bytes."""
+    """Map x to ⌊255·(x - low) / (high - low)⌋. The gain is rounded up, which makes the product exact for bytes."""
     for c in range(len(src)):
         plane, out = src[c], dst[c]
         low, high = np.uint8(255), np.uint8(0)
@@ -48,7 +52,7 @@ def autocontrast(src: Array, dst: Array, area: int) -> None:
 
 @helper
 def equalize(src: Array, dst: Array, area: int, counts: Array, table: Array) -> None:
-    """x becomes ⌊(pixels darker than x + quota/2) / quota⌋, where quota = ⌊pixels below the brightest / 255⌋."""
+    """Map x to ⌊(pixels darker than x + step/2) / step⌋, where step = ⌊pixels below the brightest / 255⌋."""
     for c in range(len(src)):
         plane, out = src[c], dst[c]
         # Neighbours are often equal. Four histograms keep their increments from waiting on each other.
@@ -65,21 +69,21 @@ def equalize(src: Array, dst: Array, area: int, counts: Array, table: Array) -> 
         brightest = 255
         while counts[brightest] == 0:
             brightest -= 1
-        quota = (area - counts[brightest]) // 255
-        if quota == 0:
+        step = (area - counts[brightest]) // 255
+        if step == 0:
             copy(out, 0, plane, 0, area)
             continue
-        total = repeat(quota // 2)
+        total = repeat(step // 2)
         for x in range(0, 256, LANES):
             total = running_sum(load(counts, x), total)
-            store(table, x, clip(divide(total - load(counts, x), quota), 0, 255))
+            store(table, x, clip(divide(total - load(counts, x), step), 0, 255))
         for i in range(0, area, BLOCK):
             look_up(out, i, plane, i, table)
 
 
 @inline
 def _enhance(x: Lanes, degenerate: Lanes, factor: int) -> Lanes:
-    """degenerate + factor·(x - degenerate), rounded down and clipped."""
+    """Return degenerate + factor·(x - degenerate), rounded down and clipped to [0, 255]."""
     return clip(degenerate + ((x - degenerate) * factor >> 16), 0, 255)
 
 
@@ -92,7 +96,7 @@ def _luma(src: Array, i: int) -> Lanes:
 
 @helper
 def fade(src: Array, dst: Array, area: int, grey: int, factor: int) -> None:
-    """Enhance against a flat grey: black for brightness, the mean luma for contrast."""
+    """Blend with a flat grey, which is black for brightness and the mean luma for contrast."""
     for c in range(len(src)):
         for i in range(0, area, LANES):
             store(dst[c], i, _enhance(load(src[c], i), grey, factor))
@@ -100,7 +104,7 @@ def fade(src: Array, dst: Array, area: int, grey: int, factor: int) -> None:
 
 @helper
 def mean_luma(src: Array, spare: Array, area: int) -> int:
-    """The image's mean luma, rounded. Overwrites `spare`."""
+    """Return the image's mean luma, rounded. This overwrites `spare`."""
     for i in range(0, area, LANES):
         store(spare, i, _luma(src, i))
     total = area // 2
@@ -111,30 +115,30 @@ def mean_luma(src: Array, spare: Array, area: int) -> int:
 
 @helper
 def color(src: Array, dst: Array, area: int, factor: int) -> None:
-    """Enhance red, green and blue against the pixel's luma. Other channels stay."""
-    coloured = 3 if len(src) >= 3 else 0
+    """Blend red, green and blue with the pixel's luma. Other channels are copied unchanged."""
+    colour_channels = 3 if len(src) >= 3 else 0
     for i in range(0, area, LANES):
         luma = _luma(src, i)
-        for c in range(coloured):
+        for c in range(colour_channels):
             store(dst[c], i, _enhance(load(src[c], i), luma, factor))
-    for c in range(coloured, len(src)):
+    for c in range(colour_channels, len(src)):
         copy(dst[c], 0, src[c], 0, area)
 
 
 @inline
-def _three(plane: Array, i: int) -> Lanes:
+def _sum_of_three(plane: Array, i: int) -> Lanes:
     return load(plane, i - 1) + load(plane, i) + load(plane, i + 1)
 
 
 @helper
 def sharpness(src: Array, dst: Array, height: int, width: int, factor: int) -> None:
-    """Enhance against the 3×3 mean that counts its centre five times. The border stays."""
+    """Blend with the 3×3 mean that counts its centre five times. The border is copied unchanged."""
     last_row = (height - 1) * width
     for c in range(len(src)):
         plane, out = src[c], dst[c]
         for i in range(width, last_row, LANES):
             x = load(plane, i)
-            total = _three(plane, i - width) + _three(plane, i) + _three(plane, i + width) + x * 4
+            total = _sum_of_three(plane, i - width) + _sum_of_three(plane, i) + _sum_of_three(plane, i + width) + x * 4
             store(out, i, _enhance(x, (total + 6) * 5042 >> 16, factor))  # 5042 / 2¹⁶ divides by 13.
         for y in range(height):
             out[y * width] = plane[y * width]

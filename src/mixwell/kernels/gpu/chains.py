@@ -1,9 +1,9 @@
-"""Chains and their mix, in one launch or two.
+"""Run and mix chains of operations in one kernel launch, or in two for a small batch.
 
-Two programs for each processor take one image at a time through all its chains, in scratch of their own. So scratch
-stops growing once the batch fills the GPU, and a barrier between instructions is all the synchronisation needed:
-CUDA makes a block's writes visible to that block after one. A batch too small to fill the GPU has a program for each
-chain instead, and a second launch for the mix.
+Each multiprocessor runs two Triton programs. A program takes one image at a time through all its chains, in its own
+scratch memory. Scratch memory therefore stops growing once the batch fills the GPU. A barrier between instructions is
+the only synchronisation needed, because it makes a block's writes visible to that block. A batch that is too small to
+fill the GPU has one program for each chain instead, and a second launch for the mix.
 """
 
 import numpy as np
@@ -26,16 +26,16 @@ _SIZES = ["count", "copies", "chains", "depth", "channels", "height", "width", "
 
 
 @triton.jit
-def _position(c: Value, i: Value, channels: Value, area: Value, interleaved: Value) -> Value:
+def _pixel_offset(c: Value, i: Value, channels: Value, area: Value, interleaved: Value) -> Value:
     return tl.where(interleaved != 0, i.to(tl.int64) * channels + c, c * area.to(tl.int64) + i)
 
 
 @triton.jit
-def _fetch(image: Value, dst: Value, channels: Value, area: Value, interleaved: Value) -> None:
+def _read_planes(image: Value, dst: Value, channels: Value, area: Value, interleaved: Value) -> None:
     for c in range(channels):
         for start in range(0, area, BLOCK):
             i = start + tl.arange(0, BLOCK)
-            x = tl.load(image + _position(c, i, channels, area, interleaved), mask=i < area)
+            x = tl.load(image + _pixel_offset(c, i, channels, area, interleaved), mask=i < area)
             tl.store(dst + c * area.to(tl.int64) + i, x, mask=i < area)
 
 
@@ -50,7 +50,7 @@ def augment_kernel(
     scale: Value,
     arguments: Value,
     shorts: Value,
-    pictures: Value,
+    mixing_images: Value,
     count: Value,
     copies: Value,
     chains: Value,
@@ -63,36 +63,48 @@ def augment_kernel(
     FLOATS: tl.constexpr,
     EXTENDED: tl.constexpr,
 ) -> None:
-    """Slot 0 is spare, slot 1 holds the image, and chain k ends in slot 2 + k. A table of 256 bytes follows.
+    """Run every chain of each image, and write either their results or their mix.
 
-    Each image serves `copies` neighbouring rows of the instructions.
+    In scratch memory, slot 0 is a spare buffer, slot 1 holds the image, and chain k ends in slot 2 + k. A lookup table
+    of 256 bytes follows. Each image is used by `copies` consecutive rows of the instructions.
     """
     area = height * width
     size = channels * area.to(tl.int64)
     slots = scratch + tl.program_id(0) * ((chains + 2) * size + 256)
     for n in range(tl.program_id(0), count, tl.num_programs(0)):
-        _fetch(images + n // copies * size, slots + size, channels, area, interleaved)
+        _read_planes(images + n // copies * size, slots + size, channels, area, interleaved)
         tl.debug_barrier()
         for k in range(chains):
             chain = instructions + (n * chains.to(tl.int64) + k) * depth * 7
-            left = depth * 0
+            remaining = depth * 0
             for d in range(depth):
-                left += (tl.load(chain + 7 * d) != 0).to(tl.int32)
-            if left == 0:
-                _fetch(images + n // copies * size, slots + (2 + k) * size, channels, area, interleaved)
+                remaining += (tl.load(chain + 7 * d) != 0).to(tl.int32)
+            if remaining == 0:
+                _read_planes(images + n // copies * size, slots + (2 + k) * size, channels, area, interleaved)
                 tl.debug_barrier()  # A later chain may blend with it.
             current = depth * 0 + 1
             for d in range(depth):
                 if tl.load(chain + 7 * d) != 0:
-                    target = tl.where(left % 2 == 1, 2 + k, 0)
+                    target = tl.where(remaining % 2 == 1, 2 + k, 0)
                     table = slots + (chains + 2) * size
-                    src, dst, own = slots + current * size, slots + target * size, chain + 7 * d
-                    if tl.load(own) < DISPLACE:
-                        apply(src, dst, channels, height, width, own, sampling, table)
+                    src, dst, instruction = slots + current * size, slots + target * size, chain + 7 * d
+                    if tl.load(instruction) < DISPLACE:
+                        apply(src, dst, channels, height, width, instruction, sampling, table)
                     elif EXTENDED:
-                        execute(src, dst, slots + 2 * size, channels, height, width, own, arguments, shorts, pictures)
+                        execute(
+                            src,
+                            dst,
+                            slots + 2 * size,
+                            channels,
+                            height,
+                            width,
+                            instruction,
+                            arguments,
+                            shorts,
+                            mixing_images,
+                        )
                     tl.debug_barrier()
-                    current, left = target, left - 1
+                    current, remaining = target, remaining - 1
         tl.debug_barrier()
 
         outputs = 1 if MIX else chains
@@ -108,12 +120,14 @@ def augment_kernel(
                         x = x >> 16
                     else:
                         x = read(planes + (1 + output) * size + i, i < area)
-                    to = out + (n * outputs + output) * size + _position(c, i, channels, area, interleaved)
+                    out_pointers = (
+                        out + (n * outputs + output) * size + _pixel_offset(c, i, channels, area, interleaved)
+                    )
                     if FLOATS:
                         offset, divisor = tl.load(scale + c), tl.load(scale + channels + c)
-                        tl.store(to, tl.math.div_rn(x.to(tl.float32) - offset, divisor), mask=i < area)
+                        tl.store(out_pointers, tl.math.div_rn(x.to(tl.float32) - offset, divisor), mask=i < area)
                     else:
-                        tl.store(to, x, mask=i < area)
+                        tl.store(out_pointers, x, mask=i < area)
         tl.debug_barrier()  # The next image overwrites the slots.
 
 
@@ -130,7 +144,10 @@ def mix_kernel(
     interleaved: Value,
     FLOATS: tl.constexpr,
 ) -> None:
-    """The mix of `augment_kernel`, with one program for each block of each image. All three are in one order."""
+    """Mix as `augment_kernel` does, with one program for each block of each image.
+
+    `images`, `results` and `out` have the same memory format.
+    """
     size = channels * area.to(tl.int64)
     n, i = tl.program_id(1).to(tl.int64), tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     x = read(images + n * size + i, i < size) * tl.load(weights + n * (chains + 1)) + HALF
@@ -146,19 +163,26 @@ def mix_kernel(
 
 
 def augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None, programs: int = 0) -> Tensor:
-    """See `reference.augment`. By default there are enough `programs` to fill the GPU."""
-    (count, chains, depth, _), device, interleaved = program.instructions.shape, images.device, is_channels_last(images)
+    """Run and mix chains as `reference.augment` does.
+
+    `programs` is the number of Triton programs to launch. The default of 0 launches enough to fill the GPU.
+    """
+    count, chains, depth, _ = program.instructions.shape
+    device, interleaved = images.device, is_channels_last(images)
     processors = torch.cuda.get_device_properties(device).multi_processor_count if images.is_cuda else 1
-    programs, images = programs or _PROGRAMS_PER_PROCESSOR * processors, images if interleaved else images.contiguous()
-    if (
-        2 * count > programs or chains == 1 or (program.instructions[..., 0] >= ExtendedOp.ADD).any()
-    ):  # A blend needs others.
+    programs = programs or _PROGRAMS_PER_PROCESSOR * processors
+    if not interleaved:
+        images = images.contiguous()
+    fills_gpu = 2 * count > programs
+    # A blend reads the results of the image's other chains, so those must run in the same program.
+    if fills_gpu or chains == 1 or (program.instructions[..., 0] >= ExtendedOp.ADD).any():
         return _launch(images, program, weights, scale, programs, 1)
-    each = program._replace(instructions=program.instructions.reshape(count * chains, 1, depth, 7))
-    results = _launch(images, each, None, scale if weights is None else None, programs, chains)
+    per_chain = program._replace(instructions=program.instructions.reshape(count * chains, 1, depth, 7))
+    results = _launch(images, per_chain, None, scale if weights is None else None, programs, chains)
     if weights is None:
         return results
-    out, (channels, height, width) = _empty(images, count, scale), images.shape[1:]
+    out = _empty_output(images, count, scale)
+    channels, height, width = images.shape[1:]
     with torch.cuda.device_of(images):
         mix_kernel[(triton.cdiv(channels * height * width, BLOCK.value), count)](
             *(images, results, out, to_device(weights, device)),
@@ -170,7 +194,7 @@ def augment(images: Tensor, program: Program, weights: Array | None, scale: Scal
     return out
 
 
-def _empty(images: Tensor, count: int, scale: Scale | None) -> Tensor:
+def _empty_output(images: Tensor, count: int, scale: Scale | None) -> Tensor:
     layout = torch.channels_last if is_channels_last(images) else torch.contiguous_format
     dtype = torch.uint8 if scale is None else torch.float32
     return torch.empty((count, *images.shape[1:]), dtype=dtype, device=images.device, memory_format=layout)
@@ -179,8 +203,10 @@ def _empty(images: Tensor, count: int, scale: Scale | None) -> Tensor:
 def _launch(
     images: Tensor, program: Program, weights: Array | None, scale: Scale | None, programs: int, copies: int
 ) -> Tensor:
-    (count, chains, depth, _), device = program.instructions.shape, images.device
-    out, programs = _empty(images, count * chains if weights is None else count, scale), min(count, programs)
+    count, chains, depth, _ = program.instructions.shape
+    device = images.device
+    out = _empty_output(images, count * chains if weights is None else count, scale)
+    programs = min(count, programs)
     sampling = np.array([program.rounding, program.fraction_mask, *program.fill], np.int32)
     is_extended = len(program.arguments) > 0
     with torch.cuda.device_of(images):

@@ -1,4 +1,4 @@
-"""The instructions of `kernels.extended` on one image, by one Triton program."""
+"""Run an instruction of `kernels.extended` on one image in one Triton program."""
 
 import triton
 import triton.language as tl
@@ -13,28 +13,33 @@ SINE_A, SINE_B = map(tl.constexpr, extended.SINE)
 
 
 @triton.jit
-def _pair(numbers: Value, values: Value, gap: Value, mask: Value) -> Value:
-    """c₀·F₀ + c₁·F₁."""
-    return tl.load(numbers).to(tl.int32) * read(values, mask) + tl.load(numbers + 1).to(tl.int32) * read(
-        values + gap, mask
-    )
+def _weighted_pair(op_arguments: Value, values: Value, gap: Value, mask: Value) -> Value:
+    """Return c₀·F₀ + c₁·F₁, where F₁ lies `gap` elements after F₀."""
+    first = tl.load(op_arguments).to(tl.int32) * read(values, mask)
+    second = tl.load(op_arguments + 1).to(tl.int32) * read(values + gap, mask)
+    return first + second
 
 
 @triton.jit
 def _displace(
-    plane: Value, i: Value, height: Value, width: Value, numbers: Value, fields: Value, shift: Value
+    plane: Value, i: Value, height: Value, width: Value, op_arguments: Value, fields: Value, shift: Value
 ) -> Value:
     area = height * width
-    u = clamp(256 * (i % width) - (_pair(numbers, fields + i, area, i < area) >> shift), 0, 256 * (width - 1))
+    u = clamp(
+        256 * (i % width) - (_weighted_pair(op_arguments, fields + i, area, i < area) >> shift), 0, 256 * (width - 1)
+    )
     v = clamp(
-        256 * (i // width) - (_pair(numbers + 2, fields + 2 * area + i, area, i < area) >> shift), 0, 256 * (height - 1)
+        256 * (i // width) - (_weighted_pair(op_arguments + 2, fields + 2 * area + i, area, i < area) >> shift),
+        0,
+        256 * (height - 1),
     )
-    corner, across, down = plane + (v >> 8) * width + (u >> 8), u & 255, v & 255
-    top = read(corner, i < area) * (256 - across) + read(corner + 1, across > 0) * across
+    corner, weight_x, weight_y = plane + (v >> 8) * width + (u >> 8), u & 255, v & 255
+    top = read(corner, i < area) * (256 - weight_x) + read(corner + 1, weight_x > 0) * weight_x
     bottom = (
-        read(corner + width, down > 0) * (256 - across) + read(corner + width + 1, (across > 0) & (down > 0)) * across
+        read(corner + width, weight_y > 0) * (256 - weight_x)
+        + read(corner + width + 1, (weight_x > 0) & (weight_y > 0)) * weight_x
     )
-    return (top * (256 - down) + bottom * down + 32768) >> 16
+    return (top * (256 - weight_y) + bottom * weight_y + 32768) >> 16
 
 
 @triton.jit
@@ -48,14 +53,18 @@ def _filter(plane: Value, i: Value, height: Value, width: Value, taps: Value) ->
 
 
 @triton.jit
-def _wave(i: Value, width: Value, numbers: Value) -> Value:
-    """Products wrap round at 32 bits, which is a whole number of turns."""
-    row, column, across = i // width, i % width, tl.load(numbers + 1).to(tl.int32)
-    coarse = tl.load(numbers).to(tl.int32) + tl.load(numbers + 2).to(tl.int32) * row + across * (column - (column & 31))
-    t = (((coarse >> 16) + (across * (column & 31) >> 16) + 32768) & 65535) - 32768
+def _wave(i: Value, width: Value, op_arguments: Value) -> Value:
+    """Return the wave's value at pixels `i`. Products wrap around at 32 bits, which is a whole number of turns."""
+    row, column, step_x = i // width, i % width, tl.load(op_arguments + 1).to(tl.int32)
+    coarse = (
+        tl.load(op_arguments).to(tl.int32)
+        + tl.load(op_arguments + 2).to(tl.int32) * row
+        + step_x * (column - (column & 31))
+    )
+    t = (((coarse >> 16) + (step_x * (column & 31) >> 16) + 32768) & 65535) - 32768
     parabola = 4 * (t * tl.where(t < 0, 32768 + t, 32767 - t) >> 16)
     sine = parabola * (SINE_A + (tl.abs(parabola) * SINE_B >> 16)) >> 16
-    return ((sine * tl.load(numbers + 3).to(tl.int32) >> 16) + 2) >> 2
+    return ((sine * tl.load(op_arguments + 3).to(tl.int32) >> 16) + 2) >> 2
 
 
 @triton.jit
@@ -66,8 +75,8 @@ def _log(x: Value) -> Value:
 
 
 @triton.jit
-def _multiply(x: Value, other: Value, p: Value, q: Value) -> Value:
-    log = clamp(((_log(tl.maximum(x, 1)) * p + _log(other) * q) >> 11) + LOG_MIDDLE, -8 * 4096, 8 * 4096)
+def _multiply(x: Value, partner: Value, p: Value, q: Value) -> Value:
+    log = clamp(((_log(tl.maximum(x, 1)) * p + _log(partner) * q) >> 11) + LOG_MIDDLE, -8 * 4096, 8 * 4096)
     f = log & 4095
     power = (f * ((f * ((f * EXP_C >> 12) + EXP_B) >> 12) + EXP_A) >> 12) + 4096
     return tl.where(x > 0, ((power >> (11 - (log >> 12))) + 1) >> 1, 0)
@@ -84,11 +93,24 @@ def execute(
     instruction: Value,
     arguments: Value,
     shorts: Value,
-    pictures: Value,
+    mixing_images: Value,
 ) -> None:
-    """`results` holds the chains' results, one image after another."""
+    """Run one extended instruction on one image.
+
+    Args:
+        src: A pointer to the input image, contiguous uint8 of shape `(C, H, W)`.
+        dst: A pointer to the output image.
+        results: A pointer to the results of the chains, one image after another.
+        channels: The number of channels.
+        height: The height of the image.
+        width: The width of the image.
+        instruction: A pointer to the seven integers of the instruction.
+        arguments: A pointer to the program's arguments.
+        shorts: A pointer to the int16 bank.
+        mixing_images: A pointer to the uint8 bank.
+    """
     code = tl.load(instruction).to(tl.int32)
-    numbers = arguments + tl.load(instruction + 1)
+    op_arguments = arguments + tl.load(instruction + 1)
     source = tl.load(instruction + 2)
     p, q, area = tl.load(instruction + 3).to(tl.int32), tl.load(instruction + 4).to(tl.int32), height * width
     for c in range(channels):
@@ -97,19 +119,22 @@ def execute(
             i = start + tl.arange(0, BLOCK)
             x = read(src + offset + i, i < area)
             if code == DISPLACE:
-                x = _displace(src + offset, i, height, width, numbers, shorts + source, p)
+                x = _displace(src + offset, i, height, width, op_arguments, shorts + source, p)
             elif code == REMAP:
-                x += (_pair(numbers + 2 * (c % 4), shorts + source + 512 * (c % 4) + x, 256, i < area) + 131072) >> 18
+                x += (
+                    _weighted_pair(op_arguments + 2 * (c % 4), shorts + source + 512 * (c % 4) + x, 256, i < area)
+                    + 131072
+                ) >> 18
             elif code == FILTER:
-                x = _filter(src + offset, i, height, width, numbers)
+                x = _filter(src + offset, i, height, width, op_arguments)
             elif code == WAVE:
-                x += _wave(i, width, numbers + 4 * c)
+                x += _wave(i, width, op_arguments + 4 * c)
             elif code == MIXING_IMAGE:
-                x = read(pictures + source + c * q.to(tl.int64) + (i // width * p + i % width), i < area)
+                x = read(mixing_images + source + c * q.to(tl.int64) + (i // width * p + i % width), i < area)
             else:
-                other = read(results + source * channels * area + offset + i, i < area)
+                partner = read(results + source * channels * area + offset + i, i < area)
                 if code == ADD:
-                    x = (p * (2 * x - 255) + q * (2 * other - 255) + 256 * 2048) >> 12
+                    x = (p * (2 * x - 255) + q * (2 * partner - 255) + 256 * 2048) >> 12
                 else:
-                    x = _multiply(x, other, p, q)
+                    x = _multiply(x, partner, p, q)
             tl.store(dst + offset + i, clamp(x, 0, 255), mask=i < area)

@@ -1,4 +1,4 @@
-"""One operation on one image, by one Triton program. `src` and `dst` point to dense (C, H, W) bytes.
+"""Apply one operation to one image in one Triton program. `src` and `dst` point to contiguous uint8 (C, H, W).
 
 The arithmetic is that of `kernels.reference`. Divisions have no negative operand, since Triton rounds them
 towards zero.
@@ -23,29 +23,32 @@ AUTOCONTRAST, EQUALIZE, POSTERIZE, SOLARIZE, COLOR, CONTRAST, BRIGHTNESS, SHARPN
 
 @triton.jit
 def read(pointers: Value, mask: Value) -> Value:
-    """Bytes as int32, and 0 where masked."""
+    """Load bytes as int32, with 0 where `mask` is false."""
     return tl.load(pointers, mask=mask, other=0).to(tl.int32)
 
 
 @triton.jit
 def clamp(x: Value, low: Value, high: Value) -> Value:
+    """Limit `x` to [low, high]."""
     return tl.minimum(tl.maximum(x, low), high)
 
 
 @triton.jit
-def _stretch(src: Value, dst: Value, area: Value, op: Value, table: Value) -> None:
-    """Autocontrast or equalize of one plane: a histogram, a table from it, and a look-up."""
+def _histogram_op(src: Value, dst: Value, area: Value, op: Value, table: Value) -> None:
+    """Apply autocontrast or equalize to one plane, through a lookup table that is built from its histogram."""
     levels = tl.arange(0, 256)
     counts = tl.zeros([256], tl.int32)
     for start in range(0, area, BLOCK):
         i = start + tl.arange(0, BLOCK)
         counts += tl.histogram(read(src + i, i < area), 256)
-    counts -= tl.where(levels == 0, tl.cdiv(area, BLOCK) * BLOCK - area, 0)  # The masked reads.
+    counts -= tl.where(levels == 0, tl.cdiv(area, BLOCK) * BLOCK - area, 0)  # Masked reads were counted as zeros.
     low, high = tl.min(tl.where(counts > 0, levels, 255)), tl.max(tl.where(counts > 0, levels, 0))
-    quota = (area - tl.sum(tl.where(levels == high, counts, 0))) // 255
-    above = tl.where(op == EQUALIZE, tl.cumsum(counts, 0) - counts + quota // 2, tl.maximum(levels - low, 0) * 255)
-    below = tl.where(op == EQUALIZE, quota, high - low)
-    tl.store(table + levels, tl.where(below > 0, tl.minimum(above // tl.maximum(below, 1), 255), levels))
+    step = (area - tl.sum(tl.where(levels == high, counts, 0))) // 255
+    numerator = tl.where(op == EQUALIZE, tl.cumsum(counts, 0) - counts + step // 2, tl.maximum(levels - low, 0) * 255)
+    denominator = tl.where(op == EQUALIZE, step, high - low)
+    tl.store(
+        table + levels, tl.where(denominator > 0, tl.minimum(numerator // tl.maximum(denominator, 1), 255), levels)
+    )
     tl.debug_barrier()
     for start in range(0, area, BLOCK):
         i = start + tl.arange(0, BLOCK)
@@ -70,7 +73,7 @@ def _mean_luma(src: Value, area: Value, channels: Value) -> Value:
 
 @triton.jit
 def _smooth(plane: Value, x: Value, i: Value, height: Value, width: Value) -> Value:
-    """The 3×3 mean that counts its centre five times. The border stays."""
+    """Return the 3×3 mean that counts its centre five times. Border pixels keep their value."""
     row, column = i // width, i % width
     inner = (row > 0) & (row < height - 1) & (column > 0) & (column < width - 1)
     total = 4 * x + 6
@@ -82,7 +85,7 @@ def _smooth(plane: Value, x: Value, i: Value, height: Value, width: Value) -> Va
 
 @triton.jit
 def _tone(src: Value, dst: Value, channels: Value, height: Value, width: Value, op: Value, argument: Value) -> None:
-    """Posterize, solarize, and the enhancements: degenerate + factor·(x - degenerate)."""
+    """Apply posterize, solarize or an enhancement, which is degenerate + factor·(x - degenerate)."""
     area, grey = height * width, argument * 0
     if op == CONTRAST:
         grey = _mean_luma(src, area, channels)
@@ -107,7 +110,7 @@ def _tone(src: Value, dst: Value, channels: Value, height: Value, width: Value, 
 
 @triton.jit
 def _axis(row: Value, x: Value, y: Value, size: Value, rounding: Value, fraction_mask: Value) -> tuple[Value, ...]:
-    """For one row of the matrix: the two source pixels, the weight of the second, and whether it is inside."""
+    """Return, for one axis, the two source pixels, the second one's weight, and whether they are in the image."""
     u = (tl.load(row) * x >> 16).to(tl.int32) + ((tl.load(row + 1) * y + tl.load(row + 2)) >> 16).to(tl.int32)
     pixel, inside = (u + rounding) >> 16, (u >= -HALF) & (u < (size << 16) - HALF)
     return (clamp(pixel, 0, size - 1), clamp(pixel + 1, 0, size - 1), (u + rounding) >> 8 & fraction_mask, inside)
@@ -118,15 +121,15 @@ def _warp(src: Value, dst: Value, channels: Value, height: Value, width: Value, 
     area, rounding, fraction_mask = height * width, tl.load(sampling), tl.load(sampling + 1)
     for start in range(0, area, BLOCK):
         i = start + tl.arange(0, BLOCK)
-        left, right, across, in_columns = _axis(matrix, i % width, i // width, width, rounding, fraction_mask)
-        upper, lower, down, in_rows = _axis(matrix + 3, i % width, i // width, height, rounding, fraction_mask)
+        left, right, weight_x, in_columns = _axis(matrix, i % width, i // width, width, rounding, fraction_mask)
+        upper, lower, weight_y, in_rows = _axis(matrix + 3, i % width, i // width, height, rounding, fraction_mask)
         inside = in_columns & in_rows & (i < area)
         for c in range(channels):
             offset = c * area.to(tl.int64)
             above, below = src + offset + upper * width, src + offset + lower * width
-            top = read(above + left, inside) * (256 - across) + read(above + right, inside) * across
-            bottom = read(below + left, inside) * (256 - across) + read(below + right, inside) * across
-            value = tl.where(inside, (top * (256 - down) + bottom * down) >> 16, tl.load(sampling + 2 + c))
+            top = read(above + left, inside) * (256 - weight_x) + read(above + right, inside) * weight_x
+            bottom = read(below + left, inside) * (256 - weight_x) + read(below + right, inside) * weight_x
+            value = tl.where(inside, (top * (256 - weight_y) + bottom * weight_y) >> 16, tl.load(sampling + 2 + c))
             tl.store(dst + offset + i, value, mask=i < area)
 
 
@@ -141,7 +144,18 @@ def apply(
     sampling: Value,
     table: Value,
 ) -> None:
-    """One instruction of a program. `sampling` is the rounding, the fraction mask, and the fill of each channel."""
+    """Run one instruction on one image.
+
+    Args:
+        src: A pointer to the input image.
+        dst: A pointer to the output image.
+        channels: The number of channels.
+        height: The height of the image.
+        width: The width of the image.
+        instruction: A pointer to the seven integers of the instruction.
+        sampling: A pointer to the rounding, the fraction mask, and the fill of each channel.
+        table: A pointer to 256 bytes of scratch memory.
+    """
     op, area = tl.load(instruction).to(tl.int32), height * width
     if op >= ROTATE:
         _warp(src, dst, channels, height, width, instruction + 1, sampling)
@@ -149,4 +163,4 @@ def apply(
         _tone(src, dst, channels, height, width, op, tl.load(instruction + 1).to(tl.int32))
     else:
         for c in range(channels):
-            _stretch(src + c * area.to(tl.int64), dst + c * area.to(tl.int64), area, op, table)
+            _histogram_op(src + c * area.to(tl.int64), dst + c * area.to(tl.int64), area, op, table)
