@@ -1,4 +1,4 @@
-"""One list of cases for every back end. As a script, it checks the named one against torch."""
+"""The test cases that all back ends share. Run as a script, it checks the named back end against torch."""
 
 import sys
 
@@ -21,30 +21,30 @@ SHAPES = [(9, 3, 20, 30), (3, 1, 41, 28), (3, 4, 9, 33), (3, 3, 1, 1), (2, 2, 17
 
 
 def assert_same_bytes(name, transform, images, seed=0):
-    got = []
+    outputs = []
     for backend, batch in (name, images), ("torch", images.cpu()):
         with mw.use_backend(backend):
-            got.append(transform(batch, generator=seeded(seed)))
-    assert torch.equal(got[0].cpu(), got[1]), (transform, images.shape)
-    assert got[0].device == images.device
+            outputs.append(transform(batch, generator=seeded(seed)))
+    assert torch.equal(outputs[0].cpu(), outputs[1]), (transform, images.shape)
+    assert outputs[0].device == images.device
 
 
 def check_backend(name, device):
-    for index, shape in enumerate(SHAPES):
+    for shape_index, shape in enumerate(SHAPES):
         images = noise(*shape, low=15, high=240).to(device)
-        for number, transform in enumerate(TRANSFORMS):
-            layout = torch.channels_last if (index + number) % 2 else torch.contiguous_format
-            assert_same_bytes(name, transform, images.contiguous(memory_format=layout), seed=index)
+        for transform_index, transform in enumerate(TRANSFORMS):
+            layout = torch.channels_last if (shape_index + transform_index) % 2 else torch.contiguous_format
+            assert_same_bytes(name, transform, images.contiguous(memory_format=layout), seed=shape_index)
 
     images, results = noise(3, 3, 35, 33), []
-    plan, upstream = (mw.AugMax().draw(images.shape, generator=seeded()), torch.randn(images.shape, generator=seeded()))
-    for backend, where in (name, device), ("torch", "cpu"):
+    plan = mw.AugMax().draw(images.shape, generator=seeded())
+    grad_output = torch.randn(images.shape, generator=seeded())
+    for backend, target_device in (name, device), ("torch", "cpu"):
         m, q = torch.tensor(plan.m, requires_grad=True), torch.tensor(plan.q, requires_grad=True)
         with mw.use_backend(backend):
-            out = augmax_mix(
-                augmax_chains(images.to(where), plan), m, q, mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4)
-            ).cpu()
-        results.append((out, torch.autograd.grad(out, (m, q), upstream)))
+            chains = augmax_chains(images.to(target_device), plan)
+            out = augmax_mix(chains, m, q, mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4)).cpu()
+        results.append((out, torch.autograd.grad(out, (m, q), grad_output)))
     assert torch.equal(results[0][0], results[1][0])
     torch.testing.assert_close(results[0][1], results[1][1], rtol=1e-3, atol=1e-3)
 

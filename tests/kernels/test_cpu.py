@@ -1,4 +1,4 @@
-"""The Numba back end gives torch's bytes, wherever and however it runs."""
+"""The Numba back end gives the same bytes as the torch back end, on any CPU, thread count and worker process."""
 
 import threading
 
@@ -54,7 +54,8 @@ def test_kernels_stay_inside_their_scratch(monkeypatch):
     for shape in (30, 3, 1, 1), (30, 3, 5, 1100), (30, 1, 33, 31):
         for transform in TRANSFORMS:
             transform(noise(*shape))
-    assert guards and all((guard == 171).all() for guard in guards)
+    assert guards
+    assert all((guard == 171).all() for guard in guards)
 
 
 def test_thread_count_changes_nothing():
@@ -71,14 +72,16 @@ def test_thread_count_changes_nothing():
 
 def test_calls_from_several_threads():
     images, got = noise(32, 3, 64, 64), {}
-    threads = [
-        threading.Thread(target=lambda s=s: got.update({s: mw.AugMix()(images, generator=seeded(s))})) for s in range(4)
-    ]
+
+    def augment(seed):
+        got[seed] = mw.AugMix()(images, generator=seeded(seed))
+
+    threads = [threading.Thread(target=augment, args=(seed,)) for seed in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    assert all(torch.equal(got[s], mw.AugMix()(images, generator=seeded(s))) for s in range(4))
+    assert all(torch.equal(got[seed], mw.AugMix()(images, generator=seeded(seed))) for seed in range(4))
 
 
 @pytest.mark.parametrize(("context", "persistent"), [("fork", False), ("fork", True), ("spawn", True)])
@@ -114,10 +117,11 @@ def test_compiles_where_nothing_can_be_cached(monkeypatch):
     def first(values):
         return values[0]
 
-    assert first(np.array([7])) == 7 and first.stats.cache_path is None
+    assert first(np.array([7])) == 7
+    assert first.stats.cache_path is None
 
 
-def test_import_is_light():
+def test_import_loads_no_heavy_dependency():
     heavy = ["numba", "triton", "PIL", "timm", "torchvision", "scipy", "matplotlib", "pyarrow", "torch._dynamo"]
     assert python("-c", f"import sys, mixwell; print([m for m in {heavy} if m in sys.modules])").strip() == "[]"
 
@@ -128,5 +132,5 @@ def test_unknown_back_end():
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2**32 - 1, 2**32, 0x123456789ABCDEF, 2**63 - 2])
-def test_the_compiled_seeding_is_numpys(seed):
+def test_fast_seeding_matches_numpy(seed):
     assert cpu.make_rng(seed).bit_generator.state == np.random.default_rng(seed).bit_generator.state

@@ -26,10 +26,13 @@ def test_same_bytes_in_the_interpreter():
 def test_compiles_with_no_spills(capability):
     builds = json.loads(python(ROOT / "tests/kernels/triton_compile.py", capability))
     assert len(builds) == 12
-    assert all(build["STACK"] == build["LOCAL"] == 0 and not build["fused"] for build in builds), builds
+    for build in builds:
+        assert build["STACK"] == 0, build
+        assert build["LOCAL"] == 0, build
+        assert not build["fused"], build
 
 
-def test_cpu_tensors_are_refused_outside_the_interpreter():
+def test_cpu_tensors_are_rejected_outside_the_interpreter():
     with mw.use_backend("triton"), pytest.raises(ValueError, match="TRITON_INTERPRET=1"):
         mw.AugMix()(noise(1, 3, 4, 4))
 
@@ -50,12 +53,13 @@ def test_without_a_compiler_the_torch_back_end_takes_over(monkeypatch):
     def fail(*_):
         raise RuntimeError("Failed to find C compiler")
 
-    wanted = mw.AugMix()(images := noise(2, 3, 8, 8), generator=seeded())
+    images = noise(2, 3, 8, 8)
+    expected = mw.AugMix()(images, generator=seeded())
     monkeypatch.setattr(gpu, "_INTERPRETED", True)
     monkeypatch.setattr(gpu, "augment", fail)
     monkeypatch.setattr(kernels, "_default_backend", lambda _: "triton")
     with pytest.warns(UserWarning, match="C compiler.*torch back end"):
-        assert torch.equal(mw.AugMix()(images, generator=seeded()), wanted)
+        assert torch.equal(mw.AugMix()(images, generator=seeded()), expected)
 
 
 @pytest.mark.cuda
@@ -72,15 +76,15 @@ def test_no_races_on_a_full_gpu(shape):
 
 
 @pytest.mark.cuda
-def test_uint8_never_waits_for_the_gpu():
+def test_uint8_input_never_synchronises():
     images, transform = noise(8, 3, 32, 32).cuda(), mw.AugMix(mean=0.5, std=0.5)
-    wanted = transform(images, generator=seeded())
+    expected = transform(images, generator=seeded())
     torch.cuda.set_sync_debug_mode("error")
     try:
         got = transform(images, generator=seeded())
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert torch.equal(got, wanted)
+    assert torch.equal(got, expected)
 
 
 @pytest.mark.cuda

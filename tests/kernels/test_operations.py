@@ -1,4 +1,4 @@
-"""Each operation against Pillow, on both CPU back ends."""
+"""Compare each operation with Pillow, on both CPU back ends."""
 
 import math
 
@@ -24,32 +24,32 @@ IMAGES = [
 
 
 def affine(matrix):
-    return lambda im, m, how: im.transform(
-        im.size, Image.AFFINE, matrix(m), how, fillcolor=(FILL,) * len(im.getbands())
+    return lambda image, magnitude, resample: image.transform(
+        image.size, Image.AFFINE, matrix(magnitude), resample, fillcolor=(FILL,) * len(image.getbands())
     )
 
 
 def enhance(kind):
-    return lambda im, m, _: kind(im).enhance(m)
+    return lambda image, magnitude, _: kind(image).enhance(magnitude)
 
 
 FACTORS = [0, 0.1, 0.64, 1, 1.37, 1.99]
-PILLOW = {  # name: (Pillow's version, magnitudes, grey levels allowed)
-    "identity": (lambda im, m, _: im, [0], 0),
-    "autocontrast": (lambda im, m, _: ImageOps.autocontrast(im), [0], 1),
-    "equalize": (lambda im, m, _: ImageOps.equalize(im), [0], 0),
-    "posterize": (lambda im, m, _: ImageOps.posterize(im, m), range(1, 9), 0),
-    "solarize": (lambda im, m, _: ImageOps.solarize(im, m), [0, 1, 90, 180, 255, 256], 0),
+PILLOW = {  # name: (Pillow's implementation, magnitudes, tolerance in grey levels)
+    "identity": (lambda image, magnitude, _: image, [0], 0),
+    "autocontrast": (lambda image, magnitude, _: ImageOps.autocontrast(image), [0], 1),
+    "equalize": (lambda image, magnitude, _: ImageOps.equalize(image), [0], 0),
+    "posterize": (lambda image, magnitude, _: ImageOps.posterize(image, magnitude), range(1, 9), 0),
+    "solarize": (lambda image, magnitude, _: ImageOps.solarize(image, magnitude), [0, 1, 90, 180, 255, 256], 0),
     "color": (enhance(ImageEnhance.Color), FACTORS, 1),
     "contrast": (enhance(ImageEnhance.Contrast), FACTORS, 1),
     "brightness": (enhance(ImageEnhance.Brightness), FACTORS, 1),
     "sharpness": (enhance(ImageEnhance.Sharpness), FACTORS, 1),
-    "translate_x": (affine(lambda m: (1, 0, m, 0, 1, 0)), [0, 1, -7, 33, -500], 0),
-    "translate_y": (affine(lambda m: (1, 0, 0, 0, 1, m)), [0, -1, 7, 500], 0),
-    "shear_x": (affine(lambda m: (1, m, 0, 0, 1, 0)), [0.0031, -0.0873, 0.2917, -0.9873], 1),
-    "shear_y": (affine(lambda m: (1, 0, 0, m, 1, 0)), [-0.0031, 0.0873, -0.2917, 0.9873], 1),
+    "translate_x": (affine(lambda magnitude: (1, 0, magnitude, 0, 1, 0)), [0, 1, -7, 33, -500], 0),
+    "translate_y": (affine(lambda magnitude: (1, 0, 0, 0, 1, magnitude)), [0, -1, 7, 500], 0),
+    "shear_x": (affine(lambda magnitude: (1, magnitude, 0, 0, 1, 0)), [0.0031, -0.0873, 0.2917, -0.9873], 1),
+    "shear_y": (affine(lambda magnitude: (1, 0, 0, magnitude, 1, 0)), [-0.0031, 0.0873, -0.2917, 0.9873], 1),
     "rotate": (
-        lambda im, m, how: im.rotate(m, how, fillcolor=(FILL,) * len(im.getbands())),
+        lambda image, magnitude, resample: image.rotate(magnitude, resample, fillcolor=(FILL,) * len(image.getbands())),
         [0, 1, -9, 14, 29, -131, 180],
         1,
     ),
@@ -58,21 +58,21 @@ PILLOW = {  # name: (Pillow's version, magnitudes, grey levels allowed)
 
 @pytest.mark.parametrize("name", PILLOW)
 def test_matches_pillow(backend, name):
-    function, magnitudes, allowed = PILLOW[name]
+    function, magnitudes, tolerance = PILLOW[name]
     for image in IMAGES:
         for magnitude in magnitudes:
-            wanted = from_pil(function(to_pil(image), magnitude, Image.BILINEAR))
+            expected = from_pil(function(to_pil(image), magnitude, Image.BILINEAR))
             got = apply_op(image[None], name, magnitude, fill=FILL)[0]
-            assert (got.int() - wanted).abs().max() <= allowed, (image.shape, magnitude)
+            assert (got.int() - expected).abs().max() <= tolerance, (image.shape, magnitude)
 
 
 @pytest.mark.parametrize("name", ["rotate", "shear_x", "shear_y", "translate_x"])
-def test_nearest_matches_pillow_but_for_ties(backend, name):
+def test_nearest_matches_pillow_except_for_ties(backend, name):
     function, magnitudes, _ = PILLOW[name]
     for magnitude in magnitudes:
-        wanted = from_pil(function(to_pil(IMAGES[2]), magnitude, Image.NEAREST))
+        expected = from_pil(function(to_pil(IMAGES[2]), magnitude, Image.NEAREST))
         got = apply_op(IMAGES[2][None], name, magnitude, fill=FILL, interpolation="nearest")[0]
-        assert (got != wanted).any(0).float().mean() < 0.003
+        assert (got != expected).any(0).float().mean() < 0.003
 
 
 @pytest.mark.parametrize(
@@ -80,9 +80,9 @@ def test_nearest_matches_pillow_but_for_ties(backend, name):
 )
 def test_coordinates_do_not_drift_across_a_large_image(shape, name, magnitude):
     image = noise(*shape)
-    wanted = from_pil(PILLOW[name][0](to_pil(image), magnitude, Image.BILINEAR))
-    wrong = (apply_op(image[None], name, magnitude, fill=FILL)[0].int() - wanted).abs() > 1
-    assert wrong.sum() <= 3  # On the very edge of the fill.
+    expected = from_pil(PILLOW[name][0](to_pil(image), magnitude, Image.BILINEAR))
+    wrong = (apply_op(image[None], name, magnitude, fill=FILL)[0].int() - expected).abs() > 1
+    assert wrong.sum() <= 3  # A few pixels at the edge of the filled area may differ.
 
 
 def test_equalize_is_exact_on_a_large_skewed_image():
@@ -98,7 +98,7 @@ def test_fill_for_each_channel(backend):
     ("name", "magnitude"),
     [("posterize", 9), ("posterize", 2.5), ("shear_x", 1.1), ("rotate", math.nan), ("translate_y", 1e9), ("color", -1)],
 )
-def test_bad_magnitudes_are_named(name, magnitude):
+def test_invalid_magnitudes_raise_an_error(name, magnitude):
     with pytest.raises(ValueError, match=f"magnitude of {name}"):
         apply_op(noise(1, 3, 4, 4), name, magnitude)
 

@@ -1,4 +1,4 @@
-"""Build every Triton kernel for a GPU that is not here, and print what each build uses, as JSON."""
+"""Compile every Triton kernel without a GPU, and print the resources that each variant uses, as JSON."""
 
 import itertools
 import json
@@ -19,12 +19,15 @@ def builds():
     for mix, floats, extended in itertools.product([True, False], repeat=3):
         pointers = {"images": "*u8", "out": "*fp32" if floats else "*u8", "scratch": "*u8", "instructions": "*i64"}
         pointers |= {"weights": "*i32", "sampling": "*i32", "scale": "*fp32"}
-        constants = (
-            {"MIX": mix, "FLOATS": floats} | ({} if mix else {"weights": None}) | ({} if floats else {"scale": None})
-        )
+        constants = {"MIX": mix, "FLOATS": floats, "EXTENDED": extended}
+        if not mix:
+            constants["weights"] = None
+        if not floats:
+            constants["scale"] = None
         banks = {"arguments": "*i64", "shorts": "*i16", "mixing_images": "*u8"}
-        pointers = pointers | banks
-        constants = constants | {"EXTENDED": extended} | dict.fromkeys([] if extended else banks)
+        pointers |= banks
+        if not extended:
+            constants |= dict.fromkeys(banks)
         yield chains.augment_kernel, pointers, constants
     for floats in False, True:
         pointers = {
@@ -43,7 +46,8 @@ def usage(kernel, pointers, constants, capability):
     signature = {name: "constexpr" if name in constants else pointers.get(name, "i32") for name in kernel.arg_names}
     built = triton.compile(ASTSource(kernel, signature, constants), GPUTarget("cuda", capability, 32), chains.OPTIONS)
     with tempfile.TemporaryDirectory() as folder:
-        (cubin := Path(folder, "kernel.cubin")).write_bytes(built.asm["cubin"])
+        cubin = Path(folder, "kernel.cubin")
+        cubin.write_bytes(built.asm["cubin"])
         report = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
     used = {key: int(value) for key, value in re.findall(r"(REG|STACK|LOCAL):(\d+)", report)}
     return {"kernel": kernel.__name__, "fused": "fma.rn" in built.asm["ptx"], **used}

@@ -25,8 +25,10 @@ def test_the_formula_against_pillow(backend):
         ImageOps.solarize(image.transform(image.size, Image.AFFINE, (1, 0, 5, 0, 1, 0)), 200),
         ImageOps.solarize(image, 100),
     ]
-    wanted = 0.25 * photo() + 0.75 * sum(w * from_pil(chain) for w, chain in zip([0.5, 0.3, 0.2], chains, strict=True))
-    assert (augmix(photo()[None], PLAN)[0] - wanted).abs().max() <= 0.51
+    expected = 0.25 * photo() + 0.75 * sum(
+        w * from_pil(chain) for w, chain in zip([0.5, 0.3, 0.2], chains, strict=True)
+    )
+    assert (augmix(photo()[None], PLAN)[0] - expected).abs().max() <= 0.51
 
 
 def test_the_sampler_follows_the_paper():
@@ -39,7 +41,7 @@ def test_the_sampler_follows_the_paper():
 
     rng = np.random.default_rng(0)
     level, sign = rng.uniform(0.1, 10, 20_000) / 10, rng.choice([-1, 1], 20_000)
-    wanted = {
+    expected = {
         Op.POSTERIZE: 4 - np.floor(4 * level),
         Op.SOLARIZE: 256 - np.floor(256 * level),
         Op.ROTATE: sign * np.floor(30 * level),
@@ -49,7 +51,7 @@ def test_the_sampler_follows_the_paper():
         Op.TRANSLATE_Y: sign * np.floor(level * 60 / 3),
         **dict.fromkeys([Op.COLOR, Op.CONTRAST, Op.BRIGHTNESS, Op.SHARPNESS], 0.1 + 1.8 * level),
     }
-    for op, magnitudes in wanted.items():
+    for op, magnitudes in expected.items():
         assert stats.ks_2samp(plan.magnitudes[plan.ops == op], magnitudes).pvalue > 0.001, op
 
 
@@ -80,7 +82,8 @@ def test_each_image_gets_its_own_draw():
 )
 def test_shape_and_dtype_are_kept(backend, images):
     before, out = images.clone(), mw.AugMix(all_ops=True)(images)
-    assert (out.shape, out.dtype) == (images.shape, images.dtype) and torch.equal(images, before)
+    assert (out.shape, out.dtype) == (images.shape, images.dtype)
+    assert torch.equal(images, before)
 
 
 def test_channels_last_is_kept(backend):
@@ -95,14 +98,15 @@ def test_chains_that_change_nothing(backend):
 
 def test_normalisation_comes_last(backend):
     images, mean, std = noise(4, 3, 8, 8), torch.tensor([0.4, 0.5, 0.6]), torch.tensor([0.2, 0.3, 0.4])
-    wanted = (mw.AugMix()(images, generator=seeded()) / 255 - mean[:, None, None]) / std[:, None, None]
+    expected = (mw.AugMix()(images, generator=seeded()) / 255 - mean[:, None, None]) / std[:, None, None]
     for given in images, images / 255:
-        torch.testing.assert_close(mw.AugMix(mean=mean, std=std)(given, generator=seeded()), wanted)
+        torch.testing.assert_close(mw.AugMix(mean=mean, std=std)(given, generator=seeded()), expected)
 
 
 def test_one_draw_for_a_whole_clip():
     out = mw.AugMix()(photo().expand(4, 5, -1, -1, -1))
-    assert (out == out[:, :1]).all() and len(out.unique(dim=0)) == 4
+    assert (out == out[:, :1]).all()
+    assert len(out.unique(dim=0)) == 4
 
 
 @pytest.mark.parametrize(
@@ -127,7 +131,7 @@ def test_one_draw_for_a_whole_clip():
         ),
     ],
 )
-def test_bad_input_is_named(call, message):
+def test_invalid_input_raises_a_clear_error(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
 
@@ -143,17 +147,17 @@ def test_bad_input_is_named(call, message):
         {"alpha": 0.01, "fill": [9]},
     ],
 )
-def test_a_call_gives_the_bytes_of_its_plan(settings, shape):
-    """The call samples in compiled code, and the plan is drawn and applied by the readable definition."""
+def test_the_fused_path_matches_the_plan(settings, shape):
+    """A plain call samples in compiled code. It must equal drawing a plan and applying it on the torch back end."""
     augmix, images = mw.AugMix(**settings), noise(*shape)
     for seed in range(3):
         plan = augmix.draw((1, *shape)[-4:], generator=seeded(seed))
         with mw.use_backend("torch"):
-            wanted = augmix(images, plan=plan)
-        assert torch.equal(augmix(images, generator=seeded(seed)), wanted)
+            expected = augmix(images, plan=plan)
+        assert torch.equal(augmix(images, generator=seeded(seed)), expected)
 
 
-def test_the_compiled_path_keeps_layouts_and_refusals():
+def test_the_fused_path_keeps_the_memory_format_and_validates_input():
     assert mw.AugMix()(noise(9, 8, 3).permute(2, 0, 1)).permute(1, 2, 0).is_contiguous()
     with pytest.raises(ValueError, match="must have shape"):
         mw.AugMix()([(noise(8, 8), label) for label in range(3)])

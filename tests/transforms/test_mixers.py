@@ -16,26 +16,29 @@ import mixwell as mw
 from mixwell import functional as f
 
 MIXERS = [mw.Mixup, mw.CutMix, mw.ResizeMix]
-every_mixer = pytest.mark.parametrize("make", MIXERS)
+every_mixer = pytest.mark.parametrize("mixer_class", MIXERS)
 
 
 def constant_images(count, *shape, dtype=torch.uint8):
-    """Image i is all i, so a pixel says where it came from."""
+    """Return images in which every pixel of image i is i, so that a mixed pixel identifies its source."""
     return torch.arange(count).view(-1, *[1] * len(shape)).expand(count, *shape).to(dtype).contiguous()
 
 
 @every_mixer
 @pytest.mark.parametrize("count", [0, 1, 5])
 @pytest.mark.parametrize("per_sample", [False, True])
-def test_small_batches(backend, make, count, per_sample):
+def test_small_batches(backend, mixer_class, count, per_sample):
     images, labels = torch.rand(count, 3, 8, 12), torch.arange(count)
     before = images.clone(), labels.clone()
-    mixed, targets = make(num_classes=5, per_sample=per_sample)(images, labels)
-    assert mixed.shape == images.shape and targets.dtype == torch.float32
+    mixed, targets = mixer_class(num_classes=5, per_sample=per_sample)(images, labels)
+    assert mixed.shape == images.shape
+    assert targets.dtype == torch.float32
     torch.testing.assert_close(targets.sum(1), torch.ones(count))
-    assert torch.equal(images, before[0]) and torch.equal(labels, before[1])
+    assert torch.equal(images, before[0])
+    assert torch.equal(labels, before[1])
     if count == 1:
-        assert torch.equal(mixed, images) and targets.tolist() == [[1, 0, 0, 0, 0]]
+        assert torch.equal(mixed, images)
+        assert targets.tolist() == [[1, 0, 0, 0, 0]]
 
 
 def test_a_box_on_the_corner(backend):
@@ -44,14 +47,15 @@ def test_a_box_on_the_corner(backend):
     assert f.mix_targets(torch.arange(2), plan, num_classes=2)[0, 1] == pytest.approx(4 / 96)
 
 
-def test_a_drawn_box_is_clipped_not_slid():
-    boxes = mw.CutMix(per_sample=True, alpha=1e9).draw((20_000, 3, 8, 12)).boxes  # λ = ½: 5 × 8, reaching 2 and 4.
-    wanted = {(max(y - 2, 0), max(x - 4, 0), min(y + 2, 8), min(x + 4, 12)) for y in range(8) for x in range(12)}
-    assert set(map(tuple, boxes.tolist())) == wanted
+def test_a_drawn_box_is_clipped_not_shifted():
+    # At λ = ½ the sides are 5 × 8, so a box extends 2 rows and 4 columns from its centre.
+    boxes = mw.CutMix(per_sample=True, alpha=1e9).draw((20_000, 3, 8, 12)).boxes
+    expected = {(max(y - 2, 0), max(x - 4, 0), min(y + 2, 8), min(x + 4, 12)) for y in range(8) for x in range(12)}
+    assert set(map(tuple, boxes.tolist())) == expected
 
 
 @given(
-    make=st.sampled_from(
+    mixer_class=st.sampled_from(
         [
             mw.CutMix,
             mw.ResizeMix,
@@ -65,12 +69,12 @@ def test_a_drawn_box_is_clipped_not_slid():
     partners=st.sampled_from(["derangement", "permutation", "pairs"]),
     seed=st.integers(0, 999),
 )
-def test_weights_are_pixel_shares(make, shape, dtype, per_sample, partners, seed):
-    mixer = make(num_classes=5, per_sample=per_sample, partners=partners)
+def test_targets_equal_the_pixel_fractions(mixer_class, shape, dtype, per_sample, partners, seed):
+    mixer = mixer_class(num_classes=5, per_sample=per_sample, partners=partners)
     mixed, targets = mixer(constant_images(5, *shape, dtype=dtype), torch.arange(5), generator=seeded(seed))
     assert mixed.dtype == dtype
-    shares = one_hot(mixed.round().long().flatten(1), 5).double().mean(1)
-    torch.testing.assert_close(targets.double(), shares, atol=1e-7, rtol=0)
+    pixel_fractions = one_hot(mixed.round().long().flatten(1), 5).double().mean(1)
+    torch.testing.assert_close(targets.double(), pixel_fractions, atol=1e-7, rtol=0)
 
 
 def test_bytes_are_rounded(backend):
@@ -82,16 +86,19 @@ def test_bytes_are_rounded(backend):
 @given(st.floats(0, 1))
 def test_bytes_follow_the_formula(lam):
     images = noise(2, 999)
-    wanted = lam * images.double() + (1 - lam) * images.flip(0).double()
-    assert (f.mixup(images, f.MixupPlan([1, 0], [lam, lam])) - wanted).abs().max() <= 0.504
+    expected = lam * images.double() + (1 - lam) * images.flip(0).double()
+    assert (f.mixup(images, f.MixupPlan([1, 0], [lam, lam])) - expected).abs().max() <= 0.504
 
 
 @every_mixer
-def test_probability(make):
-    assert (make(p=0.5, per_sample=True).draw((10_000, 3, 224, 224)).lam < 1).mean() == pytest.approx(0.5, abs=0.02)
+def test_probability(mixer_class):
+    assert (mixer_class(p=0.5, per_sample=True).draw((10_000, 3, 224, 224)).lam < 1).mean() == pytest.approx(
+        0.5, abs=0.02
+    )
     images = torch.rand(4, 3, 8, 8)
-    mixed, targets = make(num_classes=4, p=0)(images, torch.arange(4))
-    assert torch.equal(mixed, images) and torch.equal(targets, torch.eye(4))
+    mixed, targets = mixer_class(num_classes=4, p=0)(images, torch.arange(4))
+    assert torch.equal(mixed, images)
+    assert torch.equal(targets, torch.eye(4))
 
 
 def test_lambda_is_beta():
@@ -99,94 +106,102 @@ def test_lambda_is_beta():
     assert lam.var() == pytest.approx(0.179, abs=0.003)
     assert stats.kstest(mw.Mixup(alpha=2, per_sample=True).draw((5000,)).lam, stats.beta(2, 2).cdf).pvalue > 0.001
     assert np.isfinite(mw.Mixup(alpha=0.001, per_sample=True).draw((50_000,)).lam).all()
-    for make in mw.Mixup, mw.CutMix:
-        assert (make(alpha=0, per_sample=True).draw((100, 8, 8)).lam == 1).all()
+    for mixer_class in mw.Mixup, mw.CutMix:
+        assert (mixer_class(alpha=0, per_sample=True).draw((100, 8, 8)).lam == 1).all()
     assert len(set(mw.Mixup().draw((9,)).lam)) == 1
 
 
 def test_partners():
     draws = np.array([mw.Mixup().draw((4,)).partners for _ in range(900)])
-    assert (np.sort(draws) == np.arange(4)).all() and (draws != np.arange(4)).all()
+    assert (np.sort(draws) == np.arange(4)).all()
+    assert (draws != np.arange(4)).all()
     assert stats.chisquare(np.bincount(draws[:, 0])[1:]).pvalue > 0.001
     plain = np.array([mw.Mixup(partners="permutation").draw((4,)).partners for _ in range(900)])
     assert (plain == np.arange(4)).sum(1).mean() == pytest.approx(1, abs=0.12)
     pairs = mw.Mixup(partners="pairs", per_sample=True).draw((6,))
-    assert (
-        pairs.partners.tolist() == [5, 4, 3, 2, 1, 0]
-        and (pairs.lam == pairs.lam[::-1]).all()
-        and len(set(pairs.lam)) == 3
-    )
+    assert pairs.partners.tolist() == [5, 4, 3, 2, 1, 0]
+    assert (pairs.lam == pairs.lam[::-1]).all()
+    assert len(set(pairs.lam)) == 3
 
 
 def test_box_options():
     top, _, bottom, _ = mw.CutMix(side_range=(0.25, 0.5), per_sample=True).draw((5000, 40, 40)).boxes.T
-    assert set(bottom - top) == set(range(10, 21)) and top.min() == 0 and bottom.max() == 40
+    assert set(bottom - top) == set(range(10, 21))
+    assert top.min() == 0
+    assert bottom.max() == 40
     top, _, bottom, _ = mw.CutMix(alpha=1e9, margin=0.25, per_sample=True).draw((5000, 40, 40)).boxes.T
-    assert bottom.min() == 7 + 14 and top.max() == 32 - 14  # A side of 28 keeps its centre 7 from the border.
+    # A side of 28 keeps its centre 7 from the border.
+    assert bottom.min() == 7 + 14
+    assert top.max() == 32 - 14
 
 
 def test_resizemix_shrinks_the_whole_partner():
     images = torch.zeros(2, 1, 16, 16)
     images[1, :, :, 8:] = 1
     out = f.resizemix(images, f.BoxPlan([1, 0], [[0, 0, 4, 8], [0, 0, 0, 0]], (16, 16)))
-    assert (
-        out[0, 0, 0, [0, 7]].tolist() == pytest.approx([0, 1])
-        and out[0].sum() == pytest.approx(16)
-        and torch.equal(out[1], images[1])
-    )
+    assert out[0, 0, 0, [0, 7]].tolist() == pytest.approx([0, 1])
+    assert out[0].sum() == pytest.approx(16)
+    assert torch.equal(out[1], images[1])
 
 
 @every_mixer
-def test_half_precision_images_keep_exact_labels(make):
-    mixed, targets = make(num_classes=1000)(torch.rand(2, 3, 64, 64).bfloat16(), torch.tensor([301, 777]))
-    assert mixed.dtype == torch.bfloat16 and targets.dtype == torch.float32
+def test_half_precision_images_keep_exact_labels(mixer_class):
+    mixed, targets = mixer_class(num_classes=1000)(torch.rand(2, 3, 64, 64).bfloat16(), torch.tensor([301, 777]))
+    assert mixed.dtype == torch.bfloat16
+    assert targets.dtype == torch.float32
     assert targets[0].nonzero().flatten().tolist() == [301, 777]
 
 
 @every_mixer
-def test_label_rows(make):
+def test_one_hot_and_multi_hot_labels(mixer_class):
     images, labels = torch.rand(4, 3, 8, 8), torch.tensor([2, 0, 1, 1])
-    by_index = make(num_classes=3)(images, labels, generator=seeded())[1]
-    assert torch.equal(make()(images, one_hot(labels), generator=seeded())[1], by_index)
-    torch.testing.assert_close(make()(images, torch.tensor([[1.0, 1, 0]] * 4))[1].sum(1), torch.full((4,), 2.0))
+    by_index = mixer_class(num_classes=3)(images, labels, generator=seeded())[1]
+    assert torch.equal(mixer_class()(images, one_hot(labels), generator=seeded())[1], by_index)
+    torch.testing.assert_close(mixer_class()(images, torch.tensor([[1.0, 1, 0]] * 4))[1].sum(1), torch.full((4,), 2.0))
 
 
 def test_ignored_labels_add_no_loss():
     targets = f.mix_targets(
         torch.tensor([1, -100]), f.MixupPlan([1, 0], [0.7, 0.7]), num_classes=200, label_smoothing=0.1
     )
-    assert targets.sum(1).tolist() == pytest.approx([0.7, 0.3]) and targets[1, 100] == targets[1, 0]
+    assert targets.sum(1).tolist() == pytest.approx([0.7, 0.3])
+    assert targets[1, 100] == targets[1, 0]
     assert cross_entropy(torch.zeros(2, 200), targets, reduction="sum") == pytest.approx(math.log(200))
 
 
-def test_label_smoothing_is_torchs():
+def test_label_smoothing_matches_torch():
     logits, labels = torch.randn(4, 5), torch.tensor([0, 4, 2, 2])
     targets = mw.Mixup(num_classes=5, p=0, label_smoothing=0.2)(torch.rand(4, 2), labels)[1]
     torch.testing.assert_close(cross_entropy(logits, targets), cross_entropy(logits, labels, label_smoothing=0.2))
 
 
 def test_features_and_regression_targets_get_gradients():
-    features, quantities = torch.randn(3, 7, requires_grad=True), torch.tensor([10.0, -20, 30])
-    mixed, targets = mw.Mixup(regression=True)(features, quantities, plan=f.MixupPlan([1, 2, 0], [0.25] * 3))
+    features, regression_targets = torch.randn(3, 7, requires_grad=True), torch.tensor([10.0, -20, 30])
+    mixed, targets = mw.Mixup(regression=True)(features, regression_targets, plan=f.MixupPlan([1, 2, 0], [0.25] * 3))
     mixed[0].sum().backward()
-    assert features.grad[:, 0].tolist() == [0.25, 0.75, 0] and targets.tolist() == [-12.5, 17.5, 15]
+    assert features.grad[:, 0].tolist() == [0.25, 0.75, 0]
+    assert targets.tolist() == [-12.5, 17.5, 15]
 
 
-def test_unmixed_spectrograms_keep_their_silence(backend):
+def test_unmixed_spectrograms_keep_negative_infinity(backend):
     spectrograms = torch.full((2, 4, 6), -math.inf)
     assert torch.equal(f.mixup(spectrograms, f.MixupPlan([1, 0], [1, 1])), spectrograms)
 
 
-@pytest.mark.parametrize("make", [mw.CutMix, mw.ResizeMix])
-def test_masks_move_with_the_pixels(backend, make):
-    images = noise(6, 1, 20, 24) if make is mw.CutMix else constant_images(6, 1, 20, 24)
-    mixed, masks = make(per_sample=True)(images, images[:, 0].long())
-    assert masks.dtype == torch.int64 and torch.equal(masks, mixed[:, 0].long()) and not torch.equal(mixed, images)
+@pytest.mark.parametrize("mixer_class", [mw.CutMix, mw.ResizeMix])
+def test_masks_move_with_the_pixels(backend, mixer_class):
+    images = noise(6, 1, 20, 24) if mixer_class is mw.CutMix else constant_images(6, 1, 20, 24)
+    mixed, masks = mixer_class(per_sample=True)(images, images[:, 0].long())
+    assert masks.dtype == torch.int64
+    assert torch.equal(masks, mixed[:, 0].long())
+    assert not torch.equal(mixed, images)
 
 
 @pytest.mark.parametrize("per_sample", [False, True])
 def test_one_of_follows_its_weights(per_sample):
-    mixer = mw.OneOf([make(num_classes=5, per_sample=per_sample) for make in MIXERS[:2]], weights=[0.3, 0.2])
+    mixer = mw.OneOf(
+        [mixer_class(num_classes=5, per_sample=per_sample) for mixer_class in MIXERS[:2]], weights=[0.3, 0.2]
+    )
     draws = (
         [mixer.draw((3000, 8, 8)).choices] if per_sample else [mixer.draw((2, 8, 8)).choices[:1] for _ in range(3000)]
     )
@@ -242,6 +257,6 @@ IMAGES, LABELS = noise(2, 3, 4, 4), torch.tensor([0, 1])
         (lambda: f.cutout(IMAGES, f.CutoutPlan([[[0, -1, 2, 2]]] * 2)), "inside a 4×4 image"),
     ],
 )
-def test_bad_input_is_named(call, message):
+def test_invalid_input_raises_a_clear_error(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()

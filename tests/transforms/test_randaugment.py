@@ -12,7 +12,7 @@ PAIRS = [(mw.RandAugment(num_ops=1, magnitude=m), v2.RandAugment(), [m]) for m i
 PAIRS.append((mw.TrivialAugment(), v2.TrivialAugmentWide(), list(range(31))))
 
 
-def in_our_units(op, magnitude):
+def to_mixwell_units(op, magnitude):
     if op == Op.SOLARIZE:
         return np.ceil(round(255 * magnitude, 3))
     if Op.COLOR <= op <= Op.SHARPNESS:
@@ -20,30 +20,29 @@ def in_our_units(op, magnitude):
     return -int(magnitude) if op >= Op.TRANSLATE_X else magnitude
 
 
-@pytest.mark.parametrize(("ours", "theirs", "bins"), PAIRS)
-def test_operations_and_strengths_are_torchvisions(ours, theirs, bins):
-    image, plan = photo(), ours.draw((40_000, 3, 48, 64))
+@pytest.mark.parametrize(("transform", "reference", "bins"), PAIRS)
+def test_operations_and_magnitudes_match_torchvision(transform, reference, bins):
+    image, plan = photo(), transform.draw((40_000, 3, 48, 64))
     assert stats.chisquare(np.bincount(plan.ops.ravel())).pvalue > 0.001
-    for name, (strengths, signed) in theirs._AUGMENTATION_SPACE.items():
+    for name, (strengths, signed) in reference._AUGMENTATION_SPACE.items():
         [op] = [op for op in Op if op.name.replace("_", "") == name.upper()]
         table = strengths(31, 48, 64)
-        levels = [0.0] if table is None else [sign * float(table[b]) for b in bins for sign in (1, -1)[: 1 + signed]]
-        wanted = np.unique(np.round([in_our_units(op, level) for level in levels], 5))
-        assert np.unique(plan.magnitudes[plan.ops == op].round(5)) == pytest.approx(wanted, abs=1e-4), name
+        signs = (1, -1) if signed else (1,)
+        levels = [0.0] if table is None else [sign * float(table[b]) for b in bins for sign in signs]
+        expected = np.unique(np.round([to_mixwell_units(op, level) for level in levels], 5))
+        assert np.unique(plan.magnitudes[plan.ops == op].round(5)) == pytest.approx(expected, abs=1e-4), name
 
         level = levels[len(levels) * 2 // 3]
-        theirs_out = from_pil(
-            theirs._apply_image_or_video_transform(
-                to_pil(image), name, level, v2.InterpolationMode.NEAREST, theirs._fill
+        expected = from_pil(
+            reference._apply_image_or_video_transform(
+                to_pil(image), name, level, v2.InterpolationMode.NEAREST, reference._fill
             )
         )
-        ours_out = ours(image, plan=ChainPlan([[[op]]], [[[in_our_units(op, level)]]]))
-        assert ((ours_out.int() - theirs_out).abs() > 1).float().mean() < 0.04, name  # Ties in nearest sampling.
+        actual = transform(image, plan=ChainPlan([[[op]]], [[[to_mixwell_units(op, level)]]]))
+        assert ((actual.int() - expected).abs() > 1).float().mean() < 0.04, name  # Ties in nearest sampling.
 
 
 def test_operations_can_be_limited():
-    assert set(mw.TrivialAugment(ops=["identity", "shear_x"]).draw((99, 3, 8, 8)).ops.ravel()) == {
-        Op.IDENTITY,
-        Op.SHEAR_X,
-    }
+    plan = mw.TrivialAugment(ops=["identity", "shear_x"]).draw((99, 3, 8, 8))
+    assert set(plan.ops.ravel()) == {Op.IDENTITY, Op.SHEAR_X}
     assert torch.equal(mw.RandAugment(num_ops=0)(photo()), photo())

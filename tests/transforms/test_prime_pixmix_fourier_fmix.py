@@ -1,4 +1,4 @@
-"""PRIME, PixMix, Fourier noise and FMix against their formulas."""
+"""Test PRIME, PixMix, Fourier noise and FMix against their formulas."""
 
 import json
 
@@ -26,8 +26,8 @@ def one_operation(op, values, entry=0.3):
 
 def test_a_filter_is_a_centred_cross_correlation(backend):
     taps = torch.tensor([[0.3, -1, 0], [0.5, 1, 0.1], [0, 0.4, -0.2]])
-    wanted = conv2d(IMAGE.transpose(0, 1).float(), taps[None, None], padding=1).transpose(0, 1).clamp(0, 255)
-    assert (f.prime(IMAGE, one_operation(3, taps.flatten().tolist())) - wanted).abs().max() <= 0.6
+    expected = conv2d(IMAGE.transpose(0, 1).float(), taps[None, None], padding=1).transpose(0, 1).clamp(0, 255)
+    assert (f.prime(IMAGE, one_operation(3, taps.flatten().tolist())) - expected).abs().max() <= 0.6
     assert torch.equal(f.prime(IMAGE, one_operation(3, [0, 0, 0, 0, 1])), IMAGE)
 
 
@@ -37,12 +37,16 @@ def test_a_warp_samples_bilinearly_along_its_fields(backend):
         bank.banks.shorts[: len(bank.cutoffs) * 4 * 20 * 37].reshape(-1, 4, 20, 37)[int(0.3 * len(bank.cutoffs))] / 2048
     )
     rows, columns = np.mgrid[:20, :37]
-    where = [rows - 0.5 * fields[2] - 2 * fields[3], columns - 3 * fields[0] + fields[1]]
-    wanted = np.stack(
-        [ndimage.map_coordinates(plane.astype(float), where, order=1, mode="nearest") for plane in IMAGE[0].numpy()]
+    coordinates = [rows - 0.5 * fields[2] - 2 * fields[3], columns - 3 * fields[0] + fields[1]]
+    expected = np.stack(
+        [
+            ndimage.map_coordinates(plane.astype(float), coordinates, order=1, mode="nearest")
+            for plane in IMAGE[0].numpy()
+        ]
     )
-    assert np.abs(f.prime(IMAGE, one_operation(1, [3, -1, 0.5, 2]))[0].numpy() - wanted).max() <= 1
-    assert not fields[:, [0, -1]].any() and not fields[:, :, [0, -1]].any()
+    assert np.abs(f.prime(IMAGE, one_operation(1, [3, -1, 0.5, 2]))[0].numpy() - expected).max() <= 1
+    assert not fields[:, [0, -1]].any()
+    assert not fields[:, :, [0, -1]].any()
 
 
 def test_a_colour_map_is_a_sum_of_sines_for_each_channel(backend):
@@ -50,12 +54,14 @@ def test_a_colour_map_is_a_sum_of_sines_for_each_channel(backend):
     change = (f.prime(ramp, one_operation(2, [0.02, 0, 0, 0.02, 0, 0], entry=0.025)).double() - ramp)[0, :, 0].numpy()
     sines = np.sin(np.pi * np.arange(256)[:, None] / 255 * np.arange(1, 4))  # That entry's cutoff is 3.
     assert np.abs(sines @ np.linalg.lstsq(sines, change.T)[0] - change.T).max() < 0.7
-    assert change[0].any() and not np.array_equal(change[0], change[1]) and not change[2].any()
+    assert change[0].any()
+    assert not np.array_equal(change[0], change[1])
+    assert not change[2].any()
 
 
 @needs_shared
 @pytest.mark.parametrize(
-    ("ops", "wanted"),
+    ("ops", "expected"),
     [
         (["warp"], (8.83, 0.04, 12.97)),
         (["color"], (50.52, 1.15, 55.64)),
@@ -63,45 +69,48 @@ def test_a_colour_map_is_a_sum_of_sines_for_each_channel(backend):
         (None, (28.47, -2.35, 18.77)),
     ],
 )
-def test_prime_has_the_authors_statistics(ops, wanted):
+def test_prime_has_the_authors_statistics(ops, expected):
     rows = pq.read_table(SHARED / "cifar10-original/test-00000-of-00001.parquet")["img"][:4000].to_pylist()
     images = torch.stack([mw.read_image(row["bytes"]) for row in rows])
     plan = (mw.PRIME(ops=ops, width=1, depth=1) if ops else mw.PRIME()).draw(images.shape, generator=seeded())
-    out = f.prime(images, f.PrimePlan(**vars(plan) | {"m": plan.m * (ops is None)})).float()
+    m = plan.m if ops is None else np.zeros_like(plan.m)  # A single operation is measured without the original image.
+    out = f.prime(images, f.PrimePlan(**vars(plan) | {"m": m})).float()
     edges = (out.diff(dim=2).abs().mean() + out.diff(dim=3).abs().mean()) / 2
-    assert ((out - images).abs().mean(), edges) == pytest.approx(wanted[::2], rel=0.05)
-    assert (out - images).mean() == pytest.approx(wanted[1], abs=0.05 * wanted[0])
+    assert ((out - images).abs().mean(), edges) == pytest.approx(expected[::2], rel=0.05)
+    assert (out - images).mean() == pytest.approx(expected[1], abs=0.05 * expected[0])
 
 
 @pytest.mark.parametrize("shape", [(32, 32), (21, 70)])
-def test_a_wave_is_the_papers(backend, shape):
+def test_a_wave_matches_the_paper(backend, shape):
     plan, image = f.FourierPlan([[3, 17, 30]], [[-0.4, -2, -np.pi]], [[5, 10, 0.5]]), photo(*shape)[None]
     u, v = np.meshgrid(*(np.linspace(-n / 2, n / 2, n) for n in shape), indexing="ij")
-    k, angle, strength, n = (*(own[0, :, None, None] for own in vars(plan).values()), np.sqrt(u.size))
+    k, angle, strength = (field[0, :, None, None] for field in (plan.frequencies, plan.angles, plan.strengths))
+    n = np.sqrt(u.size)
     wave = np.sin(2 * np.pi * k / n * (u * np.cos(angle) + v * np.sin(angle)) - np.pi / 4)
-    wanted = image[0].numpy() / 255 + strength * n / 32 * wave / np.linalg.norm(wave, axis=(1, 2), keepdims=True)
-    assert np.abs(f.fourier_noise(image, plan)[0].numpy() - 255 * wanted.clip(0, 1)).max() <= 1
+    expected = image[0].numpy() / 255 + strength * n / 32 * wave / np.linalg.norm(wave, axis=(1, 2), keepdims=True)
+    assert np.abs(f.fourier_noise(image, plan)[0].numpy() - 255 * expected.clip(0, 1)).max() <= 1
 
 
 def test_waves_are_drawn_for_each_channel():
     plan = mw.FourierNoise().draw((4000, 3, 32, 32))
-    assert set(plan.frequencies.flat) == set(range(1, 33)) and (plan.angles.min(), plan.angles.max()) == (-np.pi, 0)
+    assert set(plan.frequencies.flat) == set(range(1, 33))
+    assert (plan.angles.min(), plan.angles.max()) == (-np.pi, 0)
     assert stats.kstest(plan.strengths.ravel(), "expon", (0, 10)).pvalue > 0.01
 
 
 @pytest.mark.parametrize("blend", [1, 2])
 @pytest.mark.parametrize(("a", "b"), [(0.7, 0.3), (1.4, -0.35), (1.99, -0.99)])
-def test_pixmixs_blends_on_every_pair_of_bytes(backend, tmp_path, blend, a, b):
+def test_pixmix_blends_on_every_pair_of_bytes(backend, tmp_path, blend, a, b):
     p, q = torch.meshgrid(torch.arange(256), torch.arange(293).clamp(max=255), indexing="ij")
     to_pil(q[0].expand(1, 293, 293).byte()).save(tmp_path / "q.png")
     plan = f.PixMixPlan([[0, 0]], [[0, 0]], [[blend]], [[[a, b]]], [[True]], [[0, 0, 0]])
     got = f.pixmix(p[None, None, :, :256].byte(), plan, pictures=tmp_path)[0, 0]
     p = p[:, :256].double() / 255
     q = q[:, :256].double() / 255
-    wanted = (
+    expected = (
         (a * (2 * p - 1) + b * (2 * q - 1) + 1) / 2 if blend == 1 else (2 * p) ** a * (2 * q).clamp(min=1e-37) ** b / 2
     )
-    assert (got - 255 * wanted.clamp(0, 1)).abs().max() <= 1.5
+    assert (got - 255 * expected.clamp(0, 1)).abs().max() <= 1.5
 
 
 def test_pixmix_augments_the_original_each_time(backend):
@@ -113,43 +122,44 @@ def test_pixmix_augments_the_original_each_time(backend):
         [[False] * 2],
         [[0] * 3],
     )
-    start, first, second = (
-        f.apply_op(IMAGE, *own).float() for own in (("translate_x", 5), ("solarize", 100), ("posterize", 2))
-    )
+    start = f.apply_op(IMAGE, "translate_x", 5).float()
+    first = f.apply_op(IMAGE, "solarize", 100).float()
+    second = f.apply_op(IMAGE, "posterize", 2).float()
     assert (f.pixmix(IMAGE, plan) - ((start + first) / 4 + second / 2)).abs().max() <= 1
 
 
-def test_pixmixs_draws():
+def test_pixmix_draws_follow_the_paper():
     plan = mw.PixMix().draw((8000, 3, 32, 32))
     assert np.bincount((plan.blends > 0).sum(1)) / 8000 == pytest.approx([0.2] * 5, abs=0.02)
     a, b = plan.weights.reshape(-1, 2).T
     for values, shape in (a[b > 0], (3, 1)), (b[b > 0], (1, 3)), (a[b < 0] - 1, (1, 3)), (-b[b < 0], (1, 3)):
         assert stats.kstest(values, "beta", shape).pvalue > 0.001
-    assert [(plan.ops[:, 0] == 0).mean(), plan.with_picture.mean(), (b > 0).mean()] == pytest.approx(
-        [0.5] * 3, abs=0.02
-    )
+    assert (plan.ops[:, 0] == 0).mean() == pytest.approx(0.5, abs=0.02)
+    assert plan.with_picture.mean() == pytest.approx(0.5, abs=0.02)
+    assert (b > 0).mean() == pytest.approx(0.5, abs=0.02)
 
 
-def test_generated_pictures_are_the_same_with_any_cache(tmp_path, monkeypatch):
+def test_generated_fractals_do_not_depend_on_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     cold, warm = pictures._generate_fractals(5), pictures._generate_fractals(5)
     next(tmp_path.rglob("*.npz")).write_text("damaged")
-    assert cold == warm == pictures._generate_fractals(5) != pictures._generate_fractals(6) and len(set(cold)) == len(
-        cold
-    )
+    assert warm == cold
+    assert pictures._generate_fractals(5) == cold
+    assert pictures._generate_fractals(6) != cold
+    assert len(set(cold)) == len(cold)
     monkeypatch.setenv("XDG_CACHE_HOME", "/dev/null")
     assert pictures._generate_fractals(5) == cold
 
 
-def test_pictures_too_large_to_keep_give_the_same(monkeypatch):
+def test_uncached_mixing_images_give_the_same_output(monkeypatch):
     images = noise(9, 3, 16, 16)
-    wanted = mw.PixMix()(images, generator=seeded())
+    expected = mw.PixMix()(images, generator=seeded())
     monkeypatch.setattr(pictures, "_MAX_CACHED_BYTES", 0)
-    assert torch.equal(mw.PixMix()(images, generator=seeded()), wanted)
+    assert torch.equal(mw.PixMix()(images, generator=seeded()), expected)
 
 
 @pytest.mark.parametrize("transform", PER_IMAGE)
-def test_like_augmix_in_every_way(transform, backend):
+def test_accepts_the_same_inputs_as_augmix(transform, backend):
     copies = IMAGE.expand(16, -1, -1, -1)
     plan = transform.draw(copies.shape, generator=seeded())
     out = transform(copies, plan=plan)
@@ -157,7 +167,8 @@ def test_like_augmix_in_every_way(transform, backend):
     assert torch.equal(transform(copies, plan=type(plan)(**json.loads(json.dumps(plan.to_dict())))), out)
     torch.testing.assert_close(transform(copies / 255, plan=plan), out / 255)
     assert torch.equal(transform(copies[:, None].expand(-1, 2, -1, -1, -1), plan=plan)[:, 1], out)
-    assert transform(copies[:0]).shape == copies[:0].shape and transform(noise(6, 70, 90)).shape == (6, 70, 90)
+    assert transform(copies[:0]).shape == copies[:0].shape
+    assert transform(noise(6, 70, 90)).shape == (6, 70, 90)
     with pytest.raises(ValueError, match=r"16|must have shape"):
         transform(copies[:3], plan=plan)
     with pytest.raises(ValueError, match="give mean= and std="):
@@ -167,32 +178,32 @@ def test_like_augmix_in_every_way(transform, backend):
 @pytest.mark.parametrize("per_sample", [False, True])
 @pytest.mark.parametrize("shape", [(5, 3, 9, 14), (5, 2, 3, 32, 32), (5, 1, 1, 1), (1, 3, 8, 8), (0, 3, 8, 8)])
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float64])
-def test_fmixs_weight_is_the_share_of_the_pixels(backend, per_sample, shape, dtype):
+def test_fmix_targets_equal_the_pixel_fractions(backend, per_sample, shape, dtype):
     labels = torch.arange(shape[0])
     images = labels.view(-1, *[1] * (len(shape) - 1)).expand(shape).to(dtype)
     images = images.contiguous(memory_format=torch.channels_last) if per_sample and len(shape) == 4 else images
     mixed, targets, masks = mw.FMix(num_classes=5, per_sample=per_sample)(
         images, labels, images.flatten(1, -3)[:, 0].long()
     )
-    shares = torch.stack([(mixed == k).flatten(1).double().mean(1) for k in range(5)], dim=1)
-    torch.testing.assert_close(targets, shares.float())
+    pixel_fractions = torch.stack([(mixed == k).flatten(1).double().mean(1) for k in range(5)], dim=1)
+    torch.testing.assert_close(targets, pixel_fractions.float())
     assert torch.equal(masks, mixed.flatten(1, -3)[:, 0].long())
 
 
 @pytest.mark.parametrize("decay", [1.5, 3])
-def test_fmixs_masks_are_those_of_the_inverse_fft(decay):
+def test_fmix_masks_match_the_inverse_fft(decay):
     rng, (height, width) = np.random.default_rng(0), (32, 48)
     frequency = np.maximum(np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width)), 1 / width)
     draws = rng.standard_normal((2, 3000, *frequency.shape))
     fields = np.fft.irfft2((draws[0] + 1j * draws[1]) / frequency**decay)
-    wanted = fields > np.median(fields, (1, 2), keepdims=True)
+    expected = fields > np.median(fields, (1, 2), keepdims=True)
     masks = draw_masks(np.full(3000, 0.5), height, width, decay, rng)
     assert (masks.sum((1, 2)) == 768).mean() > 0.99
     for axis in 1, 2:
-        assert np.diff(masks, axis=axis).mean() == pytest.approx(np.diff(wanted, axis=axis).mean(), rel=0.05)
+        assert np.diff(masks, axis=axis).mean() == pytest.approx(np.diff(expected, axis=axis).mean(), rel=0.05)
 
 
-def test_fmix_takes_turns_with_the_others():
+def test_fmix_inside_one_of():
     mix = mw.OneOf([mw.FMix(num_classes=4, per_sample=True), mw.Mixup(num_classes=4, per_sample=True)])
     images = noise(4, 3, 8, 8)
     plan = mix.draw(images.shape)
