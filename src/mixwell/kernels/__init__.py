@@ -53,7 +53,8 @@ def _import_backend(name: str) -> ModuleType:
 
 @functools.cache
 def _default_backend(device_type: str) -> str:
-    if name := os.environ.get("MIXWELL_BACKEND"):
+    name = os.environ.get("MIXWELL_BACKEND")
+    if name:
         return checks.choice("MIXWELL_BACKEND", name, _MODULES)
     if device_type == "cuda" and torch.version.cuda and importlib.util.find_spec("triton"):
         return "triton"
