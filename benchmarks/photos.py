@@ -7,17 +7,16 @@ import numpy as np
 import torch
 from PIL import Image
 
-from mixwell.data.decode import is_image_file
+from mixwell.data.open import find_image_files
 from mixwell.data.preprocessing import Preprocessing
-from mixwell.data.sources.tree import walk
 
 
 def load(folder: Path | None, count: int, size: int) -> torch.Tensor:
-    """Crops of the pictures in `folder`, or of the two that ship with mixwell."""
-    paths = list(filter(is_image_file, walk(folder or Path(str(files("mixwell.report"))) / "pictures")))
+    """Crops of the images in `folder`, or of the two that ship with mixwell."""
+    paths = find_image_files(folder or Path(str(files("mixwell.report"))) / "images")
     rng, how = np.random.default_rng(0), Preprocessing(size)
-    pictures = (how.reduced(paths[i], 2 * size) for i in rng.integers(len(paths), size=count))
-    crops = np.stack([how.random(picture, 0.5, rng.random(4), False) for picture in pictures])
+    images = (how.reduced(paths[i], 2 * size) for i in rng.integers(len(paths), size=count))
+    crops = np.stack([how.random(image, 0.5, rng.random(4), False) for image in images])
     return torch.from_numpy(crops).permute(0, 3, 1, 2).contiguous()
 
 

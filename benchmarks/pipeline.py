@@ -18,13 +18,11 @@ from torchvision.transforms import v2
 
 import mixwell as mw
 from benchmarks import photos
+from benchmarks.preparing import model_spec
 from benchmarks.timing import Row, race
-from mixwell.distributed import Runtime, World
+from mixwell.distributed import Runtime
 from mixwell.models.networks import NETWORKS
 from mixwell.pixels import normalise
-from mixwell.progress import Progress
-from mixwell.runs.settings import Settings
-from mixwell.training.preparing import prepare
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
@@ -75,8 +73,7 @@ def loading(folder):
     """After the first epoch, from files of ImageNet's usual 500×375 px."""
     with _scratch() as root:
         write_mosaics(root / "data", folder, 200, 4, 3, 125)
-        runtime = Runtime(torch.device("cpu"), World(), 0, Progress(False))
-        batches = prepare(root / "data", Settings(flip=True), tiny, None, runtime).batches
+        batches = model_spec(root / "data", Runtime(workers=0), model=tiny, flip=True).train_loader
         steps, rows, augmix = itertools.count(), itertools.cycle(range(200)), mw.AugMix(mean=MEAN, std=STD)
         for _ in range(4 * batches.steps_per_epoch):
             batches[next(steps)]

@@ -32,18 +32,17 @@ import sys, time, mixwell, torch
 from benchmarks.pipeline import tiny
 from mixwell.data.open import open_dataset
 from mixwell.data.scan import scan
-from mixwell.progress import Progress
-from mixwell.runs.settings import Settings
-from mixwell.training.preparing import prepare_data
-from mixwell.distributed import Runtime, World
+from mixwell.config import Request
+from mixwell.distributed import Runtime
+from mixwell.experiments.prepare import prepare_data
 
 def seconds(call):
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
 
-runtime = Runtime(torch.device("cpu"), World(), None, Progress(False))
-prepare = lambda: prepare_data(sys.argv[1], Settings(), [], None, runtime)
+runtime = Runtime()
+prepare = lambda: prepare_data(sys.argv[1], Request(), [], None, runtime)
 times = [seconds(prepare), seconds(prepare), seconds(lambda: scan(open_dataset(sys.argv[1]), runtime))]
 train = lambda: mixwell.train(sys.argv[1], model=tiny, image_size=72, epochs=1, out=sys.argv[2], progress=False)
 print(*times, seconds(train), peak())
@@ -76,4 +75,4 @@ def many_photos(folder):
         with tempfile.TemporaryDirectory() as root:
             write_mosaics(Path(root, "data"), folder, count, 3, 3, 32)
             *times, peak = _run(_TRAIN, Path(root, "data"), Path(root, "run"), XDG_CACHE_HOME=f"{root}/cache")
-        yield f"| {count:,} | {' | '.join(f'{own:.1f}' for own in times)} | {peak:,.0f} |"
+        yield f"| {count:,} | {' | '.join(f'{seconds:.1f}' for seconds in times)} | {peak:,.0f} |"

@@ -6,14 +6,13 @@ import tempfile
 import torch
 
 import mixwell as mw
+from benchmarks.preparing import model_spec
 from benchmarks.timing import Row, race
 from mixwell.devices import choose_device
-from mixwell.distributed import Runtime, World
-from mixwell.methods.entries import Entry
-from mixwell.progress import Progress
-from mixwell.runs.settings import Settings
+from mixwell.distributed import Runtime
+from mixwell.methods.spec import MethodSpec
 from mixwell.training.learner import Learner
-from mixwell.training.preparing import prepare
+from mixwell.training.spec import RunSpec
 
 
 def steps(cifar, threads):
@@ -23,22 +22,24 @@ def steps(cifar, threads):
     with tempfile.TemporaryDirectory() as out:
         mw.train(cifar, method="augmix-nojs", model="small", epochs=2, out=out, progress=False)
         model = mw.load(out)
-    job = prepare(cifar, Settings(lr=1e-9), "small", None, Runtime(device, World(), 0, Progress(False)))
-    numbers, size = itertools.count(), job.settings.batch_size
+    runtime = Runtime(device, workers=0)
+    spec = model_spec(cifar, runtime, model="small", lr=1e-9)
+    step_indices, loader, size = itertools.count(), spec.train_loader, spec.settings.batch_size
 
     def learner(method):
-        own = job.with_method(Entry.of(method))
-        network = mw.dual_norm(model.network)
-        head = own.provider.head(network, len(model.classes))
-        return Learner(network, own.objective(network), head, own.settings, device, World(), torch.channels_last)
+        return Learner(RunSpec.of(spec, MethodSpec.of(method)), mw.dual_norm(model.network), runtime)
 
-    def stepping(own):
-        return lambda: own.step(*job.batches[number := next(numbers)], number, 0.5)
-
-    def augmenting(own):
+    def stepping(learner):
         def call():
-            images, labels = job.batches[next(numbers)]
-            own.objective.views(images.to(device).contiguous(memory_format=torch.channels_last), labels)
+            index = next(step_indices)
+            learner.step(*loader[index], index, 0.5)
+
+        return call
+
+    def augmenting(learner):
+        def call():
+            images, labels = loader[next(step_indices)]
+            learner.objective.views(learner.to_device(images), labels)
 
         return call
 

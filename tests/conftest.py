@@ -41,7 +41,7 @@ def backend(request):
 
 @pytest.fixture(scope="session")
 def folder(tmp_path_factory):
-    """Three classes of fourteen small pictures. Tests must not change it."""
+    """Three classes of fourteen small images. Tests must not change it."""
     return write_classes(tmp_path_factory.mktemp("data") / "tints", ("=sum(1)", "<b>bold", "猫"))
 
 

@@ -10,14 +10,17 @@ import pytest
 import torch
 from PIL import Image
 
-from mixwell.distributed import Runtime, World
-from mixwell.progress import Progress
+from mixwell.config import Request, Settings
+from mixwell.distributed import Runtime
+from mixwell.experiments.prepare import prepare_data, prepare_model, requested_provider
+from mixwell.models.providers.base import SGD
+from mixwell.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data is not beside the checkout")
-PICTURES = ROOT / "src" / "mixwell" / "report" / "pictures"
-ALONE = Runtime(torch.device("cpu"), World(), None, Progress(False))
+PICTURES = ROOT / "src" / "mixwell" / "report" / "images"
+ALONE = Runtime()
 TINY = {"epochs": 2, "image_size": 16, "batch_size": 8, "progress": False, "device": "cpu"}
 
 
@@ -42,7 +45,7 @@ def to_pil(image):
 
 
 def tinted(label, seed, size=(16, 16)):
-    """A noisy picture whose colour gives its class away."""
+    """A noisy image whose colour gives its class away."""
     pixels = noise(3, *size, seed=seed, high=140)
     pixels[label % 3] += 100
     return pixels
@@ -68,6 +71,27 @@ def small_net(classes=3, channels=3):
     )
 
 
+def resolved_settings(**changes):
+    """Return a full set of settings, with SGD's defaults and some changes."""
+    network = {
+        "model": "small",
+        "pretrained": False,
+        "freeze": False,
+        "image_size": 16,
+        "mean": [0] * 3,
+        "std": [1] * 3,
+    }
+    batches = {"batch_size": 8, "balance": False, "flip": False, "alternate_flip": False, "max_shift": 0}
+    return Settings.from_values(SGD | network | batches | {"min_crop_area": 1} | changes)
+
+
+def model_spec(data, **settings):
+    """Prepare the data and the model as `train` would."""
+    request = Request.parse(settings)
+    provider = requested_provider(request)
+    return prepare_model(prepare_data(data, request, [provider], None, ALONE), request, provider, None, ALONE)
+
+
 def same_tensors(a, b):
     return a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)
 
@@ -87,8 +111,15 @@ def python(*arguments, cwd=None, **environment):
 
 
 def scene(seed, width=96, height=72):
-    """A picture with the spectrum of a photograph, unlike that of any other seed."""
+    """An image with the spectrum of a photograph, unlike that of any other seed."""
     rng = np.random.default_rng(seed)
     layers = (rng.integers(0, 256, (height // cell, width // cell, 3), np.uint8) for cell in (24, 12, 6))
-    smooth = [np.asarray(Image.fromarray(own).resize((width, height), Image.Resampling.BICUBIC)) for own in layers]
+    smooth = [np.asarray(Image.fromarray(layer).resize((width, height), Image.Resampling.BICUBIC)) for layer in layers]
     return Image.fromarray(np.average(smooth, 0, (3, 2, 1)).astype(np.uint8))
+
+
+def record_training(monkeypatch):
+    """Return a list that gains the label of each run that is trained from now on."""
+    labels, fit = [], Trainer.fit
+    monkeypatch.setattr(Trainer, "fit", lambda trainer: labels.append(trainer.run.label) or fit(trainer))
+    return labels

@@ -1,5 +1,6 @@
 """The docs and the examples run, and cover every public name."""
 
+import inspect
 import re
 import runpy
 import tomllib
@@ -9,9 +10,8 @@ import torch
 from helpers import ROOT, noise, small_net, tinted
 
 import mixwell as mw
+from mixwell.config import Request
 from mixwell.methods.registry import METHODS
-from mixwell.runs.settings import KEYS, Settings
-from mixwell.training.config import Config, gather
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {ROOT / "examples/shapes.py"})
@@ -32,7 +32,7 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch, f
     for code in blocks(page, "python"):
         exec(compile(code, page.name, "exec"), names)
     for text in blocks(page, "toml"):
-        assert gather({}, Config(tomllib.loads(text)), None).settings != Settings()
+        assert Request.parse(tomllib.loads(text))
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
 
@@ -61,6 +61,26 @@ def test_the_tables_are_those_of_the_stored_results(monkeypatch):
     assert [name for name, comparisons in TABLES.items() if "\n".join(table(comparisons)) not in page] == []
 
 
-def test_every_setting_and_method_is_documented():
+def test_every_method_is_documented():
     page = (ROOT / "docs/training.md").read_text("utf-8")
-    assert [name for name in [*KEYS, *METHODS] if f"`{name}`" not in page] == []
+    assert [name for name in METHODS if f"`{name}`" not in page] == []
+
+
+def test_the_settings_page_is_generated_from_the_declarations():
+    generated = runpy.run_path(str(ROOT / "docs/make_settings.py"))["render"]()
+    assert (ROOT / "docs/settings.md").read_text("utf-8") == generated, "run docs/make_settings.py"
+
+
+@pytest.mark.parametrize("module", [mw, mw.functional], ids=lambda module: module.__name__)
+def test_every_public_function_documents_its_arguments_and_its_result(module):
+    for name in module.__all__:
+        public = getattr(module, name)
+        is_constructor = inspect.isclass(public) and "__init__" in vars(public)
+        if not inspect.isfunction(public) and not is_constructor:
+            continue
+        docstring = inspect.getdoc(public)
+        undocumented = [
+            argument for argument in inspect.signature(public).parameters if f"{argument}: " not in docstring
+        ]
+        assert undocumented == [], name
+        assert is_constructor or re.search("Returns:|Yields:", docstring), name

@@ -1,6 +1,7 @@
-"""Imports point downwards, and nothing outside a method's own file and the table knows it."""
+"""Imports point downwards, and nothing outside a method's own file and the registry knows it."""
 
 import ast
+import re
 
 import pytest
 from helpers import ROOT, python
@@ -8,8 +9,7 @@ from helpers import ROOT, python
 from mixwell.methods.registry import METHODS
 
 SOURCE = ROOT / "src/mixwell"
-LAYERS = ["config", "runs", "kernels", "nn", "task", "transforms", "methods", "data", "evaluation", "models"]
-LAYERS += ["training", "comparison", "report", "api", "cli"]
+LAYERS = [
     "config",
     "runs",
     "kernels",
@@ -21,9 +21,8 @@ LAYERS += ["training", "comparison", "report", "api", "cli"]
     "evaluation",
     "models",
     "training",
-    "comparison",
     "report",
-    "api",
+    "experiments",
     "cli",
 ]
 FILES = sorted(SOURCE.rglob("*.py"))
@@ -51,7 +50,7 @@ def test_imports_point_downwards():
         for file in FILES
         for parts in imports(file)
         if parts[0] == "mixwell"
-        and height([*parts, "api"][1]) > height(file.relative_to(SOURCE).parts[0].removesuffix(".py"))
+        and height([*parts, "cli"][1]) > height(file.relative_to(SOURCE).parts[0].removesuffix(".py"))
     ]
     assert upwards == []
 
@@ -63,7 +62,7 @@ def test_tests_mirror_the_layers():
 
 @pytest.mark.parametrize("layer", LAYERS[LAYERS.index("data") :])
 def test_no_upper_layer_knows_a_method(layer):
-    types = {own.__name__ for row in METHODS.values() for own in (row.transform, row.step)}
+    types = {kind.__name__ for entry in METHODS.values() for kind in (entry.transform, entry.step)}
     for file in set((SOURCE / layer).rglob("*.py")) - {
         SOURCE / "training/recipes.py"
     }:  # A paper's recipe names its own.
@@ -77,3 +76,14 @@ def test_no_upper_layer_knows_a_method(layer):
 def test_importing_loads_nothing_heavy():
     loaded = python("-c", "import sys, mixwell; print(*sys.modules)").split()
     assert not {"numba", "PIL", "scipy", "timm", "matplotlib", "pyarrow", "sklearn"} & set(loaded)
+
+
+def test_only_the_runs_layer_names_the_files_of_a_run_folder():
+    names = ("settings.json", "results.json", "splits.json", "predictions.csv", "report.html", "gallery.json")
+    for file in set(FILES) - set((SOURCE / "runs").glob("*.py")):
+        constants = [
+            node.value for node in ast.walk(ast.parse(file.read_text("utf-8"))) if isinstance(node, ast.Constant)
+        ]
+        assert not [
+            text for text in constants if text in names or re.fullmatch(r"\w+\.safetensors|seed-.*", str(text))
+        ], file

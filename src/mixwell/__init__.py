@@ -27,12 +27,13 @@ from mixwell.transforms.resizemix import ResizeMix
 from mixwell.transforms.robust import Robust
 
 if TYPE_CHECKING:
-    from mixwell.api.comparing import compare
-    from mixwell.api.evaluating import evaluate
-    from mixwell.api.training import train
     from mixwell.data.decode import read_image
     from mixwell.evaluation.calibration import calibration, fit_temperature
     from mixwell.evaluation.corruptions import corrupt
+    from mixwell.experiments.compare import compare
+    from mixwell.experiments.evaluate import evaluate
+    from mixwell.experiments.rebuild import rebuild_report
+    from mixwell.experiments.train import train
     from mixwell.models.classifier import load
     from mixwell.models.export import export
     from mixwell.models.predict import predict
@@ -78,6 +79,7 @@ __all__ = [
     "load",
     "predict",
     "read_image",
+    "rebuild_report",
     "single_norm",
     "train",
     "use_backend",
@@ -89,12 +91,13 @@ _LAZY = {
     "calibration": "evaluation.calibration",
     "fit_temperature": "evaluation.calibration",
     "corrupt": "evaluation.corruptions",
-    "evaluate": "api.evaluating",
+    "evaluate": "experiments.evaluate",
     "load": "models.classifier",
-    "compare": "api.comparing",
+    "compare": "experiments.compare",
+    "rebuild_report": "experiments.rebuild",
     "export": "models.export",
     "predict": "models.predict",
-    "train": "api.training",
+    "train": "experiments.train",
     "Callback": "training.callbacks",
     "TensorBoard": "training.callbacks",
 }

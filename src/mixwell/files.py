@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 PathLike = str | os.PathLike[str]
-PARTIAL = ".partial"
+PARTIAL_SUFFIX = ".partial"
 _NUMBER_LIST = re.compile(r"\[\n[-+\d.e,\s]+\]")
 
 
@@ -28,7 +28,7 @@ def writing(path: Path) -> Iterator[BinaryIO]:
     Yields:
         The temporary file, open for binary writing. It is synced to disk before it is renamed.
     """
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     try:
         with partial.open("wb") as file:
             yield file

@@ -34,6 +34,14 @@ def quote_some(names: Sequence[str], limit: int = 4, conjunction: str = "and") -
     return join_words(words, conjunction)
 
 
+def quote_classes(names: Sequence[str]) -> str:
+    """Quote the first three class names for prose, as in "“a”, “b”, “c” or 2 more"."""
+    words = [f"“{name}”" for name in names[:3]]
+    if len(names) > 3:
+        words.append(f"{len(names) - 3:,} more")
+    return join_words(words, "or")
+
+
 def count_of(count: int, noun: str) -> str:
     """Return a count with its noun, as in "1 image" or "1,200 images"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -34,15 +34,19 @@ def test_compare_on_the_digits(command):
     out, err = command(
         "compare", "--methods", "none,cutout(size=4,holes=2)", "--epochs", 1, "--samples", 5, "--image-size", 16
     )
-    assert out.splitlines()[-1] == "Report: runs/compare-digits/report.html" and "\x1b" not in out + err
-    assert "will take about" in err and "not mirrored" in err and "cutout(holes=2,size=4)" in out
+    assert out.splitlines()[-1] == "Report: runs/compare-digits/report.html"
+    assert "\x1b" not in out + err
+    assert "will take about" in err
+    assert "not mirrored" in err
+    assert "cutout(holes=2,size=4)" in out
     assert mw.load("runs/compare-digits").result["accuracy"] > 0.5
 
 
 def test_train_and_evaluate(command, folder, tmp_path):
     assert "Run: runs/mixup" in command("train", folder, "--method", "Mixup", "--epochs", 1).out
     out = command("evaluate", "runs/mixup", folder, "--corruptions", "fog", "--out", "scores.json").out
-    assert "Partial" in out and "mCE" not in out
+    assert "Partial" in out
+    assert "mCE" not in out
     assert json.loads((tmp_path / "scores.json").read_text())["accuracy"] == mw.load("runs/mixup").result["accuracy"]
     assert "exists" in command("evaluate", "runs/mixup", folder, "--out", "scores.json", status=1).err
 
@@ -61,9 +65,11 @@ def test_predict(command, run, folder):
     model, file = mw.load(run), folder / "猫" / "0.png"
     wanted = (model(model.preprocess(file)[None]) / model.temperature).softmax(1).max().item()
     [entry] = json.loads(command("predict", run, file, "--format", "json", "--top", 9).out)
-    assert (entry["label"], len(entry["probabilities"])) == ("猫", 3) and entry["probability"] == pytest.approx(wanted)
+    assert (entry["label"], len(entry["probabilities"])) == ("猫", 3)
+    assert entry["probability"] == pytest.approx(wanted)
     rows = list(csv.DictReader(command("predict", run, folder, "--format", "csv").out.splitlines()))
-    assert len(rows) == 42 and {row["label"] for row in rows} == {"'=sum(1)", "<b>bold", "猫"}
+    assert len(rows) == 42
+    assert {row["label"] for row in rows} == {"'=sum(1)", "<b>bold", "猫"}
 
 
 def test_names_stay_text_in_a_terminal(command, run, tmp_path):
@@ -71,7 +77,8 @@ def test_names_stay_text_in_a_terminal(command, run, tmp_path):
     (tmp_path / "bad.jpg").write_text("no")
     assert "bad.jpg" in command("predict", run, ".", status=1).err
     out, err = command("predict", run, ".", "--skip-unreadable")
-    assert r"[red]\x1b[2J.jpg" in out and "Skipped" in err
+    assert r"[red]\x1b[2J.jpg" in out
+    assert "Skipped" in err
 
 
 def test_export_needs_no_mixwell(command, run, tmp_path):
@@ -83,7 +90,8 @@ def test_export_needs_no_mixwell(command, run, tmp_path):
     )
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
     content = (tmp_path / "m.onnx").read_bytes()
-    assert b".aux." not in content and b"site-packages" not in content
+    assert b".aux." not in content
+    assert b"site-packages" not in content
 
 
 def test_preview_never_overwrites(command):
@@ -93,10 +101,11 @@ def test_preview_never_overwrites(command):
     assert "exists" in command("preview", "--out", "preview.png", status=1).err
 
 
-@pytest.mark.parametrize("name", ["compare", "train", "evaluate", "predict", "export", "preview", "check"])
+@pytest.mark.parametrize("name", ["compare", "train", "evaluate", "predict", "report", "export", "preview", "check"])
 def test_help_is_grouped_and_ends_with_an_example(command, name):
     out = command(name, "--help").out
-    assert out.splitlines()[-1].startswith(f"  mixwell {name} ") and "Options:" not in out
+    assert out.splitlines()[-1].startswith(f"  mixwell {name} ")
+    assert "Options:" not in out
     if name in ("compare", "train"):
         assert out.index("Data:") < out.index("Model:") < out.index("--lr") < out.index("Output:") < out.index("--out")
 
@@ -114,7 +123,9 @@ def test_check(command, tmp_path):
     shutil.copy("train/b/0.png", "train/b/copy.png")
     (tmp_path / "train/a/x.heic").write_text("no")
     out = command("check", ".", status=1).out
-    assert "train/a/0.png = test/a/0.png" in out and "train/b/0.png = train/b/copy.png" in out and "x.heic" in out
+    assert "train/a/0.png = test/a/0.png" in out
+    assert "train/b/0.png = train/b/copy.png" in out
+    assert "x.heic" in out
 
 
 @pytest.mark.parametrize(
@@ -132,7 +143,8 @@ def test_check(command, tmp_path):
 )
 def test_bad_input_is_one_line(command, arguments):
     err = command(*arguments, status=1).err
-    assert err.startswith("error: ") and err.count("\n") == 1
+    assert err.startswith("error: ")
+    assert err.count("\n") == 1
 
 
 def test_train_then_score_on_a_released_benchmark(command, folder, tmp_path):

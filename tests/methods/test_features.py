@@ -6,17 +6,16 @@ import pickle
 import pytest
 import timm
 import torch
-from helpers import noise, seeded, small_net
+from helpers import noise, resolved_settings, seeded, small_net
 from torch import nn
 from torch.nn.functional import cross_entropy
 
 import mixwell as mw
-from mixwell.methods.entries import entries
 from mixwell.methods.registry import METHODS
+from mixwell.methods.spec import parse_methods
 from mixwell.models.networks import NETWORKS
 from mixwell.nn.stages import find_mixing_layers
-from mixwell.runs.settings import Settings
-from mixwell.training.optimizers import make_optimizer
+from mixwell.training.optim import make_optimizer
 
 IMAGES, LABELS = noise(6, 3, 16, 16), torch.arange(6)
 
@@ -135,12 +134,12 @@ def test_afa_is_the_papers_loss(name, other, weight):
 
 
 def test_afa_keeps_weight_decay_off_the_norms():
-    model, settings = small_net(), Settings(optimizer="sgd", weight_decay=0.1)
+    model, settings = small_net(), resolved_settings(optimizer="sgd", weight_decay=0.1)
     groups = make_optimizer(model, model[5], settings, mw.Objective(model, "afa").method.decays_norms).param_groups
     assert {group["weight_decay"] for group in groups if any(p is model[1].weight for p in group["params"])} == {0}
 
 
 def test_a_group_name_expands_to_its_methods():
-    assert [entry.name for entry in entries("all")] == ["none", *METHODS]
-    names = [entry.name for entry in entries(["mixing", "mixup(alpha=2)", "none"])]
+    assert [entry.name for entry in parse_methods("all")] == ["none", *METHODS]
+    names = [entry.name for entry in parse_methods(["mixing", "mixup(alpha=2)", "none"])]
     assert names[-2:] == ["manifold-mixup", "mixup(alpha=2)"]

@@ -18,7 +18,9 @@ def test_the_threshold_is_the_lowest_that_the_evidence_supports():
         return stats.binomtest(int(correct[:count].sum()), count, alternative="greater").proportion_ci().low
 
     count = round(answered * 1000)
-    assert least == confidence[count - 1] and bound(count) >= 0.9 > bound(count + 250) and count > 300
+    assert least == confidence[count - 1]
+    assert bound(count) >= 0.9 > bound(count + 250)
+    assert count > 300
 
 
 def test_a_threshold_is_seldom_lucky():
@@ -30,7 +32,7 @@ def test_a_threshold_is_seldom_lucky():
 
 
 def test_too_little_evidence_is_refused():
-    assert fit_threshold(np.ones(149), np.ones(149), 0.98).answered == 1
+    assert fit_threshold(np.ones(149), np.ones(149), 0.98).coverage == 1
     with pytest.raises(ValueError, match=r"too few .* at least 149"):
         fit_threshold(np.ones(148), np.ones(148), 0.98)
     with pytest.raises(ValueError, match="at no threshold"):

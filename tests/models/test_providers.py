@@ -15,12 +15,13 @@ from safetensors.torch import save_file
 from torch import nn
 
 import mixwell as mw
+from mixwell.config import Request
 from mixwell.data.preprocessing import Preprocessing
-from mixwell.models.freezing import blocks
+from mixwell.models.finetune import backbone_blocks
 from mixwell.models.providers import provider_for
+from mixwell.models.providers.base import TrainingData
 from mixwell.models.providers.timm import input_of
-from mixwell.runs import store
-from mixwell.runs.settings import Settings
+from mixwell.runs import RunDir
 
 STILL = TINY | {"lr": 1e-12, "epochs": 1}
 
@@ -53,7 +54,8 @@ def test_a_module_is_not_changed_and_every_run_starts_from_it(folder, tmp_path):
     mw.compare(
         folder, model=model, methods="none,augmax", seeds=2, samples=1, callbacks=[starts], out=tmp_path, **STILL
     )
-    assert same_tensors(before, model.state_dict()) and starts.epochs == [(3, 1)] * 4
+    assert same_tensors(before, model.state_dict())
+    assert starts.epochs == [(3, 1)] * 4
     torch.testing.assert_close(list(starts.weights.values()), [model[0].weight] * 4)
     with pytest.raises(ValueError, match="never runs code that a folder names"):
         mw.load(tmp_path)
@@ -64,7 +66,8 @@ def test_a_module_is_not_changed_and_every_run_starts_from_it(folder, tmp_path):
 
 def test_a_function_of_awkward_habits(folder, tmp_path):
     results = mw.compare(folder, model=Flat, methods="mixup,augmax", samples=1, out=tmp_path, **TINY | {"lr": 0.01})
-    assert results["runs"][1]["protocol"]["dual_norms"] is False and results["runs"][1]["accuracy"] == 1
+    assert results["runs"][1]["protocol"]["dual_norms"] is False
+    assert results["runs"][1]["accuracy"] == 1
     assert any("augmax trained without dual norms" in caution for caution in results["verdict"]["cautions"])
     assert mw.predict(tmp_path, folder / "猫/0.png", model=Flat)[0].label == "猫"
     assert mw.export(tmp_path, model=Flat).exists()
@@ -74,7 +77,8 @@ def test_a_function_of_awkward_habits(folder, tmp_path):
 
 def test_a_head_of_another_size_is_replaced(folder, tmp_path, capsys):
     mw.train(folder, model=(model := small_net(1000)), out=tmp_path, **STILL | {"progress": True})
-    assert "of 1,000 outputs, is replaced" in capsys.readouterr().err and model[5].out_features == 1000
+    assert "the layer '5' with 1,000 outputs, is replaced" in capsys.readouterr().err
+    assert model[5].out_features == 1000
     assert mw.load(tmp_path, model=model)(torch.rand(1, 3, 16, 16)).shape == (1, 3)
 
 
@@ -87,7 +91,7 @@ def test_code_that_a_folder_names_is_never_imported(folder, tmp_path, monkeypatc
     for forged in False, True:
         for file in (tmp_path / "run").glob("[sr]e*.json") if forged else ():
             file.write_text(
-                json.dumps({key: own for key, own in json.loads(file.read_text()).items() if key != "network"})
+                json.dumps({key: value for key, value in json.loads(file.read_text()).items() if key != "network"})
             )
         for call in (
             lambda: mw.load("run"),
@@ -103,7 +107,7 @@ def test_code_that_a_folder_names_is_never_imported(folder, tmp_path, monkeypatc
 def test_a_deprecated_timm_name_has_its_successors_weights():
     provider = provider_for("ssl_resnet18")
     assert provider.name == "resnet18.fb_ssl_yfcc100m_ft_in1k"
-    assert provider.defaults(Settings(), "ab", 300, 100).settings["pretrained"]
+    assert provider.defaults(Request(), TrainingData("ab", 300, 100)).settings["pretrained"]
 
 
 def test_a_timm_folder_needs_not_be_there_afterwards(folder, tmp_path):
@@ -152,17 +156,15 @@ def test_each_crop_mode_is_timms(mode, size):
     assert (Preprocessing.of(input_of(config))(image).int() - wanted).abs().max() <= 2
 
 
-def test_weights_from_a_file_with_an_account(folder, tmp_path, capsys):
+def test_weights_from_a_file_with_a_summary(folder, tmp_path, capsys):
     source = small_net(5)
     state = {f"module.{key}": value for key, value in source.state_dict().items() if key != "1.bias"}
     torch.save({"epoch": 3, "state_dict": state | {"module.extra": torch.ones(1)}}, tmp_path / "w.pt")
     mw.train(folder, model=small_net, weights=tmp_path / "w.pt", out=tmp_path / "run", **STILL | {"progress": True})
     said = capsys.readouterr().err
-    assert (
-        "1 missing, and left as new: '1.bias'" in said
-        and "unexpected, and not used: 'extra'" in said
-        and "2 of another shape" in said
-    )
+    assert "1 missing, and left as new: '1.bias'" in said
+    assert "unexpected, and not used: 'extra'" in said
+    assert "2 of another shape" in said
     torch.testing.assert_close(mw.load(tmp_path / "run", model=small_net).network[0].weight, source[0].weight)
     save_file(source.state_dict(), tmp_path / "w.safetensors")
     with pytest.raises(ValueError, match="does not hold weights of fast"):
@@ -188,7 +190,8 @@ def test_going_on_from_an_earlier_run_never_scores_what_it_has_seen(tmp_path):
     )
     write("two", range(40), lambda image: image.resize((64, 48)))
     mw.train(write("two", range(40, 70), classes="abc"), model=tmp_path / "1", out=tmp_path / "2", **STILL)
-    assert not numbers("1", "train", "val") & numbers("2", "val", "test") and len(numbers("2", "test")) >= 12
+    assert not numbers("1", "train", "val") & numbers("2", "val", "test")
+    assert len(numbers("2", "test")) >= 12
     first, second = mw.load(tmp_path / "1"), mw.load(tmp_path / "2")
     torch.testing.assert_close(second.network.head.weight[1:], first.network.head.weight)
     mw.train(write("three", range(100, 130)), model=second, out=tmp_path / "3", **STILL)
@@ -209,7 +212,7 @@ def test_blocks(make, count):
     with torch.device("meta"):
         network = make()
     head = [layer for layer in network.modules() if isinstance(layer, nn.Linear)][-1]
-    assert len(blocks(network, head)) == count
+    assert len(backbone_blocks(network, head)) == count
 
 
 @pytest.mark.parametrize(("freeze", "moved"), [(True, {"fc"}), (1, {"layer4", "fc"})])
@@ -217,7 +220,7 @@ def test_blocks(make, count):
 def test_freezing_moves_nothing_else(folder, tmp_path, freeze, moved, method):
     model = timm.create_model("test_resnet", num_classes=3, zero_init_last=False)
     mw.train(folder, model=model, freeze=freeze, method=method, out=tmp_path, **TINY | {"image_size": 48})
-    after = store.read_tensors(tmp_path / "model.safetensors")
+    after = RunDir(tmp_path).read_weights()
     assert {
         key.split(".")[0] for key, tensor in model.state_dict().items() if not torch.equal(tensor, after[key])
     } == moved
@@ -253,14 +256,14 @@ def test_models_are_crossed_with_methods(folder, tmp_path):
     assert [(run["method"], run["model"]) for run in results["runs"]] == [
         (m, n) for n in ("small", "tiny") for m in ("none", "cutmix")
     ]
-    assert results["runs"][:2] == first["runs"] and (tmp_path / "cutmix@tiny/seed-0/model.safetensors").exists()
-    assert results["models"][1]["parameters"] == 201 and results["runs"][3]["protocol"]["baseline"] == "none@tiny"
-    assert "Robustness against time" in (tmp_path / "report.html").read_text("utf-8")
-    assert (
-        r"cutmix@tiny & " in (tmp_path / "results.tex").read_text()
-        and "| cutmix@tiny |" in (tmp_path / "results.md").read_text()
-    )
-    with pytest.raises(ValueError, match="would drop"):
+    assert results["runs"][:2] == first["runs"]
+    assert (tmp_path / "cutmix@tiny/seed-0/model.safetensors").exists()
+    assert results["models"][1]["parameters"] == 201
+    assert results["runs"][3]["protocol"]["baseline"] == "none@tiny"
+    assert "Robustness against inference time" in (tmp_path / "report.html").read_text("utf-8")
+    assert r"cutmix@tiny & " in (tmp_path / "results.tex").read_text()
+    assert "| cutmix@tiny |" in (tmp_path / "results.md").read_text()
+    with pytest.raises(ValueError, match="network of your own, small_net"):
         mw.compare(folder, **shared)
 
 
@@ -272,13 +275,14 @@ def offline(monkeypatch):
     def small(name, pretrained, **arguments):
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
-            own = {"layers": (1, 1, 1, 1), "channels": (8,) * 4}
-            own = {"depths": (1, 1, 1, 1), "dims": (8,) * 4} if "convnext" in name else own
-            own = {"depth": 4, "embed_dim": 24} if "dinov2" in name else own
-            return create(name, **arguments, **own)
+            if "convnext" in name:
+                return create(name, **arguments, depths=(1, 1, 1, 1), dims=(8,) * 4)
+            if "dinov2" in name:
+                return create(name, **arguments, depth=4, embed_dim=24)
+            return create(name, **arguments, layers=(1, 1, 1, 1), channels=(8,) * 4)
 
     monkeypatch.setattr(timm, "create_model", small)
-    monkeypatch.setattr("mixwell.api.comparing.DEFAULT_METHODS", ("none", "cutout"))
+    monkeypatch.setattr("mixwell.experiments.lineup.DEFAULT_METHODS", ("none", "cutout"))
 
 
 def test_the_defaults_for_photographs(offline, tmp_path):
@@ -302,7 +306,7 @@ def test_the_defaults_for_photographs(offline, tmp_path):
 def test_offline_the_message_says_what_to_do(tmp_path, monkeypatch):
     create = timm.create_model
     monkeypatch.setattr(
-        timm, "create_model", lambda name, pretrained, **own: 1 / 0 if pretrained else create(name, **own)
+        timm, "create_model", lambda name, pretrained, **more: 1 / 0 if pretrained else create(name, **more)
     )
     with pytest.raises(
         ValueError, match=r"hf download timm/vit_small_patch14_dinov2\.lvd142m.*timm/convnext_tiny.*--no-pretrained"
@@ -311,5 +315,5 @@ def test_offline_the_message_says_what_to_do(tmp_path, monkeypatch):
 
 
 def test_large_weights_are_exported_beside_the_graph(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys.modules[mw.export.__module__], "_LARGEST_FILE", 0)
+    monkeypatch.setattr(sys.modules[mw.export.__module__], "_MAX_FILE_BYTES", 0)
     assert mw.export(run, tmp_path / "m.onnx").stat().st_size < 200_000 < (tmp_path / "m.onnx.data").stat().st_size

@@ -23,8 +23,12 @@ def test_each_column_shows_its_method_and_says_its_labels(tmp_path, monkeypatch)
     )
     sheet = preview.method_sheet(paths, "none,mixup(alpha=9),cutmix(alpha=9),cutout", size=SIDE, seed=0)
     original, blend, pasted, holed = (tile(sheet, 0, column, 36) for column in range(4))
-    assert original.max() == 0 and tile(sheet, 1, 0, 36).min() == 255 and holed.unique().tolist() == [0, 128]
-    assert len(blend.unique()) == 1 and pasted.unique().tolist() == [0, 255] and captions[0] == captions[3] == "A"
+    assert original.max() == 0
+    assert tile(sheet, 1, 0, 36).min() == 255
+    assert holed.unique().tolist() == [0, 128]
+    assert len(blend.unique()) == 1
+    assert pasted.unique().tolist() == [0, 255]
+    assert captions[0] == captions[3] == "A"
     for image, caption in (blend, captions[1]), (pasted, captions[2]):
         shares = {name: int(share.strip("%")) for share, name in map(str.split, caption.split(" + "))}
         assert abs(shares["B"] - image.float().mean() / 2.55) <= 0.7

@@ -8,8 +8,8 @@ from helpers import TINY, noise, small_net
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mixwell as mw
-from mixwell.comparison.dealing import deal
 from mixwell.devices import choose_device
+from mixwell.experiments.compare import assign_runs
 
 
 def test_fp16_resumes_with_its_loss_scale(folder, tmp_path):
@@ -21,7 +21,8 @@ def test_fp16_resumes_with_its_loss_scale(folder, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train(out=tmp_path / "broken", callbacks=[Stop()])
     [resumed], [whole] = (train(out=tmp_path / name)["runs"] for name in ("broken", "whole"))
-    assert resumed["nll"] == whole["nll"] and whole["protocol"]["precision"] == "fp16"
+    assert resumed["nll"] == whole["nll"]
+    assert whole["protocol"]["precision"] == "fp16"
     assert whole["history"][1]["loss"] < whole["history"][0]["loss"]
 
 
@@ -29,9 +30,10 @@ def test_a_compiled_run_is_the_same_run(folder, tmp_path, monkeypatch):
     graphs = []
     monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=lambda g, _: graphs.append(g) or g))
     plain, compiled = (
-        mw.train(folder, method="afa", compile=own, out=tmp_path / str(own), **TINY) for own in (False, True)
+        mw.train(folder, method="afa", compile=flag, out=tmp_path / str(flag), **TINY) for flag in (False, True)
     )
-    assert graphs and compiled["runs"][0]["nll"] == pytest.approx(plain["runs"][0]["nll"], rel=1e-4)
+    assert graphs
+    assert compiled["runs"][0]["nll"] == pytest.approx(plain["runs"][0]["nll"], rel=1e-4)
 
 
 def test_float32_is_not_tf32(folder, tmp_path):
@@ -44,7 +46,8 @@ def test_float32_is_not_tf32(folder, tmp_path):
 
     mw.train(folder, model=Watching(*small_net()), precision="fp32", out=tmp_path, **TINY)
     assert seen == {(False, True), (False, False)}
-    assert torch.backends.cudnn.allow_tf32 and not torch.backends.cudnn.benchmark
+    assert torch.backends.cudnn.allow_tf32
+    assert not torch.backends.cudnn.benchmark
 
 
 @pytest.mark.parametrize(("tau", "most"), [(3, 6), (None, 1)])
@@ -53,9 +56,9 @@ def test_the_search_waits_at_most_once_a_step(tau, most):
 
     class Counting(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
-            masks = [own for part in arguments if isinstance(part, list) for own in part if torch.is_tensor(own)]
+            masks = [item for part in arguments if isinstance(part, list) for item in part if torch.is_tensor(item)]
             is_wait = function.__name__.startswith(("nonzero", "_local_scalar")) or any(
-                own.dtype == torch.bool for own in masks
+                mask.dtype == torch.bool for mask in masks
             )
             waits.extend([function] * is_wait)
             return function(*arguments, **(keywords or {}))
@@ -74,5 +77,5 @@ def test_mps_is_chosen_where_there_is_no_cuda(monkeypatch):
     assert choose_device(None).type == "mps"
 
 
-def test_runs_are_dealt_by_their_cost():
-    assert deal({"a": 1, "b": 1, "c": 3, "d": 6, "e": 1}, 2) == {"d": 0, "c": 1, "a": 1, "b": 1, "e": 1}
+def test_runs_are_assigned_by_their_cost():
+    assert assign_runs({"a": 1, "b": 1, "c": 3, "d": 6, "e": 1}, 2) == {"d": 0, "c": 1, "a": 1, "b": 1, "e": 1}

@@ -1,11 +1,12 @@
-"""Results on standard output. Users' text is never read as markup or as control codes."""
+"""Print results on standard output. The user's text is never read as markup or as control codes."""
 
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from enum import StrEnum
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -13,179 +14,215 @@ from rich.table import Table
 from rich.text import Text
 
 from mixwell.report.classes import class_rows
-from mixwell.report.tables import describe_corruptions, percent, span
-from mixwell.runs.predictions import to_csv
+from mixwell.report.tables import clean_calibration, corrupted_calibration, describe_corruptions
+from mixwell.runs import ComparisonDir, RunDir
 from mixwell.runs.records import Results
-from mixwell.runs.scores import EQUAL_PRIORS, Scores
-from mixwell.runs.store import REPORT
-from mixwell.text import escape_control, format_duration
+from mixwell.runs.scores import Errors, Scores
+from mixwell.text import escape_control, format_csv, format_duration, format_interval, format_percent
 
 if TYPE_CHECKING:
     from mixwell.data.findings import Findings
     from mixwell.models.predict import Prediction
 
-_MOST_LISTED = 20
+_MAX_LINES_ON_A_TERMINAL = 20
+
+
+class Format(StrEnum):
+    """How predictions are printed."""
+
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+def print_line(text: str = "", style: str = "") -> None:
+    """Print a line without wrapping it, so that paths and commands stay whole."""
+    _console().print(Text(escape_control(text), style), soft_wrap=True)
+
+
+def _print_prose(text: str, style: str = "") -> None:
+    _console().print(Text(escape_control(text), style))
+
+
+def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int = 1) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, title in enumerate(header):
+        table.add_column(
+            Text(escape_control(title)), justify="left" if index < text_columns else "right", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(Text(escape_control(cell).replace("\n", "\\n")) for cell in row))
+    print_line()
+    _console().print(table)
+    print_line()
 
 
 def _console() -> Console:
     return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 10_000)
 
 
-def say(text: str = "", style: str = "", *, wrap: bool = False) -> None:
-    """A line. Only prose is wrapped, so that paths stay whole."""
-    _console().print(Text(escape_control(text), style), soft_wrap=not wrap)
+def _with_interval(value: float | None, interval: Sequence[float] | None) -> str:
+    return f"{format_percent(value)} ({format_interval(interval)})"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]], *, left: int = 1) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, title in enumerate(header):
-        table.add_column(Text(escape_control(title)), justify="left" if index < left else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(escape_control(cell).replace("\n", "\\n")) for cell in row))
-    say()
-    _console().print(table)
-    say()
-
-
-def comparison(results: Results) -> None:
-    """The table, the verdict, and where the report is."""
+def print_comparison(results: Results) -> None:
+    """Print the table of methods, the verdict, and where the report is."""
     from mixwell.report.advice import next_commands
 
     assert results.verdict is not None
-    verdict, folder, first = results.verdict, Path(results.folder), results.runs[0]
-    balanced = "balanced_" * (first.protocol.get("priors") == EQUAL_PRIORS)
+    verdict, folder, first = results.verdict, ComparisonDir(Path(results.folder)), results.runs[0]
     rows = [
         [
             row.name,
-            f"{percent(row.balanced_accuracy)} ({span(row.balanced_accuracy_interval)})",
-            f"{percent(row.corrupted_balanced_accuracy)} ({span(row.corrupted_balanced_accuracy_interval)})",
+            _with_interval(row.balanced_accuracy, row.balanced_accuracy_interval),
+            _with_interval(row.corrupted_balanced_accuracy, row.corrupted_balanced_accuracy_interval),
             *(
-                f"{percent(s.balanced_accuracy)} ({span(s.balanced_accuracy_interval)})"
-                for s in (row.shifted or {}).values()
+                _with_interval(mean.balanced_accuracy, mean.balanced_accuracy_interval)
+                for mean in (row.shifted or {}).values()
             ),
-            *(percent(getattr(row, f"{prefix}{balanced}ece")) for prefix in ("", "corrupted_")),
+            format_percent(clean_calibration(row, first.has_equal_priors).ece),
+            format_percent(corrupted_calibration(row, first.has_equal_priors).ece),
             format_duration(row.train_seconds),
         ]
         for row in results.methods
     ]
-    rows.append(["commonest class", *[percent(first.majority_balanced_accuracy)] * 2])
+    rows.append(["majority class", *[format_percent(first.majority_balanced_accuracy)] * 2])
     shifted = [f"{name} %" for name in first.shifted or ()]
-    _table(["balanced accuracy", "clean %", "corrupted %", *shifted, "ECE %", "corr. ECE %", "training"], rows)
+    _print_table(["balanced accuracy", "clean %", "corrupted %", *shifted, "ECE %", "corr. ECE %", "training"], rows)
     for caution in verdict.cautions:
-        say(f"Note: {caution}\n", wrap=True)
-    say(verdict.headline, "bold", wrap=True)
-    say(verdict.detail + "\n", wrap=True)
+        _print_prose(f"Note: {caution}\n")
+    _print_prose(verdict.headline, "bold")
+    _print_prose(verdict.detail + "\n")
     for purpose, command in next_commands(results):
-        say(f"{purpose}: {command}")
+        print_line(f"{purpose}: {command}")
     if verdict.run:
-        say(f"Model:  {folder / verdict.run}")
-    say(f"Report: {folder / REPORT}")
+        print_line(f"Model:  {folder.path / verdict.run}")
+    print_line(f"Report: {folder.report_path}")
 
 
-def run(results: Results, *, with_scores: bool) -> None:
-    """One run's scores, and where it is."""
+def print_run(results: Results, *, with_scores: bool) -> None:
+    """Print one run's scores, and where it is."""
     from mixwell.report.advice import run_headline
 
     if with_scores:
-        scores(results.runs[0], results.data.classes)
-    say(run_headline(results.runs[0], results.data.classes)[0], "bold", wrap=True)
-    say(f"Report: {Path(results.folder, REPORT)}")
-    say(f"Run: {results.folder}")
+        print_scores(results.runs[0], results.data.classes)
+    _print_prose(run_headline(results).text, "bold")
+    print_line(f"Report: {RunDir(Path(results.folder)).report_path}")
+    print_line(f"Run: {results.folder}")
 
 
-def scores(found: Scores, classes: Sequence[str]) -> None:
-    """One model's scores."""
-    protocol, prefixes = found.protocol, [""] if found.corrupted_accuracy is None else ["", "corrupted_"]
-    if errors := found.errors:
-        levels = sorted({level for row in errors.values() for level in row})
-        rows = [
-            [name, *(percent(row.get(s)) for s in levels), percent(fmean(row.values()))] for name, row in errors.items()
-        ]
-        _table(["error % at severity", *levels, "mean"], rows)
-    each = class_rows(found, classes, most=10)
-    rows = [[own.name, percent(own.recall), percent(own.precision)] for own in each]
-    _table(["class" if len(each) == len(classes) else "weakest classes", "recall %", "precision %"], rows)
+def print_scores(scores: Scores, classes: Sequence[str]) -> None:
+    """Print one model's scores."""
+    if scores.errors:
+        _print_errors(scores.errors)
+    shown = class_rows(scores, classes, max_rows=10)
+    rows = [[row.name, format_percent(row.recall), format_percent(row.precision)] for row in shown]
+    _print_table(["class" if len(shown) == len(classes) else "weakest classes", "recall %", "precision %"], rows)
+    _print_overall_scores(scores)
+    for name, shifted in (scores.shifted or {}).items():
+        accuracy = (
+            f"{format_percent(shifted.balanced_accuracy)}% ({format_interval(shifted.balanced_accuracy_interval)})"
+        )
+        _print_prose(
+            " ".join([f"Shifted, {name}: balanced accuracy {accuracy} on {shifted.images:,} images.", *shifted.notes])
+        )
+    _print_corruption_notes(scores)
 
-    ece = "balanced_ece" if protocol.get("priors") == EQUAL_PRIORS else "ece"
-    keys = {
-        "accuracy %": "accuracy",
-        "balanced accuracy %": "balanced_accuracy",
-        f"{'balanced ' * (ece != 'ece')}ECE %": ece,
-    }
-    keys["RMS calibration error %"] = "rms_calibration_error"
-    rows = [[label, *(percent(getattr(found, p + key)) for p in prefixes)] for label, key in keys.items()]
-    rows[0] += [percent(found.majority_accuracy)]
-    rows[1] += [percent(found.majority_balanced_accuracy)]
-    rows += [
-        [label, *(f"{getattr(found, p + key):.3f}" for p in prefixes)]
-        for label, key in (("NLL", "nll"), ("Brier score", "brier"))
+
+def _print_errors(errors: Errors) -> None:
+    severities = sorted({severity for by_severity in errors.values() for severity in by_severity})
+    rows = []
+    for name, by_severity in errors.items():
+        values = [*(by_severity.get(severity) for severity in severities), fmean(by_severity.values())]
+        rows.append([name, *map(format_percent, values)])
+    _print_table(["error % at severity", *severities, "mean"], rows)
+
+
+def _print_overall_scores(scores: Scores) -> None:
+    balanced = scores.has_equal_priors
+    columns = {"clean": (scores.accuracy, scores.balanced_accuracy, clean_calibration(scores, balanced))}
+    if scores.corrupted_accuracy is not None:
+        calibration = corrupted_calibration(scores, balanced)
+        columns["corrupted"] = scores.corrupted_accuracy, scores.corrupted_balanced_accuracy, calibration
+    accuracies, balanced_accuracies, calibrations = zip(*columns.values(), strict=True)
+    rows = [
+        ["accuracy %", *map(format_percent, [*accuracies, scores.majority_accuracy])],
+        ["balanced accuracy %", *map(format_percent, [*balanced_accuracies, scores.majority_balanced_accuracy])],
+        ["balanced ECE %" if balanced else "ECE %", *(format_percent(row.ece) for row in calibrations)],
+        ["RMS calibration error %", *(format_percent(row.rms_error) for row in calibrations)],
+        ["NLL", *(f"{row.nll:.3f}" for row in calibrations)],
+        ["Brier score", *(f"{row.brier:.3f}" for row in calibrations)],
     ]
-    if found.temperature is not None:
-        scaled = (percent(getattr(found, f"scaled_{p}{ece}")) for p in prefixes)
-        rows.append([f"ECE % at temperature {found.temperature:.2f}", *scaled])
-    _table([f"{protocol['images']:,} test images", *["clean", "corrupted"][: len(prefixes)], "commonest class"], rows)
+    if scores.temperature is not None:
+        label = f"ECE % at temperature {scores.temperature:.2f}"
+        rows.append([label, *(format_percent(row.scaled_ece) for row in calibrations)])
+    _print_table([f"{scores.protocol['images']:,} test images", *columns, "majority class"], rows)
 
-    for name, own in (found.shifted or {}).items():
-        balanced = f"{percent(own.balanced_accuracy)}% ({span(own.balanced_accuracy_interval)})"
-        say(
-            " ".join([f"Shifted, {name}: balanced accuracy {balanced} on {own.images:,} pictures.", *own.notes]),
-            wrap=True,
+
+def _print_corruption_notes(scores: Scores) -> None:
+    protocol = scores.protocol
+    if scores.mean_corruption_error is not None:
+        print_line(f"Mean corruption error: {format_percent(scores.mean_corruption_error)}%")
+    if protocol.get("baseline") == "alexnet" and scores.errors:
+        print_line(
+            f"Against alexnet: mCE {format_percent(scores.mce)}, relative mCE {format_percent(scores.relative_mce)}"
         )
-    if found.mean_corruption_error is not None:
-        say(f"Mean corruption error: {percent(found.mean_corruption_error)}%")
-    if protocol.get("baseline") == "alexnet" and errors:
-        say(f"Against alexnet: mCE {percent(found.mce)}, relative mCE {percent(found.relative_mce)}")
-        say("AlexNet's errors are those on ImageNet-C, so these mean something only for ImageNet.", wrap=True)
-    if corruptions := protocol.get("corruptions"):
-        say(describe_corruptions(corruptions), wrap=True)
-        if alike := [name for name in corruptions["averaged"] if name in (protocol.get("resembles") or ())]:
-            without = percent(found.unlike_training_accuracy)
-            say(
-                f"It trained on something like {', '.join(alike)}. Without those, corrupted accuracy is {without}%.",
-                wrap=True,
-            )
+        _print_prose("AlexNet's errors are those on ImageNet-C, so these figures mean something only for ImageNet.")
+    corruptions = protocol.get("corruptions")
+    if not corruptions:
+        return
+    _print_prose(describe_corruptions(corruptions))
+    resembled = [name for name in corruptions["averaged"] if name in (protocol.get("resembles") or ())]
+    if resembled:
+        _print_prose(
+            f"The model's training augmentation resembles {', '.join(resembled)}. Without those, its corrupted "
+            f"accuracy is {format_percent(scores.unlike_training_accuracy)}%."
+        )
 
 
-def predictions(found: "list[Prediction]", style: str, *, with_unsure: bool) -> None:
-    """As a table, CSV or JSON. The first two have a row for each class that is shown."""
-    header = ["path", "label", "probability", *["unsure"] * with_unsure]
-    rows = [[p.path, label, share, p.unsure][: len(header)] for p in found for label, share in p.probabilities.items()]
-    if style == "json":
-        entries = [
-            dict(zip(header, (p.path, p.label, max(p.probabilities.values()), p.unsure), strict=False))
-            | {"probabilities": p.probabilities}
-            for p in found
-        ]
+def print_predictions(predictions: "list[Prediction]", output_format: Format, *, with_unsure: bool) -> None:
+    """Print JSON with an entry for each file, or a table or CSV with a row for each class that is shown."""
+
+    def row(prediction: "Prediction", label: str) -> dict[str, Any]:
+        cells = {"path": prediction.path, "label": label, "probability": prediction.probabilities[label]}
+        return cells | {"unsure": prediction.unsure} if with_unsure else cells
+
+    if output_format is Format.JSON:
+        entries = [row(item, str(item.label)) | {"probabilities": item.probabilities} for item in predictions]
         print(json.dumps(entries, indent=1))
-    elif style == "csv":
-        print(to_csv(header, rows), end="")
-    else:
-        cells = (
-            [str(path), str(label), f"{share:.1%}", *("unsure" if own else "" for own in rest)]
-            for path, label, share, *rest in rows
-        )
-        _table(["file", "class", "probability", *[""] * with_unsure], cells, left=2)
+        return
+    rows = [row(prediction, label) for prediction in predictions for label in prediction.probabilities]
+    if output_format is Format.CSV:
+        header = ["path", "label", "probability", "unsure"] if with_unsure else ["path", "label", "probability"]
+        print(format_csv(header, (list(cells.values()) for cells in rows)), end="")
+        return
+    header = ["file", "class", "probability", ""] if with_unsure else ["file", "class", "probability"]
+    table = [
+        [cells["path"], cells["label"], f"{cells['probability']:.1%}", "unsure" if cells.get("unsure") else ""]
+        for cells in rows
+    ]
+    _print_table(header, (cells[: len(header)] for cells in table), text_columns=2)
 
 
-def findings(understood: list[str], found: "Findings") -> None:
-    """What `check` found."""
-    say("\n".join(understood))
-    splits = list(found.counts)
-    rows = [[name, *(f"{found.counts[split][name]:,}" for split in splits)] for name in found.counts[splits[0]]]
-    totals = [f"{len(rows)} classes", *(f"{sum(found.counts[split].values()):,}" for split in splits)]
-    _table(["class", *(["images"] if splits == ["train"] else splits)], [*rows, totals])
-    smallest, median, largest = (f"{width}×{height}" for height, width in found.sizes)
-    say(f"Sizes: {smallest} to {largest}, median {median}")
-    problems = {
-        "Unreadable files": found.unreadable,
-        "Copies and near-duplicates within a split": found.duplicates,
-        "Leaks between splits": found.leaks,
-        "Pictures with two labels": found.disputed,
-    }
-    for title, lines in problems.items():
-        say(f"{title}: {len(lines) or 'none'}", "bold" if lines else "")
-        shown = lines if title == "Unreadable files" or not sys.stdout.isatty() else lines[:_MOST_LISTED]
-        for line in shown:
-            say(f"  {line}")
-        if len(shown) < len(lines):
-            say(f"  and {len(lines) - len(shown)} more; send the output to a file for all")
+def print_findings(summary: list[str], findings: "Findings") -> None:
+    """Print what `check` found."""
+    print_line("\n".join(summary))
+    splits, counts = list(findings.counts), findings.counts
+    rows = [[name, *(f"{counts[split][name]:,}" for split in splits)] for name in counts[splits[0]]]
+    totals = [f"{len(rows)} classes", *(f"{sum(counts[split].values()):,}" for split in splits)]
+    _print_table(["class", *(["images"] if splits == ["train"] else splits)], [*rows, totals])
+    smallest, median, largest = (f"{width}×{height}" for height, width in findings.sizes)
+    print_line(f"Sizes: {smallest} to {largest}, median {median}")
+    limit = _MAX_LINES_ON_A_TERMINAL if sys.stdout.isatty() else None
+    _print_problems("Unreadable files", findings.unreadable, limit=None)
+    _print_problems("Copies and near-duplicates within a split", findings.duplicates, limit)
+    _print_problems("Leaks between splits", findings.leaks, limit)
+    _print_problems("Images with two labels", findings.disputed, limit)
+
+
+def _print_problems(title: str, lines: Sequence[str], limit: int | None) -> None:
+    print_line(f"{title}: {len(lines) or 'none'}", "bold" if lines else "")
+    for line in lines[:limit]:
+        print_line(f"  {line}")
+    if limit is not None and len(lines) > limit:
+        print_line(f"  and {len(lines) - limit} more; send the output to a file to see them all")

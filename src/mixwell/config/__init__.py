@@ -7,6 +7,8 @@ key of settings files and a row of the reference, and run folders then store and
 from mixwell.config.declaration import Command, Scope, Section, Setting
 from mixwell.config.request import NotStored, Request, merge
 from mixwell.config.settings import (
+    LAYOUT_SETTINGS,
+    RUN_SETTINGS,
     SETTINGS,
     ComparisonSettings,
     DataSettings,
@@ -14,10 +16,13 @@ from mixwell.config.settings import (
     Options,
     Settings,
     Size,
+    settings_of,
     shape_of,
 )
 
 __all__ = [
+    "LAYOUT_SETTINGS",
+    "RUN_SETTINGS",
     "SETTINGS",
     "Command",
     "ComparisonSettings",
@@ -32,5 +37,6 @@ __all__ = [
     "Settings",
     "Size",
     "merge",
+    "settings_of",
     "shape_of",
 ]

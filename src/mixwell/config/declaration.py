@@ -60,6 +60,7 @@ class Setting:
         normalise: Converts the other accepted spellings of a value to `type`.
         has_flag: Whether the command line offers the setting.
         flag_type: The type of the flag, if it is not the setting's type.
+        parse_flag: Converts the flag's text, if the keyword does not take that.
         metavar: What `--help` shows for the flag's value.
         commands: The commands that take the setting.
         name: The name of the keyword, and with dashes of the flag.
@@ -75,6 +76,7 @@ class Setting:
     normalise: Callable[[Any], Any] | None = None
     has_flag: bool = True
     flag_type: Any = None
+    parse_flag: Callable[[Any], Any] | None = None
     metavar: str | None = None
     commands: tuple[Command, ...] = tuple(Command)
     name: str = ""

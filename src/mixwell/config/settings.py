@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal, Self
 from msgspec import Meta
 
 from mixwell import checks
-from mixwell.config.declaration import Command, Scope, Section, declared_in, setting
+from mixwell.config.declaration import Command, Scope, Section, Setting, declared_in, setting
 from mixwell.text import split_commas
 
 Count = Annotated[int, Meta(ge=1)]
@@ -31,6 +31,7 @@ TIMED_INTERVALS = 10
 
 _COMPARE = (Command.COMPARE,)
 _data = functools.partial(setting, Section.DATA)
+_layout = functools.partial(_data, changes_result=False)  # The fingerprint of the data covers what they change.
 _model = functools.partial(setting, Section.MODEL, scope=Scope.MODEL)
 _training = functools.partial(setting, Section.TRAINING)
 _optimizer = functools.partial(setting, Section.OPTIMIZER, scope=Scope.MODEL)
@@ -86,28 +87,25 @@ class _Base:
 class LayoutSettings(_Base):
     """What the user says about the layout of the data. The schema step infers whatever is None."""
 
-    table: str | None = _data(
+    table: str | None = _layout(
         "The table of labels to read in a folder, or 'none' to take the labels from folder names.",
         None,
         metavar="FILE",
-        changes_result=False,  # Files may move. The data's fingerprint covers their content.
     )
-    images: str | None = _data(
-        "The folder that holds the images which the table names.", None, metavar="DIR", changes_result=False
-    )
-    path_column: str | None = _data("The column that holds the images or their paths.", None, metavar="NAME")
-    label_column: str | None = _data("The column that holds the labels.", None, metavar="NAME")
-    split_column: str | None = _data("The column that holds train, val and test, or 'none'.", None, metavar="NAME")
-    group_column: str | None = _data(
+    images: str | None = _layout("The folder that holds the images which the table names.", None, metavar="DIR")
+    path_column: str | None = _layout("The column that holds the images or their paths.", None, metavar="NAME")
+    label_column: str | None = _layout("The column that holds the labels.", None, metavar="NAME")
+    split_column: str | None = _layout("The column that holds train, val and test, or 'none'.", None, metavar="NAME")
+    group_column: str | None = _layout(
         "The column of patients, videos or other groups whose images must stay in one split, or 'none'.",
         None,
         metavar="NAME",
     )
-    class_level: Count | None = _data(
+    class_level: Count | None = _layout(
         "The folder level that names the classes: 1 for the outer folders, 2 for those inside them.", None
     )
-    keep_masks: bool = _data("Treat files such as x_mask.png beside x.png as images too.", False)
-    na_classes: list[str] = _data(
+    keep_masks: bool = _layout("Treat files such as x_mask.png beside x.png as images too.", False)
+    na_classes: list[str] = _layout(
         "Labels such as NA or null that are real classes. Otherwise they mean that the label is missing.",
         [],
         normalise=_normalise_names,
@@ -147,7 +145,7 @@ class DataSettings(LayoutSettings):
     )
     split_seed: Whole = _data("The seed that decides which images are held out.", 0)
     keep_leaks: bool = _data("Train on images that are also in the data's own validation or test split.", False)
-    skip_unreadable: bool = _data("Leave out the images that cannot be read.", False)
+    skip_unreadable: bool = _layout("Leave out the images that cannot be read.", False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,7 +160,10 @@ class Settings(DataSettings):
     )
     pretrained: bool = _model("Start from pretrained weights. By default, wherever the model has them.")
     weights: str | None = _model(
-        "Start from this safetensors file or state dict.", None, metavar="FILE", changes_result=False
+        "Start from this safetensors file or state dict.",
+        None,
+        metavar="FILE",
+        changes_result=False,  # The file may move, and the folder stores a checksum of the weights.
     )
     freeze: bool | Whole = _model(
         "Train only the head. In Python or a file, a number trains that many last blocks too. By default, only "
@@ -322,7 +323,7 @@ class ComparisonSettings(_Base):
         "callables on one image, or a dict that names each. By default, the 15 common corruptions.",
         None,
         takes_objects=True,
-        flag_type=list[str],
+        parse_flag=split_commas,
         metavar="NAMES",
     )
     shifted: dict[str, str | None] = _scoring(
@@ -374,5 +375,12 @@ class Options(_Base):
     )
 
 
-SETTINGS = declared_in(Settings) | declared_in(ComparisonSettings) | declared_in(Options)
+LAYOUT_SETTINGS = declared_in(LayoutSettings)
+RUN_SETTINGS = declared_in(Settings)
+SETTINGS = RUN_SETTINGS | declared_in(ComparisonSettings) | declared_in(Options)
 """Every declaration, by name."""
+
+
+def settings_of(command: Command) -> list[Setting]:
+    """Return the declarations of the settings that a command takes."""
+    return [setting for setting in SETTINGS.values() if command in setting.commands]

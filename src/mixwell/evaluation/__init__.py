@@ -1,1 +1,1 @@
-"""Corruptions, calibration, intervals, and the one path that scores a model."""
+"""Corruptions, calibration, intervals, and the evaluator through which every model is scored."""

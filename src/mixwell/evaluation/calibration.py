@@ -1,147 +1,99 @@
-"""How well a model's confidence matches its accuracy."""
+"""Temperature scaling, and the calibration metrics as public functions."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from mixwell import checks
 from mixwell.checks import Array
+from mixwell.task import MULTICLASS, Task
+from mixwell.task.metrics import ECE_BINS, Calibration
 
-BINS = 15
-_RMS_BIN_SIZE = 100
-_LOG_TEMPERATURES = np.linspace(np.log(0.05), np.log(20), 61)  # The middle one is T = 1.
-_HALF_TRUSTED = 16  # With this many images, a run takes its temperature half of the way from 1 to the best fit.
-
-
-class Outcomes(NamedTuple):
-    """All that the scores need to know of each prediction, as `(N,)` float64 arrays."""
-
-    confidence: Array
-    correct: Array
-    nll: Array
-    brier: Array
-    predicted: Array
-
-    @classmethod
-    def of(cls, logits: Tensor, labels: Tensor, temperature: float = 1.0) -> "Outcomes":
-        """From `(N, K)` logits and `(N,)` class indices."""
-        logits, labels = _checked(logits, labels)
-        log_p = (logits / temperature).log_softmax(1)
-        p, true = log_p.exp(), log_p.gather(1, labels[:, None])[:, 0].clamp(min=-1e4)
-        predicted, brier = logits.argmax(1), p.square().sum(1) - 2 * true.exp() + 1
-        return cls(*(column.double().numpy() for column in (p.amax(1), predicted == labels, -true, brier, predicted)))
-
-    def take(self, rows: Array) -> "Outcomes":
-        """Those at these positions, or under this mask."""
-        return Outcomes(*(column[rows] for column in self))
+_MIN_TEMPERATURE, _MAX_TEMPERATURE = 0.05, 20
+_LOG_TEMPERATURES = np.linspace(np.log(_MIN_TEMPERATURE), np.log(_MAX_TEMPERATURE), 61)  # The middle one is T = 1.
+_MIN_LOGIT = -1e4
+_SHRINKAGE_IMAGES = 16
+"""With this many validation images, a run's temperature is the square root of the best fit."""
 
 
-def class_weights(labels: Array) -> Array:
-    """A weight for each image, with mean 1, under which every class that is there counts alike."""
-    counts = np.bincount(labels)
-    return len(labels) / (np.count_nonzero(counts) * counts[labels])
+def calibration(logits: Tensor, labels: Tensor, *, bins: int = ECE_BINS, temperature: float = 1.0) -> Calibration:
+    """Measure the accuracy and calibration of a batch of predictions.
 
+    Args:
+        logits: A float tensor of shape `(N, K)`.
+        labels: Class indices of shape `(N,)`.
+        bins: The number of confidence bins for ECE. They have equal widths.
+        temperature: The logits are divided by this first.
 
-@dataclass(frozen=True)
-class Calibration:
-    """Scores of a set of predictions, as fractions (`nll` in nats).
-
-    `bins` has a row for each confidence bin: how many predictions, their summed confidence, how many are right.
+    Returns:
+        A record with `count`, `accuracy`, `ece`, `rms_calibration_error`, `nll`, `brier` and `bins`.
     """
+    outcomes = MULTICLASS.outcomes(*_check_inputs(logits, labels), checks.positive("temperature", temperature))
+    return Calibration.of(outcomes, checks.integer("bins", bins, 1))
 
-    count: int
-    accuracy: float
-    ece: float
-    rms_calibration_error: float
-    nll: float
-    brier: float
-    bins: list[list[float]]
+
+def fit_temperature(logits: Tensor, labels: Tensor) -> float:
+    """Fit the temperature T that minimises the negative log-likelihood of `logits / T`.
+
+    Fit it on validation images, never on test images.
+
+    Args:
+        logits: A float tensor of shape `(N, K)`.
+        labels: Class indices of shape `(N,)`.
+
+    Returns:
+        The temperature, between 0.05 and 20. It is 1 if every prediction is correct, because the loss then keeps
+        falling as T shrinks, and has no minimum.
+    """
+    return TemperatureFit.of(MULTICLASS, *_check_inputs(logits, labels)).best()
+
+
+class TemperatureFit(NamedTuple):
+    """The sums over images that fitting a temperature needs. Batches are merged, so no logits have to be kept."""
+
+    nll: Array  # At each of `_LOG_TEMPERATURES`.
+    num_errors: int
+    weight: float
+    squared_weight: float
 
     @classmethod
-    def of(cls, outcomes: Outcomes, bins: int = BINS, weights: Array | None = None) -> "Calibration":
-        """Score one set. `weights` apply to the bins and to ECE."""
-        confidence, correct, nll, brier, _ = outcomes
-        weights = np.ones(len(nll)) if weights is None else weights
-        which = np.clip(np.ceil(confidence * bins).astype(int) - 1, 0, bins - 1)  # Bins are (low, high].
-        table = np.stack([np.bincount(which, weights * own, bins) for own in (1, confidence, correct)], axis=1)
-        rms = _rms_error(confidence, correct)
-        return cls(
-            len(nll), float(correct.mean()), _ece(table), rms, float(nll.mean()), float(brier.mean()), table.tolist()
-        )
+    def of(cls, task: Task, logits: Tensor, labels: Tensor, weights: Array | None = None) -> "TemperatureFit":
+        """Compute the sums for one batch, with a weight for each image."""
+        if weights is None:
+            weights = np.ones(len(labels))
+        num_errors = int(np.sum(task.outcomes(logits, labels).correct < 1))
+        logits = logits.double().clamp(min=_MIN_LOGIT)
+        nll = [task.nll(logits / temperature, labels).numpy() @ weights for temperature in np.exp(_LOG_TEMPERATURES)]
+        return cls(np.array(nll), num_errors, float(weights.sum()), float(weights @ weights))
+
+    @classmethod
+    def merge(cls, batches: list["TemperatureFit"]) -> "TemperatureFit":
+        """Add up the sums of several batches."""
+        return cls._make(sum(values) for values in zip(*batches, strict=True))
+
+    def best(self) -> float:
+        """Return the temperature with the lowest negative log-likelihood, or 1 if every prediction was correct."""
+        from scipy.interpolate import CubicSpline
+
+        grid = np.linspace(_LOG_TEMPERATURES[0], _LOG_TEMPERATURES[-1], 60_001)
+        curve = CubicSpline(_LOG_TEMPERATURES, self.nll)(grid)
+        unscaled_nll = self.nll[len(self.nll) // 2]
+        if not self.num_errors or curve.min() >= unscaled_nll - 1e-9:
+            return 1.0
+        return float(np.clip(np.exp(grid[curve.argmin()]), _MIN_TEMPERATURE, _MAX_TEMPERATURE))
+
+    def shrunk(self) -> float:
+        """Return the best temperature, shrunk towards 1 if images are few. On four, it can be anything up to 12."""
+        effective_count = self.weight**2 / self.squared_weight  # Kish's effective sample size.
+        return float(self.best() ** (effective_count**2 / (effective_count**2 + _SHRINKAGE_IMAGES**2)))
 
 
-def _ece(table: Array) -> float:
-    return float(np.abs(table[:, 1] - table[:, 2]).sum() / table[:, 0].sum())
-
-
-def _rms_error(confidence: Array, correct: Array) -> float:
-    """Over bins of 100 by rising confidence. The last takes the remainder, and it counts."""
-    # Equal confidences share their accuracy, so that the order of the images cannot matter.
-    values, tie, counts = np.unique(confidence, return_inverse=True, return_counts=True)
-    gaps = np.repeat(values - np.bincount(tie, correct) / counts, counts)
-    which = np.minimum(np.arange(len(gaps)) // _RMS_BIN_SIZE, max(len(gaps) // _RMS_BIN_SIZE - 1, 0))
-    return float(np.sqrt((np.bincount(which, gaps) ** 2 / np.bincount(which)).sum() / len(gaps)))
-
-
-def _checked(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+def _check_inputs(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     if not isinstance(logits, Tensor) or not isinstance(labels, Tensor) or labels.is_floating_point():
         raise TypeError("logits must be a float tensor and labels an integer tensor")
     if logits.ndim != 2 or labels.shape != logits.shape[:1] or not len(labels):
         raise ValueError(
             f"logits must be (N, K) and labels (N,), N ≥ 1, got {tuple(logits.shape)} and {tuple(labels.shape)}"
         )
-    logits, labels = logits.detach().cpu().double(), labels.cpu().long()
-    checks.within(f"labels for {logits.shape[1]} logits", labels.numpy(), 0, logits.shape[1] - 1)
-    if not logits.amax(1).isfinite().all():
-        raise ValueError("the logits hold NaN or infinity, so there is no prediction to score")
-    return logits, labels
-
-
-def calibration(logits: Tensor, labels: Tensor, *, bins: int = BINS, temperature: float = 1.0) -> Calibration:
-    """Accuracy, ECE, RMS calibration error, NLL and Brier score of `(N, K)` logits and `(N,)` class indices."""
-    outcomes = Outcomes.of(logits, labels, checks.positive("temperature", temperature))
-    return Calibration.of(outcomes, checks.integer("bins", bins, 1))
-
-
-def fit_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The T in [0.05, 20] for which logits / T has the least NLL. Fit it on validation images, never on test.
-
-    With no mistake among them the NLL falls without end as T shrinks, which says nothing of the right T: then
-    it is 1.
-    """
-    return TemperatureFit.of(logits, labels).best()
-
-
-class TemperatureFit(NamedTuple):
-    """All that fitting a temperature needs, as sums over images, so that no logits have to be kept."""
-
-    nll: Any  # At each of `_LOG_TEMPERATURES`.
-    mistakes: Any
-    weight: Any
-    squared_weight: Any
-
-    @classmethod
-    def of(cls, logits: Tensor, labels: Tensor, weights: Array | None = None) -> "TemperatureFit":
-        """From `(N, K)` logits, `(N,)` class indices and each image's weight."""
-        logits, labels = _checked(logits, labels)
-        weights = np.ones(len(labels)) if weights is None else weights
-        logits = (logits - logits.amax(1, keepdim=True)).clamp(min=-1e4)
-        nll = [cross_entropy(logits / t, labels, reduction="none").numpy() @ weights for t in np.exp(_LOG_TEMPERATURES)]
-        return cls(np.array(nll), int((logits.argmax(1) != labels).sum()), weights.sum(), weights @ weights)
-
-    def best(self) -> float:
-        """The temperature with the least NLL, or 1 if there was no mistake."""
-        from scipy.interpolate import CubicSpline
-
-        fine = np.linspace(_LOG_TEMPERATURES[0], _LOG_TEMPERATURES[-1], 60_001)
-        curve = CubicSpline(_LOG_TEMPERATURES, self.nll)(fine)
-        gains = curve.min() < self.nll[len(self.nll) // 2] - 1e-9
-        return float(np.clip(np.exp(fine[curve.argmin()]), 0.05, 20)) if self.mistakes and gains else 1.0
-
-    def cautious(self) -> float:
-        """The best fit, pulled towards 1 where images are few: on four, it lands anywhere from 0.1 to 12."""
-        count = self.weight**2 / self.squared_weight  # Kish's effective sample size.
-        return float(self.best() ** (count**2 / (count**2 + _HALF_TRUSTED**2)))
+    return logits.detach().cpu(), labels.cpu().long()

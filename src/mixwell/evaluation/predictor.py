@@ -1,4 +1,4 @@
-"""A model as a function from uint8 batches to logits."""
+"""Run a model on uint8 batches."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,62 +11,79 @@ from mixwell.checks import PerChannel
 from mixwell.data.loader import EvalLoader, stream
 from mixwell.devices import cuda_settings
 from mixwell.distributed import Runtime
-from mixwell.nn.logits import expand_binary_logits, is_softmax, read_logits
+from mixwell.nn.logits import read_logits
 from mixwell.nn.modules import eval_mode
 from mixwell.pixels import move, normalise
+from mixwell.task import MULTICLASS, Task
 
 T = TypeVar("T")
-_NEVER = -1e4  # The logit of a class that does not compete.
-_RESHAPES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "ToCopy")
+_EXCLUDED_LOGIT = -1e4
+_RESHAPING_NODES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "ToCopy")
 
 
-def over_batches(batches: EvalLoader, function: Callable[[int, Tensor, Tensor], T], runtime: Runtime) -> list[T]:
-    """`function(number, images, labels)` of every batch, in order. Ranks share the batches, with none twice."""
+def map_batches(loader: EvalLoader, function: Callable[[int, Tensor, Tensor], T], runtime: Runtime) -> list[T]:
+    """Return `function(batch index, images, labels)` for every batch, in order. The ranks share the batches."""
     world = runtime.world
-    numbers = range(world.rank, len(batches), world.size)
-    loaded = zip(numbers, stream(batches, numbers, runtime.workers), strict=True)
-    shares = world.gather([function(number, *batch) for number, batch in loaded])
-    return [shares[number % world.size][number // world.size] for number in range(len(batches))]
+    indices = range(world.rank, len(loader), world.size)
+    batches = zip(indices, stream(loader, indices, runtime.workers), strict=True)
+    by_rank = world.gather([function(index, images, labels) for index, (images, labels) in batches])
+    return [by_rank[index % world.size][index // world.size] for index in range(len(loader))]
 
 
 @dataclass
 class Predictor:
-    """Gives float32 logits on the host, and leaves the model's mode as it was.
+    """Maps uint8 images to float32 logits on the CPU, and leaves the model's mode as it was.
 
-    A model that ends in a softmax or a sigmoid is scored by the logits behind it, and one logit z as (0, z).
-    `batch_size` is the most images in one pass. If `competing` lists some outputs, no other is ever predicted.
+    A model that ends in a softmax or a sigmoid is scored by the logits behind it.
+
+    Attributes:
+        model: The network.
+        mean: With `std`, how its input is normalised. None leaves it in [0, 1].
+        std: See `mean`.
+        device: The model's device.
+        task: The kind of label that the model predicts.
+        batch_size: The most images in one forward pass.
+        allowed_classes: If given, no other output is ever predicted.
     """
 
     model: nn.Module
     mean: PerChannel | None
     std: PerChannel | None
     device: torch.device
+    task: Task = MULTICLASS
     batch_size: int | None = None
-    competing: Sequence[int] | None = None
-    _sigmoid: bool | None = None
+    allowed_classes: Sequence[int] | None = None
+    _has_sigmoid: bool | None = None
 
     def __call__(self, images: Tensor) -> Tensor:
         with torch.no_grad(), eval_mode(self.model), cuda_settings(tf32=False):
-            parts = move(images, self.device).split(self.batch_size or len(images))
-            outputs = torch.cat([read_logits(self.model(self._input(part))) for part in parts]).float().cpu()
-            if outputs.shape[1] == 1 and self._sigmoid is None:
-                self._sigmoid = bool(((outputs >= 0) & (outputs <= 1)).all()) and self._ends_in_sigmoid(parts[0][:1])
-        if self._sigmoid:
+            chunks = move(images, self.device).split(self.batch_size or len(images))
+            outputs = torch.cat([read_logits(self.model(self._input(chunk))) for chunk in chunks]).float().cpu()
+            if outputs.shape[1] == 1 and self._has_sigmoid is None:
+                may_be_probabilities = bool(((outputs >= 0) & (outputs <= 1)).all())
+                self._has_sigmoid = may_be_probabilities and self._ends_in_sigmoid(chunks[0][:1])
+        if self._has_sigmoid:
             outputs = torch.cat([1 - outputs, outputs], dim=1)
-        logits = outputs.clamp(min=1e-30).log() if is_softmax(outputs) else expand_binary_logits(outputs)
-        if self.competing is None:
+        logits = self.task.to_logits(outputs)
+        if self.allowed_classes is None:
             return logits
-        kept = torch.as_tensor(self.competing)
-        return torch.full_like(logits, _NEVER).index_copy_(1, kept, logits[:, kept])
+        allowed = torch.as_tensor(self.allowed_classes)
+        return torch.full_like(logits, _EXCLUDED_LOGIT).index_copy_(1, allowed, logits[:, allowed])
+
+    def count_outputs(self, loader: EvalLoader) -> int:
+        """Return the number of logits that the model gives for one of these images."""
+        images, _ = loader[0]
+        return self(images[:1]).shape[1]
 
     def _input(self, images: Tensor) -> Tensor:
-        dtype = next((p.dtype for p in self.model.parameters() if p.is_floating_point()), torch.float32)
+        float_parameters = (parameter for parameter in self.model.parameters() if parameter.is_floating_point())
+        dtype = next((parameter.dtype for parameter in float_parameters), torch.float32)
         return normalise(images, self.mean, self.std).to(dtype).contiguous()
 
     def _ends_in_sigmoid(self, image: Tensor) -> bool:
-        """Its values cannot tell a probability from a small logit, but the last operation in its graph can."""
+        """The values cannot tell a probability from a small logit, but the last operation in the graph can."""
         with torch.enable_grad():
             node = read_logits(self.model(self._input(image).requires_grad_())).grad_fn
-        while node is not None and node.name().startswith(_RESHAPES):
+        while node is not None and node.name().startswith(_RESHAPING_NODES):
             node = node.next_functions[0][0]
         return node is not None and node.name().startswith("Sigmoid")

@@ -70,11 +70,11 @@ class Adversarial(Method):
         terms = {"classification": clean_loss, "hard": hard_loss}
         return with_consistency(loss, terms, logits, batch, self.consistency)
 
-    def carried(self, setting: str) -> set[Any]:
+    def setting_values(self, setting: str) -> set[Any]:
         """Return the AugMax transform's value for `setting` in a set, which is empty if it has none."""
         return carried_values([self.search], setting)
 
-    def for_display(self) -> Method:
+    def for_preview(self) -> Method:
         """Return a copy without early stopping, so that the search also changes images that are misclassified."""
         search = copy.copy(self.search)
         search.tau = None

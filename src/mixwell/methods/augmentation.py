@@ -80,7 +80,7 @@ class Augmentation(Method):
             return Augmentation(*self.transforms, *other.transforms)
         return None
 
-    def carried(self, setting: str) -> set[Any]:
+    def setting_values(self, setting: str) -> set[Any]:
         """Return the distinct values that the transforms hold for `setting`."""
         return carried_values(self.transforms, setting)
 

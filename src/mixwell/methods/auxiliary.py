@@ -76,11 +76,11 @@ class Auxiliary(Method):
             return None
         return Auxiliary(self.transform, other, consistency=self.consistency or other.consistency)
 
-    def carried(self, setting: str) -> set[Any]:
+    def setting_values(self, setting: str) -> set[Any]:
         """Return the distinct values that the transforms of both views hold for `setting`."""
-        values = Augmentation(self.transform).carried(setting)
+        values = Augmentation(self.transform).setting_values(setting)
         if self.other:
-            values |= self.other.carried(setting)
+            values |= self.other.setting_values(setting)
         return values
 
     def __repr__(self) -> str:

@@ -187,7 +187,7 @@ class Method:
         """
         return None
 
-    def carried(self, setting: str) -> set[Any]:
+    def setting_values(self, setting: str) -> set[Any]:
         """Return the values that this method's transforms hold for a setting of `Objective`.
 
         Args:
@@ -198,7 +198,7 @@ class Method:
         """
         return set()
 
-    def for_display(self) -> "Method":
+    def for_preview(self) -> "Method":
         """Return a version of the method that shows its range of effects on a few images. It is only for previews."""
         return self
 
@@ -210,7 +210,7 @@ class Method:
 
 
 def carried_values(transforms: Iterable[Any], setting: str) -> set[Any]:
-    """Collect the values that transforms hold for a setting, to implement `Method.carried`.
+    """Collect the values that transforms hold for a setting, to implement `Method.setting_values`.
 
     Args:
         transforms: the transforms to read.

@@ -32,7 +32,7 @@ class Combination(Method):
         return all(type(part) is Method for part in self.parts)
 
     @property
-    def acts_last(self) -> bool:
+    def overrides_last(self) -> bool:
         """Whether any part overrides `Method.last`."""
         return any(type(part).last is not Method.last for part in self.parts)
 
@@ -86,13 +86,13 @@ class Combination(Method):
         """Return the lead part's loss and its terms by name."""
         return self.lead.loss(logits, batch)
 
-    def carried(self, setting: str) -> set[Any]:
+    def setting_values(self, setting: str) -> set[Any]:
         """Return the distinct values that the transforms of all parts hold for `setting`."""
-        return {value for part in self.parts for value in part.carried(setting)}
+        return {value for part in self.parts for value in part.setting_values(setting)}
 
-    def for_display(self) -> "Combination":
+    def for_preview(self) -> "Combination":
         """Return the combination of each part's version for previews."""
-        return Combination(part.for_display() for part in self.parts)
+        return Combination(part.for_preview() for part in self.parts)
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts)) or "none"

@@ -123,7 +123,7 @@ class ManifoldMixup(Method):
             )
         return logits
 
-    def for_display(self) -> Method:
+    def for_preview(self) -> Method:
         """Return a copy that always mixes the input, since mixed features cannot be shown as images."""
         method = copy.copy(self)
         method.places = [INPUT]

@@ -48,11 +48,11 @@ class Mixing(Method):
         """Return one method that chooses among the mixers of both, or None if `other` is not a `Mixing`."""
         return Mixing(*self.mixers, *other.mixers) if isinstance(other, Mixing) else None
 
-    def carried(self, setting: str) -> set[Any]:
+    def setting_values(self, setting: str) -> set[Any]:
         """Return the distinct values that the mixers hold for `setting`."""
         return carried_values(self.mixers, setting)
 
-    def for_display(self) -> Method:
+    def for_preview(self) -> Method:
         """Return a copy that draws separately for each image, so that one batch shows many different mixes."""
         mixers = [copy.copy(mixer) for mixer in self.mixers]
         for mixer in mixers:

@@ -251,7 +251,7 @@ class Objective(nn.Module):
 
     def _setting(self, name: str) -> Any:
         """Return a setting that the objective or any of its transforms holds, or None. All that hold it must agree."""
-        values = (self.method.carried(name) | {getattr(self, name)}) - {None}
+        values = (self.method.setting_values(name) | {getattr(self, name)}) - {None}
         if len(values) > 1:
             raise ValueError(f"{name} is given twice, with different values: {values}")
         return next(iter(values), None)

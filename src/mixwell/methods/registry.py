@@ -34,7 +34,7 @@ Options = Mapping[str, Mapping[str, Any]]
 """Options for each method by name: `{"augmix": {"severity": 5}}`."""
 
 
-class MethodSpec(NamedTuple):
+class RegistryEntry(NamedTuple):
     """How to build one named method.
 
     Attributes:
@@ -54,23 +54,23 @@ def _identity(method: Method) -> Method:
 
 
 METHODS = {
-    "mixup": MethodSpec(Mixup, Mixing),
-    "cutout": MethodSpec(Cutout, Erasing),
-    "cutmix": MethodSpec(CutMix, Mixing),
-    "augmix": MethodSpec(AugMix, Views, {"consistency": 12}),
-    "augmax": MethodSpec(AugMax, Adversarial),
-    "augmix-nojs": MethodSpec(AugMix, Views),
-    "robust": MethodSpec(Robust, Views),
-    "augmax-released": MethodSpec(AugMax, Adversarial, {"stop": "batch", "hard_weight": 0}),
-    "randaugment": MethodSpec(RandAugment, Augmentation),
-    "trivialaugment": MethodSpec(TrivialAugment, Augmentation),
-    "resizemix": MethodSpec(ResizeMix, Mixing),
-    "fmix": MethodSpec(FMix, Mixing),
-    "manifold-mixup": MethodSpec(ManifoldMixup, _identity),
-    "prime": MethodSpec(PRIME, Augmentation),
-    "pixmix": MethodSpec(PixMix, Augmentation),
-    "afa": MethodSpec(FourierNoise, Auxiliary),
-    "noisymix": MethodSpec(NoisyMix, _identity),
+    "mixup": RegistryEntry(Mixup, Mixing),
+    "cutout": RegistryEntry(Cutout, Erasing),
+    "cutmix": RegistryEntry(CutMix, Mixing),
+    "augmix": RegistryEntry(AugMix, Views, {"consistency": 12}),
+    "augmax": RegistryEntry(AugMax, Adversarial),
+    "augmix-nojs": RegistryEntry(AugMix, Views),
+    "robust": RegistryEntry(Robust, Views),
+    "augmax-released": RegistryEntry(AugMax, Adversarial, {"stop": "batch", "hard_weight": 0}),
+    "randaugment": RegistryEntry(RandAugment, Augmentation),
+    "trivialaugment": RegistryEntry(TrivialAugment, Augmentation),
+    "resizemix": RegistryEntry(ResizeMix, Mixing),
+    "fmix": RegistryEntry(FMix, Mixing),
+    "manifold-mixup": RegistryEntry(ManifoldMixup, _identity),
+    "prime": RegistryEntry(PRIME, Augmentation),
+    "pixmix": RegistryEntry(PixMix, Augmentation),
+    "afa": RegistryEntry(FourierNoise, Auxiliary),
+    "noisymix": RegistryEntry(NoisyMix, _identity),
 }
 BASELINE = "none"
 DEFAULT_METHODS = (BASELINE, "mixup", "cutout", "cutmix", "augmix", "augmax")
@@ -80,7 +80,7 @@ GROUPS = {
     "all": (BASELINE, *METHODS),
 }
 
-_SPECS_BY_TYPE = (*METHODS.values(), MethodSpec(Mixer, Mixing), MethodSpec(object, Augmentation))
+_ENTRIES_BY_TYPE = (*METHODS.values(), RegistryEntry(Mixer, Mixing), RegistryEntry(object, Augmentation))
 """A transform object is trained with the first of these specs whose class it is an instance of."""
 _NOT_METHOD_OPTIONS = {"num_classes", "label_smoothing", "regression", "mask_fill", "mean", "std", "resembles"}
 """Constructor arguments that cannot be options of a named method, mostly because `Objective` controls them."""
@@ -158,13 +158,13 @@ def _option_names(constructor: Callable[..., Any]) -> list[str]:
     return [name for name in names if name not in _NOT_METHOD_OPTIONS]
 
 
-def _build_from_spec(spec: MethodSpec, options: Mapping[str, Any], transform: Any = None) -> Method:
-    """Build the method of `spec`, around `transform` if one is given. Options go to the step or to the transform."""
-    options = {**spec.options, **options}
-    step_options = {key: options.pop(key) for key in _option_names(spec.step) if key in options}
+def _build_from_entry(entry: RegistryEntry, options: Mapping[str, Any], transform: Any = None) -> Method:
+    """Build the method of `entry`, around `transform` if one is given. Options go to the step or to the transform."""
+    options = {**entry.options, **options}
+    step_options = {key: options.pop(key) for key in _option_names(entry.step) if key in options}
     if transform is None:
-        transform = spec.transform(**options)
-    return spec.step(transform, **step_options)
+        transform = entry.transform(**options)
+    return entry.step(transform, **step_options)
 
 
 def _build_parts(method: Any, options: Options) -> list[Method]:
@@ -172,18 +172,18 @@ def _build_parts(method: Any, options: Options) -> list[Method]:
     if isinstance(method, str):
         parts = []
         for name, inline_options in terms(method):
-            spec = METHODS[name]
+            entry = METHODS[name]
             method_options = {**options.get(name, {}), **inline_options}
             for key in method_options:
-                checks.choice(f"{name} option", key, _option_names(spec.transform) + _option_names(spec.step))
-            parts.append(_build_from_spec(spec, method_options))
+                checks.choice(f"{name} option", key, _option_names(entry.transform) + _option_names(entry.step))
+            parts.append(_build_from_entry(entry, method_options))
         return parts
     if isinstance(method, Method):
         return [method]
     if isinstance(method, Sequence) and not callable(method):
         return [part for item in method for part in _build_parts(item, options)]
-    spec = next(spec for spec in _SPECS_BY_TYPE if isinstance(method, spec.transform))
-    return [_build_from_spec(spec, {}, method)]
+    entry = next(entry for entry in _ENTRIES_BY_TYPE if isinstance(method, entry.transform))
+    return [_build_from_entry(entry, {}, method)]
 
 
 def build(method: Any, options: Options | None = None, **weights: float | None) -> Combination:

@@ -1,4 +1,4 @@
-"""A trained network with all that it needs to be used."""
+"""A trained network, with everything that is needed to use it."""
 
 import functools
 import warnings
@@ -13,84 +13,109 @@ from torch import Tensor, nn
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.seen import SeenImages
 from mixwell.files import PathLike
-from mixwell.models.building import restore_network
-from mixwell.models.providers import stored_provider
-from mixwell.models.stored import finished, read_seen
+from mixwell.models.build import restore_network
+from mixwell.models.providers import NetworkConfig, stored_provider
+from mixwell.models.seen_images import read_seen_images
 from mixwell.nn.logits import expand_binary_logits, read_logits
-from mixwell.runs.records import RunResult
+from mixwell.runs import RunDir, open_model_run
+from mixwell.runs.records import Results
+from mixwell.task import MULTICLASS, TASKS
 
 
 class Classifier(nn.Module):
-    """`(N, 3, H, W)` floats in [0, 1], or uint8, to logits. Normalisation is inside.
+    """Maps `(N, 3, H, W)` images, as floats in [0, 1] or as uint8, to `(N, K)` logits. It normalises them itself.
+
+    `mw.load` returns one.
 
     Attributes:
-        network: the bare network, which takes normalised input.
-        classes: the name of each logit.
+        network: The bare network, which takes normalised input.
+        classes: The name of each logit.
+        class_index: The logit that each name stands for. Add names to it to score data whose classes are named
+            differently.
         temperature: `(logits / temperature).softmax(1)` are calibrated probabilities.
-        priors: how common those take the classes to be: "equal", or as in the "training data".
-        preprocess: from a file or one image of any size to the input, as `(3, H, W)` floats.
-        run: the folder that it was loaded from.
-        result: its entry in that folder's `results.json`.
+        priors: How common those probabilities take the classes to be: "equal", or as in the "training data".
+        run: The folder that it was loaded from.
     """
 
     mean: Tensor
     std: Tensor
-    is_custom = False
 
     def __init__(
         self,
         network: nn.Module,
         classes: Sequence[str],
         preprocessing: Preprocessing,
-        mean: Any,
-        std: Any,
-        run: Path | None = None,
-        record: RunResult | None = None,
+        mean: Sequence[float],
+        std: Sequence[float],
+        results: Results | None = None,
     ) -> None:
         super().__init__()
-        self.network, self.classes, self.preprocessing, self.run = network, list(classes), preprocessing, run
+        self.network, self.classes, self.preprocessing = network, list(classes), preprocessing
         self.class_index = {name: index for index, name in enumerate(classes)}
-        self.record = record
-        self.temperature: float = (record and record.temperature) or 1.0
-        self.priors = record and record.protocol.get("priors")
+        self.results = results
+        self.run = None if results is None else Path(results.folder)
+        self.task = MULTICLASS if results is None else TASKS[results.data.task]
+        self.fitted_temperature = None if results is None else results.runs[0].temperature
+        self.temperature: float = self.fitted_temperature or 1.0
+        self.priors = None if results is None else results.runs[0].protocol.get("priors")
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(-1, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
-        images = images / 255 if images.dtype == torch.uint8 else images
+        """Classify a batch.
+
+        Args:
+            images: `(N, 3, H, W)` at the model's input size, as floats in [0, 1] or as uint8.
+
+        Returns:
+            `(N, K)` logits, before temperature scaling.
+        """
+        if images.dtype == torch.uint8:
+            images = images / 255
         logits = read_logits(self.network(((images - self.mean) / self.std).contiguous()))
         return expand_binary_logits(logits) if len(self.classes) == 2 else logits
 
     @property
     def result(self) -> dict[str, Any]:
         """The run's entry in its `results.json`."""
-        return {} if self.record is None else msgspec.to_builtins(self.record)
+        return {} if self.results is None else msgspec.to_builtins(self.results.runs[0])
 
     def preprocess(self, image: Any) -> Tensor:
-        """A path, PIL image, HWC array or CHW tensor of any size, as the model's `(3, H, W)` floats in [0, 1]."""
+        """Decode, resize and crop one image as the run's test images were.
+
+        Args:
+            image: A path, a PIL image, an HWC array or a CHW tensor, of any size.
+
+        Returns:
+            `(3, H, W)` floats in [0, 1], at the model's input size.
+        """
         return self.preprocessing(image) / 255
 
     @functools.cached_property
     def seen(self) -> SeenImages:
-        """The pictures that this model was trained or tuned on."""
-        return SeenImages() if self.run is None else read_seen(self.run)
+        """The images that this model was trained or tuned on."""
+        return SeenImages() if self.run is None else read_seen_images(RunDir(self.run))
 
 
 def load(run: PathLike, *, model: Any = None) -> Classifier:
-    """The model of a finished run, on the CPU and in eval mode. For a comparison, its recommended model.
+    """Load the model of a finished run.
 
-    Nothing that a folder names is imported or run. So a network of your own needs its `model` again.
+    Args:
+        run: A run's folder, or a comparison's for its recommended model.
+        model: Your own network, if the run trained one: the module, the function or "package.module:function".
+            Nothing that a folder names is imported or run, so it must be given again.
+
+    Returns:
+        The model, on the CPU and in eval mode.
     """
-    folder, results = finished(Path(run))
-    settings, classes = results.settings, results.data.classes
-    network = restore_network(provider := stored_provider(results, model), settings, classes, folder)
-    given = None if model is None else provider.architecture(settings, classes)
-    if (
-        given and results.network and given.config != results.network.config
-    ):  # torch's versions print layers differently.
-        warnings.warn(f"the layers of {provider.name} are not those that {folder} was trained with", stacklevel=2)
-    classifier = Classifier(
-        network, classes, Preprocessing.of(results.input), settings.mean, settings.std, folder, results.runs[0]
-    )
-    classifier.is_custom = model is not None
-    return classifier.eval()
+    run_dir = open_model_run(run)
+    results = run_dir.read_results()
+    settings, provider = results.settings, stored_provider(results, model)
+    config = NetworkConfig.of(settings, results.data.classes)
+    network = restore_network(provider, config, run_dir)
+    given = provider.architecture(config) if results.has_custom_network else None
+    if given and results.network and given.config != results.network.config:
+        # This is no error, because versions of torch print the same layers differently.
+        warnings.warn(f"the layers of {provider.name} are not those that {run_dir} was trained with", stacklevel=2)
+    preprocessing = Preprocessing.of(results.input)
+    return Classifier(network, results.data.classes, preprocessing, settings.mean, settings.std, results).eval()

@@ -1,4 +1,4 @@
-"""A run as one ONNX file that needs no mixwell."""
+"""Export a run as one ONNX file that needs no mixwell."""
 
 import json
 import logging
@@ -14,9 +14,10 @@ from torch import Tensor, nn
 
 from mixwell.files import PathLike
 from mixwell.models.classifier import Classifier, load
+from mixwell.runs import open_model_run
 
 _TOLERANCE = 1e-3  # Relative to the largest logit.
-_LARGEST_FILE = 1900 << 20  # A protocol buffer holds under 2 GiB.
+_MAX_FILE_BYTES = 1900 << 20  # A protocol buffer holds under 2 GiB.
 
 
 class _WithProbabilities(nn.Module):
@@ -26,15 +27,23 @@ class _WithProbabilities(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         logits = self.model(images)
-        return logits, (logits / self.model.temperature).softmax(1)
+        return logits, self.model.task.probabilities(logits, self.model.temperature)
 
 
 def export(run: PathLike, out: PathLike | None = None, *, model: Any = None) -> Path:
-    """Write `out`, by default `model.onnx` in the run's folder, once onnxruntime agrees with torch on it.
+    """Export a run's model to ONNX. The file is written only if onnxruntime gives the same logits as torch.
 
-    The input `images` is float32 `(N, 3, H, W)` RGB in [0, 1]. The outputs are `logits` and calibrated
-    `probabilities`. The metadata holds `classes` and `preprocess` as JSON. Weights of about 2 GB or more go in a
-    second file, `<out>.data`. `model` is as for `load`.
+    Its input, `images`, is float32 `(N, 3, H, W)` RGB in [0, 1]. Its outputs are `logits` and calibrated
+    `probabilities`. Its metadata holds `classes` and `preprocess` as JSON. Weights of about 2 GB or more go into a
+    second file, `<out>.data`.
+
+    Args:
+        run: A run's folder, or a comparison's for its recommended model.
+        out: A new file. By default, `model.onnx` in the run's folder.
+        model: Your own network, as for `load`.
+
+    Returns:
+        The path of the file.
     """
     try:
         import onnxruntime  # noqa: F401
@@ -43,59 +52,57 @@ def export(run: PathLike, out: PathLike | None = None, *, model: Any = None) -> 
         raise ValueError(
             'export needs the ONNX packages: install mixwell with its extra, pip install ".[export]"'
         ) from error
-    model = load(run, model=model)
-    path = Path(model.run or run, "model.onnx") if out is None else Path(out)
+    classifier = load(run, model=model)
+    path = open_model_run(run).onnx_path if out is None else Path(out)
     if out is not None and path.exists():
         raise ValueError(f"{path} exists. Remove it, or choose another name")
-    wrapped = _WithProbabilities(model.to(memory_format=torch.contiguous_format)).eval()
-    size = model.preprocessing.shape
-    images = torch.rand(3, 3, *size, generator=torch.Generator().manual_seed(0))
+    module = _WithProbabilities(classifier.to(memory_format=torch.contiguous_format)).eval()
+    images = torch.rand(3, 3, *classifier.preprocessing.shape, generator=torch.Generator().manual_seed(0))
 
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    with warnings.catch_warnings(action="ignore"):  # The exporter's remarks on its own internals.
-        logger.setLevel(logging.ERROR)
-        try:
-            program = torch.onnx.export(
-                wrapped,
-                (images[:2].clone(),),
-                input_names=["images"],
-                output_names=["logits", "probabilities"],
-                dynamic_shapes=({0: "batch"},),
-                verbose=False,
-            )
-        finally:
-            logger.setLevel(level)
-    assert program is not None
-    graph = program.model.graph
-    parts: tuple[Any, ...] = (
-        graph,
-        *graph.all_nodes(),
-        *graph.inputs,
-        *graph.initializers.values(),
-        *(v for n in graph.all_nodes() for v in n.outputs),
-    )
-    for part in parts:
-        part.metadata_props.clear()  # Stack traces, which name the folders of this machine.
-    about = {"classes": model.classes, "preprocess": msgspec.to_builtins(model.preprocessing)}
-    program.model.metadata_props.update({key: json.dumps(value) for key, value in about.items()})
+    program = _trace(module, images[:2].clone())
+    metadata = {"classes": classifier.classes, "preprocess": msgspec.to_builtins(classifier.preprocessing)}
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
 
     with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
-        is_large = sum(tensor.nbytes for tensor in model.state_dict().values()) > _LARGEST_FILE
+        is_large = sum(tensor.nbytes for tensor in classifier.state_dict().values()) > _MAX_FILE_BYTES
         program.save(Path(folder, path.name), external_data=is_large)
-        _check(Path(folder, path.name), wrapped, images)
+        _check_logits(Path(folder, path.name), classifier, images)
         for file in sorted(Path(folder).iterdir(), reverse=True):  # The weights first.
             file.replace(path.with_name(file.name))
     return path
 
 
-def _check(file: Path, model: nn.Module, images: Tensor) -> None:
+def _trace(module: nn.Module, images: Tensor) -> Any:
+    """Convert a module to an ONNX program, without the exporter's remarks on its own internals."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program: Any = torch.onnx.export(
+                module,
+                (images,),
+                input_names=["images"],
+                output_names=["logits", "probabilities"],
+                dynamic_shapes=({0: "batch"},),
+                verbose=False,
+            )
+    finally:
+        logger.setLevel(level)
+    graph = program.model.graph
+    node_outputs = [value for node in graph.all_nodes() for value in node.outputs]
+    for part in (graph, *graph.all_nodes(), *graph.inputs, *graph.initializers.values(), *node_outputs):
+        part.metadata_props.clear()  # They hold stack traces, which name the user's folders.
+    return program
+
+
+def _check_logits(file: Path, classifier: Classifier, images: Tensor) -> None:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
-    for batch in images, images[:1]:
+    for batch in (images, images[:1]):
         with torch.no_grad():
-            wanted = model(batch)[0].numpy()
-        gap = np.abs(session.run(["logits"], {"images": batch.numpy()})[0] - wanted).max()
-        if not gap <= _TOLERANCE * max(np.abs(wanted).max(), 1):
-            raise ValueError(f"onnxruntime's logits differ from torch's by {gap:.3g}, so nothing was written")
+            expected = classifier(batch).numpy()
+        difference = np.abs(session.run(["logits"], {"images": batch.numpy()})[0] - expected).max()
+        if not difference <= _TOLERANCE * max(np.abs(expected).max(), 1):
+            raise ValueError(f"onnxruntime's logits differ from torch's by {difference:.3g}, so nothing was written")

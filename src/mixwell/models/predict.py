@@ -8,23 +8,27 @@ from typing import Any, NamedTuple
 import torch
 
 from mixwell import checks
-from mixwell.data.decode import is_image_file
-from mixwell.data.sources.tree import walk
+from mixwell.data.open import find_image_files
 from mixwell.devices import choose_device
 from mixwell.evaluation.predictor import Predictor
 from mixwell.files import PathLike
 from mixwell.models.classifier import Classifier, load
 from mixwell.models.threshold import Threshold, fit_threshold
-from mixwell.runs import store
+from mixwell.runs import RunDir
 from mixwell.runs.scores import EQUAL_PRIORS
 
-_BATCH = 32
+_BATCH_SIZE = 32
 
 
 class Prediction(NamedTuple):
-    """A file, and the probability of each class, most probable first. If it is unreadable, why, and no classes.
+    """The prediction for one file.
 
-    `unsure` says that its probability is under the threshold for the accuracy that was asked for.
+    Attributes:
+        path: The file.
+        probabilities: The calibrated probability of each class, the most probable first. It is empty if the file
+            cannot be read.
+        error: Why the file cannot be read, or None.
+        unsure: Whether the highest probability is under the threshold for `min_accuracy`.
     """
 
     path: str
@@ -34,44 +38,8 @@ class Prediction(NamedTuple):
 
     @property
     def label(self) -> str | None:
-        """The most probable class."""
+        """The most probable class, or None if the file cannot be read."""
         return next(iter(self.probabilities), None)
-
-
-def _pictures(given: Iterable[PathLike]) -> Iterator[str]:
-    for path in map(Path, given):
-        if not path.exists():
-            raise ValueError(f"there is no file or folder {str(path)!r}")
-        found = list(filter(is_image_file, walk(path))) if path.is_dir() else [path]
-        if not found:
-            raise ValueError(f"{path} holds no pictures")
-        yield from map(str, found)
-
-
-def _threshold(model: Classifier, min_accuracy: float) -> Threshold:
-    if model.run is None or not (file := model.run / store.VALIDATION).exists():
-        raise ValueError(
-            "min_accuracy needs the model's answers on validation images, and this run holds none. If it had a "
-            "validation split, its own train or compare command adds them without training again"
-        )
-    answers = store.read_tensors(file)
-    return fit_threshold(answers["confidence"].numpy(), answers["correct"].numpy(), min_accuracy)
-
-
-def notes_on(model: Classifier, min_accuracy: float | None) -> list[str]:
-    """What a person should know to read the probabilities."""
-    notes = []
-    if model.record is None or model.record.temperature is None:
-        notes.append("This run had no validation images, so its probabilities are not calibrated.")
-    if model.priors == EQUAL_PRIORS:
-        notes.append("The probabilities assume that all classes are equally common.")
-    if min_accuracy is not None:
-        least, answered = _threshold(model, min_accuracy)
-        notes.append(
-            f"Pictures under {least:.1%} are marked unsure, as {1 - answered:.0%} of the validation images would be. "
-            "The accuracy holds only for pictures like those."
-        )
-    return notes
 
 
 def predict(
@@ -84,32 +52,77 @@ def predict(
     skip_unreadable: bool = False,
     device: str | None = None,
 ) -> list[Prediction]:
-    """Classify files, and the pictures in folders at any depth, with a run's temperature-scaled model.
+    """Classify image files with a run's model, after temperature scaling.
 
-    `model` is as for `load`. `top` keeps only that many classes for each. With `min_accuracy`, predictions are marked
-    `unsure` below a threshold above which the run's validation images were right that often. An unreadable file is an
-    error, or with `skip_unreadable` a prediction that holds the error.
+    Args:
+        run: A run's folder, a comparison's for its recommended model, or what `load` returned.
+        files: A file or a folder, or a list of them. Folders are searched at any depth.
+        model: Your own network, as for `load`.
+        top: Keep only this many classes for each file. By default all are kept.
+        min_accuracy: Mark predictions as `unsure` under a threshold above which the run's validation images were
+            classified with at least this accuracy, such as 0.98.
+        skip_unreadable: Return a prediction with an `error` for a file that cannot be read, and do not raise.
+        device: The device on which to load a folder's model. By default, CUDA or MPS where present.
+
+    Returns:
+        A `Prediction` for each file, in order.
     """
     if top is not None:
         checks.integer("top", top, 1)
-    paths = list(_pictures([files] if isinstance(files, str | os.PathLike) else files))
-    model = run if isinstance(run, Classifier) else load(run, model=model).to(choose_device(device))
-    least = 0.0 if min_accuracy is None else _threshold(model, min_accuracy).probability
-    predictor, predictions = Predictor(model, None, None, model.mean.device), {}
-    for start in range(0, len(paths), _BATCH):
+    paths = list(_list_files([files] if isinstance(files, str | os.PathLike) else files))
+    classifier = run if isinstance(run, Classifier) else load(run, model=model).to(choose_device(device))
+    threshold = 0.0 if min_accuracy is None else _threshold(classifier, min_accuracy).probability
+    predictor = Predictor(classifier, None, None, classifier.mean.device, classifier.task)
+    predictions = {}
+    for start in range(0, len(paths), _BATCH_SIZE):
         images = {}
-        for path in paths[start : start + _BATCH]:
+        for path in paths[start : start + _BATCH_SIZE]:
             try:
-                images[path] = model.preprocessing(path)
+                images[path] = classifier.preprocessing(path)
             except ValueError as error:
                 if not skip_unreadable:
                     raise ValueError(f"{error}. To go on without it, pass --skip-unreadable") from error
                 predictions[path] = Prediction(path, {}, str(error))
-        if images:
-            probabilities = (predictor(torch.stack(list(images.values()))).double() / model.temperature).softmax(1)
-            for path, row in zip(images, probabilities, strict=True):
-                order = row.argsort(descending=True, stable=True)[:top].tolist()
-                predictions[path] = Prediction(
-                    path, {model.classes[k]: row[k].item() for k in order}, unsure=row.max().item() < least - 1e-6
-                )
+        if not images:
+            continue
+        logits = predictor(torch.stack(list(images.values()))).double()
+        for path, row in zip(images, classifier.task.probabilities(logits, classifier.temperature), strict=True):
+            ranking = row.argsort(descending=True, stable=True)[:top].tolist()
+            probabilities = {classifier.classes[index]: row[index].item() for index in ranking}
+            predictions[path] = Prediction(path, probabilities, unsure=row.max().item() < threshold - 1e-6)
     return [predictions[path] for path in paths]
+
+
+def describe_probabilities(classifier: Classifier, min_accuracy: float | None) -> list[str]:
+    """Return what a person should know in order to read the probabilities."""
+    notes = []
+    if classifier.fitted_temperature is None:
+        notes.append("This run had no validation images, so its probabilities are not calibrated.")
+    if classifier.priors == EQUAL_PRIORS:
+        notes.append("The probabilities assume that all classes are equally common.")
+    if min_accuracy is not None:
+        threshold = _threshold(classifier, min_accuracy)
+        notes.append(
+            f"Predictions under {threshold.probability:.1%} are marked unsure, as {1 - threshold.coverage:.0%} of the "
+            "validation images would be. The accuracy holds only for images like those."
+        )
+    return notes
+
+
+def _list_files(paths: Iterable[PathLike]) -> Iterator[str]:
+    for path in map(Path, paths):
+        if not path.exists():
+            raise ValueError(f"there is no file or folder {str(path)!r}")
+        files = find_image_files(path) if path.is_dir() else [path]
+        if not files:
+            raise ValueError(f"{path} holds no images")
+        yield from map(str, files)
+
+
+def _threshold(classifier: Classifier, min_accuracy: float) -> Threshold:
+    if classifier.run is None or not RunDir(classifier.run).has_validation_outcomes:
+        raise ValueError(
+            "min_accuracy needs the model's predictions on validation images, and this run holds none. If it had a "
+            "validation split, run its train or compare command again, which adds them without training"
+        )
+    return fit_threshold(*RunDir(classifier.run).read_validation_outcomes(), min_accuracy)

@@ -1,72 +1,128 @@
-"""What to say first about one run, and what to type next."""
+"""What to say first about one run, and which command to run next."""
 
 import os
 import shlex
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from mixwell.comparison.verdict import never_predicted, quoted
-from mixwell.data.sources.datasets import DATASET
-from mixwell.evaluation.calibration import class_weights
-from mixwell.evaluation.uncertainty import Estimate
-from mixwell.methods.registry import DEFAULT_METHODS
-from mixwell.runs.records import Results, RunResult
-from mixwell.runs.settings import KEYS, Settings
+from mixwell.evaluation.conditions import are_built_in
+from mixwell.evaluation.statistics import Estimate
+from mixwell.models.providers import is_import_path
+from mixwell.runs.records import Results, VerdictKind
+from mixwell.task import TASKS
+from mixwell.text import quote_classes
 
 
-def run_headline(run: RunResult, classes: list[str]) -> tuple[str, str]:
-    """A headline, and a sentence on how sure the score is."""
+class Headline(NamedTuple):
+    """The main result in a sentence, and some more sentences on it."""
+
+    text: str
+    detail: str
+
+
+class NextCommand(NamedTuple):
+    """A command that the user may want to run, and what it is for."""
+
+    purpose: str
+    command: str
+
+
+def run_headline(results: Results) -> Headline:
+    """Describe the result of a single run."""
+    [run], classes = results.runs, results.data.classes
     if run.balanced_accuracy is None or run.majority_balanced_accuracy is None:
-        return f"{run.accuracy:.1%} accuracy.", ""
-    detail, low = f"Its balanced accuracy is {run.balanced_accuracy:.1%}", 1.0
+        return Headline(f"Accuracy: {run.accuracy:.1%}", "")
+    interval, lower_bound = "", 1.0
     if run.confusion:
         counts = np.array(run.confusion).ravel()
         labels, predicted = np.divmod(np.repeat(np.arange(len(counts)), counts), len(classes))
-        low, high = Estimate.of((labels == predicted)[None].astype(float), class_weights(labels)).interval()
-        detail += f" (95% interval {100 * low:.1f} to {100 * high:.1f})"
-    detail += (
-        f" and its accuracy {run.accuracy:.1%}, on {run.protocol['images']:,} test images. Always answering the "
-        f"commonest class scores {run.majority_balanced_accuracy:.1%} and {run.majority_accuracy:.1%}."
+        weights = TASKS[results.data.task].balanced_weights(labels)
+        lower_bound, upper_bound = Estimate.of((labels == predicted)[None].astype(float), weights).interval()
+        interval = f" (95% interval {100 * lower_bound:.1f} to {100 * upper_bound:.1f})"
+    detail = (
+        f"On {run.protocol['images']:,} test images, the balanced accuracy is {run.balanced_accuracy:.1%}{interval} "
+        f"and the accuracy is {run.accuracy:.1%}. Always predicting the majority class scores "
+        f"{run.majority_balanced_accuracy:.1%} and {run.majority_accuracy:.1%}."
     )
-    if low <= run.majority_balanced_accuracy:
-        return "The model does not clearly beat always answering the commonest class.", detail
-    if missing := never_predicted(run, classes):
-        return f"The model never predicts {quoted(missing)}.", detail
-    return f"The model finds {run.balanced_accuracy:.1%} of the average class.", detail
+    if lower_bound <= run.majority_balanced_accuracy:
+        return Headline("The model does not clearly beat always predicting the majority class.", detail)
+    never_predicted = run.never_predicted(classes)
+    if never_predicted:
+        return Headline(f"The model never predicts {quote_classes(never_predicted)}.", detail)
+    return Headline(f"Balanced accuracy: {run.balanced_accuracy:.1%}", detail)
 
 
-def nearby(path: str) -> str:
-    """A path as it would be typed here. A page gets passed on, so it never names folders above this one."""
-    full = Path(os.path.abspath(path))  # noqa: PTH100 (links stay as the user wrote them)
-    return str(full.relative_to(Path.cwd())) if full.is_relative_to(Path.cwd()) else full.name
+def shorten_path(path: str) -> str:
+    """Return a path as it would be typed here. A page gets passed on, so it never names folders above this one."""
+    absolute = Path(os.path.abspath(path))  # noqa: PTH100 (links stay as the user wrote them)
+    return str(absolute.relative_to(Path.cwd())) if absolute.is_relative_to(Path.cwd()) else absolute.name
 
 
-def next_commands(results: Results, show: Callable[[str], str] = str) -> list[tuple[str, str]]:
-    """Each as its purpose and the command. `show` spells the paths."""
-    folder, verdict, grid = show(results.folder), results.verdict, results.grid
-    data = show(results.data.name) if Path(results.data.name).exists() else results.data.name
-    is_custom = results.network is not None and results.network.source == "custom"
-    own = [
-        "--model",
-        str(results.settings.model) if ":" in str(results.settings.model) else "package.module:function",
-    ] * is_custom
-    use = ("Classify new pictures", shlex.join(["mixwell", "predict", folder, "new-pictures/", *own]))
-    if verdict is None or grid is None:
-        return [use, ("Score it on corrupted images", shlex.join(["mixwell", "evaluate", folder, data, *own]))]
-    commands = [use] if verdict.run and verdict.kind not in ("trivial", "missing classes") else []
-    if verdict.more_seeds and (
-        results.definitions or is_custom or results.data.understood.get("Labels") == f"from {DATASET}"
-    ):
-        commands.append(("Be surer", f"mw.compare(..., seeds={verdict.more_seeds})"))
+def next_commands(results: Results, format_path: Callable[[str], str] = str) -> list[NextCommand]:
+    """Suggest what to do with a run or a comparison."""
+    folder, verdict = format_path(results.folder), results.verdict
+    data = results.data.name
+    if Path(data).is_absolute() or Path(data).exists():
+        data = format_path(data)
+    model_flag = _model_flag(results)
+    predict = NextCommand("Classify new images", shlex.join(["mixwell", "predict", folder, "new-images/", *model_flag]))
+    if verdict is None:
+        evaluate = shlex.join(["mixwell", "evaluate", folder, data, *model_flag])
+        return [predict, NextCommand("Score it on corrupted images", evaluate)]
+
+    commands = []
+    if verdict.run and verdict.kind not in (VerdictKind.TRIVIAL, VerdictKind.MISSING_CLASSES):
+        commands.append(predict)
+    if verdict.more_seeds and _needs_python(results):
+        commands.append(NextCommand("Run more seeds", f"mw.compare(..., seeds={verdict.more_seeds}, same_code=True)"))
     elif verdict.more_seeds:
-        words = ["mixwell", "compare", data, "--out", folder, "--seeds", str(verdict.more_seeds)]
-        usual = Settings()  # The folder supplies whatever has no fixed default.
-        if any(getattr(usual, key) not in (None, getattr(results.settings, key)) for key in KEYS):
-            words += ["--config", str(Path(folder, "settings.json"))]
-        elif tuple(grid.methods) != DEFAULT_METHODS:
-            words += ["--methods", ",".join(grid.methods)]
-        words += ["--models", ",".join(grid.models)] if grid.models else []
-        commands.append(("Be surer", shlex.join(words)))
+        words = [
+            "mixwell",
+            "compare",
+            data,
+            "--out",
+            folder,
+            "--seeds",
+            str(verdict.more_seeds),
+            *_lineup_flags(results),
+        ]
+        commands.append(NextCommand("Run more seeds", shlex.join(words)))
     return commands
+
+
+def _model_flag(results: Results) -> list[str]:
+    """The user's own network has to be named again."""
+    model = results.verdict.model if results.verdict else None
+    is_custom = results.model_sources.get(model, "") is None if model else results.has_custom_network
+    if not is_custom:
+        return []
+    name = model or results.settings.model
+    return ["--model", name if is_import_path(name) else "package.module:function"]
+
+
+def _needs_python(results: Results) -> bool:
+    """Return whether a comparison was given anything that a command line cannot name or a folder cannot remember."""
+    has_python_method = any(definition.text is None for definition in results.definitions.values())
+    has_python_model = None in results.model_sources.values()
+    has_python_shifted = results.plan is not None and None in results.plan.shifted.values()
+    has_python_corruption = results.plan is not None and not are_built_in(results.plan.corruptions or ())
+    return (
+        results.data.in_python or has_python_method or has_python_model or has_python_shifted or has_python_corruption
+    )
+
+
+def _lineup_flags(results: Results) -> list[str]:
+    """The folder remembers the methods and models of the last command. The recommended ones must be among them."""
+    plan, verdict = results.plan, results.verdict
+    flags: list[str] = []
+    if plan is None or verdict is None or verdict.model in plan.baseline_only:
+        return flags
+    if verdict.method and verdict.method not in plan.methods:
+        flags += ["--methods", ",".join([*plan.methods, verdict.method])]
+    models = plan.models or [results.first_model]
+    if verdict.model and verdict.model not in models:
+        flags += ["--models", ",".join([*models, verdict.model])]
+    return flags

@@ -7,11 +7,11 @@ import numpy as np
 
 from mixwell.runs.scores import Scores
 
-MOST_SHOWN = 20
+MAX_ROWS = 20
 
 
 class ClassRow(NamedTuple):
-    """One class's scores. `images` is None where there is no confusion matrix to count them in."""
+    """One class's scores. `images` is None if there is no confusion matrix to count them in."""
 
     name: str
     images: int | None
@@ -21,8 +21,8 @@ class ClassRow(NamedTuple):
     corrupted_precision: float | None
 
 
-class Confused(NamedTuple):
-    """How often one class is taken for another, and what share of its images that is."""
+class Confusion(NamedTuple):
+    """How many images of one class are predicted as another, and what share of the class that is."""
 
     label: str
     predicted: str
@@ -30,24 +30,23 @@ class Confused(NamedTuple):
     share: float
 
 
-def class_rows(scores: Scores, classes: Sequence[str], most: int = MOST_SHOWN) -> list[ClassRow]:
-    """Every class in order, or if there are over `most`, those with the lowest recall."""
-    nothing = [None] * len(classes)
-    counts = [sum(row) for row in scores.confusion] if scores.confusion else nothing
+def class_rows(scores: Scores, classes: Sequence[str], max_rows: int = MAX_ROWS) -> list[ClassRow]:
+    """Return every class in order or, if there are too many, those with the lowest recall."""
+    unknown = [None] * len(classes)
+    counts = [sum(row) for row in scores.confusion] if scores.confusion else unknown
     columns = (scores.recall, scores.precision, scores.corrupted_recall, scores.corrupted_precision)
-    rows = [ClassRow(*own) for own in zip(classes, counts, *(column or nothing for column in columns), strict=True)]
-    if len(rows) <= most:
+    rows = [ClassRow(*row) for row in zip(classes, counts, *(column or unknown for column in columns), strict=True)]
+    if len(rows) <= max_rows:
         return rows
-    return sorted((row for row in rows if row.recall is not None), key=lambda row: row.recall or 0)[:most]
+    return sorted((row for row in rows if row.recall is not None), key=lambda row: row.recall or 0)[:max_rows]
 
 
-def most_confused(scores: Scores, classes: Sequence[str]) -> list[Confused]:
-    """The largest cells off the diagonal."""
+def largest_confusions(scores: Scores, classes: Sequence[str]) -> list[Confusion]:
+    """Return the largest cells off the diagonal of the confusion matrix."""
     counts = np.array(scores.confusion or [[0]])
-    wrong = counts * ~np.eye(len(counts), dtype=bool)
-    cells = zip(*np.unravel_index(np.argsort(-wrong, axis=None, kind="stable")[:MOST_SHOWN], wrong.shape), strict=True)
+    errors = counts * ~np.eye(len(counts), dtype=bool)
+    largest = np.argsort(-errors, axis=None, kind="stable")[: min(MAX_ROWS, np.count_nonzero(errors))]
     return [
-        Confused(classes[a], classes[b], int(wrong[a, b]), wrong[a, b] / counts[a].sum())
-        for a, b in cells
-        if wrong[a, b]
+        Confusion(classes[row], classes[column], int(errors[row, column]), errors[row, column] / counts[row].sum())
+        for row, column in zip(*np.unravel_index(largest, errors.shape), strict=True)
     ]

@@ -1,7 +1,8 @@
-"""What a method does to some images, exactly as training would."""
+"""Show what a method does to some images, exactly as training would."""
 
+import io
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from PIL import Image
@@ -9,25 +10,34 @@ from torch import Tensor, nn
 
 from mixwell.methods.base import Method
 from mixwell.methods.objective import Objective
-from mixwell.rng import seeded_global_rngs
-from mixwell.training.job import Job
+from mixwell.pixels import SMALL
+from mixwell.runs.records import Thumbnail
 
-_COUNT = 6
+_THUMBNAIL_SIDE = 160
 
 
 class Example(NamedTuple):
-    """A picture, and the words under it."""
+    """An image, and the words under it."""
 
     image: Image.Image
     caption: str
 
 
 def to_pil(pixels: Tensor) -> Image.Image:
-    """From uint8 `(3, H, W)`."""
+    """Convert a uint8 `(3, H, W)` tensor."""
     return Image.fromarray(pixels.permute(1, 2, 0).numpy())
 
 
-def augmented(
+def to_thumbnail(image: Image.Image, caption: str) -> Thumbnail:
+    """Shrink and encode an image. A small one keeps its exact pixels."""
+    image, content = image.copy(), io.BytesIO()
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    image_format: Literal["png", "jpeg"] = "png" if max(image.size) <= SMALL else "jpeg"
+    image.save(content, image_format, quality=85)
+    return Thumbnail(image_format, content.getvalue(), caption)
+
+
+def augmented_examples(
     method: Method,
     network: nn.Module,
     images: Tensor,
@@ -38,29 +48,23 @@ def augmented(
     std: Sequence[float],
     generator: torch.Generator,
 ) -> list[Example]:
-    """The most augmented view of each uint8 image, captioned with its target."""
-    objective = Objective(network, method.for_display(), num_classes=len(classes), mean=mean, std=std)
+    """Return the most strongly augmented view of each uint8 image, with its target as the caption."""
+    objective = Objective(network, method.for_preview(), num_classes=len(classes), mean=mean, std=std)
     views, targets = objective.views(images, labels, generator=generator)
-    pixels = views[-1].detach() * torch.tensor(std).view(-1, 1, 1) + torch.tensor(mean).view(-1, 1, 1)
-    captions, names = [], [f"“{name}”" if name[:1].isdigit() else name for name in classes]
-    for target in targets:
-        shares = [(target[k].item(), names[k]) for k in target.argsort(descending=True)[:2].tolist()]
-        captions.append(
-            " + ".join(name if share > 0.995 else f"{share:.0%} {name}" for share, name in shares if share >= 0.005)
-        )
-    pixels = (pixels * 255).round().clamp(0, 255).to(torch.uint8)
-    return [Example(to_pil(image), caption) for image, caption in zip(pixels, captions, strict=True)]
+    floats = views[-1].detach() * torch.tensor(std).view(-1, 1, 1) + torch.tensor(mean).view(-1, 1, 1)
+    pixels = (floats * 255).round().clamp(0, 255).to(torch.uint8)
+    return [Example(to_pil(image), _caption(target, classes)) for image, target in zip(pixels, targets, strict=True)]
 
 
-def examples(job: Job, network: nn.Module) -> list[Example]:
-    """One of the job's training images from each of a few classes."""
-    train, settings = job.data.splits["train"].sample(500, seed=0), job.settings
-    firsts = list({label: row for row, label in reversed(list(enumerate(train.labels.tolist())))}.values())
-    rows = list(dict.fromkeys([*sorted(firsts), *range(len(train))]))[:_COUNT]
-    images = torch.stack([train.read(row, job.preprocessing) for row in rows])
-    labels = torch.from_numpy(train.labels[rows])
-    mean, std, generator = settings.mean or (), settings.std or (), torch.Generator().manual_seed(1)
-    with seeded_global_rngs(0, torch.device("cpu")):
-        return augmented(
-            job.method, network.eval(), images, labels, job.data.classes, mean=mean, std=std, generator=generator
-        )
+def _caption(target: Tensor, classes: Sequence[str]) -> str:
+    """Name the two largest shares of a target, as in "70% cat + 30% dog"."""
+    parts = []
+    for index in target.argsort(descending=True)[:2].tolist():
+        share, name = target[index].item(), classes[index]
+        if name[:1].isdigit():  # It would run into the share.
+            name = f"“{name}”"
+        if share > 0.995:
+            parts.append(name)
+        elif share >= 0.005:
+            parts.append(f"{share:.0%} {name}")
+    return " + ".join(parts)

@@ -1,26 +1,78 @@
-"""A comparison's table for a README or a paper."""
+"""A comparison's results as CSV, and its table of methods for a README or a paper."""
 
 import re
+from collections.abc import Sequence
+from typing import Any
 
-from mixwell.report.tables import percent, span
-from mixwell.runs.records import Results
-from mixwell.text import format_duration
+from mixwell.report.tables import clean_calibration, corrupted_calibration, describe_seeds
+from mixwell.runs.records import Results, RunResult
+from mixwell.text import format_csv, format_duration, format_interval, format_percent
 
 _HEADER = ["method", "clean", "95% interval", "corrupted", "95% interval", "ECE", "corrupted ECE", "training"]
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": "$<$", ">": "$>$"}
-_LATEX |= {"|": "$|$", "–": "--", "[": "{[}", "*": "{*}"} | {character: f"\\{character}" for character in "&%$#_{}"}
+_LATEX_ESCAPES = str.maketrans(
+    {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": "$<$", ">": "$>$"}
+    | {"|": "$|$", "–": "--", "[": "{[}", "*": "{*}"}
+    | {character: f"\\{character}" for character in "&%$#_{}"}
+)
 
 
-def _rows(results: Results) -> list[list[str]]:
-    balanced = "balanced_" * bool(results.settings.balance)
+def csv(results: Results) -> str:
+    """Return a row for each run, with every single number of its result and its error under each condition."""
+    rows = [_flatten(run) for run in results.runs]
+    header = list(dict.fromkeys(column for row in rows for column in row))
+    return format_csv(header, ([row.get(column) for column in header] for row in rows))
+
+
+def _flatten(run: RunResult) -> dict[str, Any]:
+    row: dict[str, Any] = {"method": run.method, "model": run.model, "seed": run.seed}
+    row |= {name: value for name, value in run.to_dict().items() if not isinstance(value, dict | list)}
+    for name, shifted in (run.shifted or {}).items():
+        row[f"shifted_{name}_balanced_accuracy"] = shifted.balanced_accuracy
+    for corruption, errors in (run.errors or {}).items():
+        row |= {f"error_{corruption}_{severity}": error for severity, error in errors.items()}
+    return row
+
+
+def markdown(results: Results) -> str:
+    """Return the table of methods as a pipe table."""
+    rows = [[re.sub(r"([\\`*_|<>\[\]&$~])", r"\\\1", cell) for cell in row] for row in _method_rows(results)]
+    lines = [_HEADER, ["---", *["--:"] * (len(_HEADER) - 1)], *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{_caption(results)}\n"
+
+
+def latex(results: Results) -> str:
+    """Return the table of methods for LaTeX. It needs the booktabs package."""
+    lines = [
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{_caption(results)}}}",
+        rf"\begin{{tabular}}{{l{'r' * (len(_HEADER) - 1)}}}",
+        r"\toprule",
+        _latex_row(_HEADER),
+        r"\midrule",
+        *map(_latex_row, _method_rows(results)),
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _latex_row(cells: Sequence[str]) -> str:
+    return " & ".join(cell.translate(_LATEX_ESCAPES) for cell in cells) + r" \\"
+
+
+def _method_rows(results: Results) -> list[list[str]]:
+    balanced = results.runs[0].has_equal_priors
     return [
         [
             row.name,
-            percent(row.balanced_accuracy),
-            span(row.balanced_accuracy_interval),
-            percent(row.corrupted_balanced_accuracy),
-            span(row.corrupted_balanced_accuracy_interval),
-            *(percent(getattr(row, f"{prefix}{balanced}ece")) for prefix in ("", "corrupted_")),
+            format_percent(row.balanced_accuracy),
+            format_interval(row.balanced_accuracy_interval),
+            format_percent(row.corrupted_balanced_accuracy),
+            format_interval(row.corrupted_balanced_accuracy_interval),
+            format_percent(clean_calibration(row, balanced).ece),
+            format_percent(corrupted_calibration(row, balanced).ece),
             format_duration(row.train_seconds),
         ]
         for row in results.methods
@@ -28,28 +80,5 @@ def _rows(results: Results) -> list[list[str]]:
 
 
 def _caption(results: Results) -> str:
-    seeds, images = results.methods[0].seeds, results.data.counts["test"]
-    return f"Balanced accuracy and ECE in per cent, on {images:,} test images, with {seeds} seed{'s' * (seeds > 1)}."
-
-
-def markdown(results: Results) -> str:
-    """A pipe table."""
-    rows = [[re.sub(r"([\\`*_|<>\[\]&$~])", r"\\\1", cell) for cell in row] for row in _rows(results)]
-    lines = [_HEADER, ["---", *["--:"] * (len(_HEADER) - 1)], *rows]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{_caption(results)}\n"
-
-
-def latex(results: Results) -> str:
-    """A table that needs the booktabs package."""
-    header, *rows = (
-        " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in (_HEADER, *_rows(results))
-    )
-    lines = [
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{_caption(results)}}}",
-        rf"\begin{{tabular}}{{l{'r' * (len(_HEADER) - 1)}}}",
-    ]
-    return "\n".join(
-        [*lines, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
-    )
+    images = results.data.counts["test"]
+    return f"Balanced accuracy and ECE in per cent, on {images:,} test images, with {describe_seeds(results)}."

@@ -1,111 +1,55 @@
-"""`report.html`: one file with no scripts and nothing to fetch."""
+"""Render `report.html`: one file, with no scripts and nothing to fetch."""
 
 import base64
-import io
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 
 from mixwell.report import advice, classes, figures, tables
-from mixwell.report.examples import Example
 from mixwell.report.mistakes import Mistake
-from mixwell.runs.records import Results, RunResult
-from mixwell.runs.scores import EQUAL_PRIORS
-from mixwell.text import format_duration
+from mixwell.runs.records import Results, RunResult, Thumbnail
+from mixwell.text import format_duration, format_interval, format_percent
 
-Runs = dict[str, list[RunResult]]
-"""Each method's runs."""
+RunsByName = Mapping[str, Sequence[RunResult]]
+"""The seeds' runs of each method and model."""
 
-_FULL_COLOUR = 0.15  # The heat map is darkest at this gap in accuracy.
-_WIDEST = 160
+_DARKEST_GAP = 0.15  # The heat map is darkest at this gap in accuracy.
+_BLUE, _ORANGE = "0, 114, 178", "213, 94, 0"
 
 
-class Pictures(NamedTuple):
-    """What each method does to some training images; one run's surest mistakes; and labels that every run disputes."""
+class Images(NamedTuple):
+    """What each method does to some training images, one run's most confident mistakes, and suspected label errors."""
 
-    examples: Mapping[str, Sequence[Example]]
+    examples: Mapping[str, Sequence[Thumbnail]]
     mistakes: Sequence[Mistake]
     suspects: Sequence[Mistake]
 
 
-def _uri(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+class _HeatCell(NamedTuple):
+    accuracy: float
+    colour: str
+    resembles_training: bool
 
 
-def _picture_uri(example: Example) -> str:
-    image, out = example.image.copy(), io.BytesIO()
-    image.thumbnail((_WIDEST, _WIDEST))
-    kind = "png" if max(image.size) <= 64 else "jpeg"
-    image.save(out, kind, quality=85)
-    return _uri(kind, out.getvalue())
-
-
-def _heat_map(runs: Runs, baseline: str | None) -> list[dict[str, Any]]:
-    """Accuracy on each corruption, coloured by its gap to the baseline, or without one to the row's mean."""
-    rows = []
-    for name in next(iter(runs.values()))[0].errors or ():
-        errors = {method: [e for run in own for e in (run.errors or {})[name].values()] for method, own in runs.items()}
-        accuracy = {method: 1 - fmean(own) for method, own in errors.items()}
-        reference = accuracy[baseline] if baseline else fmean(accuracy.values())
-        cells = [
-            {
-                "text": f"{100 * value:.0f}",
-                "colour": f"rgba({'0, 114, 178' if value > reference else '213, 94, 0'}, "
-                f"{0.6 * min(abs(value - reference) / _FULL_COLOUR, 1):.2f})",
-                "trained_on": name in (runs[method][0].protocol.get("resembles") or ()),
-            }
-            for method, value in accuracy.items()
-        ]
-        rows.append({"name": name.replace("_", " "), "cells": cells})
-    return rows
-
-
-def _charts(results: Results, every: list[figures.Series], balanced: str) -> dict[str, bytes]:
-    charts = {"train": figures.learning_curves(every, "train_accuracy", "training accuracy, %")}
-    if results.runs[0].val_accuracy is not None:
-        charts["val"] = figures.learning_curves(every, "val_accuracy", "validation accuracy, %")
-    for prefix in ("", "corrupted_") if results.methods else ("",):
-        charts[f"{prefix}reliability"] = figures.reliability(every, f"{prefix}{balanced}reliability")
-        charts[f"{prefix}selective"] = figures.selective(every, f"{prefix}selective_accuracy")
-    if results.methods:
-        charts["scatter"] = figures.clean_against_corrupted(every, results.methods)
-        charts["severity"] = figures.by_severity(every)
-    if len(results.models) > 1:
-        charts["time"] = figures.against_time(every, results.methods, results.models)
-    return charts
-
-
-def render(results: Results, runs: Runs, shown: RunResult, pictures: Pictures) -> str:
-    """The page for a comparison or for one run. Classes and mistakes are those of the run `shown`."""
-    rows = dict(zip(runs, results.methods, strict=False))
-    baseline = next((name for name, row in rows.items() if row.baseline), None)
-    series, verdict = figures.series(runs, baseline), results.verdict
-    balanced = "balanced_" * (shown.protocol.get("priors") == EQUAL_PRIORS)
-    headline, detail = (
-        (verdict.headline, verdict.detail) if verdict else advice.run_headline(shown, results.data.classes)
-    )
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("mixwell.report"), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.filters |= {
-        "percent": tables.percent,
-        "span": tables.span,
-        "duration": format_duration,
-        "uri": _picture_uri,
-    }
-    above = f"{PurePath(results.data.name).parent}/" * (len(PurePath(results.data.name).parts) > 1) or "\0"
+def render(results: Results, runs: RunsByName, shown: RunResult, images: Images) -> str:
+    """Return the page for a comparison or for one run. The classes and mistakes are those of the run `shown`."""
+    rows, verdict = {row.name: row for row in results.methods}, results.verdict
+    baseline = next((row.name for row in results.methods if row.baseline), None)
+    series = figures.make_series(runs, baseline)
+    charts = _charts(results, list(series.values()), shown.has_equal_priors)
     corruptions = shown.protocol.get("corruptions") if verdict else None
-    return environment.get_template("page.html").render(
+    return _template().render(
         title=PurePath(results.data.name).name or results.data.name,
-        headline=headline,
-        detail=detail,
-        commands=advice.next_commands(results, advice.nearby),
+        headline=advice.Headline(verdict.headline, verdict.detail) if verdict else advice.run_headline(results),
+        commands=advice.next_commands(results, advice.shorten_path),
         settings=results.settings,
         data=results.data,
-        notes=[note.replace(above, "") for note in results.data.notes],
+        understood={heading: _without_parent(text, results) for heading, text in results.data.understood.items()},
+        notes=[_without_parent(note, results) for note in results.data.notes],
         definitions=results.definitions,
         verdict=verdict,
         models=results.models,
@@ -113,13 +57,77 @@ def render(results: Results, runs: Runs, shown: RunResult, pictures: Pictures) -
         baseline=baseline,
         series=series,
         seeds=sorted({run.seed for run in results.runs}),
+        seed_counts=tables.describe_seeds(results),
         shown=shown,
-        shown_name=next(name for name, own in runs.items() if any(run is shown for run in own)),
-        balanced=balanced,
-        charts={name: _uri("svg+xml", svg) for name, svg in _charts(results, list(series.values()), balanced).items()},
-        heat_map=_heat_map(runs, baseline) if verdict else [],
+        shown_name=next(name for name, seeds in runs.items() if any(run is shown for run in seeds)),
+        clean_calibration=functools.partial(tables.clean_calibration, balanced=shown.has_equal_priors),
+        corrupted_calibration=functools.partial(tables.corrupted_calibration, balanced=shown.has_equal_priors),
+        charts={name: _data_uri("svg+xml", svg) for name, svg in charts.items()},
+        heat_map=_heat_map(runs, baseline) if verdict else {},
         class_rows=classes.class_rows(shown, results.data.classes),
-        confused=classes.most_confused(shown, results.data.classes),
-        pictures=pictures,
+        confusions=classes.largest_confusions(shown, results.data.classes),
+        images=images,
         corruptions=corruptions and tables.describe_corruptions(corruptions),
     )
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("mixwell.report")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {"percent": format_percent, "interval": format_interval, "duration": format_duration}
+    environment.globals["data_uri"] = _data_uri
+    return environment.get_template("page.html")
+
+
+def _data_uri(image_format: str, content: bytes) -> str:
+    return f"data:image/{image_format};base64,{base64.b64encode(content).decode()}"
+
+
+def _without_parent(text: str, results: Results) -> str:
+    """A page gets passed on, so it does not name the folders above the data."""
+    path = PurePath(results.data.name)
+    return text.replace(f"{path.parent}/", "") if len(path.parts) > 1 else text
+
+
+def _charts(results: Results, series: list[figures.Series], balanced: bool) -> dict[str, bytes]:
+    charts = {
+        "train": figures.learning_curves(series, lambda epoch: epoch.train_accuracy, "training accuracy, %"),
+        "reliability": figures.reliability_diagram(
+            series, lambda run: run.balanced_reliability if balanced else run.reliability
+        ),
+        "coverage": figures.accuracy_against_coverage(series, lambda run: run.selective_accuracy),
+    }
+    if results.runs[0].val_accuracy is not None:
+        charts["val"] = figures.learning_curves(series, lambda epoch: epoch.val_accuracy, "validation accuracy, %")
+    if results.methods:
+        charts["corrupted_reliability"] = figures.reliability_diagram(
+            series, lambda run: run.corrupted_balanced_reliability if balanced else run.corrupted_reliability
+        )
+        charts["corrupted_coverage"] = figures.accuracy_against_coverage(
+            series, lambda run: run.corrupted_selective_accuracy
+        )
+        charts["scatter"] = figures.clean_against_corrupted(series, results.methods)
+        charts["severity"] = figures.accuracy_by_severity(series)
+    if len(results.models) > 1:
+        charts["latency"] = figures.robustness_against_latency(series, results.methods, results.models)
+    return charts
+
+
+def _heat_map(runs: RunsByName, baseline: str | None) -> dict[str, list[_HeatCell]]:
+    """Return each method's accuracy on each corruption, coloured by its gap to the baseline, or else to the mean."""
+    rows = {}
+    for corruption in next(iter(runs.values()))[0].errors or ():
+        accuracies = {name: _accuracy_under(corruption, seeds) for name, seeds in runs.items()}
+        reference = accuracies[baseline] if baseline else fmean(accuracies.values())
+        cells = []
+        for name, accuracy in accuracies.items():
+            opacity = 0.6 * min(abs(accuracy - reference) / _DARKEST_GAP, 1)
+            colour = f"rgba({_BLUE if accuracy > reference else _ORANGE}, {opacity:.2f})"
+            cells.append(_HeatCell(accuracy, colour, corruption in (runs[name][0].protocol.get("resembles") or ())))
+        rows[corruption.replace("_", " ")] = cells
+    return rows
+
+
+def _accuracy_under(corruption: str, runs: Sequence[RunResult]) -> float:
+    return 1 - fmean(error for run in runs for error in (run.errors or {})[corruption].values())

@@ -1,10 +1,9 @@
-"""Labelled sheets of the methods or the corruptions."""
+"""Draw labelled sheets of what the methods or the corruptions do."""
 
 import string
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 import torch
 from PIL import Image, ImageDraw, ImageFont
@@ -13,78 +12,86 @@ from torch import Tensor
 from mixwell import checks
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.evaluation.corruptions import HELD_OUT, NAMES, SEVERITIES, corrupt
-from mixwell.methods.entries import Entry
 from mixwell.methods.parsing import split
 from mixwell.methods.registry import expand_groups
+from mixwell.methods.spec import BASELINE_SPEC, MethodSpec
 from mixwell.models.networks import NETWORKS
-from mixwell.report.examples import Example, augmented, to_pil
+from mixwell.report.examples import Example, augmented_examples, to_pil
 
 MAX_IMAGES = 8
-_TILE, _GAP, _LINE = 168, 8, 24
-_BUILT_IN = ("cat", "coffee")
-
-
-def _load(paths: Sequence[Path], size: int) -> tuple[Tensor, list[str]]:
-    """The images and their labels. Files are lettered, since the sheet's font cannot show every name."""
-    if len(paths) > MAX_IMAGES:
-        raise ValueError(f"a sheet holds at most {MAX_IMAGES} images, got {len(paths)}")
-    preprocessing = Preprocessing(checks.integer("size", size, 8, 1024))
-    built_in = [(files(__package__) / "pictures" / f"{name}.jpg").read_bytes() for name in _BUILT_IN]
-    sources = [*paths, *built_in][: max(len(paths), 2)]  # A lone image is given a partner.
-    names = [*string.ascii_uppercase[: len(paths)], *_BUILT_IN][: len(sources)]
-    return torch.stack([preprocessing(source) for source in sources]), names
-
-
-def _sheet(rows: list[list[Example]], titles: list[str] | None = None) -> Image.Image:
-    top, font = _GAP + (_LINE + 4 if titles else 0), ImageFont.load_default(13)
-    sheet = Image.new(
-        "RGB", (_GAP + max(map(len, rows)) * (_TILE + _GAP), top + len(rows) * (_TILE + _LINE + 4)), "white"
-    )
-    draw = ImageDraw.Draw(sheet)
-    for column, title in enumerate(titles or ()):
-        centre = _GAP + column * (_TILE + _GAP) + _TILE // 2
-        points = min(17, 17 * _TILE / ImageFont.load_default(17).getlength(title))
-        draw.text((centre, _GAP + _LINE // 2), title, "#111", ImageFont.load_default(points), anchor="mm")
-    for r, row in enumerate(rows):
-        for column, (image, caption) in enumerate(row):
-            x, y = _GAP + column * (_TILE + _GAP), top + r * (_TILE + _LINE + 4)
-            resample = Image.Resampling.NEAREST if image.width < _TILE else Image.Resampling.LANCZOS
-            sheet.paste(image.resize((_TILE, _TILE), resample), (x, y))
-            draw.text((x + _TILE // 2, y + _TILE + _LINE // 2), caption, "#333", font, anchor="mm")
-    return sheet
+_COLUMNS = 6
+_TILE, _GAP, _LINE = 168, 8, 24  # In pixels: the side of an image, the space between two, and a line of text.
+_SAMPLE_IMAGES = ("cat", "coffee")
 
 
 def method_sheet(paths: Sequence[Path], methods: str, *, size: int, seed: int) -> Image.Image:
-    """A column for each method, six to a band, and a row for each image, with the mixed labels underneath.
+    """Draw a column for each method and a row for each image, with the mixed labels underneath.
 
-    A method named several times is drawn afresh each time. One that needs a network gets an untrained one.
+    A method that is named several times is drawn afresh each time. One that needs a network gets an untrained one.
     """
     images, names = _load(paths, size)
     generator, labels = torch.Generator().manual_seed(seed), torch.arange(len(images))
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         network = NETWORKS["small"](len(names))
-    among = [Entry.of(text) for text in expand_groups(split(methods, ",")) if text] or [Entry.of(None)]
-    built = [entry.build({}) for entry in among]
-    statistics: dict[str, Any] = {"mean": [0.5] * 3, "std": [0.25] * 3}
-    columns = [augmented(method, network, images, labels, names, **statistics, generator=generator) for method in built]
-    titles = ["original" if method.is_baseline else entry.name for entry, method in zip(among, built, strict=True)]
-    rows = [list(row) for row in zip(*columns, strict=True)]
-    bands = [_sheet([row[k : k + 6] for row in rows], titles[k : k + 6]) for k in range(0, len(titles), 6)]
-    sheet = Image.new("RGB", (bands[0].width, len(bands) * bands[0].height), "white")
-    for number, band in enumerate(bands):
-        sheet.paste(band, (0, number * band.height))
+    specs = [MethodSpec.of(text) for text in expand_groups(split(methods, ",")) if text] or [BASELINE_SPEC]
+    titles, columns = [], []
+    for spec in specs:
+        method = spec.build({})
+        titles.append("original" if method.is_baseline else spec.name)
+        columns.append(
+            augmented_examples(
+                method, network, images, labels, names, mean=[0.5] * 3, std=[0.25] * 3, generator=generator
+            )
+        )
+    grids = []
+    for start in range(0, len(columns), _COLUMNS):
+        rows = list(zip(*columns[start : start + _COLUMNS], strict=True))
+        grids.append(_draw_grid(rows, titles[start : start + _COLUMNS]))
+    sheet = Image.new("RGB", (grids[0].width, len(grids) * grids[0].height), "white")
+    for index, grid in enumerate(grids):
+        sheet.paste(grid, (0, index * grid.height))
     return sheet
 
 
 def corruption_sheet(paths: Sequence[Path], *, severity: int, size: int, seed: int) -> Image.Image:
-    """Each image, and every corruption of it, six to a row."""
+    """Draw each image, followed by every corruption of it."""
     checks.integer("severity", severity, min(SEVERITIES), max(SEVERITIES))
-    generator, tiles = torch.Generator().manual_seed(seed), []
-    for image in _load(paths, size)[0][: max(len(paths), 1)]:
-        tiles.append(Example(to_pil(image), "original"))
+    images, _ = _load(paths, size)
+    generator, rows = torch.Generator().manual_seed(seed), []
+    for image in images[: max(len(paths), 1)]:
+        tiles = [Example(to_pil(image), "original")]
         for name in NAMES:
-            damaged = corrupt(image, name, severity=severity, generator=generator)
-            tiles.append(Example(to_pil(damaged), f"{name} (held out)" if name in HELD_OUT else name))
-        tiles.append(Example(Image.new("RGB", (1, 1), "white"), ""))  # The next image starts a row.
-    return _sheet([tiles[start : start + 6] for start in range(0, len(tiles), 6)])
+            corrupted = corrupt(image, name, severity=severity, generator=generator)
+            tiles.append(Example(to_pil(corrupted), f"{name} (held out)" if name in HELD_OUT else name))
+        rows += [tiles[start : start + _COLUMNS] for start in range(0, len(tiles), _COLUMNS)]
+    return _draw_grid(rows)
+
+
+def _load(paths: Sequence[Path], size: int) -> tuple[Tensor, list[str]]:
+    """Return the images and their labels. Files get letters, because the sheet's font cannot show every name."""
+    if len(paths) > MAX_IMAGES:
+        raise ValueError(f"a sheet holds at most {MAX_IMAGES} images, got {len(paths)}")
+    preprocessing = Preprocessing(checks.integer("size", size, 8, 1024))
+    samples = [(files(__package__) / "images" / f"{name}.jpg").read_bytes() for name in _SAMPLE_IMAGES]
+    sources = [*paths, *samples][: max(len(paths), 2)]  # A lone image is given a partner to be mixed with.
+    names = [*string.ascii_uppercase[: len(paths)], *_SAMPLE_IMAGES][: len(sources)]
+    return torch.stack([preprocessing(source) for source in sources]), names
+
+
+def _draw_grid(rows: Sequence[Sequence[Example]], titles: Sequence[str] = ()) -> Image.Image:
+    column_width, row_height = _TILE + _GAP, _TILE + _LINE + 4
+    top = _GAP + _LINE + 4 if titles else _GAP
+    grid = Image.new("RGB", (_GAP + max(map(len, rows)) * column_width, top + len(rows) * row_height), "white")
+    draw, caption_font = ImageDraw.Draw(grid), ImageFont.load_default(13)
+    for column, title in enumerate(titles):
+        centre = _GAP + column * column_width + _TILE // 2
+        font_size = min(17, 17 * _TILE / ImageFont.load_default(17).getlength(title))
+        draw.text((centre, _GAP + _LINE // 2), title, "#111", ImageFont.load_default(font_size), anchor="mm")
+    for row, examples in enumerate(rows):
+        for column, (image, caption) in enumerate(examples):
+            x, y = _GAP + column * column_width, top + row * row_height
+            resample = Image.Resampling.NEAREST if image.width < _TILE else Image.Resampling.LANCZOS
+            grid.paste(image.resize((_TILE, _TILE), resample), (x, y))
+            draw.text((x + _TILE // 2, y + _TILE + _LINE // 2), caption, "#333", caption_font, anchor="mm")
+    return grid

@@ -1,52 +1,73 @@
-"""The numbers as rows of text, for the terminal and the page alike, and as CSV."""
+"""The figures that the terminal, the page and the exported tables all show."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
-from mixwell.runs.predictions import to_csv
-from mixwell.runs.records import RunResult
-from mixwell.runs.scores import Corruptions
-
-
-def percent(value: float | None) -> str:
-    """A fraction in per cent, or a dash for what was not measured."""
-    return "–" if value is None else f"{100 * value:.1f}"
+from mixwell.runs.records import MethodResult, Results
+from mixwell.runs.scores import CorruptionProtocol, Scores
+from mixwell.text import count_of
 
 
-def span(interval: Sequence[float] | None) -> str:
-    """An interval of fractions, in per cent."""
-    return f"{percent(interval[0])}–{percent(interval[1])}" if interval else "–"
+class CalibrationRow(NamedTuple):
+    """The calibration scores on one kind of image. `scaled_ece` is the ECE after temperature scaling."""
+
+    ece: float | None
+    scaled_ece: float | None
+    rms_error: float | None
+    nll: float | None
+    brier: float | None
 
 
-def describe_corruptions(protocol: Corruptions) -> str:
-    """Where the corrupted images came from, in a few sentences."""
-    names, levels = protocol["names"], len(protocol["severities"])
-    each = "all" if protocol["per_image"] >= len(names) * levels else f"{protocol['per_image']} of the"
-    kinds = ", ".join(names) if len(names) <= 4 else f"{len(names)} corruptions"
-    text = f"{protocol['images']:,} images, each under {each} {len(names) * levels} conditions "
-    text += f"({kinds} × {levels} severities), "
-    if protocol["source"] == "released":
-        text += f"read from {protocol['folder']} (seed {protocol['seed']})."
-    else:
-        text += (
-            f"generated with the {protocol['table']} px constants and seed {protocol['seed']}. "
-            "They are not a released benchmark's files."
-        )
-    if apart := [name for name in names if name not in protocol["averaged"]]:
-        text += f" The means leave out {', '.join(apart)}."
-    return (
-        text
-        + f" Partial: {len(protocol['missing'])} of the benchmark's 15 are missing or incomplete." * protocol["partial"]
+def clean_calibration(scores: Scores | MethodResult, balanced: bool) -> CalibrationRow:
+    """Return the calibration on clean images. With `balanced`, ECE weighs every class equally."""
+    return CalibrationRow(
+        ece=scores.balanced_ece if balanced else scores.ece,
+        scaled_ece=scores.scaled_balanced_ece if balanced else scores.scaled_ece,
+        rms_error=scores.rms_calibration_error,
+        nll=scores.nll,
+        brier=scores.brier,
     )
 
 
-def runs_csv(runs: Sequence[RunResult]) -> str:
-    """A row for each run, with every single number of its result and its error under each condition."""
-    flat = [
-        {"method": run.method, "model": run.model, "seed": run.seed}
-        | {key: value for key, value in run.to_dict().items() if not isinstance(value, dict | list)}
-        | {f"shifted_{name}_balanced_accuracy": own.balanced_accuracy for name, own in (run.shifted or {}).items()}
-        | {f"error_{name}_{level}": error for name, row in (run.errors or {}).items() for level, error in row.items()}
-        for run in runs
+def corrupted_calibration(scores: Scores | MethodResult, balanced: bool) -> CalibrationRow:
+    """Return the same on corrupted images."""
+    return CalibrationRow(
+        ece=scores.corrupted_balanced_ece if balanced else scores.corrupted_ece,
+        scaled_ece=scores.scaled_corrupted_balanced_ece if balanced else scores.scaled_corrupted_ece,
+        rms_error=scores.corrupted_rms_calibration_error,
+        nll=scores.corrupted_nll,
+        brier=scores.corrupted_brier,
+    )
+
+
+def describe_corruptions(protocol: CorruptionProtocol) -> str:
+    """Say in a few sentences which corrupted images were scored, and where they came from."""
+    names, num_severities = protocol["names"], len(protocol["severities"])
+    num_conditions = len(names) * num_severities
+    share = "all" if protocol["per_image"] >= num_conditions else f"{protocol['per_image']} of the"
+    corruptions = ", ".join(names) if len(names) <= 4 else f"{len(names)} corruptions"
+    sentences = [
+        f"Each of {protocol['images']:,} images was scored under {share} {num_conditions} conditions "
+        f"({corruptions} × {num_severities} severities)."
     ]
-    header = list(dict.fromkeys(key for row in flat for key in row))
-    return to_csv(header, ([row.get(key) for key in header] for row in flat))
+    if protocol["source"] == "released":
+        sentences.append(f"The corrupted images were read from {protocol['folder']} (seed {protocol['seed']}).")
+    else:
+        sentences.append(
+            f"The corrupted images were generated with the {protocol['table']} px constants and seed "
+            f"{protocol['seed']}, and are not a released benchmark's files."
+        )
+    left_out = [name for name in names if name not in protocol["averaged"]]
+    if left_out:
+        sentences.append(f"The means leave out {', '.join(left_out)}.")
+    if protocol["partial"]:
+        sentences.append(
+            f"Partial: {len(protocol['missing'])} of the benchmark's 15 corruptions are missing or incomplete."
+        )
+    return " ".join(sentences)
+
+
+def describe_seeds(results: Results) -> str:
+    """Say how many seeds each method has, as in "3 seeds" or "1 to 3 seeds"."""
+    counts = [row.seeds for row in results.methods] or [1]
+    most = count_of(max(counts), "seed")
+    return most if min(counts) == max(counts) else f"{min(counts)} to {most}"

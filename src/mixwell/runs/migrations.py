@@ -1,21 +1,21 @@
-"""From each stored format to the next. Nothing else in mixwell knows an old format."""
+"""Convert each stored format to the next. Nothing else in mixwell knows an earlier format."""
 
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-FORMAT = 3
+FORMAT = 4
 """The version of run folders and results."""
 
 Content = dict[str, Any]
 
 
 def _from_1(content: Content) -> Content:
-    """Format 1 is that of 0.1.0.
+    """Convert format 1, which release 0.1.0 wrote.
 
-    Its runs made no allowance for rare classes, ignored colour profiles, and always cropped the centre. In a folder,
-    they took the outermost folders for the classes and every picture for a sample.
+    Its runs did not correct for class imbalance, ignored colour profiles, and always cropped the centre. They took
+    the outermost folders as the classes, and every image file as a sample.
     """
     if "settings" in content:
         content["settings"] |= {
@@ -32,16 +32,21 @@ def _from_1(content: Content) -> Content:
         entry["model"] = content["settings"]["model"]
     for row in content.get("methods", ()):
         row["name"] = row["folder"] = row["method"]
-    like = {"color": ["saturate"], "contrast": ["contrast", "fog"], "brightness": ["brightness"]}
-    like |= {"sharpness": ["defocus_blur", "gaussian_blur"]}
+    resembled = {
+        "color": ["saturate"],
+        "contrast": ["contrast", "fog"],
+        "brightness": ["brightness"],
+        "sharpness": ["defocus_blur", "gaussian_blur"],
+    }
     for protocol in (run["protocol"] for run in content.get("runs", ())):
-        protocol["resembles"] = [name for operation in protocol["overlapping_operations"] for name in like[operation]]
+        operations = protocol["overlapping_operations"]
+        protocol["resembles"] = [name for operation in operations for name in resembled[operation]]
         protocol["priors"] = "training data"
     return content
 
 
 def _from_2(content: Content) -> Content:
-    """Its runs flipped at random and shifted by an eighth, and `robust` was one longer AugMix chain."""
+    """Convert format 2. Its runs flipped at random and shifted by an eighth, and `robust` was one AugMix chain."""
     if "settings" not in content:
         return content
     settings, defined = content["settings"], content.get("definitions", {})
@@ -54,15 +59,61 @@ def _from_2(content: Content) -> Content:
     return content
 
 
-_MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_1, 2: _from_2}
+def _from_3(content: Content) -> Content:
+    """Convert format 3. It had no folds, recognised users' code by its behaviour, and took NA for a class."""
+    for run in content.get("runs", ()):
+        run["fold"] = None
+    if "settings" not in content:
+        return content
+    settings, data = content["settings"], content["data"]
+    for name in ("keep_masks", "keep_leaks"):
+        settings[name] = bool(settings.get(name))
+    markers = ("nan", "na", "<na>", "n/a", "null", "-1")
+    settings["na_classes"] = [name for name in data["classes"] if name.strip().lower() in markers]
+    data["in_python"] = data.get("understood", {}).get("Labels") == "from the Dataset"
+    if data["in_python"]:  # The columns of a Dataset's rows gave no splits and no groups.
+        settings["split_column"] = settings["group_column"] = "none"
+    for definition in content.get("definitions", {}).values():
+        definition["fingerprint"] = definition["text"]
+    network = content.get("network") or {}
+    if network.get("source") == "custom":
+        network["start"] = network["start"][:3]  # The rest were logits.
+    if "plan" in content:
+        content |= _list_members(content["plan"], settings, network)
+    return content
+
+
+def _list_members(plan: Content, settings: Content, network: Content) -> Content:
+    """Up to format 3, a comparison's runs were exactly its models × seeds × methods."""
+    models = plan.get("models") or [settings["model"]]
+    baseline_only = plan.get("baseline_only", [])
+    methods_by_model: dict[str, Any] = dict.fromkeys(models, plan["methods"]) | {
+        model: ["none"] for model in baseline_only
+    }
+    members = [
+        {"model": model, "method": method, "seed": settings["seed"] + offset}
+        for model, methods in methods_by_model.items()
+        for offset in range(plan["seeds"])
+        for method in methods
+    ]
+    sources: dict[str, str | None] = {model: model for model in methods_by_model}
+    sources[models[0]] = None if network.get("source") == "custom" else settings["model"]
+    return {"members": members, "model_sources": sources}
+
+
+_MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_1, 2: _from_2, 3: _from_3}
 
 
 def upgrade(content: Any, path: Path) -> Content:
-    """The content of a stored JSON file in today's format, less its version. A later format is refused."""
+    """Convert the content of a stored JSON file to the current format, and remove its version."""
     if not isinstance(content, dict) or type(content.get("format")) is not int or content["format"] < 1:
         raise ValueError(f"{path} was not written by mixwell: it has no format version")
-    if (stored := content.pop("format")) > FORMAT:
+    stored = content.pop("format")
+    if stored > FORMAT:
         raise ValueError(f"{path} has format {stored} and this mixwell reads up to {FORMAT}: upgrade mixwell")
-    for version in range(stored, FORMAT):
-        content = _MIGRATIONS[version](content)
+    try:
+        for version in range(stored, FORMAT):
+            content = _MIGRATIONS[version](content)
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: {error!r}") from error
     return content

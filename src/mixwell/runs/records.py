@@ -1,61 +1,133 @@
 """What a run or a comparison is, and what came of it. docs/run-folder.md describes the stored form."""
 
+from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
+from mixwell.config import ComparisonSettings, Settings
 from mixwell.runs.data_records import DataSummary, Input
+from mixwell.runs.keys import RunKey
 from mixwell.runs.scores import Scores
-from mixwell.runs.settings import Settings
 
 
-class Definition(Struct, frozen=True, kw_only=True):
-    """A method that its name does not define. Code cannot be stored, so it is recognised by what it does.
+class MethodDefinition(Struct, frozen=True, kw_only=True):
+    """A method that its name does not define.
 
-    `text` defines it if it was given as text. `behaviour` is a few numbers from one seeded step on the first training
-    images, or None if two such steps differed.
+    Attributes:
+        description: The method in words.
+        text: The text that defines it, or None if it was a Python object.
+        fingerprint: A value that changes whenever the method does, or None if it holds the user's own code.
     """
 
     description: str
     text: str | None
-    behaviour: list[float] | None
+    fingerprint: str | None = None
+
+
+class MethodTraits(Struct, frozen=True, kw_only=True):
+    """What the verdict needs to know of a run's method. `Method` describes `cost` and `regulariser`."""
+
+    is_baseline: bool
+    cost: float
+    regulariser: bool
+    why_no_dual_norms: str | None = None
 
 
 class Architecture(Struct, frozen=True):
-    """How to rebuild a network that its name does not define, and a few numbers that stand for its first weights."""
+    """A network that its name does not define.
+
+    Attributes:
+        source: Which kind of provider builds it.
+        config: What that provider needs to rebuild it, or for the user's own network a hash of its printed layers.
+        start: A few numbers that stand for its initial weights.
+        fingerprint: For the user's own network, a hash of its layers and their settings, or None if it holds the
+            user's own code.
+    """
 
     source: Literal["named", "timm", "transformers", "custom"]
     config: dict[str, Any]
     start: list[float] = []
+    fingerprint: str | None = None
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether it is the user's own network, which only the user can rebuild."""
+        return self.source == "custom"
 
 
-class Grid(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The runs of a comparison, and what they are scored on."""
+class ModelResult(Struct, frozen=True, kw_only=True):
+    """A model's size, and the time that it takes to classify one image on the machine of the comparison."""
 
-    methods: list[str]
-    seeds: int
-    samples: int | Literal["all"] | None
-    models: list[str] | None = None
-    baseline_only: list[str] = []  # Further models, which are trained with no method.
-    corruptions: list[str] | None = None
-    shifted: dict[str, str | None] = {}  # Each one's path, if it has one.
+    model: str
+    start: str
+    parameters: int
+    seconds_per_image: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(ComparisonSettings):
+    """A comparison's settings. `baseline_only` names further models, which are trained with no method."""
+
+    baseline_only: list[str] = field(default_factory=list)
 
 
 class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """`settings.json`: all that is known before training starts."""
+    """`settings.json`: everything that is known before training starts.
+
+    A comparison has the `settings`, `input` and `network` of its first model. Only a run has `traits`, and only a
+    comparison has the fields after it.
+
+    Attributes:
+        plan: The methods, models and seeds that were last asked for, and what they are scored on.
+        members: Every run that the comparison reports, including those of earlier commands.
+        model_sources: For each model, the text that defines it, or None if it was a Python object.
+        suite_keys: For each model, a hash of the corrupted and shifted images that its runs are scored on.
+        models: Each model's size and speed.
+    """
 
     kind: Literal["run", "comparison"]
     settings: Settings
     input: Input
     data: DataSummary
     network: Architecture | None = None
-    definitions: dict[str, Definition] = {}
-    grid: Grid | None = field(default=None, name="plan")
+    definitions: dict[str, MethodDefinition] = {}
+    traits: MethodTraits | None = None
+    plan: Plan | None = None
+    members: list[RunKey] = []
+    model_sources: dict[str, str | None] = {}
+    suite_keys: dict[str, str] = {}
+    models: list[ModelResult] = []
+
+    @property
+    def first_model(self) -> str:
+        """The name of the model whose runs go by their method alone."""
+        return next(iter(self.model_sources), self.settings.model)
+
+    @property
+    def has_custom_network(self) -> bool:
+        """Whether the network is the user's own."""
+        return self.network is not None and self.network.is_custom
+
+    def only_setup(self) -> "Setup":
+        """Return the fields of `Setup` alone, even if this is a `Results`."""
+        return Setup(**{name: getattr(self, name) for name in Setup.__struct_fields__})
 
 
 class Epoch(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One epoch, or a tenth of a timed run. `epoch` counts the passes over the data so far."""
+    """One epoch, or a tenth of a timed run.
+
+    Attributes:
+        epoch: The number of passes over the data so far.
+        steps: The optimizer steps in this epoch.
+        seconds: The time that those steps took.
+        loss: The mean training loss.
+        train_accuracy: The accuracy on the augmented training batches.
+        val_accuracy: The accuracy on the validation split, if there is one.
+        val_loss: The negative log-likelihood on the validation split.
+    """
 
     epoch: float
     steps: int
@@ -67,10 +139,11 @@ class Epoch(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class RunResult(Scores, frozen=True, kw_only=True, omit_defaults=True):
-    """One method and seed: its scores on the test split, and its training."""
+    """One run's scores on the test split, and its training."""
 
     method: str
     model: str
+    fold: int | None
     seed: int
     val_accuracy: float | None
     val_corrupted_accuracy: float | None = None
@@ -80,7 +153,7 @@ class RunResult(Scores, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class ShiftedMean(Struct, frozen=True):
-    """A method's scores on real pictures from elsewhere."""
+    """A method's scores on real images from elsewhere, averaged over its seeds."""
 
     accuracy: float
     balanced_accuracy: float
@@ -88,9 +161,9 @@ class ShiftedMean(Struct, frozen=True):
 
 
 class MethodResult(Struct, frozen=True, kw_only=True):
-    """A method's means over its seeds, with 95% intervals. A field is named as in `RunResult`."""
+    """One method on one model: the means over its seeds, with 95% intervals. The means are named as in `RunResult`."""
 
-    name: str  # What the verdict calls it: the method, and for any but the first model `@` and the model.
+    name: str  # As `RunKey.candidate` gives it.
     method: str
     model: str
     folder: str
@@ -119,7 +192,7 @@ class MethodResult(Struct, frozen=True, kw_only=True):
     steps: float
 
     baseline: bool = False
-    val_score: float | None = None  # What the choice was made on.
+    val_score: float | None = None  # The score on which the recommended method was selected.
     balanced_accuracy: float | None = None
     balanced_accuracy_interval: list[float] | None = None
     corrupted_balanced_accuracy: float | None = None
@@ -132,17 +205,8 @@ class MethodResult(Struct, frozen=True, kw_only=True):
     shifted: dict[str, ShiftedMean] | None = None
 
 
-class ModelResult(Struct, frozen=True, kw_only=True):
-    """A model's size, and the time that it takes to classify one image on the machine of the comparison."""
-
-    model: str
-    start: str
-    parameters: int
-    seconds_per_image: float
-
-
 class Gap(Struct, frozen=True, kw_only=True):
-    """The recommended method's lead over another on test images. `p_value` allows for the number of methods."""
+    """The recommended method's lead over another on test images. `p_value` is adjusted for the number of methods."""
 
     against: str
     gap: float
@@ -150,10 +214,23 @@ class Gap(Struct, frozen=True, kw_only=True):
     p_value: float
 
 
-class Verdict(Struct, frozen=True, kw_only=True):
-    """The recommended `method`, the folder of its best `run`, and what can honestly be said of it."""
+class VerdictKind(StrEnum):
+    """How far the results support the recommendation. docs/evaluation.md explains each."""
 
-    kind: str
+    WINNER = "winner"
+    AHEAD = "ahead"
+    TIE = "tie"
+    UNSETTLED = "unsettled"
+    ALONE = "alone"
+    NO_VALIDATION = "unchosen"
+    TRIVIAL = "trivial"
+    MISSING_CLASSES = "missing classes"
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    """The recommended `method` and `model`, the folder of their best `run`, and how sure that choice is."""
+
+    kind: VerdictKind
     method: str | None
     headline: str
     detail: str
@@ -161,21 +238,40 @@ class Verdict(Struct, frozen=True, kw_only=True):
     cautions: list[str] = []
     run: str | None = None
     model: str | None = None
-    name: str | None = None  # What `gaps` and `tied` would call the recommended method.
-    tied: list[str] = []  # Those that validation images could not tell from it.
+    name: str | None = None  # As `RunKey.candidate` gives it, and as `gaps` and `tied` name the others.
+    tied: list[str] = []  # The methods that the validation images could not tell from it.
     more_seeds: int | None = None
 
 
 class Results(Setup, frozen=True, kw_only=True, omit_defaults=True):
-    """`results.json`. Only a comparison has `methods`, `models` and a `verdict`."""
+    """`results.json`. Only a comparison has `methods` and a `verdict`."""
 
     folder: str
     runs: list[RunResult]
     methods: list[MethodResult] = []
-    models: list[ModelResult] = []
     verdict: Verdict | None = None
 
 
+class Thumbnail(Struct, frozen=True):
+    """A small encoded image for the report."""
+
+    image_format: Literal["png", "jpeg"]
+    content: bytes
+    caption: str
+
+
+class Gallery(Struct, frozen=True, kw_only=True):
+    """`gallery.json`: the images that the report shows, so that it can be rebuilt without the data.
+
+    Attributes:
+        examples: For each method, some training images as it augments them.
+        test_images: For each model, some misclassified test images as it sees them, by their index in the split.
+    """
+
+    examples: dict[str, list[Thumbnail]]
+    test_images: dict[str, dict[int, Thumbnail]]
+
+
 def fields_of(record: Struct) -> dict[str, Any]:
-    """The fields that are set, one level deep, to build a larger record from."""
+    """Return a record's fields that are not None, one level deep, to build a larger record from."""
     return {name: value for name, value in msgspec.structs.asdict(record).items() if value is not None}

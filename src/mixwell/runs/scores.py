@@ -1,56 +1,60 @@
-"""What scoring a model found, and how it was found."""
+"""What scoring a model found, and how it was found. docs/evaluation.md defines each score."""
 
-from typing import Any, TypedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self, TypedDict
 
 import msgspec
 from msgspec import Struct
 
+from mixwell.checks import Array
+
 EQUAL_PRIORS, TRAINING_PRIORS = "equal", "training data"
 
 Errors = dict[str, dict[str, float]]
-"""The error for each corruption and severity: `errors["fog"]["3"]`."""
+"""The error rate for each corruption and severity, as in `errors["fog"]["3"]`."""
 
 
-class Corruptions(TypedDict, total=False):
-    """Which corrupted images were scored. `partial` says that some of the benchmark's 15 × 5 sets are missing."""
+class CorruptionProtocol(TypedDict, total=False):
+    """Which corrupted images were scored."""
 
     source: str  # "generated" or "released".
     folder: str
-    table: int
+    table: int  # The image size whose corruption constants were used.
     images: int
-    per_image: int  # Under how many of the conditions each image was scored.
+    per_image: int  # The number of conditions under which each image was scored.
     seed: int
     names: list[str]
-    averaged: list[str]  # The names that the means cover.
+    averaged: list[str]  # The corruptions that the means cover.
     severities: list[int]
-    partial: bool
+    partial: bool  # Whether any of the benchmark's 15 corruptions is `missing` at some severity.
     missing: list[str]
 
 
 class Protocol(TypedDict, total=False):
-    """All that a reader needs to judge a score. Users index it as a dict."""
+    """Everything that a reader needs to judge a score. Users index it as a dict."""
 
     data: str
     split: str
     images: int
     notes: list[str]
     competing_classes: int
-    priors: str  # What the probabilities assume: "equal" classes, or the shares in the "training data".
-    overlapping_operations: list[str] | None
-    resembles: list[str] | None  # The corruptions that those operations are like. None where that is not known.
-    corruptions: Corruptions | None
-    val_corruptions: Corruptions | None
+    priors: str  # What the probabilities assume: `EQUAL_PRIORS` or `TRAINING_PRIORS`.
+    overlapping_operations: list[str] | None  # Training operations that resemble test corruptions.
+    resembles: list[str] | None  # The corruptions that they resemble, or None if that is unknown.
+    corruptions: CorruptionProtocol | None
+    val_corruptions: CorruptionProtocol | None
     baseline: str | None
     device: str
     threads: int
     ranks: int
     precision: str
-    dual_norms: bool  # Only for a method that asks for them.
+    dual_norms: bool  # Present only for a method that asks for them.
     versions: dict[str, str]
 
 
-class Shifted(Struct, frozen=True, kw_only=True):
-    """Scores on real pictures from another camera, site or season."""
+class ShiftedScores(Struct, frozen=True, kw_only=True):
+    """Scores on real images from another camera, site or season."""
 
     images: int
     accuracy: float
@@ -61,13 +65,8 @@ class Shifted(Struct, frozen=True, kw_only=True):
     notes: list[str]
 
 
-class Scores(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Fractions, but for NLL in nats. What was not measured is None. docs/evaluation.md defines each.
-
-    Names with `scaled_` are after temperature scaling and all others before it. Names with `balanced_` weigh every
-    class alike. `mean_corruption_error` is a plain mean, while `mce` and `relative_mce` are ratios to the `baseline`
-    that the protocol names.
-    """
+class CleanScores(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The fields of `Scores` that are measured on clean images."""
 
     accuracy: float
     ece: float
@@ -94,6 +93,25 @@ class Scores(Struct, frozen=True, kw_only=True, omit_defaults=True):
     scaled_nll: float | None = None
     scaled_brier: float | None = None
 
+    @property
+    def has_equal_priors(self) -> bool:
+        """Whether the probabilities assume equally common classes, so that the balanced ECE is the one to read."""
+        return self.protocol.get("priors") == EQUAL_PRIORS
+
+    def never_predicted(self, classes: Sequence[str]) -> list[str]:
+        """Return the classes that have test images, but that the model never predicts."""
+        rows = zip(classes, self.recall or (), self.precision or (), strict=True)
+        return [name for name, recall, precision in rows if recall is not None and precision is None]
+
+
+class Scores(CleanScores, frozen=True, kw_only=True, omit_defaults=True):
+    """A model's scores. All are fractions, except NLL, which is in nats. A score that was not measured is None.
+
+    Names with `scaled_` are measured after temperature scaling, and all others before it. Names with `balanced_`
+    weigh every class equally. `mean_corruption_error` is a plain mean, while `mce` and `relative_mce` are ratios to
+    the `baseline` that the protocol names.
+    """
+
     errors: Errors | None = None
     corrupted_accuracy: float | None = None
     mean_corruption_error: float | None = None
@@ -118,8 +136,53 @@ class Scores(Struct, frozen=True, kw_only=True, omit_defaults=True):
     scaled_corrupted_nll: float | None = None
     scaled_corrupted_brier: float | None = None
 
-    shifted: dict[str, Shifted] | None = None
+    shifted: dict[str, ShiftedScores] | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """What was measured, ready for JSON."""
+        """Return the scores that were measured, as a dict that is ready for JSON."""
         return msgspec.to_builtins(self)
+
+    def with_robustness(self, robustness: "Robustness") -> Self:
+        """Return these clean scores together with those on corrupted and shifted images, in place of earlier ones."""
+        fields = dict.fromkeys(ROBUSTNESS_FIELDS) | robustness.scores
+        protocol = self.protocol.copy()
+        if robustness.corruptions is not None:
+            protocol["corruptions"] = robustness.corruptions
+        return msgspec.convert(self.to_dict() | fields | {"protocol": protocol}, type(self))
+
+
+ROBUSTNESS_FIELDS = [name for name in Scores.__struct_fields__ if name not in CleanScores.__struct_fields__]
+
+
+class Predictions(NamedTuple):
+    """For each clean image of a split: the predicted label, its calibrated confidence, and whether it is correct."""
+
+    predicted: Array
+    confidence: Array
+    correct: Array
+
+
+class ShiftedOutcomes(NamedTuple):
+    """For each shifted image: its label, and whether the prediction was correct."""
+
+    labels: Array
+    correct: Array
+
+
+@dataclass(frozen=True)
+class Robustness:
+    """One model's results on the corrupted and shifted images of one split.
+
+    Attributes:
+        scores: Some of `ROBUSTNESS_FIELDS`, by name.
+        corruptions: Which corrupted images were scored, if any were.
+        num_scored: `(images, corruptions)`: at how many severities each image was scored under each corruption.
+        num_correct: The same shape: how many of those predictions were correct.
+        shifted: The outcomes on each set of shifted images.
+    """
+
+    scores: dict[str, Any]
+    corruptions: CorruptionProtocol | None
+    num_scored: Array
+    num_correct: Array
+    shifted: dict[str, ShiftedOutcomes] = field(default_factory=dict)

@@ -119,5 +119,5 @@ class Task(ABC):
         """
 
     @abstractmethod
-    def majority_metrics(self, labels: Array, train_class_counts: Array | None) -> dict[str, float]:
+    def majority_metrics(self, labels: Array, train_class_counts: Array | None) -> dict[str, Any]:
         """Return the scores of a model that ignores the image, by their names in `Scores`."""

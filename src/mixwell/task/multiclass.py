@@ -115,7 +115,7 @@ class MultiClass(Task):
             "balanced_reliability": balanced.bins,
         }
 
-    def majority_metrics(self, labels: Array, train_class_counts: Array | None) -> dict[str, float]:
+    def majority_metrics(self, labels: Array, train_class_counts: Array | None) -> dict[str, Any]:
         """The majority class is that of the training split, or of `labels` if the training split is unknown."""
         counts = np.bincount(labels)
         majority_class = (counts if train_class_counts is None else train_class_counts).argmax()

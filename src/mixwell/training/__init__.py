@@ -1,1 +1,1 @@
-"""Settings from files and recipes, the training loop, and a run from start to end."""
+"""Train one run: its defaults and recipes, its optimizer, the training loop and the callbacks."""

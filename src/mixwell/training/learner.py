@@ -1,68 +1,88 @@
-"""One optimisation step, and the state that it changes."""
+"""One optimizer step, and the state that it changes."""
 
 import copy
 import inspect
-import time
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from mixwell.devices import HALVES, cuda_settings, fastest_precision
-from mixwell.distributed import World
-from mixwell.methods.objective import Objective, Step
+from mixwell.config import Settings
+from mixwell.devices import HALF_DTYPES, cuda_settings, fastest_precision
+from mixwell.distributed import Runtime
+from mixwell.methods.objective import Step
 from mixwell.pixels import move
 from mixwell.rng import derive_seed, seed_global_rngs
-from mixwell.runs.settings import Settings
-from mixwell.training.optimizers import lr_factor, make_optimizer
+from mixwell.training.optim import lr_factor, make_optimizer
+from mixwell.training.spec import RunSpec
 
-_NO_BUFFER_BROADCAST: dict[str, Any] = {
-    "forward_sync_buffers"
-    if "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
-    else "broadcast_buffers": False
-}
+_DEFAULT_EMA_DECAY = 0.999
+_HAS_FORWARD_SYNC = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters  # From torch 2.14.
+_NO_BUFFER_BROADCAST: dict[str, Any] = {"forward_sync_buffers" if _HAS_FORWARD_SYNC else "broadcast_buffers": False}
 
 
 def precision_of(settings: Settings, device: torch.device) -> str:
-    """ "fp32", "bf16" or "fp16"."""
+    """Return the precision that training uses on this device: "fp32", "bf16" or "fp16"."""
     return fastest_precision(device) if settings.precision == "auto" else settings.precision
 
 
 class Learner:
-    """A network with its objective and optimiser. `scored` is the network itself, or the average of its weights."""
+    """A network with its objective and its optimizer.
 
-    def __init__(
-        self,
-        network: nn.Module,
-        objective: Objective,
-        head: nn.Module,
-        settings: Settings,
-        device: torch.device,
-        world: World,
-        layout: torch.memory_format,
-    ) -> None:
-        self.network, self.objective = network, objective.to(device)
-        self.settings, self.device, self.world, self.layout = settings, device, world, layout
-        self.optimizer = make_optimizer(network, head, settings, objective.method.decays_norms)
-        self.scored = copy.deepcopy(network).requires_grad_(False) if settings.ema else network
-        self.half, self.lr = HALVES.get(precision_of(settings, device)), 0.0
-        self._scaler = torch.amp.GradScaler(device.type, enabled=self.half == torch.float16)
-        self._forward: nn.Module = self.objective
-        if world.size > 1:  # Each rank keeps its own running statistics, and `average_buffers` joins them.
+    Attributes:
+        network: The network that is trained.
+        eval_network: The one that is scored: the moving average of its weights, or else the network itself.
+        objective: The method's loss.
+        lr: The learning rate of the last step.
+    """
+
+    def __init__(self, run: RunSpec, network: nn.Module, runtime: Runtime, *, is_trial: bool = False) -> None:
+        """A trial takes a few steps to time them, so it neither compiles nor caches features."""
+        self.settings, self.device, self.world = run.settings, runtime.device, runtime.world
+        self.memory_format = torch.channels_last if run.model.provider.channels_last else torch.contiguous_format
+        if self.device.type == "mps":  # BatchNorm's backward pass has given wrong gradients there in channels-last.
+            self.memory_format = torch.contiguous_format
+            network = network.to(memory_format=self.memory_format)
+        self.network = network
+        model = run.model.with_cached_features(network) if run.caches_features and not is_trial else network
+        self.objective = run.objective(model).to(self.device)
+        self.optimizer = make_optimizer(network, run.model.head(network), self.settings, run.method.decays_norms)
+        self.eval_network = copy.deepcopy(network).requires_grad_(False) if self.settings.ema else network
+        self.lr = 0.0
+        self.half_dtype = HALF_DTYPES.get(precision_of(self.settings, self.device))
+        self._scaler = torch.amp.GradScaler(self.device.type, enabled=self.half_dtype == torch.float16)
+        self._forward: Any = self.objective
+        if self.world.size > 1:  # Each rank keeps its own running statistics, and `average_buffers` joins them.
             self._forward = DistributedDataParallel(self.objective, **_NO_BUFFER_BROADCAST)
-        self._call = torch.compile(self._forward) if settings.compile else self._forward
+        if self.settings.compile and not is_trial:
+            self._forward = torch.compile(self._forward)
 
-    def step(self, images: Tensor, labels: Tensor, number: int, progress: float) -> Step:
-        """Learn from one uint8 batch. Its draws depend on the seed, the step's number and the rank."""
-        seed_global_rngs(derive_seed(self.settings.seed, number, self.world.rank), self.device)
-        self.lr = (self.settings.lr or 0) * (factor := lr_factor(progress, self.settings))
+    @classmethod
+    def start(cls, run: RunSpec, runtime: Runtime, state: Mapping[str, Tensor] | None = None) -> "Learner":
+        """Start a run, or resume it from a `state_dict`. One seed gives every method the same initial weights."""
+        seed_global_rngs(derive_seed(run.seed), runtime.device)
+        network = run.build_network(load_weights=state is None)
+        if state is None:
+            return cls(run, network, runtime)
+        parts = _split_state(state)
+        network.load_state_dict(parts["network"])  # First, because the feature cache knows a backbone by its weights.
+        learner = cls(run, network, runtime)
+        learner._load_state(parts)
+        return learner
+
+    def step(self, images: Tensor, labels: Tensor, step_index: int, progress: float) -> Step:
+        """Train on one uint8 batch, at `progress` in [0, 1]. The draws depend only on the seed, step and rank."""
+        seed_global_rngs(derive_seed(self.settings.seed, step_index, self.world.rank), self.device)
+        factor = lr_factor(progress, self.settings)
+        self.lr = self.settings.lr * factor
         for group in self.optimizer.param_groups:
-            group["lr"] = group["peak"] * factor
-        images = move(images, self.device).contiguous(memory_format=self.layout)
-        with cuda_settings(tf32=None if self.half else False, benchmark=True):
-            with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
-                step = self._call(images, labels)
+            group["lr"] = group["peak_lr"] * factor
+        with cuda_settings(tf32=None if self.half_dtype else False, benchmark=True):
+            with self.autocast():
+                step = self._forward(self.to_device(images), labels)
             self.optimizer.zero_grad()
             self._scaler.scale(step.loss).backward()
         if self.settings.clip_grad:
@@ -71,24 +91,28 @@ class Learner:
         self._scaler.step(self.optimizer)
         self._scaler.update()
         if self.settings.ema:
-            self._average(number)
+            self._update_ema(step_index)
         return step
 
-    @torch.no_grad()
-    def _average(self, number: int) -> None:
-        """The average remembers a tenth of the steps so far until `ema` limits it, so it never clings to the start."""
-        kept = min(0.999 if self.settings.ema is True else self.settings.ema, number / (number + 9))
-        for average, tensor in zip(self.scored.state_dict().values(), self.network.state_dict().values(), strict=True):
-            average.lerp_(tensor, 1 - kept) if average.is_floating_point() else average.copy_(tensor)
+    def autocast(self) -> torch.autocast:
+        """Return the context in which the forward pass runs."""
+        return torch.autocast(self.device.type, self.half_dtype, enabled=self.half_dtype is not None)
 
-    def seconds_per_step(self, images: Tensor, labels: Tensor) -> float:
-        """Time a few steps, the first aside. This trains the network: use a learner that is then dropped."""
-        times: list[float] = []
-        while len(times) < 2 or (len(times) < 12 and sum(times[1:]) < 0.5):
-            start = time.perf_counter()
-            self.step(images, labels, len(times), 0.01).loss.item()
-            times.append(time.perf_counter() - start)
-        return sorted(times[1:])[(len(times) - 1) // 2]
+    def to_device(self, images: Tensor) -> Tensor:
+        """Move a batch to the device, in the network's memory format."""
+        return move(images, self.device).contiguous(memory_format=self.memory_format)
+
+    @torch.no_grad()
+    def _update_ema(self, step_index: int) -> None:
+        """The decay warms up, so that the average covers about a tenth of the steps so far and forgets the start."""
+        max_decay = _DEFAULT_EMA_DECAY if self.settings.ema is True else self.settings.ema
+        decay = min(max_decay, step_index / (step_index + 9))
+        averages, tensors = self.eval_network.state_dict().values(), self.network.state_dict().values()
+        for average, tensor in zip(averages, tensors, strict=True):
+            if average.is_floating_point():
+                average.lerp_(tensor, 1 - decay)
+            else:
+                average.copy_(tensor)
 
     def average_buffers(self) -> None:
         """Give every rank the mean of the ranks' running statistics."""
@@ -97,28 +121,27 @@ class Learner:
                 if buffer.is_floating_point():
                     self.world.average(buffer)
 
+    def has_finite_weights(self) -> bool:
+        """Return whether no weight or running statistic is NaN or infinite."""
+        return bool(torch.stack([tensor.isfinite().all() for tensor in self.network.state_dict().values()]).all())
+
     def _networks(self) -> dict[str, nn.Module]:
-        return {"network": self.network} | ({"ema": self.scored} if self.settings.ema else {})
+        return {"network": self.network, "ema": self.eval_network} if self.settings.ema else {"network": self.network}
 
-    def state(self) -> dict[str, Tensor]:
-        """The networks' and the optimiser's tensors. There is no other state: draws follow from the step."""
-        tensors = {
-            f"{part}/{name}": t for part, own in self._networks().items() for name, t in own.state_dict().items()
-        }
-        for name, parameter in self.network.named_parameters():
-            tensors |= {f"optimizer/{name}/{key}": t for key, t in self.optimizer.state.get(parameter, {}).items()}
-        return tensors | {f"scaler/{key}": torch.tensor(value) for key, value in self._scaler.state_dict().items()}
-
-    def restore(self, tensors: dict[str, Tensor]) -> None:
-        """Go back to a `state()`. torch's `load_state_dict` would not give the optimiser's tensors the parameters'
-        order in memory.
-        """
-        parts: dict[str, dict[str, Any]] = {"network": {}, "ema": {}, "optimizer": {}, "scaler": {}}
-        for key, tensor in tensors.items():
-            part, name = key.split("/", 1)
-            parts[part][name] = tensor
+    def state_dict(self) -> dict[str, Tensor]:
+        """Return the tensors of the networks and the optimizer. Draws follow from the step, so they have no state."""
+        state: dict[str, Tensor] = {}
         for part, network in self._networks().items():
-            network.load_state_dict(parts[part])
+            state |= {f"{part}/{name}": tensor for name, tensor in network.state_dict().items()}
+        for name, parameter in self.network.named_parameters():
+            optimizer_state = self.optimizer.state.get(parameter, {})
+            state |= {f"optimizer/{name}/{key}": tensor for key, tensor in optimizer_state.items()}
+        return state | {f"scaler/{key}": torch.tensor(value) for key, value in self._scaler.state_dict().items()}
+
+    def _load_state(self, parts: Mapping[str, dict[str, Tensor]]) -> None:
+        """The optimizer's own `load_state_dict` would not give its tensors the memory format of their parameters."""
+        if self.settings.ema:
+            self.eval_network.load_state_dict(parts["ema"])
         if parts["scaler"]:
             self._scaler.load_state_dict({key: tensor.item() for key, tensor in parts["scaler"].items()})
         for key, tensor in parts["optimizer"].items():
@@ -126,3 +149,11 @@ class Learner:
             parameter = self.network.get_parameter(name)
             restored = tensor.clone() if entry == "step" else torch.empty_like(parameter).copy_(tensor)
             self.optimizer.state[parameter][entry] = restored
+
+
+def _split_state(state: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
+    parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for key, tensor in state.items():
+        part, name = key.split("/", 1)
+        parts[part][name] = tensor
+    return parts

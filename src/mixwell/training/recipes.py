@@ -1,4 +1,4 @@
-"""Named training recipes, as settings. docs/recipes.md gives the papers' figures, and where their code differs."""
+"""Named recipes, each a set of settings. docs/recipes.md gives the papers' figures, and where their code differs."""
 
 from typing import Any
 
@@ -76,7 +76,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "schedule": "cosine",
         "options": {"augmax": {"steps": 10, "consistency": 10, "stop": "batch", "hard_weight": 0.0}},
     },
-    # Ours, for one large GPU.
+    # This one is mixwell's own, for one large GPU.
     "robust-gpu": {
         "method": "robust",
         "model": "resnet-18",

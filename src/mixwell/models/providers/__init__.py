@@ -1,85 +1,97 @@
-"""From what the user names as a model, or what a run stored, to its provider."""
+"""Find the provider for what the user names as a model, or for what a run stored."""
 
 import os
 import re
 from pathlib import Path
 from typing import Any
 
+from mixwell.config import Request, shape_of
 from mixwell.models.networks import NETWORKS
-from mixwell.models.providers import pair
-from mixwell.models.providers.base import Provider
-from mixwell.models.providers.custom import IMPORTABLE, Custom
-from mixwell.models.providers.own import Own
-from mixwell.models.providers.started import Started
-from mixwell.models.providers.timm import SOURCES, Timm
+from mixwell.models.providers.base import NetworkConfig, Provider
+from mixwell.models.providers.builtin import Builtin
+from mixwell.models.providers.checkpoint import FromCheckpoint
+from mixwell.models.providers.custom import IMPORT_PATH, Custom
+from mixwell.models.providers.dinov2_convnext import Dinov2ConvNext
+from mixwell.models.providers.timm import SOURCE_PREFIXES, Timm
 from mixwell.models.providers.transformers import Transformers
-from mixwell.models.stored import finished
 from mixwell.pixels import SMALL
+from mixwell.runs import RunDir, open_model_run
 from mixwell.runs.records import Setup
-from mixwell.runs.settings import Settings, shape_of
-from mixwell.runs.store import SETTINGS
 
-FROZEN, FINE_TUNED = pair.NAME, "resnet18.a1_in1k"
-"""For photographs: the best default, and the one on which the methods can be told apart."""
+__all__ = ["NetworkConfig", "Provider", "default_model", "is_import_path", "provider_for", "stored_provider"]
+
+DEFAULT_FROZEN_MODEL = Dinov2ConvNext.name
+"""The most accurate default for photographs."""
+DEFAULT_FINE_TUNED_MODEL = "resnet18.a1_in1k"
+"""The default for photographs where the network must learn, as it must for methods to be told apart."""
 
 
-def default_model(side: int, settings: Settings, *, comparing: bool) -> str:
-    """For images whose shorter side is typically `side`."""
+def default_model(side: int, request: Request, *, comparing: bool) -> str:
+    """Return the default model for images whose shorter side is typically `side`."""
     if side <= SMALL:
         return "fast"
-    is_shrunk = settings.image_size is not None and min(shape_of(settings.image_size)) <= SMALL
-    must_learn = comparing or settings.pretrained is False or settings.freeze is False or settings.weights
-    return FINE_TUNED if must_learn or is_shrunk else FROZEN
+    has_small_input = "image_size" in request and min(shape_of(request["image_size"])) <= SMALL
+    trains_backbone = request.get("pretrained") is False or request.get("freeze") is False or "weights" in request
+    return DEFAULT_FINE_TUNED_MODEL if comparing or trains_backbone or has_small_input else DEFAULT_FROZEN_MODEL
 
 
 def provider_for(model: Any, weights: str | None = None) -> Provider:
-    """For anything that the user gives as `model`. An unknown name is an error that suggests the nearest."""
-    provider = _provider(model)
-    return provider if weights is None else Started(provider.bare, Path(weights).expanduser())
+    """Return the provider for a name, a path, a module or a function, starting from `weights` if they are given."""
+    provider = _provider_for(model)
+    return provider if weights is None else FromCheckpoint(provider.base, Path(weights).expanduser())
 
 
-def _provider(model: Any) -> Provider:
+def _provider_for(model: Any) -> Provider:
     if not isinstance(model, str | os.PathLike):
         return Custom(model)
     name, folder = os.fspath(model), Path(model).expanduser()
-    if isinstance(model, str) and (name in (*NETWORKS, FROZEN) or name.startswith(SOURCES)):
-        return _named(name)
-    if (folder / SETTINGS).is_file():
-        return Started(stored_provider(finished(folder)[1], None, "--model ... --weights RUN"), folder, name)
-    if (folder / "config.json").is_file() or (
-        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not folder.parent.exists()
-    ):
+    if isinstance(model, str) and (name in (*NETWORKS, Dinov2ConvNext.name) or name.startswith(SOURCE_PREFIXES)):
+        return _provider_named(name)
+    if RunDir(folder).has_setup:
+        base = stored_provider(open_model_run(folder).read_setup(), None, "--model ... --weights RUN")
+        return FromCheckpoint(base, folder, name)
+    is_hub_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not folder.parent.exists()
+    if is_hub_name or (folder / "config.json").is_file():
         return Transformers.named(name)
-    if names_code(name):
+    if is_import_path(name):
         return Custom.imported(name)
     if folder.name != name:
         raise ValueError(f"{name} is neither a run's folder nor a transformers model's")
-    return _named(name)
+    return _provider_named(name)
 
 
-def names_code(name: str) -> bool:
-    """Whether using this name would import something."""
-    return bool(IMPORTABLE.fullmatch(name)) and not name.startswith(SOURCES)
+def is_import_path(name: str) -> bool:
+    """Return whether using this name as a model would import code."""
+    return bool(IMPORT_PATH.fullmatch(name)) and not name.startswith(SOURCE_PREFIXES)
 
 
-def _named(name: str) -> Provider:
-    return Own(name) if name in NETWORKS else pair.Pair() if name == FROZEN else Timm.named(name)
+def _provider_named(name: str) -> Provider:
+    if name in NETWORKS:
+        return Builtin(name)
+    return Dinov2ConvNext() if name == Dinov2ConvNext.name else Timm.named(name)
 
 
-def stored_provider(setup: Setup, model: Any, how: str = "model= (on the command line, --model)") -> Provider:
-    """The one that rebuilds a run's layers. Nothing that the folder names is imported, fetched or run."""
-    name, stored = str(setup.settings.model), setup.network
-    if stored is not None and stored.source == "custom":
+def stored_provider(setup: Setup, model: Any, argument: str = "model= (on the command line, --model)") -> Provider:
+    """Return the provider that rebuilds a run's layers. Nothing that the folder names is imported, fetched or run.
+
+    So the user's own network must be given again as `model`. `argument` tells them how.
+    """
+    name, architecture = setup.settings.model, setup.network
+    if setup.has_custom_network:
         if model is None:
             raise ValueError(
                 f"this run's network is your own, {name}, and mixwell never runs code that a folder names. Give "
-                f"it with {how}"
+                f"it with {argument}"
             )
         return Custom.imported(model) if isinstance(model, str) else Custom(model)
     if model is not None:
         raise ValueError(f"this run's network is {name}, which mixwell builds itself: leave out model")
-    if stored is None or stored.source == "named":
-        if (name := name if stored is None else stored.config["name"]).startswith(SOURCES):
-            raise ValueError(f"this run does not say how {name} is built")
-        return _named(name)
-    return Timm.stored(name, stored.config) if stored.source == "timm" else Transformers(name, **stored.config)
+    if architecture is not None and architecture.source == "timm":
+        return Timm.stored(name, architecture.config)
+    if architecture is not None and architecture.source == "transformers":
+        return Transformers(name, **architecture.config)
+    if architecture is not None:
+        name = architecture.config["name"]
+    if name.startswith(SOURCE_PREFIXES):
+        raise ValueError(f"this run does not record how {name} is built")
+    return _provider_named(name)

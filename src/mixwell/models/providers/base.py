@@ -4,30 +4,85 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from mixwell import checks
+from mixwell.config import Request, Settings, Size, shape_of
 from mixwell.data.seen import SeenImages
 from mixwell.runs.data_records import Input
 from mixwell.runs.records import Architecture
-from mixwell.runs.settings import Settings
 
-SGD = {"optimizer": "sgd", "lr": 0.1, "weight_decay": 5e-4, "head_lr_scale": 1.0, "schedule": "linear", "warmup": 0.2}
-SGD |= {"momentum": 0.9}
+SGD: dict[str, Any] = {
+    "optimizer": "sgd",
+    "lr": 0.1,
+    "momentum": 0.9,
+    "weight_decay": 5e-4,
+    "head_lr_scale": 1.0,
+    "schedule": "linear",
+    "warmup": 0.2,
+}
 ADAMW = SGD | {"optimizer": "adamw", "lr": 1e-3, "weight_decay": 0.05, "schedule": "cosine", "warmup": 0.1}
-MUON = SGD | {"optimizer": "muon", "lr": 0.25, "weight_decay": 0.005, "head_lr_scale": 0.3, "warmup": 0.03}
-MUON |= {"momentum": 0.7}
+MUON = SGD | {
+    "optimizer": "muon",
+    "lr": 0.25,
+    "momentum": 0.7,
+    "weight_decay": 0.005,
+    "head_lr_scale": 0.3,
+    "warmup": 0.03,
+}
 FINE_TUNING = ADAMW | {"epochs": 5, "head_lr_scale": 10.0}
 
 
-class Defaults(NamedTuple):
-    """What suits a model. Settings without `mean` and `std` take the data's own.
+class NetworkConfig(NamedTuple):
+    """What a provider needs to build a network. The fields are the settings of the same names."""
 
-    The sides of a rectangular input are multiples of `multiple`. `head_lr` is for a frozen backbone.
+    classes: Sequence[str]
+    image_size: Size
+    pretrained: bool = False
+    seed: int = 0
+    head: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, settings: Settings, classes: Sequence[str]) -> "NetworkConfig":
+        """Take the fields from a run's settings."""
+        return cls(classes, settings.image_size, settings.pretrained, settings.seed, settings.head)
+
+    @classmethod
+    def for_trial(cls, request: Request, classes: Sequence[str], image_size: Size) -> "NetworkConfig":
+        """Describe a network that is built only to be inspected, before the settings are resolved."""
+        return cls(classes, image_size, seed=request.get("seed", 0), head=request.get("head", ()))
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        """The channels, height and width of one input."""
+        return 3, *shape_of(self.image_size)
+
+    def fits_outputs(self, num_outputs: int) -> bool:
+        """Return whether so many logits suit the classes. Two classes may share one logit."""
+        return num_outputs == len(self.classes) or (num_outputs, len(self.classes)) == (1, 2)
+
+
+class TrainingData(NamedTuple):
+    """What a provider's defaults may depend on. `side` is the median shorter side of the training images."""
+
+    classes: Sequence[str]
+    side: int
+    num_images: int
+
+
+class ModelDefaults(NamedTuple):
+    """What suits a model.
+
+    Attributes:
+        settings: Defaults by name. Without `mean` and `std`, those of the data are used.
+        input: How an image becomes the network's input.
+        size_multiple: The sides of a rectangular input must be multiples of this.
+        head_lr: The learning rate if the backbone is frozen.
     """
 
     settings: Mapping[str, Any]
     input: Input
-    multiple: int = 1
+    size_multiple: int = 1
     head_lr: float = 2e-3
 
 
@@ -39,65 +94,86 @@ class Provider:
     instance_norms: Sequence[str] = ()
     """The norm layers that become DuBIN under a method that needs dual norms."""
     channels_last = True
-    """Whether its layers take that order. A `view` in users' code does not."""
+    """Whether its layers accept that memory format. A `view` in the user's code does not."""
     seen = SeenImages()
-    """The pictures that its first weights were trained or tuned on, as far as they are known."""
-    earlier_input: Input | None = None
-    """How those pictures were read."""
+    """The images that its initial weights were trained or tuned on, as far as they are known."""
+    trained_input: Input | None = None
+    """How those images were decoded and resized."""
 
-    def defaults(self, settings: Settings, classes: Sequence[str], side: int, images: int) -> Defaults:
-        """For `images` training images whose shorter side is typically `side`."""
+    def defaults(self, request: Request, data: TrainingData) -> ModelDefaults:
+        """Return what suits this model on this data, given what the user asked for."""
         raise NotImplementedError
 
-    def build(self, settings: Settings, classes: Sequence[str], *, weights: bool) -> nn.Module:
-        """A new network, drawn from the global generator. Without `weights`, its values do not matter."""
+    def build(self, config: NetworkConfig, *, load_weights: bool) -> nn.Module:
+        """Build a network, drawing from the global generator. Without `load_weights`, its values do not matter."""
         raise NotImplementedError
 
-    def head(self, network: nn.Module, classes: int) -> nn.Module:
-        """The layers that give the logits. By default, the last one with as many outputs."""
+    def head(self, network: nn.Module, config: NetworkConfig) -> nn.Module:
+        """Return the layers that compute the logits: those that the user named, or else the provider's own choice."""
+        return named_layers(network, config.head) if config.head else self.default_head(network, config)
+
+    def default_head(self, network: nn.Module, config: NetworkConfig) -> nn.Module:
+        """Return the last linear or convolutional layer with an output for each class, or else the very last."""
         layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-        fitting = [layer for layer in layers if len(layer.weight) in (classes, 1 if classes == 2 else classes)]
+        fitting = [layer for layer in layers if config.fits_outputs(len(layer.weight))]
         return (fitting or layers)[-1] if layers else nn.Identity()
 
-    def architecture(self, settings: Settings, classes: Sequence[str]) -> Architecture | None:
-        """What a run stores to rebuild and to recognise the network. None if `name` is enough."""
+    def architecture(self, config: NetworkConfig) -> Architecture | None:
+        """Return what a run stores to rebuild and to recognise the network, or None if `name` is enough."""
         return None
 
-    def notes(self, settings: Settings, classes: Sequence[str]) -> list[str]:
-        """What the user should know of how the network was made."""
+    def notes(self, config: NetworkConfig) -> list[str]:
+        """Return what the user should know about how the network was made."""
         return []
 
     @property
-    def bare(self) -> "Provider":
-        """The one that makes the layers, whatever weights they then start from."""
+    def base(self) -> "Provider":
+        """The provider that builds the layers, whatever weights they then start from."""
         return self
 
 
-def fine_tuning(network: nn.Module) -> dict[str, Any]:
+def named_layers(network: nn.Module, names: Sequence[str]) -> nn.Module:
+    """Return the submodule with this name, or a list of them if there are several names."""
+    modules = dict(network.named_modules(remove_duplicate=False))
+    for name in names:
+        if name not in modules:
+            last_names = ", ".join([name for name, module in modules.items() if list(module.parameters(False))][-3:])
+            raise ValueError(
+                f"head must name a layer of the network, got {name!r}.{checks.hint(name, modules)} Its last layers "
+                f"with weights are {last_names}"
+            )
+    return modules[names[0]] if len(names) == 1 else nn.ModuleList(modules[name] for name in names)
+
+
+def fine_tuning_recipe(network: nn.Module) -> dict[str, Any]:
     """BatchNorm networks learn too slowly at the learning rate that transformers and ConvNeXts can bear."""
-    kinds = {kind for layer in network.modules() for kind in (nn.BatchNorm2d, nn.LayerNorm) if isinstance(layer, kind)}
-    return FINE_TUNING | {"lr": 6e-4 if kinds == {nn.BatchNorm2d} else 5e-5}
+    has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
+    has_layer_norm = any(isinstance(layer, nn.LayerNorm) for layer in network.modules())
+    return FINE_TUNING | {"lr": 6e-4 if has_batch_norm and not has_layer_norm else 5e-5}
 
 
-def reset(head: nn.Module) -> None:
-    """A library keeps the old head if the number of classes happens to be the same."""
+def reset_head(head: nn.Module) -> None:
+    """Initialise a head afresh. Libraries keep the pretrained one if the number of classes happens to be the same."""
     for layer in head.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d):
             layer.reset_parameters()
 
 
-def signature(tensors: Mapping[str, torch.Tensor]) -> list[float]:
-    """A few numbers that tell weights apart, and that rounding on another machine hardly moves."""
-    values = [tensor.detach().cpu().double().flatten() for tensor in tensors.values()]
-    waves = ((own * torch.arange(len(own)).mul(step).sin()).sum().item() for step in (1.0, 2.0) for own in values)
-    return [sum(own.abs().sum().item() for own in values), *torch.tensor(list(waves)).view(2, -1).sum(1).tolist()]
+def weights_checksum(tensors: Mapping[str, Tensor]) -> list[float]:
+    """Return three sums that tell weights apart, and that rounding on another machine hardly changes."""
+    vectors = [tensor.detach().cpu().double().flatten() for tensor in tensors.values()]
+    checksum = [sum(vector.abs().sum().item() for vector in vectors)]
+    for frequency in (1.0, 2.0):
+        projections = [(vector * torch.arange(len(vector)).mul(frequency).sin()).sum().item() for vector in vectors]
+        checksum.append(torch.tensor(projections).sum().item())
+    return checksum
 
 
-def cannot_fetch(name: str, repositories: Sequence[str], error: BaseException | None) -> ValueError:
-    """Which types a failed download raises depends on the hub's HTTP client, so callers catch them all."""
-    commands = " and ".join(f"`hf download {own}`" for own in repositories)
+def download_error(name: str, repositories: Sequence[str], cause: BaseException | None) -> ValueError:
+    """Return the error for a failed download. Its types depend on the hub's HTTP client, so callers catch them all."""
+    commands = " and ".join(f"`hf download {repository}`" for repository in repositories)
     return ValueError(
-        f"the weights of {name} could not be fetched from the Hugging Face hub ({type(error).__name__}). Check the "
-        f"name and the connection; or run {commands} where there is one, and copy the cache (HF_HOME) here; "
+        f"the weights of {name} could not be fetched from the Hugging Face hub ({type(cause).__name__}). Check the "
+        f"name and the connection; or run {commands} on a machine that has one, and copy its cache (HF_HOME) here; "
         "or train from scratch with --no-pretrained"
     )

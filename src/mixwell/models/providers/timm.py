@@ -2,72 +2,81 @@
 
 import dataclasses
 import importlib
-from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
 from torch import nn
 
 from mixwell import checks
+from mixwell.config import Request
 from mixwell.models.networks import NETWORKS
-from mixwell.models.providers.base import ADAMW, Defaults, Provider, cannot_fetch, fine_tuning, reset
+from mixwell.models.providers.base import (
+    ADAMW,
+    ModelDefaults,
+    NetworkConfig,
+    Provider,
+    TrainingData,
+    download_error,
+    fine_tuning_recipe,
+    reset_head,
+)
 from mixwell.runs.data_records import Input
 from mixwell.runs.records import Architecture
-from mixwell.runs.settings import Settings
 
-SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
+SOURCE_PREFIXES = ("hf-hub:", "hf_hub:", "local-dir:")
 
 
 class Timm(Provider):
-    """It brings its own input and normalisation, and is pretrained wherever there are weights.
+    """A timm model brings its own input and normalisation, and is pretrained wherever there are weights.
 
-    `layers` is timm's name for the architecture, `arguments` are what it is built with, and `config` is timm's record
-    of the weights and their input.
+    Attributes:
+        entrypoint: timm's name for the architecture.
+        arguments: The keyword arguments that it is built with.
+        config: timm's record of the weights and their input.
     """
 
-    def __init__(self, name: str, layers: str, arguments: dict[str, Any], config: Any) -> None:
-        self.name, self.layers, self.arguments, self.config = name, layers, arguments, config
+    def __init__(self, name: str, entrypoint: str, arguments: dict[str, Any], config: Any) -> None:
+        self.name, self.entrypoint, self.arguments, self.config = name, entrypoint, arguments, config
 
     @classmethod
     def named(cls, name: str) -> Self:
-        """A deprecated name stands for its successor, which has the weights."""
+        """Look up a name. A deprecated one stands for its successor, which has the weights."""
         import timm
 
-        if name.startswith(SOURCES):
+        if name.startswith(SOURCE_PREFIXES):
             return cls._from_source(name)
         name = timm.models.get_deprecated_models().get(name) or name
         if not timm.is_model(name):
             hint = checks.hint(name, [*NETWORKS, *timm.list_models()])
             raise ValueError(f"unknown model {name!r}.{hint} Choose from {', '.join(NETWORKS)}, or any timm name")
-        layers = name.split(".")[0]
+        entrypoint = name.split(".")[0]
         try:
             config = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
         except RuntimeError as error:
-            tags = timm.list_pretrained(f"{layers}.*")
+            tags = timm.list_pretrained(f"{entrypoint}.*")
             raise ValueError(f"timm has no weights called {name!r}. Choose from: {', '.join(tags)}") from error
-        return cls(f"{layers}.{config.tag}" if config.tag else name, layers, {}, config)
+        return cls(f"{entrypoint}.{config.tag}" if config.tag else name, entrypoint, {}, config)
 
     @classmethod
     def _from_source(cls, name: str) -> Self:
         import timm
 
-        source, _, where = name.partition(":")
+        source, _, location = name.partition(":")
         hub = importlib.import_module("timm.models._hub")
         try:
             read = hub.load_model_config_from_path if source == "local-dir" else hub.load_model_config_from_hf
-            fields, layers, arguments = read(where)
+            fields, entrypoint, arguments = read(location)
         except Exception as error:
             if source == "local-dir":
-                raise ValueError(f"{where} must hold a timm model's config.json and weights: {error}") from error
-            raise cannot_fetch(name, [where], error) from error
+                raise ValueError(f"{location} must hold a timm model's config.json and weights: {error}") from error
+            raise download_error(name, [location], error) from error
         known = {field.name for field in dataclasses.fields(timm.models.PretrainedCfg)}
-        return cls(
-            name, layers, arguments, timm.models.PretrainedCfg(**{k: v for k, v in fields.items() if k in known})
-        )
+        config = timm.models.PretrainedCfg(**{key: value for key, value in fields.items() if key in known})
+        return cls(name, entrypoint, arguments, config)
 
     @classmethod
     def stored(cls, name: str, config: dict[str, Any]) -> Self:
-        """From a run's `Architecture`, with no download."""
+        """Rebuild the provider from a run's `Architecture`, with no download."""
         import timm
 
         if not timm.is_model(config["layers"]) or not config["layers"].isidentifier():
@@ -76,52 +85,57 @@ class Timm(Provider):
             name, config["layers"], config["arguments"], timm.models.PretrainedCfg(fixed_input_size=config["fixed"])
         )
 
-    def architecture(self, settings: Settings, classes: Sequence[str]) -> Architecture | None:
-        config = {"layers": self.layers, "arguments": self.arguments, "fixed": self.config.fixed_input_size}
-        return Architecture("timm", config) if self.name.startswith(SOURCES) else None
+    def architecture(self, config: NetworkConfig) -> Architecture | None:
+        if not self.name.startswith(SOURCE_PREFIXES):
+            return None
+        stored = {"layers": self.entrypoint, "arguments": self.arguments, "fixed": self.config.fixed_input_size}
+        return Architecture("timm", stored)
 
-    def defaults(self, settings: Settings, classes: Sequence[str], side: int, images: int) -> Defaults:
+    def defaults(self, request: Request, data: TrainingData) -> ModelDefaults:
         config = self.config
-        if settings.pretrained and not config.has_weights:
+        if request.get("pretrained") and not config.has_weights:
             raise ValueError(f"timm has no pretrained weights for {self.name}")
-        pretrained = bool(config.has_weights) and settings.pretrained is not False
+        pretrained = bool(config.has_weights) and request.get("pretrained", True)
         with torch.random.fork_rng([]):
             network = self.create(pretrained=False)
-        recipe = fine_tuning(network) if pretrained else ADAMW | {"epochs": 30}
+        recipe = fine_tuning_recipe(network) if pretrained else ADAMW | {"epochs": 30}
         recipe |= {"pretrained": pretrained, "batch_size": 32, "mean": list(config.mean), "std": list(config.std)}
-        patch = getattr(getattr(network, "patch_embed", None), "patch_size", None)
-        return Defaults(recipe, input_of(dataclasses.asdict(config)), 28 if patch == (14, 14) else 32)
+        patch_size = getattr(getattr(network, "patch_embed", None), "patch_size", None)
+        size_multiple = 28 if patch_size == (14, 14) else 32
+        return ModelDefaults(recipe, input_of(dataclasses.asdict(config)), size_multiple)
 
     def create(self, *, pretrained: bool, **arguments: Any) -> nn.Module:
-        """With a plain message if the weights cannot be had."""
+        """Call timm, and give a plain message if the weights cannot be fetched."""
         import timm
 
         if not pretrained:
-            if self.name.startswith(SOURCES):  # Not `create_model`, whose arguments can name files to unpickle.
-                return timm.models.model_entrypoint(self.layers)(pretrained=False, **self.arguments | arguments)
+            if self.name.startswith(SOURCE_PREFIXES):  # Not `create_model`, whose arguments can name files to unpickle.
+                return timm.models.model_entrypoint(self.entrypoint)(pretrained=False, **self.arguments | arguments)
             return timm.create_model(self.name, pretrained=False, **arguments)
         try:
             return timm.create_model(self.name, pretrained=True, **arguments)
         except Exception as error:
             if self.name.startswith("local-dir:"):
                 raise ValueError(f"the weights of {self.name} cannot be read: {error}") from error
-            raise cannot_fetch(self.name, [self.config.hf_hub_id or self.name], error) from error
+            raise download_error(self.name, [self.config.hf_hub_id or self.name], error) from error
 
-    def build(self, settings: Settings, classes: Sequence[str], *, weights: bool) -> nn.Module:
-        size, pretrained = settings.image_size, bool(settings.pretrained) and weights
-        fixed = {"img_size": tuple(size) if isinstance(size, list) else size} if self.config.fixed_input_size else {}
-        network = self.create(pretrained=pretrained, num_classes=len(classes), **fixed)
+    def build(self, config: NetworkConfig, *, load_weights: bool) -> nn.Module:
+        size, pretrained = config.image_size, config.pretrained and load_weights
+        arguments: dict[str, Any] = {"num_classes": len(config.classes)}
+        if self.config.fixed_input_size:
+            arguments["img_size"] = tuple(size) if isinstance(size, list) else size
+        network = self.create(pretrained=pretrained, **arguments)
         if pretrained:
-            reset(self.head(network, len(classes)))
+            reset_head(self.default_head(network, config))
         return network
 
-    def head(self, network: Any, classes: int) -> nn.Module:
-        found = network.get_classifier() if hasattr(network, "get_classifier") else network.head
-        return nn.ModuleList(found) if isinstance(found, tuple) else found
+    def default_head(self, network: Any, config: NetworkConfig) -> nn.Module:
+        head = network.get_classifier() if hasattr(network, "get_classifier") else network.head
+        return nn.ModuleList(head) if isinstance(head, tuple) else head
 
 
 def input_of(config: dict[str, Any]) -> Input:
-    """From a timm model's `pretrained_cfg`."""
+    """Return the input that a timm model's `pretrained_cfg` describes."""
     _, height, width = config["input_size"]
     return Input(
         height if height == width else [height, width],

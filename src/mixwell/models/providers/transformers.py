@@ -3,7 +3,7 @@
 import importlib
 import inspect
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,14 +11,23 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from mixwell.models.providers.base import ADAMW, Defaults, Provider, cannot_fetch, fine_tuning, reset
+from mixwell.config import Request
+from mixwell.models.providers.base import (
+    ADAMW,
+    ModelDefaults,
+    NetworkConfig,
+    Provider,
+    TrainingData,
+    download_error,
+    fine_tuning_recipe,
+    reset_head,
+)
 from mixwell.runs.data_records import Input
 from mixwell.runs.records import Architecture
-from mixwell.runs.settings import Settings
 
 
-class _Logits(nn.Module):
-    """A transformers model as a plain network."""
+class _LogitsOnly(nn.Module):
+    """Wraps a transformers model as a plain network from images to logits."""
 
     def __init__(self, model: Any, channels: list[int]) -> None:
         super().__init__()
@@ -32,8 +41,8 @@ class _Logits(nn.Module):
 
 
 @contextmanager
-def _library() -> Iterator[Any]:
-    """transformers, without its report that the new head is new."""
+def _quiet_transformers() -> Iterator[Any]:
+    """Import transformers, and silence its progress bars and its warning that the new head is untrained."""
     try:
         library = importlib.import_module("transformers")
     except ImportError as error:
@@ -41,99 +50,105 @@ def _library() -> Iterator[Any]:
             'this model needs the transformers library: install mixwell with its extra, pip install ".[transformers]". '
             "For a timm model on the hub, write hf-hub: in front of its name"
         ) from error
-    level, bars = library.logging.get_verbosity(), library.logging.is_progress_bar_enabled()
+    level, had_progress_bars = library.logging.get_verbosity(), library.logging.is_progress_bar_enabled()
     library.logging.set_verbosity_error()
     library.logging.disable_progress_bar()
     try:
         yield library
     finally:
         library.logging.set_verbosity(level)
-        if bars:
+        if had_progress_bars:
             library.logging.enable_progress_bar()
 
 
-def _inert(config: Any) -> Any:
-    """Without the keys through which a configuration can name code to fetch or run."""
+def _without_code(config: Any) -> Any:
+    """Remove the keys through which a configuration can name code to fetch or run."""
     if not isinstance(config, dict):
         return config
-    return {key: _inert(own) for key, own in config.items() if key != "auto_map" and "implementation" not in key}
+    safe_keys = [key for key in config if key != "auto_map" and "implementation" not in key]
+    return {key: _without_code(config[key]) for key in safe_keys}
 
 
 class Transformers(Provider):
-    """`config` is the model's own, and `channels` the order in which it reads red, green and blue."""
+    """`config` is the model's configuration, and `channels` is the order in which it reads red, green and blue."""
 
     channels_last = False
 
     def __init__(self, name: str, config: dict[str, Any], channels: list[int], processor: Any = None) -> None:
-        self.name, self.config, self.channels, self.processor = name, _inert(config), channels, processor
+        self.name, self.config, self.channels, self.processor = name, _without_code(config), channels, processor
 
     @classmethod
     def named(cls, name: str) -> "Transformers":
-        """Its configuration and preprocessing are read now, and its weights when they are needed."""
-        with _library() as library:
+        """Read a model's configuration and preprocessing. Its weights are read when they are needed."""
+        with _quiet_transformers() as library:
             try:
                 config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
                 processor = library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
             except Exception as error:
-                raise cannot_fetch(name, [name], error) from error
+                raise download_error(name, [name], error) from error
             if type(config) not in library.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
                 raise ValueError(
                     f"{name} is a {config.model_type} model, which transformers has no image classifier for"
                 )
-        black = _processed(processor, (0, 0, 0))
-        lit = [
-            (_processed(processor, colour) - black).mean((1, 2)).argmax().item() for colour in ("red", "lime", "blue")
-        ]
-        return cls(name, json.loads(config.to_json_string(use_diff=False)), [lit.index(k) for k in range(3)], processor)
+        black = _process_plain_image(processor, "black")
+        primaries = [_process_plain_image(processor, colour) - black for colour in ("red", "lime", "blue")]
+        positions = [primary.mean((1, 2)).argmax().item() for primary in primaries]
+        channels = [positions.index(position) for position in range(3)]
+        return cls(name, json.loads(config.to_json_string(use_diff=False)), channels, processor)
 
-    def architecture(self, settings: Settings, classes: Sequence[str]) -> Architecture:
-        config = {
-            key: own for key, own in self.config.items() if key not in ("id2label", "label2id", "transformers_version")
-        }
-        return Architecture("transformers", {"config": config, "channels": self.channels})
+    def architecture(self, config: NetworkConfig) -> Architecture:
+        left_out = ("id2label", "label2id", "transformers_version")
+        stored = {key: value for key, value in self.config.items() if key not in left_out}
+        return Architecture("transformers", {"config": stored, "channels": self.channels})
 
-    def defaults(self, settings: Settings, classes: Sequence[str], side: int, images: int) -> Defaults:
+    def defaults(self, request: Request, data: TrainingData) -> ModelDefaults:
+        model_input, pretrained = self._input(), request.get("pretrained", True)
+        recipe = ADAMW | {"epochs": 30}
+        if pretrained:
+            with torch.random.fork_rng([]):
+                network = self.build(NetworkConfig(data.classes, model_input.size), load_weights=False)
+            recipe = fine_tuning_recipe(network)
+        recipe |= {"pretrained": pretrained, "batch_size": 32} | self._normalisation()
+        return ModelDefaults(recipe, model_input, size_multiple=32)
+
+    def _normalisation(self) -> dict[str, list[float]]:
         """Processors normalise in several ways, so the mean and standard deviation are read off black and white."""
-        processor, order = self.processor, [self.channels.index(k) for k in range(3)]
-        black, white = (_processed(processor, colour) for colour in ("black", "white"))
-        std = 1 / (white - black).double().mean((1, 2))[order]
-        mean = (-black.double().mean((1, 2))[order] * std).clamp(0, 1)
-        with torch.random.fork_rng([]):
-            recipe = (
-                ADAMW | {"epochs": 30}
-                if settings.pretrained is False
-                else fine_tuning(self.build(settings, classes, weights=False))
-            )
-        recipe |= {"pretrained": settings.pretrained is not False, "batch_size": 32}
-        recipe |= {"mean": mean.round(decimals=5).tolist(), "std": std.round(decimals=5).tolist()}
+        rgb = [self.channels.index(channel) for channel in range(3)]
+        black, white = (_process_plain_image(self.processor, colour) for colour in ("black", "white"))
+        std = 1 / (white - black).double().mean((1, 2))[rgb]
+        mean = (-black.double().mean((1, 2))[rgb] * std).clamp(0, 1)
+        return {"mean": mean.round(decimals=5).tolist(), "std": std.round(decimals=5).tolist()}
 
-        (height, width), asked = black.shape[1:], dict(processor.size)
-        resized = asked.get("shortest_edge") or asked.get("height") or height
-        share = getattr(processor, "crop_pct", None)
-        squashes = not asked.get("shortest_edge") or (share is not None and height >= 384)  # As ConvNeXt's does.
-        crop = share if share and not squashes else min(height / resized, 1.0)
-        resample = Image.Resampling(int(processor.resample)).name.lower()
+    def _input(self) -> Input:
+        _, height, width = _process_plain_image(self.processor, "black").shape
+        sizes, crop_fraction = dict(self.processor.size), getattr(self.processor, "crop_pct", None)
+        # ConvNeXt's processor has a crop fraction, but squashes images from 384 px on.
+        squashes = not sizes.get("shortest_edge") or (crop_fraction is not None and height >= 384)
+        if squashes or not crop_fraction:
+            crop_fraction = min(height / (sizes.get("shortest_edge") or sizes.get("height") or height), 1.0)
+        interpolation = Image.Resampling(int(self.processor.resample)).name.lower()
         size = height if height == width else [height, width]
-        return Defaults(recipe, Input(size, crop, resample, mode="squash" if squashes else "center"), 32)
+        return Input(size, crop_fraction, interpolation, mode="squash" if squashes else "center")
 
-    def build(self, settings: Settings, classes: Sequence[str], *, weights: bool) -> nn.Module:
-        fields = self.config | {"id2label": dict(enumerate(classes)), "label2id": None, "dtype": "float32"}
-        with _library() as library:
-            config, auto = library.AutoConfig.for_model(**fields), library.AutoModelForImageClassification
-            if not (weights and settings.pretrained):
-                return _Logits(auto.from_config(config, trust_remote_code=False), self.channels)
+    def build(self, config: NetworkConfig, *, load_weights: bool) -> nn.Module:
+        fields = self.config | {"id2label": dict(enumerate(config.classes)), "label2id": None, "dtype": "float32"}
+        with _quiet_transformers() as library:
+            model_config, auto = library.AutoConfig.for_model(**fields), library.AutoModelForImageClassification
+            if not (load_weights and config.pretrained):
+                return _LogitsOnly(auto.from_config(model_config, trust_remote_code=False), self.channels)
             try:
                 model = auto.from_pretrained(
-                    self.name, config=config, ignore_mismatched_sizes=True, dtype=torch.float32
+                    self.name, config=model_config, ignore_mismatched_sizes=True, dtype=torch.float32
                 )
             except OSError as error:
-                raise cannot_fetch(self.name, [self.name], error) from error
-        reset(self.head(network := _Logits(model, self.channels), len(classes)))
+                raise download_error(self.name, [self.name], error) from error
+        network = _LogitsOnly(model, self.channels)
+        reset_head(self.default_head(network, config))
         return network
 
-    def head(self, network: Any, classes: int) -> nn.Module:
-        return getattr(network.model, "classifier", None) or super().head(network, classes)
+    def default_head(self, network: Any, config: NetworkConfig) -> nn.Module:
+        return getattr(network.model, "classifier", None) or super().default_head(network, config)
 
 
-def _processed(processor: Any, colour: Any) -> Tensor:
+def _process_plain_image(processor: Any, colour: str) -> Tensor:
     return processor(Image.new("RGB", (96, 64), colour), return_tensors="pt")["pixel_values"][0]

@@ -1,1 +1,0 @@
-"""`train`, `compare` and `evaluate` as users call them. Each joins the layers below."""

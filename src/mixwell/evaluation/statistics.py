@@ -1,0 +1,110 @@
+"""Intervals and tests that count both sources of variance: the sample of test images, and the training seed."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import stdtrit
+
+from mixwell.checks import Array
+
+_MIN_P_VALUE = 1e-12
+
+
+class Sampling(NamedTuple):
+    """How a split's images count in an estimate.
+
+    Attributes:
+        weights: A weight for each image, with mean 1.
+        clusters: Images that share a number here, as one patient's do, count as one draw.
+    """
+
+    weights: Array
+    clusters: Array | None = None
+
+
+class Estimate(NamedTuple):
+    """A mean, with the variance and the degrees of freedom of the images and then, if there are several, the seeds."""
+
+    value: float
+    variances: Array
+    degrees_of_freedom: Array
+
+    @classmethod
+    def of(cls, scores: Array, weights: Array | None = None, clusters: Array | None = None) -> "Estimate":
+        """Estimate the mean of `(seeds, images)` scores. `weights` and `clusters` are as in `Sampling`.
+
+        The variances over images and over seeds are added. Each includes the seed-by-image noise, so their sum errs
+        on the wide side. Two pseudo-counts keep the error above zero when every prediction is correct.
+        """
+        num_seeds, num_images = scores.shape
+        if weights is None:
+            weights = np.ones(num_images)
+        clusters = np.arange(num_images) if clusters is None else np.unique(clusters, return_inverse=True)[1]
+        seed_means = np.average(scores, 1, weights)
+        cluster_weights = np.bincount(clusters, weights)
+        num_clusters = len(cluster_weights)
+        effective_clusters = num_images**2 / (cluster_weights @ cluster_weights)
+        cluster_residuals = np.bincount(clusters, weights * (scores.mean(0) - seed_means.mean()))
+        image_variance = np.square(cluster_residuals).sum() / num_images**2 * num_clusters / max(num_clusters - 1, 1)
+        variances = [image_variance + 2 / (effective_clusters * num_clusters)]
+        degrees_of_freedom = [max(effective_clusters - 1, 1)]
+        if num_seeds > 1:
+            variances.append(seed_means.var(ddof=1) / num_seeds)
+            degrees_of_freedom.append(num_seeds - 1)
+        return cls(float(seed_means.mean()), np.array(variances), np.array(degrees_of_freedom, float))
+
+    @classmethod
+    def of_difference(cls, first: Array, second: Array, sampling: Sampling) -> "Estimate":
+        """Estimate the gap between two methods' `(seeds, images)` scores on the same images.
+
+        With equally many seeds, the runs are paired by seed. Otherwise the two methods are taken to vary equally from
+        seed to seed, and that variance is pooled, so that a method with one seed does not count as exact.
+        """
+        if len(first) == len(second):
+            return cls.of(first - second, *sampling)
+        over_images = cls.of((first.mean(0) - second.mean(0))[None], *sampling)
+        seed_means = [np.average(scores, 1, sampling.weights) for scores in (first, second)]
+        degrees_of_freedom = len(first) + len(second) - 2
+        pooled_variance = sum(means.var() * len(means) for means in seed_means) / degrees_of_freedom
+        return cls(
+            over_images.value,
+            np.append(over_images.variances, pooled_variance * (1 / len(first) + 1 / len(second))),
+            np.append(over_images.degrees_of_freedom, degrees_of_freedom),
+        )
+
+    @property
+    def standard_error(self) -> float:
+        """The standard error of the mean."""
+        return float(self.variances.sum() ** 0.5)
+
+    @property
+    def image_share(self) -> float:
+        """The share of the variance that comes from the images. The rest comes from the seeds."""
+        return float(self.variances[0] / self.variances.sum())
+
+    def _half_width(self, alpha: float) -> float:
+        """Banerjee's (1961) bound. Welch's approximation covers too seldom when three seeds happen to agree."""
+        return float((stdtrit(self.degrees_of_freedom, alpha / 2) ** 2 @ self.variances) ** 0.5)
+
+    def interval(self, low: float = 0.0, high: float = 1.0) -> list[float]:
+        """Return the 95% confidence interval, clipped to [low, high]."""
+        half_width = self._half_width(0.05)
+        return [max(self.value - half_width, low), min(self.value + half_width, high)]
+
+    @property
+    def p_value(self) -> float:
+        """The two-sided p-value against a true value of 0: the level at which the interval just reaches 0."""
+        if self._half_width(_MIN_P_VALUE) <= abs(self.value):
+            return _MIN_P_VALUE
+        if abs(self.value) <= self._half_width(1.0):
+            return 1.0
+        log_p = brentq(lambda log_alpha: self._half_width(np.exp(log_alpha)) - abs(self.value), np.log(_MIN_P_VALUE), 0)
+        return float(np.exp(log_p))
+
+
+def holm(p_values: list[float]) -> list[float]:
+    """Adjust p-values for multiple comparisons by Holm's method."""
+    order = np.argsort(p_values)
+    adjusted = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1)[np.argsort(order)].tolist()

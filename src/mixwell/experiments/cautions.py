@@ -1,0 +1,111 @@
+"""Warn of what makes a comparison unfair to a method, or too kind to it."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from mixwell.experiments.scored_run import ScoredRun
+from mixwell.runs.records import Epoch
+from mixwell.text import join_words
+
+_OVERFITTING_GAP = 0.05  # Between the training and the validation accuracy.
+_MAX_BUDGET_ERROR = 0.1
+_COSTLY = 2  # In baseline steps.
+
+
+def find_cautions(runs: Sequence[ScoredRun]) -> list[str]:
+    """Return a sentence or two for each warning."""
+    checks = (_too_short, _different_machines, _resembles_the_test, _unequal_time, _unequal_seeds, _no_dual_norms)
+    return [caution for check in checks for caution in check(runs)]
+
+
+def _names(runs: Iterable[ScoredRun]) -> str:
+    return join_words(list(dict.fromkeys(run.name for run in runs)))
+
+
+def _too_short(runs: Sequence[ScoredRun]) -> list[str]:
+    regularisers = [run for run in runs if run.traits.regulariser]
+    models = {run.result.model for run in regularisers}
+    baselines = [run.result for run in runs if run.traits.is_baseline and run.result.model in models]
+    histories = [result.history for result in baselines if result.val_accuracy is not None]
+    if not histories:
+        return []
+    train_accuracy = fmean(history[-1].train_accuracy for history in histories)
+    val_accuracy = fmean(history[-1].val_accuracy or 0 for history in histories)
+    has_overfitted = train_accuracy - val_accuracy >= _OVERFITTING_GAP or train_accuracy >= 0.995
+    if has_overfitted or not all(map(_is_val_loss_falling, histories)):
+        return []
+    return [
+        f"These runs are too short to be fair to {_names(regularisers)}, whose gain comes from reducing overfitting. "
+        f"The baseline had not begun to overfit: its validation loss was still falling, at {train_accuracy:.1%} "
+        f"training and {val_accuracy:.1%} validation accuracy. Train for longer before ruling them out."
+    ]
+
+
+def _is_val_loss_falling(history: Sequence[Epoch]) -> bool:
+    halfway = history[(len(history) - 1) // 2]
+    return (history[-1].val_loss or 0) <= (halfway.val_loss or 0)
+
+
+def _different_machines(runs: Sequence[ScoredRun]) -> list[str]:
+    cautions = []
+    for key in ("device", "threads", "ranks", "precision"):
+        values = sorted({str(run.result.protocol.get(key)) for run in runs})
+        if len(values) > 1:
+            cautions.append(f"The runs differ in {key} ({join_words(values)}), so their times cannot be compared.")
+    return cautions
+
+
+def _resembles_the_test(runs: Sequence[ScoredRun]) -> list[str]:
+    by_method = {}
+    for run in runs:
+        protocol = run.result.protocol
+        resembled = [
+            name.replace("_", " ") for name in (protocol["corruptions"] or {})["averaged"] if run.resembles(name)
+        ]
+        if resembled:
+            by_method[run.result.method] = (
+                f"{run.result.method} trained with {join_words(protocol['overlapping_operations'] or [])}, "
+                f"so its scores on {join_words(resembled)} are optimistic."
+            )
+    cautions = list(by_method.values())
+    unknown = [run for run in runs if run.result.protocol["resembles"] is None]
+    if unknown:
+        cautions.append(
+            f"mixwell cannot tell whether {_names(unknown)} trained on anything like the test corruptions, which would "
+            "make the corrupted scores optimistic. Say so with mw.Augmentation(..., resembles=[...])."
+        )
+    return cautions
+
+
+def _unequal_time(runs: Sequence[ScoredRun]) -> list[str]:
+    minutes = runs[0].results.settings.minutes
+    if minutes:
+        missed = [run for run in runs if abs(run.result.train_seconds / (60 * minutes) - 1) > _MAX_BUDGET_ERROR]
+        return [f"Training times were not equal: {_names(missed)} missed the budget by over a tenth."] if missed else []
+    costly = [run for run in runs if run.traits.cost >= _COSTLY]
+    augmenting = [run for run in runs if not run.traits.is_baseline and not run.traits.regulariser]
+    cheap = [run for run in augmenting if run.traits.cost < _COSTLY]
+    if not cheap or not costly:
+        return []
+    return [
+        f"Equal epochs are unfair to {_names(cheap)}, whose steps cost far less than those of {_names(costly)}. "
+        "Compare them with --minutes."
+    ]
+
+
+def _unequal_seeds(runs: Sequence[ScoredRun]) -> list[str]:
+    num_seeds = Counter(run.name for run in runs)
+    most = max(num_seeds.values())
+    fewer = [name for name, count in num_seeds.items() if count < most]
+    if not fewer:
+        return []
+    return [
+        f"{join_words(fewer)} had fewer than the {most} seeds of the others. Gaps between methods with different "
+        "numbers of seeds assume that both vary equally from seed to seed."
+    ]
+
+
+def _no_dual_norms(runs: Sequence[ScoredRun]) -> list[str]:
+    reasons = {run.name: run.traits.why_no_dual_norms for run in runs}
+    return [f"{name} trained without dual norms, because {reason}." for name, reason in reasons.items() if reason]

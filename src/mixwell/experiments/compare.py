@@ -1,0 +1,136 @@
+"""Train every method alike, score them on the same images, and write the verdict and the report."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from mixwell.config import Command, Options, merge, settings_of
+from mixwell.data.open import dataset_name
+from mixwell.devices import choose_device
+from mixwell.distributed import Runtime, start_runtime
+from mixwell.experiments.comparison_setup import comparison_setup
+from mixwell.experiments.compatibility import check_compatible, check_kind, claim
+from mixwell.experiments.estimate import measure_model, seconds_left
+from mixwell.experiments.gallery import make_gallery
+from mixwell.experiments.keywords import takes_settings
+from mixwell.experiments.lineup import Lineup, make_lineup, requested_methods
+from mixwell.experiments.prepare import check_methods
+from mixwell.experiments.request import read_request
+from mixwell.experiments.robustness import Conditions, EvalSuite, make_suites, score_runs
+from mixwell.experiments.run import train_run
+from mixwell.experiments.stored import remembered_plan
+from mixwell.experiments.summary import read_scored_runs, summarise
+from mixwell.report.write import write_report
+from mixwell.runs import ComparisonDir, RunKey
+from mixwell.runs.records import Results
+from mixwell.runs.storage import to_json_dict
+from mixwell.text import count_of, format_duration
+from mixwell.training.callbacks import Callback, check_callbacks
+
+
+@takes_settings(settings_of(Command.COMPARE))
+def compare(
+    data: Any = None, *, progress: bool = True, callbacks: Sequence[Callback] = (), **settings: Any
+) -> dict[str, Any]:
+    """Train a model with each method and say which is best, as `mixwell compare` does.
+
+    The same call again skips what is finished. One with other methods, models or seeds adds their runs to the folder.
+
+    Args:
+        data: A folder, a table, a name on the Hugging Face hub, a torch Dataset, or a dict of Datasets by split. By
+            default, scikit-learn's digits.
+        progress: Print progress to standard error.
+        callbacks: `Callback` objects to call after each step and epoch of each run.
+        **settings: Any of the [settings](settings.md), such as `methods`, `models`, `seeds`, `epochs` and `out`.
+
+    Returns:
+        What it writes to `results.json` in the comparison's folder.
+    """
+    check_callbacks(callbacks)
+    request = read_request(settings, Command.COMPARE, data)
+    options = Options.from_values(request)
+    folder = ComparisonDir(Path(options.out)) if options.out else ComparisonDir.default_for(dataset_name(data))
+    stored = check_kind(folder) if folder.has_work else None
+    request = merge(remembered_plan(stored), request) if stored else request
+    if "minutes" in request:  # One method's stored steps would not be equal time for the others.
+        request = request.without("steps")
+    methods, conditions = requested_methods(request), Conditions.of(request)
+
+    with start_runtime(choose_device(options.device), options.workers, progress) as runtime, ExitStack() as stack:
+        check_methods(methods, request, runtime.progress)
+        lineup = make_lineup(data, request, methods, folder, stored, runtime)
+        suites = make_suites(list(lineup.models.values()), conditions, runtime)
+        setup = comparison_setup(lineup, request, conditions, suites)
+
+        def start() -> None:
+            check_compatible(folder, setup, options.same_code)
+            lineup.check_run_dirs(options.same_code)
+            stack.enter_context(claim(folder, setup, options.same_code))
+            measured = [measure_model(model, runtime) for model in lineup.models.values()]
+            folder.write_setup(msgspec.structs.replace(setup, models=measured))
+            _announce_duration(lineup, suites, runtime)
+
+        runtime.world.gather(None)  # Wait until no rank is still reading the folder.
+        runtime.world.rank_zero(start)
+        if not all(runtime.world.gather(folder.has_setup)):
+            raise ValueError(f"some ranks cannot see {folder}: give --out a folder that all nodes share")
+        _train(lineup, runtime, callbacks, options.same_code)
+        _score(lineup, suites, runtime)
+        return to_json_dict(runtime.world.rank_zero(lambda: _finish(lineup)))
+
+
+def _train(lineup: Lineup, runtime: Runtime, callbacks: Sequence[Callback], same_code: bool) -> None:
+    """Train each run on one rank, just as one process would, or on all ranks if they share runs."""
+    world = runtime.world
+    ranks = world.rank_zero(lambda: assign_runs(_costs(lineup), world.size))
+    with world.barrier():
+        for key, run in lineup.runs.items():
+            if lineup.training_runtime.world.size > 1 or ranks[key] == world.rank:
+                train_run(run, lineup.run_dir(key), lineup.training_runtime, callbacks=callbacks, same_code=same_code)
+
+
+def _score(lineup: Lineup, suites: Mapping[str, EvalSuite], runtime: Runtime) -> None:
+    world = runtime.world
+    with world.barrier():
+        for model in lineup.models.values():
+            run_dirs = lineup.run_dirs_of(model)[world.rank :: world.size]
+            score_runs(model, suites[model.name], run_dirs, runtime.single_process())
+
+
+def _finish(lineup: Lineup) -> Results:
+    """Add the new scores to each run's results. Then write the report from the folders alone."""
+    folder, setup = lineup.folder, lineup.folder.read_setup()
+    runs = read_scored_runs(folder, setup)
+    for run in runs:
+        run.run_dir.write_results(run.results)
+    models = {lineup.run_dir(key): lineup.models[key.model] for key in lineup.members}
+    trainable = {lineup.run_dir(key): run for key, run in lineup.runs.items()}
+    folder.write_gallery(make_gallery(models, trainable, folder.read_gallery()))
+    results = summarise(folder, setup, runs)
+    write_report(folder, results)
+    folder.write_results(results)
+    return results
+
+
+def assign_runs(costs: Mapping[RunKey, float], num_ranks: int) -> dict[RunKey, int]:
+    """Give each run, the costliest first, to the rank that has the least to do."""
+    loads, ranks = [0.0] * num_ranks, {}
+    for key in sorted(costs, key=lambda key: -costs[key]):
+        ranks[key] = loads.index(min(loads))
+        loads[ranks[key]] += costs[key]
+    return ranks
+
+
+def _costs(lineup: Lineup) -> dict[RunKey, float]:
+    costs = {key: 1.0 if run.settings.minutes else run.method.cost for key, run in lineup.runs.items()}
+    return {key: 0.0 if lineup.run_dir(key).is_finished else cost for key, cost in costs.items()}
+
+
+def _announce_duration(lineup: Lineup, suites: Mapping[str, EvalSuite], runtime: Runtime) -> None:
+    seconds = sum(seconds_left(lineup, model, suites[name], runtime) for name, model in lineup.models.items())
+    if seconds:
+        duration = format_duration(seconds / runtime.world.size)
+        runtime.progress.log(f"Comparing {count_of(len(lineup.members), 'run')} will take about {duration}.")

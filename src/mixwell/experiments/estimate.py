@@ -1,0 +1,86 @@
+"""Estimate how long a comparison will take, and how long a model takes to classify one image."""
+
+import statistics
+import time
+
+from mixwell.distributed import Runtime
+from mixwell.evaluation.predictor import Predictor
+from mixwell.experiments.lineup import Lineup
+from mixwell.experiments.robustness import EvalSuite
+from mixwell.methods.spec import BASELINE_SPEC
+from mixwell.rng import fork_global_rngs
+from mixwell.runs.records import ModelResult
+from mixwell.training.spec import ModelSpec, RunSpec
+from mixwell.training.timing import add_loading_time, compute_seconds_per_step, seconds_per_step
+
+
+def measure_model(model: ModelSpec, runtime: Runtime) -> ModelResult:
+    """Count a model's parameters, and take its median time for a batch of one image, without loading."""
+    predictor = _untrained_predictor(model, runtime)
+    images, _ = model.eval_loader("test").sized(1)[0]
+    times: list[float] = []
+    while len(times) < 4 or (len(times) < 30 and sum(times) < 0.5):
+        start = time.perf_counter()
+        predictor(images)
+        times.append(time.perf_counter() - start)
+    return ModelResult(
+        model=model.name,
+        start=model.settings.describe_initialisation(),
+        parameters=sum(parameter.numel() for parameter in predictor.model.parameters()),
+        seconds_per_image=statistics.median(times[1:]),
+    )
+
+
+def seconds_left(lineup: Lineup, model: ModelSpec, suite: EvalSuite, runtime: Runtime) -> float:
+    """Estimate the time to train and score one model's runs, less what their folders hold already."""
+    num_unscored = sum(suite.is_needed_for(run_dir) for run_dir in lineup.run_dirs_of(model))
+    if not num_unscored:
+        return 0.0
+    settings, counts = model.settings, model.data_summary.counts
+    baseline_step_seconds = compute_seconds_per_step(RunSpec.of(model, BASELINE_SPEC), runtime)
+    seconds_per_image = _inference_seconds_per_image(model, runtime)
+
+    if settings.trainable_blocks == 0:  # A frozen backbone sees each scored image once, for all runs and epochs.
+        seconds = (suite.num_images + counts["test"] + counts.get("val", 0)) * seconds_per_image
+        clean_seconds = 0.0
+    else:
+        seconds = num_unscored * suite.num_images * seconds_per_image
+        # The validation split is scored after each interval, for the temperature, and at the end.
+        clean_seconds = (counts["test"] + (settings.intervals + 2) * counts.get("val", 0)) * seconds_per_image
+
+    for key, run in lineup.runs.items():
+        run_dir = lineup.run_dir(key)
+        if run.model is model and not run_dir.is_finished:
+            share_left = 1 - len(run_dir.read_checkpoint_history()) / settings.intervals
+            seconds += share_left * (
+                _training_seconds(run, baseline_step_seconds, seconds_per_image, runtime) + clean_seconds
+            )
+    return seconds
+
+
+def _training_seconds(run: RunSpec, baseline_step_seconds: float, seconds_per_image: float, runtime: Runtime) -> float:
+    settings, loader = run.settings, run.train_loader
+    if settings.minutes:
+        return 60 * settings.minutes
+    num_steps = sum(settings.steps) if settings.steps else settings.intervals * loader.steps_per_epoch
+    if run.caches_features:
+        num_inputs = len(loader.images) * (2 if settings.flip else 1)
+        return num_inputs * seconds_per_image + num_steps * add_loading_time(0, run, runtime)
+    if run.method_spec.text is None:  # The user's own code may cost more than it declares.
+        return num_steps * seconds_per_step(run, runtime)
+    return num_steps * add_loading_time(baseline_step_seconds * run.method.cost, run, runtime)
+
+
+def _inference_seconds_per_image(model: ModelSpec, runtime: Runtime) -> float:
+    predictor = _untrained_predictor(model, runtime)
+    images, _ = model.eval_loader("test")[0]
+    predictor(images)
+    start = time.perf_counter()
+    predictor(images)
+    return (time.perf_counter() - start) / len(images)
+
+
+def _untrained_predictor(model: ModelSpec, runtime: Runtime) -> Predictor:
+    with fork_global_rngs(runtime.device):
+        network = RunSpec.of(model, BASELINE_SPEC).build_network(load_weights=False)
+    return model.predictor(network.to(runtime.device), runtime)

@@ -1,0 +1,292 @@
+"""Measure the accuracy, robustness and calibration of any classifier."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mixwell import checks
+from mixwell.checks import PerChannel
+from mixwell.config import LAYOUT_SETTINGS, SETTINGS, LayoutSettings, Request
+from mixwell.data.dataset import ImageDataset, ImageSet
+from mixwell.data.decode import DecodeOptions, as_image
+from mixwell.data.loader import EvalLoader
+from mixwell.data.preprocessing import Preprocessing
+from mixwell.data.seen import SeenImages
+from mixwell.distributed import Runtime, World
+from mixwell.evaluation.classes import ClassMap, infer_class_map
+from mixwell.evaluation.conditions import Corrupter, Corruptions, parse_corruptions
+from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT, SEVERITIES
+from mixwell.evaluation.datasets import EvalDataOpener, parse_shifted, select_test_images, without_copies_of
+from mixwell.evaluation.evaluator import EvalModel, ShiftedImages, score_clean, score_robustness, tune_temperature
+from mixwell.evaluation.mce import ALEXNET, ErrorRates, with_mce
+from mixwell.evaluation.predictor import Predictor
+from mixwell.evaluation.released import check_released_labels, released_suite
+from mixwell.evaluation.suites import Samples, generated_suite
+from mixwell.experiments.keywords import takes_settings
+from mixwell.files import PathLike
+from mixwell.models.classifier import Classifier
+from mixwell.nn.modules import unwrap_compiled
+from mixwell.pixels import check_statistics
+from mixwell.progress import Progress
+from mixwell.runs.records import Results
+from mixwell.runs.scores import Protocol, Scores
+
+Prepare = Callable[[Any], Tensor]
+
+
+class _ModelInfo(NamedTuple):
+    """What is known of a model. A loaded run says all of it, and any other model at most names its classes."""
+
+    class_map: ClassMap | None
+    preprocessing: Preprocessing | None = None
+    seen: SeenImages = SeenImages()
+    temperature: float | None = None
+    results: Results | None = None
+
+    @property
+    def protocol(self) -> Protocol:
+        if self.results is None:
+            return Protocol(overlapping_operations=None)
+        trained = self.results.runs[0].protocol
+        return Protocol(
+            overlapping_operations=trained["overlapping_operations"],
+            resembles=trained["resembles"],
+            priors=trained["priors"],
+        )
+
+
+@takes_settings(LAYOUT_SETTINGS.values())
+def evaluate(
+    model: nn.Module,
+    dataset: Any,
+    *,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+    preprocess: Callable[[Any], Any] | None = None,
+    validation: Any = None,
+    corruptions: Corruptions | None = None,
+    severities: Sequence[int] = SEVERITIES,
+    released: PathLike | None = None,
+    shifted: Any = None,
+    samples: Samples = None,
+    seed: int = 0,
+    baseline: str | Scores | None = None,
+    restrict_classes: bool = False,
+    skip_unreadable: bool = False,
+    batch_size: int | None = None,
+    workers: int | None = None,
+    distributed: bool = False,
+    progress: bool = False,
+    **layout: Any,
+) -> Scores:
+    """Score a model, on its own device, on every clean image and on some corrupted versions of each.
+
+    Args:
+        model: Maps `(N, C, H, W)` floats to logits. If it and the data both have `classes`, they are matched by name.
+        dataset: A torch Dataset of (image, label) that is not normalised, or anything that `train` takes, whose test
+            split is then used. Images that a loaded run was trained on are left out.
+        mean: Each channel's mean. With it and `std` the model is given normalised floats, and otherwise floats in
+            [0, 1].
+        std: Each channel's standard deviation.
+        preprocess: Resizes one uint8 `(C, H, W)` image to the model's size, before corruption and normalisation.
+        validation: Images to fit a temperature on. By default a loaded run's own temperature is used.
+        corruptions: Names of corruptions and callables on one image, or a dict that names them. By default the 15
+            common corruptions, or with `released` all that are there. Pass `[]` for none.
+        severities: The severities to score, from 1 to 5.
+        released: A CIFAR-10-C or ImageNet-C folder to read, in place of generating the corruptions.
+        shifted: Folders of real images from elsewhere, or a dict that names data of any kind. Each is scored apart.
+        samples: How many corrupted images to score: as many as this number of images under every corruption and
+            severity would give, spread over all images. "all" scores every image under each. By default 1,000 up
+            to 64 px, and 96 above.
+        seed: The seed of the corruptions, and of which image gets which.
+        baseline: "alexnet" (for ImageNet), or another model's scores. Only then is there an mCE.
+        restrict_classes: Let the model predict only the classes that the data holds, as for ImageNet-R.
+        skip_unreadable: Leave out the images that cannot be read.
+        batch_size: The most images in one forward pass. It does not change which images are scored.
+        workers: The number of threads that load images.
+        distributed: Share the work among the ranks of the default process group, which must all call this.
+        progress: Print progress to standard error.
+        **layout: The [settings](settings.md#data) that say how `dataset` is laid out, such as `label_column`.
+
+    Returns:
+        The scores, with the protocol under which they were measured.
+    """
+    mean, std = check_statistics(mean, std)
+    info = _model_info(model, is_normalised_by_caller=mean is not None)
+    layout_settings = _parse_layout(layout)
+    if corruptions is None:
+        corruptions = [*BENCHMARK, *HELD_OUT] if released else BENCHMARK
+    corrupters, severities = parse_corruptions(corruptions), _parse_severities(severities)
+    samples = SETTINGS["samples"].parse(samples)
+    checks.integer("seed", seed, 0)
+    if not isinstance(baseline, Scores | None):
+        checks.choice("baseline", baseline, ["alexnet"])
+    if batch_size is not None:
+        checks.integer("batch_size", batch_size, 1)
+    device = next(iter([*model.parameters(), *model.buffers()]), torch.empty(0)).device
+    runtime = Runtime(device, World.current() if distributed else World(), workers, Progress(progress))
+
+    # Open the data, and match its classes to the model's outputs.
+    opener = _opener(info, runtime, skip_unreadable)
+    data = opener.open(dataset, layout_settings)
+    same_layout = opener.train_layout.replace(**layout_settings.given())
+    opener = dataclasses.replace(opener, decode_options=data.decode_options, train_layout=same_layout)
+    prepare, prepare_cropped = _preparers(info.preprocessing, preprocess, data.decode_options)
+    test, split = select_test_images(data, info.seen)
+    predictor = Predictor(model, mean, std, device, data.task, batch_size)
+    class_map, class_notes = _match_classes(info, predictor, test, prepare, runtime)
+    relabel = class_map.relabel if class_map else lambda images: images
+    clean = EvalLoader(relabel(test), prepare)
+    num_outputs = predictor.count_outputs(clean)
+    notes = [*data.notes, *class_notes, *_restrict(predictor, clean.images, num_outputs, restrict_classes)]
+    heading = f"Data: {data.name}, {len(test):,} images ({split}), labelled by {data.schema.labels}."
+    runtime.progress.log("\n  ".join([heading, *notes]))
+
+    # Calibrate.
+    temperature = info.temperature
+    validation_images = _validation_images(data, test, validation, temperature, opener)
+    if validation_images:
+        loader = EvalLoader(relabel(validation_images), prepare)
+        temperature = tune_temperature(predictor, loader, info.protocol.get("priors"), runtime)
+
+    # Choose the corrupted and the shifted images.
+    suite = None
+    if corrupters and severities and released:
+        wanted = [(name, severity) for name in corrupters for severity in severities]
+        suite = released_suite(
+            Path(released),
+            clean,
+            prepare_cropped=prepare_cropped,
+            relabel=relabel,
+            classes=test.classes,
+            wanted=wanted,
+            samples=samples,
+            seed=seed,
+        )
+    elif corrupters and severities:
+        suite = generated_suite(clean, corrupters, severities, samples, seed, _averaged(corrupters))
+    if isinstance(baseline, Scores) and baseline.protocol.get("corruptions") != (suite and suite.protocol):
+        raise ValueError("the baseline was scored on other corrupted images: use the same samples, seed and source")
+    shifted_images = {}
+    for name, source in parse_shifted(shifted).items():
+        images, shifted_notes = opener.open_shifted(source, class_map)
+        shifted_images[name] = ShiftedImages(EvalLoader(images, prepare), shifted_notes)
+
+    # Score.
+    protocol = Protocol(data=data.name, split=split, notes=notes, corruptions=None, baseline=None)
+    protocol["competing_classes"] = len(predictor.allowed_classes or range(num_outputs))
+    eval_model = EvalModel(predictor, num_outputs, temperature, info.protocol)
+    scores, _ = score_clean(eval_model, clean, runtime, protocol)
+    [robustness] = score_robustness([eval_model], suite, shifted_images, runtime, "Scoring corrupted images")
+    scores = scores.with_robustness(robustness)
+    check_released_labels(scores)
+    if isinstance(baseline, Scores):
+        return with_mce(scores, ErrorRates.of(baseline), "another model")
+    return scores if baseline is None else with_mce(scores, ALEXNET, baseline)
+
+
+def _model_info(model: nn.Module, is_normalised_by_caller: bool) -> _ModelInfo:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    classifier = unwrap_compiled(model)
+    if not isinstance(classifier, Classifier):
+        names = getattr(model, "classes", None)
+        return _ModelInfo(ClassMap.of(names, getattr(model, "class_index", None)) if names else None)
+    if is_normalised_by_caller:
+        raise ValueError("a loaded run normalises its own input: leave out mean and std")
+    class_map = ClassMap.of(classifier.classes, classifier.class_index)
+    return _ModelInfo(
+        class_map, classifier.preprocessing, classifier.seen, classifier.fitted_temperature, classifier.results
+    )
+
+
+def _parse_layout(layout: Mapping[str, Any]) -> LayoutSettings:
+    for name in layout:
+        checks.choice("argument", name, LAYOUT_SETTINGS)
+    return LayoutSettings.from_values(Request.parse(layout))
+
+
+def _parse_severities(severities: Sequence[int]) -> list[int]:
+    if not isinstance(severities, Sequence) or isinstance(severities, str):
+        raise TypeError(f"severities must be a list, got {severities!r}")
+    return list(dict.fromkeys(checks.integer("severities", severity, 1, 5) for severity in severities))
+
+
+def _opener(info: _ModelInfo, runtime: Runtime, skip_unreadable: bool) -> EvalDataOpener:
+    results = info.results
+    return EvalDataOpener(
+        runtime=runtime,
+        skip_unreadable=skip_unreadable,
+        decode_options=info.preprocessing.decode_options if info.preprocessing else None,
+        seen=info.seen,
+        train_layout=LayoutSettings.from_values(results.settings.to_dict() if results else {}),
+        train_data_name=results.data.name if results else None,
+    )
+
+
+def _preparers(
+    preprocessing: Preprocessing | None, preprocess: Any, decode_options: DecodeOptions
+) -> tuple[Prepare, Prepare]:
+    """Return how to prepare images as they come, and how to prepare those that have been cropped already."""
+    if preprocessing and not preprocess:
+        return preprocessing, msgspec.structs.replace(preprocessing, crop=1.0)
+    prepare = functools.partial(_decode_and_preprocess, preprocess, decode_options)
+    return prepare, prepare
+
+
+def _decode_and_preprocess(preprocess: Any, decode_options: DecodeOptions, image: Any) -> Tensor:
+    pixels = as_image(image, decode_options)
+    return as_image(preprocess(pixels)) if preprocess else pixels
+
+
+def _match_classes(
+    info: _ModelInfo, predictor: Predictor, test: ImageSet, prepare: Prepare, runtime: Runtime
+) -> tuple[ClassMap | None, list[str]]:
+    if info.class_map is not None or not test.classes:
+        return info.class_map, []
+    if not test.digests:  # A Dataset's own order of classes is the one that its user trained with.
+        return ClassMap.of(test.classes), []
+    return infer_class_map(predictor, EvalLoader(test, prepare), runtime)
+
+
+def _restrict(predictor: Predictor, images: ImageSet, num_outputs: int, restrict_classes: bool) -> list[str]:
+    """Restrict the predictor to the data's classes if that was asked for, and return a note on the choice."""
+    checks.within(f"labels for {num_outputs} logits", images.labels, 0, num_outputs - 1)
+    present = np.flatnonzero(images.task.class_counts(images.labels)).tolist()
+    if checks.flag("restrict_classes", restrict_classes):
+        predictor.allowed_classes = present
+        return [f"The model may predict only the data's {len(present):,} classes, of its {num_outputs:,}."]
+    if len(present) == num_outputs:
+        return []
+    return [
+        f"The model may predict all {num_outputs:,} of its classes, although the data holds {len(present):,}. "
+        "To allow only those, as for ImageNet-R, pass --restrict-classes."
+    ]
+
+
+def _validation_images(
+    data: ImageDataset, test: ImageSet, validation: Any, temperature: float | None, opener: EvalDataOpener
+) -> ImageSet | None:
+    """Return the images to fit a temperature on: those given, or else if it is needed the validation split."""
+    if validation is None:
+        if temperature is not None or not {"val", "test"} <= data.splits.keys():
+            return None
+        return without_copies_of(data.splits["val"], test)
+    splits = opener.open(validation, LayoutSettings()).splits
+    images = splits.get("val") or splits.get("train")
+    if images is None or len(without_copies_of(images, test)) < len(images):
+        raise ValueError("validation must hold images of its own, with none of those that are scored")
+    return images
+
+
+def _averaged(corrupters: Mapping[str, Corrupter]) -> list[str]:
+    """Beside all of the benchmark's 15 corruptions, the held-out ones stay out of the means."""
+    not_held_out = [name for name in corrupters if name not in HELD_OUT]
+    return not_held_out if set(not_held_out) == set(BENCHMARK) else list(corrupters)

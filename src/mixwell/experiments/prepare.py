@@ -1,0 +1,174 @@
+"""From a request and the user's data to the models and runs that are to be trained."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+from torch import nn
+
+from mixwell import checks
+from mixwell.config import DataSettings, LayoutSettings, Request, Settings
+from mixwell.data.dataset import ImageDataset
+from mixwell.data.grouping import find_links
+from mixwell.data.loader import TrainLoader, class_quotas
+from mixwell.data.open import open_dataset
+from mixwell.data.prepare import PreparedData, restore_dataset, split_dataset
+from mixwell.data.preprocessing import Preprocessing
+from mixwell.data.scan import scan
+from mixwell.data.summary import describe_input, summary_lines
+from mixwell.distributed import Runtime
+from mixwell.evaluation.corruptions import NAMES
+from mixwell.experiments.compatibility import USE_ANOTHER_FOLDER
+from mixwell.experiments.stored import StoredRun
+from mixwell.methods.parsing import Term
+from mixwell.methods.spec import MethodSpec, check_options
+from mixwell.models.lookup import find_provider
+from mixwell.models.providers import Provider, default_model, provider_for
+from mixwell.progress import Progress
+from mixwell.rng import fork_global_rngs
+from mixwell.training.defaults import median_side, resolve
+from mixwell.training.spec import ModelSpec, RunSpec
+
+_TRIAL_IMAGES = 8
+
+
+def check_methods(methods: Sequence[MethodSpec], request: Request, progress: Progress) -> None:
+    """Refuse a wrong method or option before any image is read. Options of a method that is not run are no error."""
+    options = request.get("options", {})
+    check_options(options, methods)
+    used = {name for method in methods for name in method.select_options(options)}
+    unused = [name for name in options if name not in used]
+    if unused:
+        progress.log(f"The options for {', '.join(unused)} are not used, because no method of that name is run.")
+
+
+def requested_provider(request: Request) -> Provider | None:
+    """Return the provider of the requested model, or None if the model is to be chosen from the data."""
+    model = request.get_object("model")
+    return None if model is None else find_provider(model, request.get("weights"))
+
+
+def prepare_data(
+    source: Any, request: Request, providers: Sequence[Provider | None], stored: StoredRun | None, runtime: Runtime
+) -> PreparedData:
+    """Open, check and split the data. An image that any of the models was trained on before is never scored."""
+    settings = DataSettings.from_values(request)
+    trained = [provider for provider in providers if provider is not None and provider.seen.digests]
+    known_input = stored.setup.input if stored else next((provider.trained_input for provider in trained), None)
+    decode_options = None if known_input is None else Preprocessing.of(known_input).decode_options
+    scanned = scan(open_dataset(source, LayoutSettings.from_values(request)), runtime, decode_options)
+    dataset = scanned.readable(settings.skip_unreadable)
+    if stored:
+        prepared = _restore_splits(dataset, stored, trained)
+    else:
+        images, _ = dataset.pooled()
+        is_seen = np.any([provider.seen.contains(images) for provider in trained], axis=0) if trained else None
+        prepared = split_dataset(scanned, find_links(images), settings, is_seen)
+    if len(set(runtime.world.gather(prepared.summary.fingerprint))) > 1:
+        raise ValueError("the ranks see different images: give every node the same data")
+    return prepared
+
+
+def _restore_splits(dataset: ImageDataset, stored: StoredRun, trained: Sequence[Provider]) -> PreparedData:
+    prepared = restore_dataset(dataset, stored.setup.data, stored.splits)
+    if prepared is None:
+        raise ValueError(f"{stored.run_dir} holds a run on other images, labels or splits. {USE_ANOTHER_FOLDER}")
+    held_out = [images for split, images in prepared.dataset.splits.items() if split != "train"]
+    for provider in trained:
+        if any(provider.seen.contains(images).any() for images in held_out):
+            raise ValueError(
+                f"{provider.name} was trained on images that {stored.run_dir} scores on. {USE_ANOTHER_FOLDER}"
+            )
+    return prepared
+
+
+def prepare_model(
+    data: PreparedData,
+    request: Request,
+    provider: Provider | None,
+    stored: StoredRun | None,
+    runtime: Runtime,
+    *,
+    name: str | None = None,
+    comparing: bool = False,
+) -> ModelSpec:
+    """Choose the model if none was requested, and resolve its settings. The ranks of `runtime` share each batch."""
+    dataset, summary = data
+    if provider is None:
+        provider = provider_for(
+            default_model(median_side(dataset), request, comparing=comparing), request.get("weights")
+        )
+    settings, preprocessing, flip_reason = resolve(request, provider, dataset, runtime.world.size)
+
+    earlier = stored.setup if stored and stored.is_same_model else None
+    if earlier and (earlier.settings.model, earlier.settings.image_size) == (settings.model, settings.image_size):
+        preprocessing = Preprocessing.of(earlier.input)
+    described_input = earlier.data.understood.get("Input") if earlier else None
+    understood = summary.understood | {
+        "Input": described_input or describe_input(preprocessing, settings.flip, flip_reason)
+    }
+    return ModelSpec(
+        name=name or settings.model,
+        provider=provider,
+        settings=settings,
+        preprocessing=preprocessing,
+        dataset=dataset,
+        data_summary=msgspec.structs.replace(summary, understood=understood),
+        train_loader=_train_loader(dataset, settings, preprocessing, runtime),
+    )
+
+
+def _train_loader(
+    dataset: ImageDataset, settings: Settings, preprocessing: Preprocessing, runtime: Runtime
+) -> TrainLoader:
+    train = dataset.splits["train"]
+    return TrainLoader(
+        train,
+        preprocessing,
+        size=settings.batch_size,
+        seed=settings.seed,
+        flip=settings.flip,
+        alternate_flip=settings.alternate_flip,
+        max_shift=settings.max_shift,
+        min_area=None if settings.inputs_repeat else settings.min_crop_area,
+        world=runtime.world,
+        quotas=class_quotas(train.labels, len(dataset.classes)) if settings.balance else None,
+        device=runtime.device if runtime.device.type == "cuda" else None,
+    )
+
+
+def announce(models: Sequence[ModelSpec], stored: StoredRun | None, runtime: Runtime) -> None:
+    """Say how the data was read and which models will be trained."""
+    runtime.progress.log("\n".join(summary_lines(models[0].data_summary)))
+    if stored:
+        sentences = [f"The split, and any setting that was not given, are those of {stored.run_dir}."]
+        sentences += [f"It has the options {Term(*item)}." for item in stored.remembered["options"].items()]
+        runtime.progress.log(" ".join(sentences))
+    ranks = f" × {runtime.world.size} ranks" if runtime.world.size > 1 else ""
+    for model in models:
+        line = f"Model: {model.settings.model}; {model.settings.describe_initialisation()}, on {runtime.device}{ranks}."
+        runtime.progress.log(" ".join([line, *model.provider.notes(model.network_config)]))
+
+
+def prepare_run(model: ModelSpec, method: MethodSpec, progress: Progress, first_model: str | None = None) -> RunSpec:
+    """Describe a run. A method that cannot work fails here, and not after other runs have been trained."""
+    run = RunSpec.of(model, method, first_model)
+    run.objective(nn.Identity())  # This refuses a method that conflicts with the settings.
+    if run.method.mixes and run.settings.mix_off_epochs >= run.settings.intervals:
+        raise ValueError(
+            f"with mix_off_epochs = {run.settings.mix_off_epochs}, {method.name} would never mix: lower it"
+        )
+    for corruptions in (run.method.resembles or {}).values():
+        for name in set(corruptions) - set(NAMES):
+            suggestion = checks.hint(name, NAMES)
+            if suggestion:  # A name that is like no built-in one may be the user's own condition.
+                raise ValueError(f"{method.name} resembles {name!r}, which is not a corruption.{suggestion}")
+    if run.why_no_dual_norms:
+        progress.log(f"{method.name} trains {model.name} without dual norms, because {run.why_no_dual_norms}.")
+    if method.text is None or run.method.overrides_last:  # It is the user's code, or it reaches into the network.
+        with fork_global_rngs(torch.device("cpu")):
+            images, labels = model.eval_loader("train").sized(_TRIAL_IMAGES)[0]
+            run.objective(run.build_network(load_weights=False))(images, labels)
+    return run

@@ -1,0 +1,37 @@
+"""Rebuild a folder's verdict and report from what it stores."""
+
+from typing import Any
+
+from mixwell.experiments.summary import read_scored_runs, summarise
+from mixwell.files import PathLike
+from mixwell.report.write import write_report
+from mixwell.runs import ComparisonDir, open_folder
+from mixwell.runs.storage import to_json_dict
+
+
+def rebuild_report(folder: PathLike) -> dict[str, Any]:
+    """Write a folder's report again, and a comparison's verdict and tables too, as `mixwell report` does.
+
+    Nothing is trained or scored, and neither the data nor your own code is needed.
+
+    Args:
+        folder: The folder of a finished run or comparison.
+
+    Returns:
+        What the folder's `results.json` then holds.
+    """
+    opened = open_folder(folder)
+    with opened.lock():
+        setup = opened.read_setup()
+        if setup.traits is None and not setup.suite_keys:
+            raise ValueError(
+                f"{opened} was written by an earlier release, and lacks some of what the report is made from. Run its "
+                "train or compare command again, which adds that without training"
+            )
+        if isinstance(opened, ComparisonDir):
+            results = summarise(opened, setup, read_scored_runs(opened, setup))
+            opened.write_results(results)
+        else:
+            results = opened.read_results()
+        write_report(opened, results)
+    return to_json_dict(results)

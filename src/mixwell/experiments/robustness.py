@@ -1,0 +1,163 @@
+"""Score the runs of a comparison on the very same corrupted and shifted images."""
+
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from mixwell import checks
+from mixwell.config import LayoutSettings, Request
+from mixwell.data.dataset import ImageSet
+from mixwell.data.loader import EvalLoader
+from mixwell.distributed import Runtime
+from mixwell.evaluation.classes import ClassMap
+from mixwell.evaluation.conditions import Corrupter, are_built_in, parse_corruptions
+from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT, SEVERITIES
+from mixwell.evaluation.datasets import EvalDataOpener, parse_shifted
+from mixwell.evaluation.evaluator import ShiftedImages, score_robustness
+from mixwell.evaluation.suites import CorruptionSuite, Samples, default_samples, generated_suite
+from mixwell.experiments.run import restore_eval_model
+from mixwell.runs import RunDir
+from mixwell.training.spec import ModelSpec
+
+_SEED = 0
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What the user asked a comparison to score on. `corruptions` is None for the benchmark's."""
+
+    corruptions: dict[str, Corrupter] | None
+    shifted: dict[str, Any]
+    samples: Samples
+
+    @classmethod
+    def of(cls, request: Request) -> "Conditions":
+        """Read and check the settings."""
+        given = request.get_object("corruptions")
+        corruptions = None if given is None else parse_corruptions(given)
+        if corruptions is not None:
+            checks.integer("the number of corruptions", len(corruptions), 1)
+        return cls(corruptions, parse_shifted(request.get_object("shifted")), request.get("samples"))
+
+
+@dataclass(frozen=True)
+class EvalSuite:
+    """The corrupted and shifted images on which one model's runs are scored.
+
+    Attributes:
+        corrupted: The corrupted images of each split that is held out.
+        shifted: Real images from elsewhere. They count with the test split.
+        key: A hash that differs whenever the images do.
+        holds_user_code: Whether a corruption is the user's own, whose changes the key may miss.
+    """
+
+    corrupted: dict[str, CorruptionSuite]
+    shifted: dict[str, ShiftedImages]
+    key: str
+    holds_user_code: bool
+
+    @property
+    def num_images(self) -> int:
+        """The number of images that each run is scored on."""
+        num_shifted = sum(len(images.loader.images) for images in self.shifted.values())
+        return num_shifted + sum(suite.num_images for suite in self.corrupted.values())
+
+    def is_needed_for(self, run_dir: RunDir) -> bool:
+        """Return whether this run has yet to be scored. Scores under the user's own corruptions are never reused."""
+        return self.holds_user_code or not run_dir.has_robustness(self.key)
+
+
+def make_suites(models: Sequence[ModelSpec], conditions: Conditions, runtime: Runtime) -> dict[str, EvalSuite]:
+    """Return each model's suite. They differ only in the size and the crop of the images."""
+    shifted_sets = _open_shifted(models, conditions.shifted, runtime)
+    suites = {}
+    for model in models:
+        corrupted = {split: _corrupted_split(model, split, conditions) for split in model.held_out_splits}
+        shifted = {
+            name: ShiftedImages(EvalLoader(images, model.preprocessing), notes)
+            for name, (images, notes) in shifted_sets.items()
+        }
+        key = _suite_key(model, corrupted, shifted, conditions)
+        suites[model.name] = EvalSuite(corrupted, shifted, key, not are_built_in(conditions.corruptions or {}))
+    return suites
+
+
+def score_runs(model: ModelSpec, suite: EvalSuite, run_dirs: Sequence[RunDir], runtime: Runtime) -> None:
+    """Score those of one model's finished runs that need it, and store the results with each run."""
+    run_dirs = [run_dir for run_dir in run_dirs if suite.is_needed_for(run_dir)]
+    if not run_dirs:
+        return
+    eval_models = [restore_eval_model(model, run_dir, runtime) for run_dir in run_dirs]
+    by_split = {
+        split: score_robustness(
+            eval_models, corrupted, suite.shifted if split == "test" else {}, runtime, f"Scoring on {split} images"
+        )
+        for split, corrupted in suite.corrupted.items()
+    }
+    for index, run_dir in enumerate(run_dirs):
+        run_dir.write_robustness(suite.key, {split: results[index] for split, results in by_split.items()})
+
+
+def _corrupted_split(model: ModelSpec, split: str, conditions: Conditions) -> CorruptionSuite:
+    """By default, test images get the benchmark's 15 corruptions, and validation images those and the 4 held out.
+
+    Validation images have only the budget of those four, whose mean is the one that is reported.
+    """
+    clean, samples = model.eval_loader(split), conditions.samples
+    if conditions.corruptions is not None:
+        return generated_suite(clean, conditions.corruptions, SEVERITIES, samples, _SEED)
+    if split == "test":
+        return generated_suite(clean, parse_corruptions(BENCHMARK), SEVERITIES, samples, _SEED)
+    corrupters = parse_corruptions([*BENCHMARK, *HELD_OUT])
+    if samples != "all":
+        full_budget = samples or default_samples(min(model.preprocessing.shape))
+        samples = math.ceil(full_budget * len(HELD_OUT) / len(corrupters))
+    return generated_suite(clean, corrupters, SEVERITIES, samples, _SEED, averaged=HELD_OUT)
+
+
+def _open_shifted(
+    models: Sequence[ModelSpec], sources: Mapping[str, Any], runtime: Runtime
+) -> dict[str, tuple[ImageSet, list[str]]]:
+    """Leave out what any of the models has seen, so that all are scored on the same images."""
+    if not sources:
+        return {}
+    first, inherited = models[0], [model.provider.seen for model in models[1:]]
+    seen = first.seen._replace(
+        digests=first.seen.digests.union(*(images.digests for images in inherited)),
+        perceptual_hashes=np.concatenate([images.perceptual_hashes for images in [first.seen, *inherited]]),
+    )
+    opener = EvalDataOpener(
+        runtime=runtime,
+        skip_unreadable=first.settings.skip_unreadable,
+        decode_options=first.preprocessing.decode_options,
+        seen=seen,
+        train_layout=LayoutSettings.from_values(first.settings.to_dict()),
+    )
+    opened = {}
+    for name, source in sources.items():
+        images, notes = opened[name] = opener.open_shifted(source, ClassMap.of(first.dataset.classes))
+        runtime.progress.log(" ".join([f"Shifted: {name}, {len(images):,} images.", *notes]))
+    return opened
+
+
+def _suite_key(
+    model: ModelSpec,
+    corrupted: Mapping[str, CorruptionSuite],
+    shifted: Mapping[str, ShiftedImages],
+    conditions: Conditions,
+) -> str:
+    digest = hashlib.sha256(ascii([model.data_summary.fingerprint, model.preprocessing]).encode())
+    digest.update(ascii([suite.protocol for suite in corrupted.values()]).encode())
+    for name, (loader, _) in shifted.items():
+        digest.update(ascii(["shifted", name, loader.images.digests, loader.images.labels.tolist()]).encode())
+    if conditions.corruptions is not None:  # A dict may give any name to any corruption. This also tries each one.
+        images, _ = model.eval_loader("test")[0]
+        for corrupter in conditions.corruptions.values():
+            for severity in SEVERITIES:
+                digest.update(corrupter(images, severity, torch.Generator().manual_seed(0)).numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,66 @@
+"""One run of a comparison, as its folder describes it once it has been scored."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import msgspec
+
+from mixwell.checks import Array
+from mixwell.runs import ComparisonDir, RunDir, RunKey
+from mixwell.runs.records import MethodTraits, Results, RunResult, Setup
+from mixwell.runs.scores import Robustness
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    """A finished run.
+
+    Attributes:
+        name: What the runs of its model and method are called together.
+        run_dir: Its folder.
+        results: Its results, with its scores on the comparison's corrupted and shifted images.
+        traits: What is known of its method.
+        correct: For each split that is held out, whether each clean image was classified correctly.
+        robustness: For each of those splits, its results on corrupted and shifted images.
+    """
+
+    name: str
+    run_dir: RunDir
+    results: Results
+    traits: MethodTraits
+    correct: dict[str, Array]
+    robustness: dict[str, Robustness]
+
+    @property
+    def result(self) -> RunResult:
+        """Its scores and its history."""
+        return self.results.runs[0]
+
+    def with_result(self, result: RunResult) -> "ScoredRun":
+        """Return a copy with other scores."""
+        return dataclasses.replace(self, results=msgspec.structs.replace(self.results, runs=[result]))
+
+    def resembles(self, corruption: str) -> bool:
+        """Return whether its method trains on something like this corruption."""
+        return corruption in (self.result.protocol["resembles"] or ())
+
+
+def read_scored_run(folder: ComparisonDir, setup: Setup, key: RunKey) -> ScoredRun:
+    """Read one member of a comparison, with its scores on the images that the comparison's setup names."""
+    run_dir, suite_key = folder.run_dir(key, setup.first_model), setup.suite_keys[key.model]
+    run_dir.check_weights()
+    results = run_dir.read_results() if run_dir.has_robustness(suite_key) else None
+    if results is None or results.traits is None:
+        raise ValueError(f"{folder} has not finished: run the same command again to resume it")
+    robustness = run_dir.read_robustness(suite_key)
+    correct = {"test": run_dir.read_test_predictions().correct}
+    result = msgspec.structs.replace(results.runs[0].with_robustness(robustness["test"]), model=key.model)
+    if "val" in robustness:
+        _, correct["val"] = run_dir.read_validation_outcomes()
+        result = msgspec.structs.replace(
+            result,
+            val_corrupted_accuracy=robustness["val"].scores["corrupted_accuracy"],
+            protocol=result.protocol | {"val_corruptions": robustness["val"].corruptions},
+        )
+    name = key.candidate(setup.first_model)
+    return ScoredRun(name, run_dir, results, results.traits, correct, robustness).with_result(result)

@@ -1,0 +1,86 @@
+"""Compute a frozen backbone's features once for each input."""
+
+import hashlib
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mixwell.nn.logits import read_logits
+
+MAX_CACHE_BYTES = 1 << 30
+
+
+class FeatureCache(dict[Hashable, Tensor]):
+    """The features that frozen backbones gave for each input, up to a gigabyte. A model's runs share one."""
+
+    def add(self, key: Hashable, features: Tensor) -> None:
+        """Store one input's features, and evict the oldest if the cache is full."""
+        while self and len(self) * features.nbytes > MAX_CACHE_BYTES:
+            del self[next(iter(self))]
+        self[key] = features
+
+    def has_room_for(self, num_inputs: int) -> bool:
+        """Return whether so many inputs with features like the stored ones would fit."""
+        return bool(self) and num_inputs * next(iter(self.values())).nbytes <= MAX_CACHE_BYTES
+
+
+class CachedFeatures(nn.Module):
+    """A network with a frozen backbone, which runs only for inputs that are not in the cache."""
+
+    def __init__(self, network: nn.Module, head: nn.Module, cache: FeatureCache) -> None:
+        super().__init__()
+        self.network, self.cache = network, cache
+        self._head = (head,)  # In a tuple, so that it is not registered as a second child.
+        self._backbone_hash = _hash_backbone(network, head)
+        self._is_separable = True
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.features(images)
+        return self.network(images) if features is None else self._head[0](features)
+
+    def features(self, images: Tensor) -> Tensor | None:
+        """Return the head's input, or None if the logits are anything but the head's output for one tensor."""
+        if not self._is_separable:
+            return None
+        keys = self._keys(images)
+        by_key = {key: self.cache[key] for key in keys if key in self.cache}
+        new_rows = [row for row, key in enumerate(keys) if key not in by_key]
+        if new_rows:
+            computed = self._run_backbone(images[new_rows])
+            if computed is None:
+                self._is_separable = False
+                return None
+            for row, features in zip(new_rows, computed, strict=True):
+                self.cache.add(keys[row], by_key.setdefault(keys[row], features.to("cpu", copy=True)))
+        return torch.stack([by_key[key] for key in keys]).to(images.device)
+
+    def _keys(self, images: Tensor) -> list[Hashable]:
+        """Hash each image on its own device, as two exact sums of its bits under random weights."""
+        bits = images.float().contiguous().flatten(1).view(torch.int32)
+        generator = torch.Generator(images.device).manual_seed(0)
+        weights = torch.randint(2**62, (2, bits.shape[1]), generator=generator, device=images.device) | 1
+        hashes = torch.stack([(image_bits * weights).sum(1) for image_bits in bits]).tolist()
+        context = self._backbone_hash, torch.is_autocast_enabled(images.device.type), images.shape[1:]
+        return [(*context, *image_hash) for image_hash in hashes]
+
+    @torch.no_grad()
+    def _run_backbone(self, images: Tensor) -> Tensor | None:
+        calls: list[tuple[Any, Any]] = []
+        with self._head[0].register_forward_hook(lambda _, inputs, output: calls.append((inputs, output))):
+            logits = read_logits(self.network(images))
+        if len(calls) != 1:
+            return None
+        [(inputs, output)] = calls
+        gives_the_logits = output.shape == logits.shape and torch.equal(output.to(logits), logits)
+        return inputs[0] if len(inputs) == 1 and gives_the_logits else None
+
+
+def _hash_backbone(network: nn.Module, head: nn.Module) -> str:
+    head_tensors = {id(tensor) for tensor in head.state_dict(keep_vars=True).values()}
+    digest = hashlib.sha256()
+    for tensor in network.state_dict(keep_vars=True).values():
+        if id(tensor) not in head_tensors:
+            digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -1,0 +1,70 @@
+"""Find a network's head, and freeze everything but the head and the last blocks."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mixwell.nn.logits import read_logits
+from mixwell.nn.modules import eval_mode
+from mixwell.nn.stages import repeated_blocks
+
+
+def find_output_layers(network: nn.Module, images: Tensor) -> list[str]:
+    """Return the names of the layers that compute the logits, the last to run first.
+
+    They are the linear or convolutional layers with as many outputs as there are logits, and with no other such layer
+    between them and the logits. Most networks have one. A distilled transformer has two, whose outputs it averages.
+    """
+    names = {layer: name for name, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
+    calls: list[tuple[Any, Tensor]] = []
+
+    def detach_output(layer: nn.Module, inputs: Any, output: Any) -> Any:
+        if not isinstance(output, Tensor):
+            return output
+        calls.append((layer, output.detach().requires_grad_()))
+        return calls[-1][1].clone()  # The network may go on to change it in place.
+
+    with ExitStack() as hooks, torch.enable_grad(), eval_mode(network):
+        for layer in names:
+            hooks.enter_context(layer.register_forward_hook(detach_output))
+        logits = read_logits(network(images))
+        if not calls or not logits.requires_grad:
+            return []
+        gradients = torch.autograd.grad(logits.sum(), [output for _, output in calls], allow_unused=True)
+    last_layers = [layer for (layer, _), gradient in zip(calls, gradients, strict=True) if gradient is not None]
+    return list(dict.fromkeys(names[layer] for layer in reversed(last_layers) if len(layer.weight) == logits.shape[1]))
+
+
+def backbone_blocks(network: nn.Module, head: nn.Module) -> list[nn.Module]:
+    """Return a backbone's units in order: its residual blocks or transformer layers, or else its single layers."""
+    in_head = set(head.modules())
+    blocks = [block for block in repeated_blocks(network) if in_head.isdisjoint(block.modules())]
+    outside_head = [layer for layer in network.modules() if layer not in in_head]
+    return blocks or [layer for layer in outside_head if isinstance(layer, nn.Linear | nn.Conv2d)]
+
+
+def freeze(network: nn.Module, head: nn.Module, trainable_blocks: int) -> None:
+    """Freeze all but the head and what follows the first of the last `trainable_blocks`.
+
+    Frozen layers go into eval mode, so that their norms keep their statistics.
+    """
+    blocks, parameters = backbone_blocks(network, head), list(network.parameters())
+    if trainable_blocks > len(blocks):
+        raise ValueError(
+            f"freeze must be at most {len(blocks)}, the number of blocks in this network, got {trainable_blocks}"
+        )
+    trainable = set(head.parameters())
+    if trainable_blocks:
+        first_block = set(blocks[-trainable_blocks].parameters())
+        start = next(index for index, parameter in enumerate(parameters) if parameter in first_block)
+        trainable.update(parameters[start:])
+    if not trainable:
+        raise ValueError("cannot find the head of this network, so freezing would leave nothing to train: pass --head")
+    for parameter in parameters:
+        parameter.requires_grad_(parameter in trainable)
+    for module in network.eval().modules():
+        requires_grad = [parameter.requires_grad for parameter in module.parameters()]
+        if requires_grad and all(requires_grad):
+            module.train()

@@ -1,0 +1,58 @@
+"""Write the files that people read: the page, and a comparison's tables."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from mixwell.checks import Array
+from mixwell.report import exports, page
+from mixwell.report.mistakes import Mistake, most_confident_mistakes, suspected_label_errors
+from mixwell.runs import ComparisonDir, RunDir
+from mixwell.runs.records import Gallery, Results, RunResult
+from mixwell.runs.scores import Predictions
+from mixwell.task import TASKS
+
+
+def write_report(folder: RunDir | ComparisonDir, results: Results) -> None:
+    """Write the report of a folder with these results. It details the recommended run, or else the first."""
+    runs_by_name: dict[str, list[RunResult]] = defaultdict(list)
+    if isinstance(folder, RunDir):
+        run_dirs, shown = [folder], 0
+        runs_by_name[results.settings.method] = results.runs
+    else:
+        folder.write_tables(csv=exports.csv(results), markdown=exports.markdown(results), latex=exports.latex(results))
+        run_dirs = [folder.run_dir(key, results.first_model) for key in results.members]
+        paths = [key.relative_path(results.first_model) for key in results.members]
+        shown = paths.index(results.verdict.run) if results.verdict and results.verdict.run else 0
+        for key, result in zip(results.members, results.runs, strict=True):
+            runs_by_name[key.candidate(results.first_model)].append(result)
+    gallery = folder.read_gallery() or Gallery(examples={}, test_images={})
+    images = _images(results, gallery, run_dirs, shown)
+    folder.write_report(page.render(results, runs_by_name, results.runs[shown], images))
+
+
+def _images(results: Results, gallery: Gallery, run_dirs: list[RunDir], shown: int) -> page.Images:
+    task, classes = TASKS[results.data.task], results.data.classes
+    labels = np.array(run_dirs[shown].read_splits()["test"].labels)
+    thumbnails = gallery.test_images.get(results.runs[shown].model, {})
+    predictions = [run_dir.read_test_predictions() for run_dir in run_dirs]
+
+    def mistakes(rows: Array, predicted: Predictions) -> list[Mistake]:
+        return [
+            Mistake(
+                thumbnails[row],
+                label=task.format_label(labels[row], classes),
+                predicted=task.format_label(predicted.predicted[row], classes),
+                confidence=float(predicted.confidence[row]),
+            )
+            for row in rows.tolist()
+            if row in thumbnails
+        ]
+
+    mean_confidence = np.mean([run.confidence for run in predictions], axis=0)
+    methods = dict.fromkeys(run.method for run in results.runs)
+    return page.Images(
+        examples={method: gallery.examples[method] for method in methods if method in gallery.examples},
+        mistakes=mistakes(most_confident_mistakes(predictions[shown], task.strata(labels)), predictions[shown]),
+        suspects=mistakes(suspected_label_errors(predictions), predictions[shown]._replace(confidence=mean_confidence)),
+    )

@@ -1,0 +1,218 @@
+"""The folder of one run."""
+
+import csv
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from torch import Tensor
+
+from mixwell.checks import Array
+from mixwell.files import write_bytes
+from mixwell.runs import storage
+from mixwell.runs.data_records import Members
+from mixwell.runs.folder import CHECKPOINT, WEIGHTS, Folder
+from mixwell.runs.keys import folder_name
+from mixwell.runs.records import Epoch
+from mixwell.runs.scores import ROBUSTNESS_FIELDS, Predictions, Robustness, ShiftedOutcomes
+from mixwell.text import format_csv
+
+_SPLITS = "splits.json"
+_PREDICTIONS = "predictions.csv"
+_VALIDATION = "validation.safetensors"
+_SEEN = "seen.safetensors"
+_DIGEST_BYTES = 8
+
+
+class Checkpoint(NamedTuple):
+    """The state of the networks and the optimizer, and the epochs that led to it."""
+
+    tensors: dict[str, Tensor]
+    history: list[Epoch]
+
+
+@dataclass(frozen=True)
+class RunDir(Folder):
+    """The folder of one run. No other code knows the names or the contents of its files."""
+
+    kind: ClassVar[str] = "run"
+
+    @classmethod
+    def default_for(cls, method: str) -> Self:
+        """Return the folder that a run of this method goes to if the user names none."""
+        return cls(Path("runs", folder_name(method)))
+
+    @classmethod
+    def holding_weights(cls, file: Path) -> Self | None:
+        """Return the finished run whose weights are this file, or None if it is any other file."""
+        run_dir = cls(file.parent)
+        return run_dir if file.name == WEIGHTS and run_dir.is_finished else None
+
+    # The data
+
+    def read_splits(self) -> dict[str, Members]:
+        """Read which images are in each split."""
+        return storage.read_record(self.path / _SPLITS, dict[str, Members])
+
+    def write_splits(self, splits: Mapping[str, Members]) -> None:
+        """Write which images are in each split."""
+        storage.write_record(self.path / _SPLITS, splits, indent=None)
+
+    @property
+    def has_seen_images(self) -> bool:
+        """Whether the run records what it was trained on by more than the digests in its splits."""
+        return (self.path / _SEEN).exists()
+
+    def read_seen_images(self) -> tuple[frozenset[str], Array]:
+        """Read the digests and perceptual hashes of the images that the model was trained or tuned on."""
+        arrays = storage.read_arrays(self.path / _SEEN)
+        return frozenset(row.tobytes().hex() for row in arrays["digests"]), arrays["sketches"]
+
+    def write_seen_images(self, digests: frozenset[str], perceptual_hashes: Array) -> None:
+        """Write what `read_seen_images` reads."""
+        rows = np.frombuffer(bytes.fromhex("".join(sorted(digests))), np.uint8).reshape(-1, _DIGEST_BYTES)
+        storage.write_arrays(self.path / _SEEN, {"digests": rows, "sketches": perceptual_hashes})
+
+    # Training
+
+    def read_checkpoint(self) -> Checkpoint | None:
+        """Read the last checkpoint, or return None if there is none."""
+        path = self.path / CHECKPOINT
+        return Checkpoint(storage.read_tensors(path), self.read_checkpoint_history()) if path.exists() else None
+
+    def read_checkpoint_history(self) -> list[Epoch]:
+        """Read the epochs that the last checkpoint covers, without loading its tensors."""
+        path = self.path / CHECKPOINT
+        return storage.read_metadata(path, list[Epoch]) if path.exists() else []
+
+    def write_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Replace the checkpoint."""
+        storage.write_tensors(self.path / CHECKPOINT, checkpoint.tensors, checkpoint.history)
+
+    def remove_checkpoint(self) -> None:
+        """Remove the checkpoint of a finished run."""
+        (self.path / CHECKPOINT).unlink(missing_ok=True)
+
+    @property
+    def weights_path(self) -> Path:
+        """The final weights."""
+        return self.path / WEIGHTS
+
+    def read_weights(self) -> dict[str, Tensor]:
+        """Read the final state dict."""
+        return storage.read_tensors(self.weights_path)
+
+    def write_weights(self, state_dict: Mapping[str, Tensor]) -> None:
+        """Write the final state dict."""
+        storage.write_tensors(self.weights_path, state_dict)
+
+    def check_weights(self) -> None:
+        """Raise if the run has finished but its weights have been deleted."""
+        if self.is_finished and not self.weights_path.exists():
+            raise ValueError(
+                f"{self} finished, but its {WEIGHTS} is gone. Restore it, or delete the folder to train again"
+            )
+
+    # Predictions on clean images
+
+    @property
+    def has_test_predictions(self) -> bool:
+        """Whether the run stores its prediction for each test image."""
+        return (self.path / _PREDICTIONS).exists()
+
+    def read_test_predictions(self) -> Predictions:
+        """Read the prediction for each test image."""
+        with (self.path / _PREDICTIONS).open(encoding="utf-8", newline="") as file:
+            rows = list(csv.DictReader(file))
+        return Predictions(
+            predicted=np.array([row["predicted_index"] for row in rows], np.int64),
+            confidence=np.array([row["confidence"] for row in rows], np.float64),
+            correct=np.array([row["correct"] == "1" for row in rows]),
+        )
+
+    def write_test_predictions(
+        self, predictions: Predictions, names: Sequence[str], labels: Sequence[str], predicted: Sequence[str]
+    ) -> None:
+        """Write a row for each test image. `labels` and `predicted` are the true and predicted labels as text."""
+        columns = {
+            "image": names,
+            "label": labels,
+            "predicted": predicted,
+            "confidence": predictions.confidence.round(6).tolist(),
+            "correct": predictions.correct.astype(int).tolist(),
+            "predicted_index": predictions.predicted.tolist(),
+        }
+        write_bytes(self.path / _PREDICTIONS, format_csv(list(columns), zip(*columns.values(), strict=True)).encode())
+
+    @property
+    def has_validation_outcomes(self) -> bool:
+        """Whether the run stores its outcome on each validation image."""
+        return (self.path / _VALIDATION).exists()
+
+    def read_validation_outcomes(self) -> tuple[Array, Array]:
+        """Read each validation image's calibrated confidence, and whether its prediction was correct."""
+        arrays = storage.read_arrays(self.path / _VALIDATION)
+        return arrays["confidence"], arrays["correct"]
+
+    def write_validation_outcomes(self, predictions: Predictions) -> None:
+        """Write what `read_validation_outcomes` reads."""
+        arrays = {"confidence": predictions.confidence, "correct": predictions.correct}
+        storage.write_arrays(self.path / _VALIDATION, arrays)
+
+    # Scores on corrupted and shifted images
+
+    def _scores_path(self, suite_key: str) -> Path:
+        """Return the file for the scores of these very weights on the images that the key stands for."""
+        with self.weights_path.open("rb") as weights:
+            digest = hashlib.file_digest(weights, lambda: hashlib.sha256(suite_key.encode()))
+        return self.path / f"scores-{digest.hexdigest()[:12]}.safetensors"
+
+    def has_robustness(self, suite_key: str) -> bool:
+        """Return whether the run has finished and has been scored on the images that the key stands for."""
+        return self.is_finished and self._scores_path(suite_key).exists()
+
+    def read_robustness(self, suite_key: str) -> dict[str, Robustness]:
+        """Read the results on the corrupted and shifted images of each split."""
+        path = self._scores_path(suite_key)
+        arrays, splits = storage.read_arrays(path), {}
+        for split, scores in storage.read_metadata(path, dict[str, dict[str, Any]]).items():
+            splits[split] = Robustness(
+                scores={name: scores[name] for name in ROBUSTNESS_FIELDS if name in scores},
+                corruptions=scores["protocol"]["corruptions"],
+                num_scored=arrays[f"{split}/tried"],
+                num_correct=arrays[f"{split}/right"],
+                shifted={
+                    name: ShiftedOutcomes(arrays[f"shifted_labels/{index}"], arrays[f"shifted/{index}"])
+                    for index, name in enumerate(scores.get("shifted") or ())
+                },
+            )
+        return splits
+
+    def write_robustness(self, suite_key: str, splits: Mapping[str, Robustness]) -> None:
+        """Write what `read_robustness` reads. Only the test split has shifted images."""
+        arrays, metadata = {}, {}
+        for split, robustness in splits.items():
+            arrays[f"{split}/tried"], arrays[f"{split}/right"] = robustness.num_scored, robustness.num_correct
+            metadata[split] = robustness.scores | {"protocol": {"corruptions": robustness.corruptions}}
+        for index, outcomes in enumerate(splits["test"].shifted.values()):
+            arrays[f"shifted_labels/{index}"], arrays[f"shifted/{index}"] = outcomes
+        storage.write_arrays(self._scores_path(suite_key), arrays, metadata)
+
+    # Files that other commands add
+
+    def benchmark_scores_path(self, benchmark: str) -> Path:
+        """Return the file for the run's scores on a released benchmark."""
+        return self.path / f"scores-{benchmark}.json"
+
+    @property
+    def onnx_path(self) -> Path:
+        """Where `export` writes by default."""
+        return self.path / "model.onnx"
+
+    @property
+    def tensorboard_path(self) -> Path:
+        """The folder for TensorBoard's logs."""
+        return self.path / "tensorboard"

@@ -1,0 +1,85 @@
+"""Turn the minutes of a timed run into steps."""
+
+import itertools
+import math
+import time
+from collections import deque
+from collections.abc import Sequence
+
+import torch
+
+from mixwell.data.loader import stream
+from mixwell.distributed import Runtime
+from mixwell.models.features import CachedFeatures
+from mixwell.runs.records import Epoch
+from mixwell.training.learner import Learner
+from mixwell.training.spec import RunSpec
+from mixwell.training.timing import seconds_per_step
+
+_MAX_SHARE_FOR_FEATURES = 0.92
+
+
+class TimeBudget:
+    """Shares the time that is left among the intervals that are left, at the latest speed.
+
+    That needs a speed which changes slowly. A run that caches a frozen backbone's features becomes many times faster
+    once the cache is full, so it fills the cache first, and that time counts as training.
+    """
+
+    def __init__(self, run: RunSpec, runtime: Runtime, learner: Learner, minutes: float, *, is_resumed: bool) -> None:
+        self.run, self.runtime, self.seconds = run, runtime, 60 * minutes
+        self._max_steps = math.inf
+        self._cached_step_seconds: float | None = None
+        loader = run.train_loader
+        if loader.is_cached:  # Otherwise a comparison's first run would pay for filling the cache of decoded images.
+            deque(stream(loader, range(loader.steps_per_epoch), runtime.workers), maxlen=0)
+        start = time.perf_counter()
+        if isinstance(learner.objective.model, CachedFeatures):
+            self._cache_features(learner, learner.objective.model)
+        self.startup_seconds = 0.0 if is_resumed else time.perf_counter() - start
+
+    def steps_in_next_interval(self, history: Sequence[Epoch]) -> int:
+        """Return the number of steps for the next interval. All ranks get rank 0's."""
+        intervals_left = self.run.settings.intervals - len(history)
+        seconds_used = sum(epoch.seconds for epoch in history) if history else self.startup_seconds
+        steps_left = self._max_steps - sum(epoch.steps for epoch in history)
+
+        def count_steps() -> int:
+            steps = min((self.seconds - seconds_used) / self._seconds_per_step(history), steps_left)
+            return max(1, round(steps / intervals_left))
+
+        return self.runtime.world.rank_zero(count_steps)
+
+    def _seconds_per_step(self, history: Sequence[Epoch]) -> float:
+        if not history:
+            return self._cached_step_seconds or seconds_per_step(self.run, self.runtime)
+        startup_seconds = self.startup_seconds if len(history) == 1 else 0
+        return (history[-1].seconds - startup_seconds) / history[-1].steps
+
+    def _cache_features(self, learner: Learner, model: CachedFeatures) -> None:
+        """Run the backbone on the training batches in their order, until an epoch brings no new input.
+
+        If the time runs out first, training is limited to the batches that were reached.
+        """
+        loader, cache = self.run.train_loader, model.cache
+        num_inputs = len(loader.images) * (2 if loader.flip else 1)
+        deadline = time.perf_counter() + _MAX_SHARE_FOR_FEATURES * self.seconds
+        for first_step in itertools.count(0, loader.steps_per_epoch):
+            size_before, steps = len(cache), range(first_step, first_step + loader.steps_per_epoch)
+            for step, (images, labels) in zip(steps, stream(loader, steps, self.runtime.workers), strict=True):
+                if not self._add_to_cache(learner, model, images, labels) or not cache.has_room_for(num_inputs):
+                    return  # Every step will run the backbone, so the speed will not change.
+                if time.perf_counter() > deadline:
+                    self._max_steps = step + 1
+                    break
+            if len(cache) == size_before or self._max_steps < math.inf:
+                break
+        start = time.perf_counter()
+        self._add_to_cache(learner, model, *loader[0])
+        self._cached_step_seconds = time.perf_counter() - start
+
+    @staticmethod
+    def _add_to_cache(learner: Learner, model: CachedFeatures, images: torch.Tensor, labels: torch.Tensor) -> bool:
+        with torch.no_grad(), learner.autocast():
+            [inputs], _ = learner.objective.views(learner.to_device(images), labels)
+            return model.features(inputs) is not None

@@ -1,0 +1,38 @@
+"""Measure how long a training step takes."""
+
+import statistics
+import time
+
+from mixwell.data.loader import worker_count
+from mixwell.distributed import Runtime
+from mixwell.rng import fork_global_rngs
+from mixwell.training.learner import Learner
+from mixwell.training.spec import RunSpec
+
+
+def compute_seconds_per_step(run: RunSpec, runtime: Runtime) -> float:
+    """Time a few steps of a network that is then dropped, without loading. The first step is not counted."""
+    images, labels = run.train_loader[0]
+    times: list[float] = []
+    with fork_global_rngs(runtime.device):
+        network = run.build_network(load_weights=False)
+        learner = Learner(run, network, runtime.single_process(), is_trial=True)
+        while len(times) < 2 or (len(times) < 12 and sum(times[1:]) < 0.5):
+            start = time.perf_counter()
+            learner.step(images, labels, len(times), 0.01).loss.item()
+            times.append(time.perf_counter() - start)
+    return statistics.median_high(times[1:])
+
+
+def add_loading_time(compute_seconds: float, run: RunSpec, runtime: Runtime) -> float:
+    """Return the time of a step with its loading. Threads load alongside, and on a fast device they set the pace."""
+    start = time.perf_counter()
+    run.train_loader[1]
+    loading_seconds = time.perf_counter() - start
+    workers = worker_count(run.train_loader, runtime.workers)
+    return max(compute_seconds, loading_seconds / workers) if workers else compute_seconds + loading_seconds
+
+
+def seconds_per_step(run: RunSpec, runtime: Runtime) -> float:
+    """Measure the time of a step with its loading."""
+    return add_loading_time(compute_seconds_per_step(run, runtime), run, runtime)

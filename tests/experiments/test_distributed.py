@@ -1,0 +1,103 @@
+"""Two gloo ranks on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT
+
+import mixwell as mw
+
+DYING = """
+import json, os, signal, sys
+import mixwell as mw
+
+class Die(mw.Callback):
+    def on_epoch(self, run, epoch):
+        if os.environ["RANK"] == "1":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+mw.compare(sys.argv[1], out=sys.argv[2], callbacks=[Die()], progress=False, **json.loads(sys.argv[3]))
+"""
+
+
+def torchrun(*arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    environment = os.environ | {
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "PYTHONPATH": str(ROOT / "tests"),
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    return subprocess.run(
+        [sys.executable, *launcher, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=250
+    )
+
+
+def test_every_method_and_a_killed_rank(folder, tmp_path):
+    script = ROOT / "tests/experiments/ranks.py"
+    assert torchrun(script, "die", folder, tmp_path).returncode != 0
+    assert (tmp_path / "augmax/checkpoint.safetensors").exists()
+    done = torchrun(script, "all", folder, tmp_path)
+    assert done.returncode == 0, done.stderr
+    first, second = (json.loads((tmp_path / f"all-{rank}.json").read_text()) for rank in (0, 1))
+
+    assert first["weights"] == second["weights"]
+    assert len(set(first["weights"].values())) == 10
+    assert first["weights"]["augmax"] == first["whole"]
+    assert first["gradients"] == second["gradients"]
+    assert first["writes"] > 0
+    assert second["writes"] == 0
+    assert first["scores"][0] == first["scores"][1] == second["scores"][0]
+    assert first["scores"][0]["protocol"]["images"] == 5
+    model = mw.load(tmp_path / "augmix")
+    assert sum(count for count, _, _ in model.result["reliability"]) == 9
+    assert model.result["nll"] == pytest.approx(mw.evaluate(model, folder, corruptions=[]).nll, abs=1e-5)
+
+
+def test_the_command_line(folder, tmp_path):
+    done = torchrun("-m", "mixwell", "train", folder, "--method", "cutmix", "--epochs", 1, "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Run: ") == 1, done.stderr
+    assert mw.load(tmp_path).result["protocol"]["ranks"] == 2
+
+
+def test_runs_that_are_assigned_to_ranks_equal_those_of_one_process(folder, tmp_path):
+    """Even after a rank was killed after its first epoch."""
+    flags = {"methods": "none,cutmix,robust", "epochs": 2, "corruptions": "contrast"}
+    (script := tmp_path / "dying.py").write_text(DYING, "utf-8")
+    assert torchrun(script, folder, tmp_path / "two", json.dumps(flags | {"corruptions": ["contrast"]})).returncode != 0
+    assert any((tmp_path / "two").rglob("checkpoint.safetensors"))
+    done = torchrun(
+        "-m", "mixwell", "compare", folder, "--out", tmp_path / "two", *(f"--{k}={v}" for k, v in flags.items())
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Report: ") == 1, done.stderr
+    alone = mw.compare(folder, out=tmp_path / "one", progress=False, **flags | {"corruptions": ["contrast"]})
+    distributed = json.loads((tmp_path / "two/results.json").read_text())
+    assert [(run["nll"], run["errors"]) for run in distributed["runs"]] == [
+        (run["nll"], run["errors"]) for run in alone["runs"]
+    ]
+
+
+def test_too_few_runs_are_shared_with_a_larger_batch(tmp_path):
+    done = torchrun(
+        "-m",
+        "mixwell",
+        "compare",
+        "--methods=none",
+        "--epochs=1",
+        "--corruptions=contrast",
+        "--samples=2",
+        "--image-size=16",
+        "--out",
+        tmp_path,
+    )
+    assert done.returncode == 0, done.stderr
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert (results["runs"][0]["protocol"]["ranks"], results["settings"]["batch_size"]) == (2, 64)

@@ -1,0 +1,65 @@
+import types
+
+import numpy as np
+import pytest
+
+from mixwell.evaluation.statistics import Sampling
+from mixwell.experiments.verdict import Candidate, MajorityClass, judge
+
+CLEAR = {"none": 0.6, "mixup": 0.62, "augmix": 0.8}
+COSTS = {"augmix": 3, "augmax": 5}
+
+
+def verdict(accuracies, seeds, validation=None, spread=0.0, seed=0, val_images=2000, missing=()):
+    rng, candidates = np.random.default_rng(seed), []
+    for name, accuracy in accuracies.items():
+        luck = rng.normal(0, spread, (seeds, 1))
+        test = (rng.random((seeds, 2000)) < accuracy + luck).astype(float)
+        val = (rng.random((seeds, val_images)) < (validation or accuracies)[name] + luck).astype(float)
+        row = types.SimpleNamespace(
+            name=name, method=name, model="m", seeds=seeds, baseline=name == "none", train_seconds=1
+        )
+        row.balanced_accuracy = row.corrupted_balanced_accuracy = test.mean()
+        row.balanced_accuracy_interval = [test.mean() - 0.02, test.mean() + 0.02]
+        candidates.append(Candidate(row, COSTS.get(name, 1), val, test, f"{name}/seed-0", missing))
+    weights = {"test": Sampling(np.ones(2000))} | ({"val": Sampling(np.ones(val_images))} if val_images else {})
+    return judge(candidates, weights, MajorityClass("good", 0.95, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("seeds", "headline"),
+    [(1, "augmix is ahead in this run."), (2, "augmix is ahead in this run."), (3, "augmix wins.")],
+)
+def test_a_winner_needs_three_seeds(seeds, headline):
+    found = verdict(CLEAR, seeds)
+    assert found.headline == headline
+    assert ("would take --seeds 3." in found.detail) == (seeds < 3)
+
+
+def test_a_tie_goes_to_the_cheapest_and_says_what_would_settle_it():
+    found = verdict({"augmax": 0.8, "augmix": 0.8}, 3, validation={"augmax": 1, "augmix": 0.99}, val_images=40)
+    assert (found.headline, found.method, found.tied) == ("augmix and augmax tie.", "augmix", ["augmax"])
+    assert "40 validation images cannot tell it from augmax" in found.detail
+    assert "test images in place of 2,000" in found.detail
+
+
+def test_the_choice_is_made_on_validation():
+    found = verdict(CLEAR, 3, validation=CLEAR | {"mixup": 0.9})
+    assert (found.method, found.kind) == ("mixup", "unsettled")
+    assert "augmix did better" in found.headline
+    assert verdict(CLEAR, 3, val_images=0).method is None
+
+
+@pytest.mark.parametrize("spread", [0, 0.02])
+def test_identical_methods_seldom_give_a_winner(spread):
+    kinds = [verdict(dict.fromkeys("ab", 0.7), 3, spread=spread, seed=seed).kind for seed in range(200)]
+    assert kinds.count("winner") <= 10
+
+
+def test_a_useless_model_is_the_headline():
+    assert verdict({"none": 0.5, "mixup": 0.505}, 3).headline == "No model clearly beats always predicting “good”."
+    assert verdict(CLEAR, 3, missing=["dent"]).headline == "The best model, augmix, never predicts “dent”."
+
+
+def test_the_baseline_is_not_called_none():
+    assert verdict(CLEAR | {"none": 0.9}, 3).headline == "The baseline wins."
