@@ -3,7 +3,7 @@
 import sys
 
 import torch
-from helpers import PICTURES, noise, seeded
+from helpers import SAMPLE_IMAGES, noise, seeded
 
 import mixwell as mw
 from mixwell.functional import augmax_chains, augmax_mix
@@ -14,7 +14,7 @@ TRANSFORMS = [
     mw.TrivialAugment(fill=200),
     mw.RandAugment(magnitude=30, interpolation="bilinear", mean=0.5, std=0.25),
     mw.PRIME(),
-    mw.PixMix(pictures=PICTURES, mean=0.5, std=0.2),
+    mw.PixMix(pictures=SAMPLE_IMAGES, mean=0.5, std=0.2),
     mw.FourierNoise(strength=20),
 ]
 SHAPES = [(9, 3, 20, 30), (3, 1, 41, 28), (3, 4, 9, 33), (3, 3, 1, 1), (2, 2, 17, 1)]

@@ -9,7 +9,7 @@ from helpers import TINY, write_classes
 from hypothesis import settings
 
 import mixwell as mw
-from mixwell.transforms import pictures
+from mixwell.transforms import mixing_images
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -19,7 +19,7 @@ settings.load_profile("quick")
 def _cache(tmp_path_factory):
     """The tests leave nothing in the user's cache, and make do with a few fractals."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
-    pictures.GENERATED = 12
+    mixing_images.NUM_FRACTALS = 12
 
 
 def pytest_collection_modifyitems(items):

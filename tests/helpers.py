@@ -19,7 +19,7 @@ from mixwell.training.trainer import Trainer
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data is not beside the checkout")
-PICTURES = ROOT / "src" / "mixwell" / "report" / "images"
+SAMPLE_IMAGES = ROOT / "src" / "mixwell" / "report" / "images"
 ALONE = Runtime()
 TINY = {"epochs": 2, "image_size": 16, "batch_size": 8, "progress": False, "device": "cpu"}
 
@@ -33,7 +33,7 @@ def noise(*shape, seed=0, low=0, high=256):
 
 
 def photo(height=48, width=64, name="cat"):
-    return from_pil(Image.open(PICTURES / f"{name}.jpg").resize((width, height)))
+    return from_pil(Image.open(SAMPLE_IMAGES / f"{name}.jpg").resize((width, height)))
 
 
 def from_pil(image):

@@ -1,33 +1,18 @@
 import csv
 import json
+import re
+import shlex
 import shutil
-import sys
 
 import numpy as np
 import onnxruntime
 import pytest
 import timm
 import torch
-from helpers import PICTURES, write_classes
+from helpers import SAMPLE_IMAGES, write_classes
 from PIL import Image
 
 import mixwell as mw
-from mixwell.cli import main
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["mixwell", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        printed = capsys.readouterr()
-        assert (stop.value.code or 0) == status, printed.err
-        return printed
-
-    return call
 
 
 def test_compare_on_the_digits(command):
@@ -73,7 +58,7 @@ def test_predict(command, run, folder):
 
 
 def test_names_stay_text_in_a_terminal(command, run, tmp_path):
-    shutil.copy(PICTURES / "cat.jpg", tmp_path / "[red]\x1b[2J.jpg")
+    shutil.copy(SAMPLE_IMAGES / "cat.jpg", tmp_path / "[red]\x1b[2J.jpg")
     (tmp_path / "bad.jpg").write_text("no")
     assert "bad.jpg" in command("predict", run, ".", status=1).err
     out, err = command("predict", run, ".", "--skip-unreadable")
@@ -96,7 +81,7 @@ def test_export_needs_no_mixwell(command, run, tmp_path):
 
 def test_preview_never_overwrites(command):
     command("preview", "--size", 32)
-    command("preview", PICTURES / "coffee.jpg", "--corruptions", "--size", 32)
+    command("preview", SAMPLE_IMAGES / "coffee.jpg", "--corruptions", "--size", 32)
     assert Image.open("preview.png").size != Image.open("preview-2.png").size
     assert "exists" in command("preview", "--out", "preview.png", status=1).err
 
@@ -153,3 +138,20 @@ def test_train_then_score_on_a_released_benchmark(command, folder, tmp_path):
     np.save("C/fog.npy", np.zeros((10, 16, 16, 3), np.uint8))
     assert "read from C" in command("train", folder, "--epochs", 1, "--released", "C").out
     assert json.loads((tmp_path / "runs/none/scores-C.json").read_text())["protocol"]["corruptions"]["images"] == 2
+
+
+def test_report(command, run, tmp_path):
+    shutil.copytree(run, "run")
+    (tmp_path / "run/report.html").unlink()
+    assert "Balanced accuracy: 100.0%" in command("report", "run").out
+    assert (tmp_path / "run/report.html").exists()
+
+
+def test_the_flags_that_check_prints_read_the_data_in_the_same_way(command, tmp_path):
+    write_classes(tmp_path / "d", ["x"], 12)
+    rows = [f"x/{i}.png,{'AB'[i % 2]},p{i // 2},{'test' if i > 7 else 'train'}" for i in range(12)]
+    (tmp_path / "d/labels.csv").write_text("\n".join(["file,diagnosis,patient_id,split", *rows]))
+    inferred = command("check", "d").out
+    flags = shlex.split(re.search(r"Flags: +(.*)", inferred)[1])
+    assert {"--label-column", "--split-column", "--group-column"} <= set(flags)
+    assert command("check", "d", *flags).out == inferred

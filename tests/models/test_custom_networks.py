@@ -5,10 +5,11 @@ import pytest
 import timm
 import torch
 import torchvision
-from helpers import noise
+from helpers import noise, small_net
 from torch import nn
 
 import mixwell as mw
+from mixwell.models.finetune import find_output_layers
 from mixwell.nn.stages import find_mixing_layers
 
 QUICK = {"epochs": 1, "progress": False}
@@ -121,3 +122,53 @@ def test_a_misspelt_resemblance_is_refused(folder, tmp_path):
 )
 def test_places_in_networks_with_no_lists_of_blocks(make):
     assert len(find_mixing_layers(make(), torch.zeros(1, 3, 64, 64), None, 2)) == 2
+
+
+class Awkward(nn.Module):
+    """Its hidden layer is as wide as its logits, it has two heads, and it changes their outputs in place."""
+
+    def __init__(self):
+        super().__init__()
+        self.second, self.hidden, self.first = nn.Linear(5, 5), nn.Linear(3, 5), nn.Linear(5, 5)
+
+    def forward(self, images):
+        features = self.hidden(images.mean((2, 3))).relu_()
+        return self.first(features).add_(self.second(features)).nan_to_num()
+
+
+@pytest.mark.parametrize(
+    ("make", "names"),
+    [
+        (Awkward, ["second", "first"]),
+        (lambda: HeadFirst(4), ["fc"]),
+        (lambda: timm.create_model("test_vit", img_size=32), ["head"]),
+        (lambda: timm.create_model("deit_tiny_distilled_patch16_224", img_size=32, depth=1), ["head_dist", "head"]),
+        (torchvision.models.squeezenet1_1, ["classifier.1"]),
+        (lambda: small_net().requires_grad_(False), ["5"]),
+    ],
+)
+def test_the_head_is_what_the_logits_come_from(make, names):
+    assert find_output_layers(make(), torch.randn(2, 3, 32, 32)) == names
+
+
+class Cosine(nn.Module):
+    """Its logits come from a bare parameter, so no rule about layers can find its head."""
+
+    def __init__(self, classes):
+        super().__init__()
+        self.body, self.prototypes = nn.Linear(3, 4), nn.Embedding(classes, 4)
+
+    def forward(self, images):
+        return self.body(images.mean((2, 3))) @ self.prototypes.weight.T
+
+
+def test_the_user_can_name_the_head(folder, tmp_path):
+    model = Cosine(3)
+    mw.train(folder, model=model, head="prototypes", freeze=True, out=tmp_path / "named", **QUICK)
+    trained = mw.load(tmp_path / "named", model=model).network
+    assert torch.equal(trained.body.weight, model.body.weight)
+    assert not torch.equal(trained.prototypes.weight, model.prototypes.weight)
+    with pytest.raises(ValueError, match="Did you mean 'prototypes'"):
+        mw.train(folder, model=model, head="prototype", out=tmp_path / "misspelt", **QUICK)
+    with pytest.raises(ValueError, match=r"has 7 outputs, but the data has 3 classes.*--head"):
+        mw.train(folder, model=Cosine(7), out=tmp_path / "too-wide", **QUICK)

@@ -1,6 +1,6 @@
 import numpy as np
 import torch
-from helpers import PICTURES, seeded, to_pil
+from helpers import SAMPLE_IMAGES, seeded, to_pil
 from PIL import Image
 
 import mixwell as mw
@@ -15,11 +15,11 @@ def tile(sheet, row, column, top):
 
 
 def test_each_column_shows_its_method_and_says_its_labels(tmp_path, monkeypatch):
-    paths, captions, draw = [tmp_path / "black.png", tmp_path / "white.png"], [], preview._sheet
+    paths, captions, draw = [tmp_path / "black.png", tmp_path / "white.png"], [], preview._draw_grid
     for path in paths:
         Image.new("RGB", (SIDE, SIDE), path.stem).save(path)
     monkeypatch.setattr(
-        preview, "_sheet", lambda rows, titles: captions.extend(e.caption for e in rows[0]) or draw(rows, titles)
+        preview, "_draw_grid", lambda rows, titles: captions.extend(e.caption for e in rows[0]) or draw(rows, titles)
     )
     sheet = preview.method_sheet(paths, "none,mixup(alpha=9),cutmix(alpha=9),cutout", size=SIDE, seed=0)
     original, blend, pasted, holed = (tile(sheet, 0, column, 36) for column in range(4))
@@ -35,7 +35,7 @@ def test_each_column_shows_its_method_and_says_its_labels(tmp_path, monkeypatch)
 
 
 def test_each_tile_shows_its_corruption(tmp_path):
-    image = mw.read_image(PICTURES / "cat.jpg")[:, :SIDE, :SIDE]
+    image = mw.read_image(SAMPLE_IMAGES / "cat.jpg")[:, :SIDE, :SIDE]
     to_pil(image).save(tmp_path / "cat.png")
     sheet = preview.corruption_sheet([tmp_path / "cat.png"], severity=4, size=SIDE, seed=5)
     assert torch.equal(tile(sheet, 0, 0, 8), image)

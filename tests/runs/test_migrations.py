@@ -166,3 +166,48 @@ def test_a_later_format_or_a_damaged_file_is_refused(stored, change, message):
     (file := stored / "finished/settings.json").write_text(json.dumps(read(file) | change))
     with pytest.raises(ValueError, match=message):
         mw.load("finished")
+
+
+@pytest.fixture
+def format_3(tmp_path, monkeypatch):
+    """A copy of the folders of format 3, beside their data."""
+    monkeypatch.chdir(shutil.copytree(STORED.parent / "format-3", tmp_path / "stored"))
+    shutil.copytree(STORED / "tints", "tints")
+    return tmp_path / "stored"
+
+
+def halve(image):
+    return image // 2
+
+
+def test_stored_runs_of_the_users_code_resume_once_it_is_confirmed(format_3):
+    given = QUIET | {"model": small_net, "method": halve, "out": "interrupted"}
+    with pytest.raises(ValueError, match="your own network 'small_net' and your own method 'halve'"):
+        mw.train("tints", **given)
+    losses = [epoch["loss"] for epoch in mw.train("tints", same_code=True, **given)["runs"][0]["history"]]
+    assert losses == pytest.approx(read(format_3 / "expected-history.json"), rel=1e-3)
+
+
+def test_a_comparison_of_format_3_predicts_and_grows_without_being_scored_again(format_3, monkeypatch):
+    before, trained = read(format_3 / "comparison/results.json"), record_training(monkeypatch)
+    assert mw.predict("comparison", "tints/b/0.png", model=small_net)[0].label == "b"
+    with pytest.raises(ValueError, match="earlier release"):
+        mw.rebuild_report("comparison")
+    scores = {path: path.read_bytes() for path in format_3.rglob("scores-*")}
+    given = QUIET | {"models": {"tiny": small_net, "twin": small_net}, "out": "comparison"}
+    results = mw.compare("tints", same_code=True, **given)
+    assert {path: path.read_bytes() for path in format_3.rglob("scores-*")} == scores
+    assert within(before["runs"], results["runs"])
+    assert [row["val_score"] for row in results["methods"]] == pytest.approx(
+        [row["val_score"] for row in before["methods"]]
+    )
+    assert within(before["verdict"]["gaps"], results["verdict"]["gaps"])
+    assert mw.rebuild_report("comparison") == results
+    mw.compare("tints", methods="none", seeds=2, **given)  # The folder now knows these networks.
+    assert trained == ["none, seed 1", "none@twin, seed 1"]
+
+
+def test_a_stored_class_called_na_stays_a_class(format_3):
+    results = mw.train("regions.csv", model=small_net, same_code=True, out="regions", **QUIET)
+    assert results["data"]["classes"] == ["EU", "NA", "SA"]
+    assert mw.evaluate(mw.load("regions", model=small_net), "regions.csv", corruptions=[]).protocol["images"] == 9

@@ -12,7 +12,7 @@ from torch.nn.functional import conv2d
 
 import mixwell as mw
 from mixwell import functional as f
-from mixwell.transforms import pictures
+from mixwell.transforms import mixing_images
 from mixwell.transforms.fmix import draw_masks
 from mixwell.transforms.prime import bank_for
 
@@ -141,20 +141,20 @@ def test_pixmix_draws_follow_the_paper():
 
 def test_generated_fractals_do_not_depend_on_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    cold, warm = pictures._generate_fractals(5), pictures._generate_fractals(5)
+    cold, warm = mixing_images._generate_fractals(5), mixing_images._generate_fractals(5)
     next(tmp_path.rglob("*.npz")).write_text("damaged")
     assert warm == cold
-    assert pictures._generate_fractals(5) == cold
-    assert pictures._generate_fractals(6) != cold
+    assert mixing_images._generate_fractals(5) == cold
+    assert mixing_images._generate_fractals(6) != cold
     assert len(set(cold)) == len(cold)
     monkeypatch.setenv("XDG_CACHE_HOME", "/dev/null")
-    assert pictures._generate_fractals(5) == cold
+    assert mixing_images._generate_fractals(5) == cold
 
 
 def test_uncached_mixing_images_give_the_same_output(monkeypatch):
     images = noise(9, 3, 16, 16)
     expected = mw.PixMix()(images, generator=seeded())
-    monkeypatch.setattr(pictures, "_MAX_CACHED_BYTES", 0)
+    monkeypatch.setattr(mixing_images, "_MAX_CACHED_BYTES", 0)
     assert torch.equal(mw.PixMix()(images, generator=seeded()), expected)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mixwell import checks
 from mixwell.methods.base import Batch, Method, Stage
-from mixwell.nn.modules import outside_graph, unwrap_compiled
+from mixwell.nn.modules import run_eagerly, unwrap_compiled
 from mixwell.nn.stages import find_mixing_layers
 from mixwell.pixels import to_device
 from mixwell.rng import draw_rng
@@ -102,7 +102,7 @@ class ManifoldMixup(Method):
         """Return the logits of each view, with the features mixed at the planned module if there is one."""
         if batch.plan is None or batch.plan.place is None:
             return super().logits(batch)
-        return outside_graph(self._hooked_logits)(batch)
+        return run_eagerly(self._hooked_logits)(batch)
 
     def _hooked_logits(self, batch: Batch) -> list[Tensor]:
         """Run the model eagerly with a hook that mixes features. Compiled code would ignore a new hook."""

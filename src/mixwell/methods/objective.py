@@ -13,7 +13,7 @@ from mixwell.methods.combination import Combination
 from mixwell.methods.registry import Options, build, registered_names
 from mixwell.nn.logits import is_softmax
 from mixwell.nn.losses import Criterion, Loss
-from mixwell.nn.modules import outside_graph, unwrap_ddp
+from mixwell.nn.modules import run_eagerly, unwrap_ddp
 from mixwell.nn.targets import IGNORE_INDEX, are_indices, check_labels, smoothed, to_targets, unsmoothed
 from mixwell.pixels import check_images, check_statistics, move
 
@@ -164,7 +164,7 @@ class Objective(nn.Module):
             A `Step` with the scalar loss, its terms, and the logits and targets of the first view.
         """
         method = self.method if self.training else _BASELINE
-        batch = outside_graph(self._batch)(method, images, labels, generator)
+        batch = run_eagerly(self._batch)(method, images, labels, generator)
         logits = method.logits(batch)
         if logits[0].shape != batch.targets.shape:
             message = (
@@ -174,7 +174,7 @@ class Objective(nn.Module):
                 message += ". For a single logit with a binary loss, pass float labels of shape (N, 1)"
             raise ValueError(message)
         if not self._has_checked_the_model:
-            outside_graph(self._check_not_softmax)(logits)
+            run_eagerly(self._check_not_softmax)(logits)
         loss, terms = method.loss(logits, batch)
         return Step(loss, logits[0], batch.targets, {name: term.detach() for name, term in terms.items()})
 

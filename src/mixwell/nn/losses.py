@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
-from mixwell.nn.modules import outside_graph
+from mixwell.nn.modules import run_eagerly
 from mixwell.nn.targets import are_indices, unsmoothed
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -100,7 +100,7 @@ class Criterion:
             total = cross_entropy(logits, targets, loss.weight, reduction="sum", label_smoothing=loss.label_smoothing)
             return total / weight
         if self._takes_soft_targets is None:
-            self._takes_soft_targets = outside_graph(self._probe_soft_targets)(logits)
+            self._takes_soft_targets = run_eagerly(self._probe_soft_targets)(logits)
         return loss(logits, targets) if self._takes_soft_targets else expected_loss(loss, logits, targets)
 
     @torch.no_grad()

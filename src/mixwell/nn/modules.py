@@ -55,7 +55,7 @@ def unwrap_ddp(model: nn.Module) -> nn.Module:
     return inner.module if isinstance(inner, DistributedDataParallel) else model
 
 
-def outside_graph(function: F) -> F:
+def run_eagerly(function: F) -> F:
     """Make a function a graph break under `torch.compile`, so that it runs as plain Python.
 
     Args:

@@ -15,7 +15,7 @@ from mixwell.kernels.program import encode
 from mixwell.nn.dual_norm import auxiliary
 from mixwell.nn.logits import expand_binary_logits, read_logits
 from mixwell.nn.losses import Criterion, Loss
-from mixwell.nn.modules import eval_mode, outside_graph, unwrap_ddp
+from mixwell.nn.modules import eval_mode, run_eagerly, unwrap_ddp
 from mixwell.nn.targets import check_labels, to_targets
 from mixwell.pixels import Scale, check_images, check_statistics, is_channels_last, move, to_bytes, to_device
 from mixwell.rng import draw_rng
@@ -197,7 +197,7 @@ class AugMax(nn.Module):
             Detached images of the same shape, which are float32 for uint8 input and otherwise have the input's dtype.
                 They are in [0, 1], or normalised if the transform has `mean` and `std`.
         """
-        return outside_graph(self.hardest)(model, images, labels, loss, generator, plan, self.mean, self.std)
+        return run_eagerly(self.hardest)(model, images, labels, loss, generator, plan, self.mean, self.std)
 
     def hardest(
         self,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from mixwell.checks import Array, PerChannel
-from mixwell.nn.modules import outside_graph
+from mixwell.nn.modules import run_eagerly
 from mixwell.rng import draw_rng
 from mixwell.transforms.inputs import Inputs
 
@@ -87,7 +87,7 @@ class Transform(nn.Module, Generic[P]):
         Returns:
             The transformed inputs, in the structure and types in which they were passed.
         """
-        return outside_graph(self._call)(inputs, generator, plan)
+        return run_eagerly(self._call)(inputs, generator, plan)
 
     def _call(self, arguments: tuple[Any, ...], generator: torch.Generator | None, plan: P | None) -> Any:
         inputs = Inputs(arguments, type(self).__name__, takes_one_image=self.takes_one_image)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -90,7 +91,7 @@ def pixmix(
         The augmented images, with the shape and dtype of the input. With `mean` and `std` they are normalised, and
             uint8 input gives float32.
     """
-    from mixwell.transforms.pictures import list_images, load_bank
+    from mixwell.transforms.mixing_images import list_images, load_bank
 
     check_plan_type(plan, PixMixPlan)
     source = _check_source(pictures)
@@ -174,8 +175,17 @@ class PixMix(ImageTransform[PixMixPlan]):
         self.mean, self.std = check_statistics(mean, std)
 
     @property
+    def input_files(self) -> list[Path]:
+        """The files of the user's own mixing images. A run folder recognises the method by their content too."""
+        from mixwell.transforms.mixing_images import list_images
+
+        if not isinstance(self.pictures, str):
+            return []
+        return [file for file in list_images(self.pictures) if isinstance(file, Path)]
+
+    @property
     def resembles(self) -> Mapping[str, Sequence[str]]:
-        return resemblances(self.ops) | {"overlaid pictures": ("fog", "frost", "snow", "spatter")}
+        return resemblances(self.ops) | {"overlaid images": ("fog", "frost", "snow", "spatter")}
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> PixMixPlan:
         count = shape[0]

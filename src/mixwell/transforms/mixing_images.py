@@ -13,7 +13,7 @@ from mixwell.checks import Array
 from mixwell.files import cache_folder, write_bytes
 from mixwell.kernels.extended import BANK_PADDING, Banks
 
-GENERATED = 500
+NUM_FRACTALS = 500
 _SIDE = 256
 _MAX_CACHED_BYTES = 256 << 20
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
@@ -48,11 +48,11 @@ def _generate_fractals(seed: int) -> list[bytes]:
     """Return the fractals of a seed as JPEG bytes, which are the same whether or not they were cached."""
     from mixwell.transforms.fractals import fractal
 
-    cache_file = cache_folder() / f"fractals-1-{GENERATED}-{seed}.npz"
+    cache_file = cache_folder() / f"fractals-1-{NUM_FRACTALS}-{seed}.npz"
     with suppress(Exception), np.load(cache_file) as stored:  # A missing or damaged cache is simply rebuilt.
         return [jpeg.tobytes() for jpeg in np.split(stored["bytes"], stored["ends"][:-1])]
     jpegs = []
-    for index in range(GENERATED):
+    for index in range(NUM_FRACTALS):
         buffer = io.BytesIO()
         fractal(_SIDE, np.random.default_rng([seed, index])).save(buffer, "JPEG", quality=92, subsampling=0)
         jpegs.append(buffer.getvalue())

@@ -1,0 +1,205 @@
+"""Running a command into a folder that holds earlier work."""
+
+import functools
+import json
+import shutil
+import time
+
+import pytest
+from helpers import TINY, record_training, same_tensors, small_net, tinted
+from torch import nn
+from torch.nn import functional
+from torchvision.transforms import v2
+
+import mixwell as mw
+from mixwell.evaluation.predictor import Predictor
+from mixwell.runs import RunDir
+from mixwell.training.learner import Learner
+
+QUIET = {"progress": False, "device": "cpu"}
+CHEAP = {"corruptions": ["contrast"], "samples": 2}
+
+MODEL_SOURCE = """
+import torch
+
+from torch.nn import functional as F
+
+class Net(torch.nn.Module):
+    def __init__(self, classes):
+        super().__init__()
+        self.fc = torch.nn.Linear(3, classes)
+
+    def forward(self, images):
+        return self.fc(F.dropout(images.mean((2, 3)), {p}, self.training))
+
+def augment(image):
+    return image.flip(-1) if torch.rand(()) < {p} else image
+"""
+
+
+def define(p):
+    namespace = {"__name__": "__main__"}
+    exec(MODEL_SOURCE.format(p=p), namespace)
+    return namespace
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+@pytest.mark.parametrize(("argument", "name"), [("model", "Net"), ("method", "augment")])
+@pytest.mark.parametrize(
+    "command", [mw.train, functools.partial(mw.compare, **CHEAP, methods=None)], ids=["train", "compare"]
+)
+def test_edited_code_never_gets_the_old_results(command, argument, name, folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("mixwell.experiments.lineup.DEFAULT_METHODS", ["none"])
+    first = command(folder, out=tmp_path, **TINY, **{argument: define(0.0)[name]})
+    before, trained = snapshot(tmp_path), record_training(monkeypatch)
+    with pytest.raises(ValueError, match=rf"your own \w+ '{name}'.*--same-code"):
+        command(folder, out=tmp_path, **TINY, **{argument: define(0.8)[name]})
+    assert snapshot(tmp_path) == before
+    again = command(folder, out=tmp_path, same_code=True, **TINY, **{argument: define(0.0)[name]})
+    assert again["runs"] == first["runs"]
+    assert trained == []
+
+
+def with_dropout(rate):
+    class Net(nn.Module):
+        def __init__(self, classes):
+            super().__init__()
+            self.fc = nn.Linear(3, classes)
+
+        def forward(self, images):
+            return self.fc(functional.dropout(images.mean((2, 3)), rate, self.training))
+
+    return Net
+
+
+def test_a_rate_from_an_enclosing_function_is_not_missed(folder, tmp_path):
+    mw.train(folder, model=with_dropout(0), out=tmp_path, **TINY)
+    with pytest.raises(ValueError, match="--same-code"):
+        mw.train(folder, model=with_dropout(0.5), out=tmp_path, **TINY)
+
+
+def test_library_objects_need_no_confirmation_until_they_change(folder, tmp_path):
+    def train(p=0.5, **more):
+        return mw.train(
+            folder, model=small_net, method=v2.RandomApply([v2.RandomInvert(1)], p), out=tmp_path, **TINY | more
+        )
+
+    assert train() == train()
+    with pytest.raises(ValueError, match="your own method 'RandomApply'"):
+        train(p=0.9)
+
+
+def test_same_code_does_not_excuse_a_difference_that_shows(folder, tmp_path):
+    mw.train(folder, model=lambda classes: small_net(classes), out=tmp_path, **TINY)
+    with pytest.raises(ValueError, match="not those of that run"):
+        mw.train(
+            folder, model=lambda classes: small_net(classes).append(nn.Tanh()), out=tmp_path, same_code=True, **TINY
+        )
+
+
+def test_the_users_own_corruptions_are_scored_again(folder, tmp_path):
+    """This one spares the first batch, which is all that a look at its behaviour would see."""
+
+    def compare(is_harmful):
+        def damage(image):
+            damage.calls += 1
+            return image * 0 if is_harmful and damage.calls > 5 * 9 else image
+
+        damage.calls = 0
+        results = mw.compare(folder, methods="none", corruptions=[damage], out=tmp_path, **TINY | {"epochs": 6})
+        return results["runs"][0]["corrupted_accuracy"]
+
+    assert compare(is_harmful=False) > compare(is_harmful=True) == pytest.approx(1 / 3)
+
+
+def test_a_folder_remembers_every_setting(folder, tmp_path, monkeypatch):
+    settings = {"label_smoothing": 0.1, "ema": 0.9, "clip_grad": 2.0, "nesterov": False, "split_seed": 3, "seed": 5}
+    settings |= {"mix_off_epochs": 1, "precision": "fp32", "schedule": "step", "milestones": [0.5], "gamma": 0.5}
+    first = mw.compare(folder, methods="none", seeds=2, out=tmp_path, **TINY, **CHEAP, **settings)
+    trained = record_training(monkeypatch)
+    assert mw.compare(folder, out=tmp_path, **QUIET)["runs"] == first["runs"]
+    results = mw.compare(folder, methods="none,mixup", out=tmp_path, **QUIET)
+    assert trained == ["mixup, seed 5", "mixup, seed 6"]
+    assert results["settings"] == first["settings"]
+    assert RunDir(tmp_path / "mixup/seed-5").read_setup().settings.to_dict().items() >= settings.items()
+
+    results = mw.compare(folder, models="fast,small", seeds=1, methods="none", out=tmp_path, **QUIET)
+    added = RunDir(tmp_path / "none@small/seed-5").read_setup().settings
+    assert (added.label_smoothing, added.ema, added.optimizer) == (0.1, 0.9, "sgd")
+
+
+def test_a_run_remembers_its_method_and_its_seed(run, folder, tmp_path):
+    results = mw.train(folder, out=shutil.copytree(run, tmp_path / "run"), **QUIET)
+    assert results["runs"] == json.loads((run / "results.json").read_text())["runs"]
+
+
+def test_finalists_get_more_seeds_and_the_others_stay(folder, tmp_path, monkeypatch):
+    methods = {"none": "none", "weak": "mixup(alpha=0.1)", "mine": lambda image: image // 2, "robust": "robust"}
+    first = mw.compare(folder, methods=methods, out=tmp_path, **TINY, **CHEAP)
+    examples, trained = json.loads((tmp_path / "gallery.json").read_text())["examples"], record_training(monkeypatch)
+    results = mw.compare(folder, methods="none,robust", seeds=3, out=tmp_path, **QUIET)
+    assert trained == ["none, seed 1", "robust, seed 1", "none, seed 2", "robust, seed 2"]
+    assert {row["name"]: row["seeds"] for row in results["methods"]} == {"none": 3, "weak": 1, "mine": 1, "robust": 3}
+    assert results["runs"][:4] == first["runs"]
+    assert len(results["verdict"]["gaps"]) == 3
+    assert any("weak and mine had fewer than the 3 seeds" in caution for caution in results["verdict"]["cautions"])
+    assert json.loads((tmp_path / "gallery.json").read_text())["examples"] == examples
+    assert "1 to 3 seeds" in (tmp_path / "results.md").read_text("utf-8")
+
+    results = mw.compare(folder, corruptions=["fog"], out=tmp_path, **QUIET)
+    assert len(trained) == 4
+    assert [list(run["errors"]) for run in results["runs"]] == [["fog"]] * 8
+
+
+def test_the_models_that_a_command_leaves_out_stay(folder, tmp_path, monkeypatch):
+    mw.compare(folder, models="fast,small", methods="none", out=tmp_path, **TINY, **CHEAP)
+    trained = record_training(monkeypatch)
+    for models in ({"models": "small"}, {"model": "small"}, {"models": "small,fast", "seeds": 1}):
+        results = mw.compare(folder, out=tmp_path, **QUIET, **{"seeds": 2} | models)
+        assert [(run["model"], run["seed"]) for run in results["runs"]] == [("fast", 0), ("small", 0), ("small", 1)]
+    assert trained == ["none@small, seed 1"]
+    with pytest.raises(ValueError, match="model is 'fast' there and 'fast-wide' here"):
+        mw.compare(folder, model="fast-wide", out=tmp_path, **QUIET)
+
+
+def test_each_image_is_scored_once(folder, tmp_path, monkeypatch):
+    """The validation images are also predicted after each epoch, and for the temperature."""
+    counts, call = [], Predictor.__call__
+    monkeypatch.setattr("mixwell.experiments.compare.measure_model", lambda model, _: None)
+    monkeypatch.setattr("mixwell.experiments.compare.seconds_left", lambda *_: 0)
+    monkeypatch.setattr("mixwell.experiments.compare._finish", lambda _: {})
+    monkeypatch.setattr(Predictor, "__call__", lambda self, images: counts.append(len(images)) or call(self, images))
+    mw.compare(folder, methods="none", corruptions=["contrast"], samples="all", out=tmp_path, **TINY)
+    assert sum(counts) == (9 + 3) * (1 + 5) + 3 * (2 + 1)
+
+
+class SlowBackbone(nn.Module):
+    """It takes one second of the test's clock for each image."""
+
+    now = 0.0
+
+    def forward(self, images):
+        SlowBackbone.now += len(images)
+        return images.mean((2, 3))
+
+
+@pytest.mark.parametrize("share_for_features", [0.05, 0.5, 0.85, 1.5])
+def test_a_timed_baseline_on_a_frozen_backbone_keeps_to_its_time(share_for_features, tmp_path, monkeypatch):
+    data = {"train": [(tinted(i % 2, i), i % 2) for i in range(320)], "test": [(tinted(0, 999), 0)]}
+    seconds, step = 320 / share_for_features, Learner.step
+
+    def slow_step(self, *arguments):
+        SlowBackbone.now += seconds / 400
+        return step(self, *arguments)
+
+    monkeypatch.setattr(Learner, "step", slow_step)
+    monkeypatch.setattr(time, "perf_counter", lambda: SlowBackbone.now)
+    model = nn.Sequential(SlowBackbone(), nn.Linear(3, 2))
+    settings = {"model": model, "freeze": True, "val_fraction": 0, "batch_size": 8, **QUIET}
+    results = mw.train(data, minutes=seconds / 60, out=tmp_path / "timed", **settings)
+    assert results["runs"][0]["train_seconds"] == pytest.approx(seconds, rel=0.1)
+    mw.train(data, steps=results["settings"]["steps"], out=tmp_path / "again", **settings)
+    assert same_tensors(RunDir(tmp_path / "timed").read_weights(), RunDir(tmp_path / "again").read_weights())
