@@ -8,7 +8,9 @@ validation:
   absolute_links: warn
   unrecognized_links: warn
   anchors: warn
-exclude_docs: images/make.sh
+exclude_docs: |
+  images/make.sh
+  make_settings.py
 
 theme:
   name: material
@@ -27,7 +29,7 @@ plugins:
         python:
           paths: [src]
           options:
-            docstring_options: {warnings: false}  # One entry may describe several arguments.
+            docstring_options: {warnings: false}
             docstring_section_style: list
             heading_level: 3
             members: false
@@ -67,6 +69,7 @@ nav:
       - methods/fmix.md
       - methods/manifold-mixup.md
   - Look up:
+      - settings.md
       - reference.md
       - run-folder.md
       - speed.md

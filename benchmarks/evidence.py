@@ -18,9 +18,9 @@ TABLES = {
     "frozen": ["trashnet-default"],
 }
 """Each block of the page, and the comparisons in it."""
-UNLIKE_ROBUST = [name for name in BENCHMARK if not any(name in own for own in mw.Robust().resembles.values())]
+UNLIKE_ROBUST = [name for name in BENCHMARK if not any(name in names for names in mw.Robust().resembles.values())]
 _SCORES = ("accuracy", "corrupted_accuracy", "ece", "corrupted_ece", "scaled_ece")
-_HEADER = """| model | method | seeds | epochs | clean | corrupted | unlike `robust` | unlike its own | ECE, clean / corrupted |
+_HEADER = """| model | method | seeds | epochs | clean | corrupted | unlike `robust` | unlike the method | ECE, clean / corrupted |
 | --- | --- | --: | --: | --: | --: | --: | --: | --: |"""  # noqa: E501
 
 
@@ -47,12 +47,12 @@ def _line(runs):
 
     def with_range(key):
         values = [float(run[key]) for run in runs]
-        return mean(key) + f" ({min(values):.1f}–{max(values):.1f})" * (len(runs) > 1)
+        return f"{mean(key)} ({min(values):.1f}–{max(values):.1f})" if len(runs) > 1 else mean(key)
 
     cells = [f"`{runs[0]['model']}`", f"`{runs[0]['method']}`", str(len(runs)), mean("epochs")]
     cells += [with_range("accuracy"), with_range("corrupted_accuracy"), mean(*UNLIKE_ROBUST)]
-    own = [name for name in BENCHMARK if name not in runs[0]["resembles"].split()]
-    cells += [mean(*own) if runs[0]["resembles"] else "–", f"{mean('ece')} / {mean('corrupted_ece')}"]
+    unlike = [name for name in BENCHMARK if name not in runs[0]["resembles"].split()]
+    cells += [mean(*unlike) if runs[0]["resembles"] else "–", f"{mean('ece')} / {mean('corrupted_ece')}"]
     return f"| {' | '.join(cells)} |"
 
 

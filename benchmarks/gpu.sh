@@ -20,6 +20,5 @@ timeout 590 python -m mixwell train "${1:-cifar10}" --recipe robust-gpu --out ru
 timeout 590 python -m mixwell evaluate runs/gpu-robust "${1:-cifar10}" --samples all ${3:+--released "$3"} 2>&1 | tee -a "$out/recipe.txt" || status=1
 timeout 590 python -m mixwell compare "${1:-cifar10}" --minutes "${2:-0.5}" --out runs/gpu-cifar10 2>&1 | tee "$out/compare.txt" || status=1
 cp runs/gpu-cifar10/{results.json,report.html} "$out" || status=1
-echo 'precision = "fp16"' > "$out/fp16.toml"
-timeout 590 python -m mixwell train --method augmax --config "$out/fp16.toml" --compile --out runs/gpu-fp16 2>&1 | tee "$out/fp16.txt" || status=1
+timeout 590 python -m mixwell train --method augmax --precision fp16 --compile --out runs/gpu-fp16 2>&1 | tee "$out/fp16.txt" || status=1
 exit $status

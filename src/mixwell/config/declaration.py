@@ -53,6 +53,7 @@ class Setting:
 
     Attributes:
         help: What the setting does. `{methods}`, `{groups}`, `{networks}` and `{recipes}` stand for lists of names.
+        python_help: What else the keyword accepts, which `--help` leaves out.
         section: The heading under which it is listed.
         scope: How far a stored value carries over to another model.
         changes_result: Whether a folder that was trained with another value must be refused.
@@ -69,6 +70,7 @@ class Setting:
     """
 
     help: str
+    python_help: str = ""
     section: Section
     scope: Scope = Scope.SHARED
     changes_result: bool = True

@@ -153,9 +153,10 @@ class Settings(DataSettings):
     """Everything that decides the result of one run. A run folder stores these."""
 
     model: str = _model(
-        "One of {networks}; a timm name, also with hf-hub: or local-dir:; a transformers name; an earlier run's "
-        "folder; or package.module:function, which takes the number of classes and returns a network. In Python, "
-        "also that function or a module. By default it is chosen by image size.",
+        "One of {networks} and dinov2-convnext; a timm name, also with hf-hub: or local-dir:; a transformers name; an "
+        "earlier run's folder; or package.module:function, which takes the number of classes and returns a network. "
+        "By default it is chosen by image size.",
+        python_help="It may also be that function, or a module.",
         takes_objects=True,
     )
     pretrained: bool = _model("Start from pretrained weights. By default, wherever the model has them.")
@@ -166,13 +167,13 @@ class Settings(DataSettings):
         changes_result=False,  # The file may move, and the folder stores a checksum of the weights.
     )
     freeze: bool | Whole = _model(
-        "Train only the head. In Python or a file, a number trains that many last blocks too. By default, only "
-        "dinov2-convnext is frozen.",
+        "Train only the head. By default, only dinov2-convnext is frozen.",
+        python_help="A number trains that many last blocks too, as --train-blocks does.",
         normalise=_normalise_freeze,
         flag_type=bool,
     )
     head: list[str] = _model(
-        "The name of the layer that computes the logits in your own network, as `named_modules` gives it, or several "
+        "The name of the layer that computes the logits in your own network, as named_modules() gives it, or several "
         "names. By default it is the last linear layer that the logits depend on.",
         [],
         normalise=_normalise_names,
@@ -193,9 +194,9 @@ class Settings(DataSettings):
 
     method: str = _training(
         "The method: none (the baseline), {methods}. Join several with +, and give options in brackets, as in "
-        "mixup(alpha=0.2). In Python, also anything that `Objective` takes, or a dict of one item that names it. "
-        "`compare` compares it with the baseline.",
+        "mixup(alpha=0.2). For compare, it is the one method to set against the baseline.",
         "none",
+        python_help="It may also be anything that `Objective` takes, or a dict of one item that names it.",
         takes_objects=True,
     )
     options: dict[str, dict[str, Any]] = _training(
@@ -224,8 +225,9 @@ class Settings(DataSettings):
     label_smoothing: Fraction = _training("The share of each target that is spread over all classes.", 0.0)
     mix_off_epochs: Whole = _training("Turn mixing off for this many last epochs, or tenths of a timed run.", 0)
     ema: bool | Fraction = _training(
-        "Score an exponential moving average of the weights, with this decay. In Python or a file, True is 0.999.",
+        "Score an exponential moving average of the weights, with this decay, such as 0.999.",
         False,
+        python_help="True means 0.999.",
         flag_type=float,
     )
     flip: bool = _training("Mirror half of the training images. By default, unless mirroring seems to change labels.")
@@ -246,14 +248,21 @@ class Settings(DataSettings):
 
     optimizer: Literal["sgd", "adamw", "muon"] = _optimizer("The optimizer. By default it suits the model.")
     lr: Positive = _optimizer("The peak learning rate. By default it suits the model.")
-    head_lr_scale: Positive = _optimizer("The head's learning rate, as a multiple of the others'.")
-    momentum: Fraction = _optimizer("The momentum, or AdamW's first beta.")
+    head_lr_scale: Positive = _optimizer(
+        "The head's learning rate, as a multiple of the others'. By default it suits the model."
+    )
+    momentum: Fraction = _optimizer(
+        "The momentum, or AdamW's first beta. By default 0.9, or 0.7 for the fast networks."
+    )
     nesterov: bool = _optimizer("Use Nesterov momentum with SGD and Muon.", True, scope=Scope.SHARED)
     weight_decay: Annotated[float, Meta(ge=0)] = _optimizer("The weight decay. By default it suits the model.")
     schedule: Literal["cosine", "linear", "step"] = _optimizer(
-        "How the learning rate falls after the warm-up.", scope=Scope.SCHEDULE
+        "How the learning rate falls after the warm-up. By default it suits the model.", scope=Scope.SCHEDULE
     )
-    warmup: Fraction = _optimizer("The fraction of the run over which the learning rate rises.", scope=Scope.SCHEDULE)
+    warmup: Fraction = _optimizer(
+        "The fraction of the run over which the learning rate rises. By default it suits the model.",
+        scope=Scope.SCHEDULE,
+    )
     milestones: list[Annotated[float, Meta(ge=0, le=1)]] = _optimizer(
         "The fractions of the run at which a step schedule lowers the learning rate.", [], scope=Scope.SCHEDULE
     )
@@ -303,33 +312,34 @@ class ComparisonSettings(_Base):
 
     methods: list[str] = _training(
         "The methods, with commas: none (the baseline), {methods}; or a group: {groups}. Join several with +, and "
-        "give options in brackets, as in mixup(alpha=0.2). In Python, also a list of anything that `Objective` "
-        "takes, or a dict that names each. By default, {default_methods}.",
+        "give options in brackets, as in mixup(alpha=0.2). By default, {default_methods}.",
+        python_help="It may also be a list of anything that `Objective` takes, or a dict that names each.",
         takes_objects=True,
         commands=_COMPARE,
     )
     seeds: Count = _training(
-        "Runs of each method, with seeds that count up from `seed`. A winner needs three.", 1, commands=_COMPARE
+        "Runs of each method, with seeds that count up from the seed. A winner needs three.", 1, commands=_COMPARE
     )
     models: list[str] | None = _model(
-        "Several models, with commas. Each is trained with every method. In Python, also a list, or a dict that names "
-        "each.",
+        "Several models, with commas. Each is trained with every method.",
         None,
+        python_help="It may also be a list, or a dict that names each.",
         takes_objects=True,
         commands=_COMPARE,
     )
     corruptions: list[str] | None = _scoring(
-        "The corruptions to score on, with commas, such as low_light,motion_blur. In Python, a list of names and of "
-        "callables on one image, or a dict that names each. By default, the 15 common corruptions.",
+        "The corruptions to score on, such as low_light,motion_blur. By default, the 15 common corruptions.",
         None,
+        python_help="It is a list of names and of callables on one image, or a dict that names each.",
         takes_objects=True,
         parse_flag=split_commas,
         metavar="NAMES",
     )
     shifted: dict[str, str | None] = _scoring(
         "Also score on real images from another camera, site or season, in class folders. Repeat the flag for several "
-        "folders. In Python, a list of folders, or a dict that names data of any kind.",
+        "folders.",
         {},
+        python_help="It is a list of folders, or a dict that names data of any kind.",
         takes_objects=True,
         flag_type=list[Path],
         metavar="DIR",
@@ -361,7 +371,7 @@ class Options(_Base):
     same_code: bool = setting(
         Section.OUTPUT,
         "Confirm that your own model or augmentation has not changed since the folder was trained. mixwell cannot "
-        "check that, so it does not reuse or resume such runs without this.",
+        "check your code, so it does not reuse or resume such runs without this.",
         False,
     )
     device: str | None = setting(
@@ -377,7 +387,7 @@ class Options(_Base):
 
 LAYOUT_SETTINGS = declared_in(LayoutSettings)
 RUN_SETTINGS = declared_in(Settings)
-SETTINGS = RUN_SETTINGS | declared_in(ComparisonSettings) | declared_in(Options)
+SETTINGS = declared_in(ComparisonSettings) | RUN_SETTINGS | declared_in(Options)
 """Every declaration, by name."""
 
 

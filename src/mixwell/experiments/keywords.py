@@ -45,7 +45,7 @@ def takes_settings(settings: Iterable[Setting]) -> Callable[[F], F]:
         function.__signature__ = signature.replace(parameters=[*named, *keywords])
         if function.__doc__:  # `python -OO` removes docstrings.
             before, _, rest = inspect.cleandoc(function.__doc__).partition(f"    **{variadic.name}:")
-            entries = [f"{setting.name}: {help_text(setting)}" for setting in settings]
+            entries = [f"{setting.name}: {help_text(setting)} {setting.python_help}" for setting in settings]
             lines = [textwrap.fill(entry, 116, initial_indent=" " * 4, subsequent_indent=" " * 8) for entry in entries]
             function.__doc__ = before + "\n".join(lines) + rest[rest.index("\n\n") :]
         return function
