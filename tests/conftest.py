@@ -33,6 +33,13 @@ def _seed():
     torch.default_generator.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _no_svg(request, monkeypatch):
+    """Writing a report's charts as SVG takes longer than a tiny run. The tests of the report and the docs do it."""
+    if request.path.parent.name != "report" and request.path.name != "test_docs.py":
+        monkeypatch.setattr("mixwell.report.figures._to_svg", lambda axes: b"")
+
+
 @pytest.fixture(params=["torch", "numba"])
 def backend(request):
     with mw.use_backend(request.param):
