@@ -5,11 +5,16 @@ import time
 
 import numpy as np
 import pytest
-from helpers import ALONE, TINY, python, write_classes
+from helpers import (
+    ALONE,
+    TINY,
+    python,
+    write_classes,
+)
 from PIL import Image
 
 import mixwell as mw
-from mixwell.data import decode as images
+from mixwell.data import decode as decode_module
 from mixwell.data.cache import Cache
 from mixwell.data.inspection import digest
 from mixwell.data.open import open_dataset
@@ -34,8 +39,8 @@ def photos(tmp_path):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    calls, decode = [], images.decode
-    monkeypatch.setattr(images, "decode", lambda *arguments: calls.append(1) or decode(*arguments))
+    calls, decode = [], decode_module.decode
+    monkeypatch.setattr(decode_module, "decode", lambda *arguments: calls.append(1) or decode(*arguments))
     return calls
 
 
@@ -46,7 +51,8 @@ def test_a_cold_warm_damaged_or_absent_cache_gives_the_same_run(photos, cache, d
         return (tmp_path / name / "model.safetensors").read_bytes(), run["nll"]
 
     cold, first = train("cold"), len(decoded)
-    assert train("warm") == cold and len(decoded) <= first - 32
+    assert train("warm") == cold
+    assert len(decoded) <= first - 32
     for k, file in enumerate(cache.iterdir()):
         file.write_bytes([b"", bytes(file.stat().st_size), file.read_bytes()[:-40]][k % 3])
     assert train("damaged") == cold
@@ -54,7 +60,8 @@ def test_a_cold_warm_damaged_or_absent_cache_gives_the_same_run(photos, cache, d
     assert train("unwritable") == cold
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "unused"))
     monkeypatch.setenv("MIXWELL_CACHE_GB", "0")
-    assert train("off") == cold and not (tmp_path / "unused").exists()
+    assert train("off") == cold
+    assert not (tmp_path / "unused").exists()
 
 
 def test_only_an_edited_file_is_read_again(tmp_path, decoded):
@@ -65,7 +72,8 @@ def test_only_an_edited_file_is_read_again(tmp_path, decoded):
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     decoded.clear()
     after = scan(open_dataset(root), ALONE).data.splits["train"].digests
-    assert len(decoded) == 1 and after == [digest(mw.read_image(path)), *before[1:]] != before
+    assert len(decoded) == 1
+    assert after == [digest(mw.read_image(path)), *before[1:]] != before
 
 
 def test_a_large_image_has_the_digest_of_its_pixels(photos):

@@ -1,9 +1,8 @@
-"""The one index of samples that checking, splitting and loading work on, whatever the source."""
+"""The index of samples on which checking, splitting and loading work, whatever the source."""
 
 import dataclasses
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,23 +11,33 @@ import numpy as np
 from mixwell import checks
 from mixwell.checks import Array
 from mixwell.data.cache import NO_CACHE, Cache
-from mixwell.data.decode import USUAL, DecodeOptions
-from mixwell.data.sources.listing import Listing, Sample
+from mixwell.data.decode import DEFAULT_OPTIONS, DecodeOptions
 from mixwell.data.stamps import Span, Stamp, encoded_size, stamp_of
-from mixwell.data.words import SPLITS
 from mixwell.runs.data_records import Schema
 from mixwell.task import MULTICLASS, Task
+from mixwell.text import quote_some
 
-_COLUMNS = ("items", "names", "labels", "groups", "digests", "sizes", "thumbnails", "stamps", "clusters")
+_PER_IMAGE_FIELDS = ("items", "names", "labels", "groups", "digests", "sizes", "thumbnails", "stamps", "clusters")
 
 
 @dataclass(frozen=True)
 class ImageSet:
-    """Samples column by column. `labels` index `classes`, which is None where labels are bare indices.
+    """Images and what is known about them, with one sequence for each property. An unknown property is empty.
 
-    `items`, `names` and `groups` are as in `Sample`. A scan adds `digests`, `sizes`, `thumbnails` and `stamps`,
-    `verify(item, digest)` and a `cache`. Splitting adds `clusters`: a number that images share if they must
-    stay together.
+    Attributes:
+        items: Each image as a path, encoded bytes or pixels, or as a function that returns one of those.
+        names: Where each image comes from.
+        labels: The labels, as `task` encodes them.
+        classes: The class names, or None if the labels are bare indices.
+        groups: The keys of each image's groups, as in `Sample.group`.
+        digests: A hash of each image's pixels. A scan adds these, and the next three.
+        sizes: Each image's height and width.
+        thumbnails: A small grey version of each image.
+        stamps: The state of each image's file when it was scanned.
+        clusters: A number that images share if they must stay in one split. Splitting adds these.
+        verify: Returns whether an image still has a given digest.
+        cache: Where prepared images are kept.
+        task: The kind of the labels.
     """
 
     items: Sequence[Any]
@@ -50,114 +59,132 @@ class ImageSet:
 
     @functools.cached_property
     def is_thread_safe(self) -> bool:
-        """A user's Dataset need not be, and is read with the global generators seeded."""
+        """Whether threads may read the images. A user's Dataset is read with the global generators seeded."""
         return not any(callable(item) and not isinstance(item, Span) for item in self.items)
 
-    def read(self, index: int, prepare: Callable[[Any], Any], key: object = None) -> Any:
-        """One image through `prepare`. An error names it, and so does a file that is not what was scanned.
+    @property
+    def strata(self) -> Array:
+        """A small integer for each image, whose shares splits and samples keep. For one label it is the class."""
+        return self.task.strata(self.labels)
 
-        With a `key` that stands for `prepare`, the array that it gives is cached.
+    def class_counts(self, num_classes: int = 0) -> Array:
+        """Return the number of images in each class, with at least `num_classes` entries."""
+        return self.task.class_counts(self.labels, num_classes)
+
+    def have_same_label(self, pairs: Array) -> Array:
+        """Return whether the two images of each of `(N, 2)` pairs of positions have the same label."""
+        return self.task.is_correct(self.labels[pairs[:, 0]], self.labels[pairs[:, 1]]).astype(bool)
+
+    def read(self, index: int, prepare: Callable[[Any], Any], key: object = None) -> Any:
+        """Return one image after `prepare`. If `key` identifies `prepare`, the resulting array is cached.
+
+        Raises:
+            ValueError: If the image cannot be read or has changed since the scan. The message names the image.
         """
         item, name = self.items[index], self.names[index]
 
-        def compute() -> Any:
-            return prepare(item() if callable(item) else item)
+        def load() -> Any:
+            return item() if callable(item) else item
 
         try:
             if self.verify and stamp_of(item) not in (None, self.stamps[index]):
-                if not self.verify(item() if callable(item) else item, self.digests[index]):
-                    raise ValueError(f"{name} has changed since it was checked. Restore it, and run the command again")
-                return compute()
-            if key is None or not self.digests or not (isinstance(item, str | bytes) or callable(item)):
-                return compute()
-            # A JPEG decodes at a reduced size, and a lossless copy with the same digest does not.
-            return self.cache.array((self.digests[index], encoded_size(item, self.stamps[index]), key), compute)
+                if not self.verify(load(), self.digests[index]):
+                    raise ValueError(f"{name} has changed since it was checked. Restore it and run the command again.")
+                return prepare(load())
+            needs_loading = isinstance(item, str | bytes) or callable(item)
+            if key is None or not self.digests or not needs_loading:
+                return prepare(load())
+            # The size is in the key because a JPEG decodes at a reduced scale and a lossless copy of it does not.
+            cache_key = (self.digests[index], encoded_size(item, self.stamps[index]), key)
+            return self.cache.array(cache_key, lambda: prepare(load()))
         except ValueError as error:
             raise ValueError(str(error) if name in str(error) else f"{name}: {error}") from error
 
     def subset(self, rows: Array | Sequence[int]) -> "ImageSet":
-        """The images at these positions."""
+        """Return the images at these positions."""
         rows = np.asarray(rows, np.int64)
-        picked: dict[str, Any] = {
-            key: own[rows] if isinstance(own, np.ndarray) else [own[i] for i in rows.tolist()]
-            for key in _COLUMNS
-            if len(own := getattr(self, key))
-        }
-        return dataclasses.replace(self, **picked)
+        changes: dict[str, Any] = {}
+        for name in _PER_IMAGE_FIELDS:
+            values = getattr(self, name)
+            if len(values):
+                changes[name] = values[rows] if isinstance(values, np.ndarray) else [values[i] for i in rows.tolist()]
+        return dataclasses.replace(self, **changes)
 
     def sample(self, count: int | None, seed: int) -> "ImageSet":
-        """At most `count` images, drawn without replacement and kept in order. None takes all."""
+        """Return at most `count` images, drawn without replacement and kept in order. None returns all."""
         return self.subset(np.sort(np.random.default_rng(seed).permutation(len(self))[:count]))
 
     def remap_classes(self, index_of: Mapping[str, int], classes: Sequence[str], owner: str) -> "ImageSet":
-        """The same images with labels that index `classes`, matched by name."""
+        """Return the same images with labels that index `classes`.
+
+        Args:
+            index_of: The new index of each class name.
+            classes: The new list of classes.
+            owner: What has those classes, such as "the model", for the error about a class that it lacks.
+        """
         assert self.classes is not None
-        _refuse_unknown([self.classes[k] for k in np.unique(self.labels)], index_of, owner)
-        table = np.array([index_of.get(name, -1) for name in self.classes], np.int64)
-        return dataclasses.replace(self, labels=table[self.labels], classes=classes)
-
-
-def _refuse_unknown(names: Sequence[str], known: Mapping[str, int], owner: str) -> None:
-    if unknown := [name for name in names if name not in known]:
-        raise ValueError(
-            f"{owner} has no class {', '.join(map(repr, unknown[:5]))}"
-            f"{f' and {len(unknown) - 5} more' if len(unknown) > 5 else ''}.{checks.hint(unknown[0], known)}"
-        )
-
-
-def concatenate(sets: Sequence[ImageSet]) -> ImageSet:
-    """Sets with the same classes, one after another."""
-    columns: dict[str, Any] = {}
-    for key in _COLUMNS:
-        parts = [getattr(part, key) for part in sets]
-        columns[key] = np.concatenate(parts) if isinstance(parts[0], np.ndarray) else [v for own in parts for v in own]
-    return dataclasses.replace(sets[0], **columns)
+        present = np.flatnonzero(self.class_counts()).tolist()
+        check_known_classes([self.classes[index] for index in present], index_of, owner)
+        new_indices = np.array([index_of.get(name, -1) for name in self.classes], np.int64)
+        labels = self.task.remap(self.labels, new_indices, len(classes))
+        return dataclasses.replace(self, labels=labels, classes=classes)
 
 
 @dataclass(frozen=True)
 class ImageDataset:
-    """A data set's splits, which share one list of classes, and what the user should know about them."""
+    """The splits of a data set, which share one list of classes.
+
+    Attributes:
+        name: The path or name that the user gave, or the type of a Dataset.
+        splits: The images of train, val and test, as far as the data has them.
+        schema: Where the labels, splits and groups come from.
+        defaults: Training settings that suit this data better than the usual defaults.
+        notes: What the user should know about the data.
+        decode_options: How the stored pixel values become bytes.
+        task: The kind of the labels.
+        in_python: Whether the data was given as a Python object.
+    """
 
     name: str
     splits: dict[str, ImageSet]
     schema: Schema
-    defaults: dict[str, Any] = field(default_factory=dict)  # Settings that suit this data better than the usual.
+    defaults: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    decode_options: DecodeOptions = USUAL
+    decode_options: DecodeOptions = DEFAULT_OPTIONS
     task: Task = MULTICLASS
+    in_python: bool = False
 
     @property
     def classes(self) -> list[str]:
-        """The class names, in the order of the labels. Classes with no names go by their numbers."""
-        if named := next(iter(self.splits.values())).classes:
-            return list(named)
-        return [str(k) for k in range(max(int(images.labels.max()) for images in self.splits.values()) + 1)]
+        """The class names, in the order of the labels. Classes without names are called by their indices."""
+        names = next(iter(self.splits.values())).classes
+        if names:
+            return list(names)
+        num_classes = max(len(images.class_counts()) for images in self.splits.values())
+        return [str(index) for index in range(num_classes)]
 
     def pooled(self) -> tuple[ImageSet, Array]:
-        """All images as one set with named classes, and the name of each one's split."""
+        """Return all images as one set with named classes, and the name of each image's split."""
         sizes = [len(images) for images in self.splits.values()]
         pool = dataclasses.replace(concatenate(list(self.splits.values())), classes=self.classes)
         return pool, np.repeat(list(self.splits), sizes)
 
 
-def index(listing: Listing) -> ImageDataset:
-    """Samples with no split are for training. The classes are those of the first split, and others match by name."""
-    by_split: dict[str, list[Sample]] = defaultdict(list)
-    for sample in listing.samples:
-        by_split[sample.split or "train"].append(sample)
-    if not (order := [name for name in SPLITS if name in by_split]):
-        raise ValueError(f"{listing.name} holds no labelled images")
-    first = {sample.label for sample in by_split[order[0]]}
-    classes = listing.classes or (None if all(isinstance(label, int) for label in first) else sorted(map(str, first)))
-    index_of, splits = {name: k for k, name in enumerate(classes or ())}, {}
-    for name in order:
-        items, names, labels, _, groups = zip(*by_split[name], strict=True)
-        _refuse_unknown(
-            sorted({own for own in labels if isinstance(own, str)}), index_of, f"unlike {name}, the {order[0]} split"
-        )
-        numbers = np.array([index_of.get(label, label) for label in labels], np.int64)
-        if classes and numbers.max() >= len(classes):
-            raise ValueError(f"the {name} split has labels beyond the {len(classes)} classes of {order[0]}")
-        splits[name] = ImageSet(items, names, numbers, classes, groups)
-    schema = Schema(labels=listing.labels_from, splits=listing.splits_from, groups=listing.groups_from)
-    return ImageDataset(listing.name, splits, schema, listing.defaults, listing.notes)
+def concatenate(sets: Sequence[ImageSet]) -> ImageSet:
+    """Join sets that have the same classes, one after another."""
+    changes: dict[str, Any] = {}
+    for name in _PER_IMAGE_FIELDS:
+        parts = [getattr(images, name) for images in sets]
+        if isinstance(parts[0], np.ndarray):
+            changes[name] = np.concatenate(parts)
+        else:
+            changes[name] = [value for part in parts for value in part]
+    return dataclasses.replace(sets[0], **changes)
+
+
+def check_known_classes(names: Sequence[str], known: Collection[str], owner: str) -> None:
+    """Raise an error that begins with `owner` if any of the names is not among its `known` classes."""
+    known_set = set(known)
+    unknown = [name for name in names if name not in known_set]
+    if unknown:
+        raise ValueError(f"{owner} has no class {quote_some(unknown, 5, 'or')}.{checks.hint(unknown[0], known)}")

@@ -34,7 +34,7 @@ class DecodeOptions(NamedTuple):
     color_managed: bool = True
 
 
-USUAL = DecodeOptions()
+DEFAULT_OPTIONS = DecodeOptions()
 
 
 class Pixels(NamedTuple):
@@ -44,14 +44,14 @@ class Pixels(NamedTuple):
     peak: int | None = None
 
 
-def has_picture_suffix(name: str) -> bool:
+def has_image_suffix(name: str) -> bool:
     """Whether a name ends as pictures' do."""
     return name.lower().endswith(_SUFFIXES)
 
 
 def is_image_file(path: Path) -> bool:
     """Whether a file is meant as a picture, by its suffix or else by its first bytes."""
-    if has_picture_suffix(path.name):
+    if has_image_suffix(path.name):
         return True
     with suppress(OSError, ValueError), our_limits(), Image.open(path, formats=FORMATS):
         return True
@@ -70,7 +70,7 @@ def read_image(
     return as_image(source, DecodeOptions(checks.integer("white", white, 1, FULL_RANGE)), min_side)
 
 
-def read_pixels(image: Any, reading: DecodeOptions = USUAL, min_side: int | None = None) -> Pixels:
+def read_pixels(image: Any, reading: DecodeOptions = DEFAULT_OPTIONS, min_side: int | None = None) -> Pixels:
     """A path, encoded bytes, a PIL image, an HWC array or a CHW tensor."""
     if isinstance(image, str | os.PathLike | bytes | Image.Image):
         rgb, largest = read_rgb(image, reading, min_side)
@@ -94,7 +94,7 @@ def read_rgb(image: Any, reading: DecodeOptions, min_side: int | None = None) ->
     return Image.fromarray(to_rgb(values).permute(1, 2, 0).numpy()), peak
 
 
-def as_image(image: Any, reading: DecodeOptions = USUAL, min_side: int | None = None) -> Tensor:
+def as_image(image: Any, reading: DecodeOptions = DEFAULT_OPTIONS, min_side: int | None = None) -> Tensor:
     """Anything that `read_pixels` takes, as uint8 `(C, H, W)`."""
     return read_pixels(image, reading, min_side).values
 

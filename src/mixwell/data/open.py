@@ -1,39 +1,52 @@
-"""From whatever the user names as data to one index of samples."""
+"""Open whatever the user gives as data: a source lists it, the schema step interprets it, and it is indexed."""
 
-import os
-import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from mixwell.config import LayoutSettings
-from mixwell.data.dataset import ImageDataset, ImageSet, index
+from mixwell.data.dataset import ImageDataset, ImageSet, check_known_classes
 from mixwell.data.decode import is_image_file
-from mixwell.data.sources.datasets import read_datasets, read_digits
-from mixwell.data.sources.folders import read_classes
-from mixwell.data.sources.hub import HUB_NAMES, read_hub
-from mixwell.data.sources.listing import NONE, Listing
-from mixwell.data.sources.local import read_table_file, read_tree
-from mixwell.data.sources.parquet import read_parquet
-from mixwell.data.sources.shards import by_split, refuse_gaps
-from mixwell.data.sources.tables import SUFFIXES
+from mixwell.data.layout import NONE
+from mixwell.data.schema import infer_schema
+from mixwell.data.schema.labels import require_task
+from mixwell.data.schema.missing import MISSING_MARKERS
+from mixwell.data.schema.samples import Sample
+from mixwell.data.sources import folder as folder_source
+from mixwell.data.sources import list_data
+from mixwell.data.sources.base import DataInput
+from mixwell.data.sources.listing import Listing
 from mixwell.data.sources.tree import walk
-from mixwell.data.sources.webdataset import read_webdataset
+from mixwell.data.words import SPLITS
+from mixwell.task import Task
 
-_SHARDS = {".parquet": read_parquet, ".tar": read_webdataset}
 
+def open_dataset(source: Any, layout: LayoutSettings = LayoutSettings()) -> ImageDataset:  # noqa: B008 (it is frozen)
+    """List a data set and label its images, without decoding them.
 
-def open_dataset(source: Any, layout: LayoutSettings = LayoutSettings()) -> ImageDataset:  # noqa: B008 (a tuple)
-    """A folder, table or shard; "digits" or None; a name on the hub; a Dataset, or a dict of them by split."""
-    if source is None or isinstance(source, str | os.PathLike):
-        return index(_list_named("digits" if source is None else source, layout))
-    _refuse_columns(layout, "a Dataset")
-    return index(read_datasets(source, dataset_name(source)))
+    Args:
+        source: A folder, table or shard; a name on the Hugging Face hub; "digits" or None for the digits; a torch
+            Dataset; or a dict of Datasets by split.
+        layout: What the user says about the layout. Whatever it leaves open is inferred.
+
+    Returns:
+        The data with the splits that it has itself. Its `schema.layout` opens the same data in the same way.
+
+    Raises:
+        ValueError: If the data cannot be found, can be read in several ways, or has missing or doubtful labels.
+        TypeError: If a Python object is not a Dataset of images and labels.
+    """
+    layout = LayoutSettings.from_values(layout.to_dict())  # The schema must not record the fields of a subclass.
+    return _build_dataset(list_data(source, layout), layout, in_python=DataInput(source).in_python)
 
 
 def open_class_folders(folder: Path) -> ImageSet:
-    """List `folder/<class>/**/<image>`, with nothing inferred."""
-    return index(read_classes(folder)).splits["train"]
+    """List `folder/<class>/**/<image>` with nothing inferred. Every folder is a class, whatever its name."""
+    layout = LayoutSettings(table=NONE, class_level=1, keep_masks=True, na_classes=sorted(MISSING_MARKERS))
+    if not folder.is_dir():
+        raise FileNotFoundError(f"There is no folder {folder}.")
+    return _build_dataset(folder_source.list_data(DataInput(folder), layout), layout, in_python=False).splits["train"]
 
 
 def find_image_files(folder: Path) -> list[Path]:
@@ -42,46 +55,53 @@ def find_image_files(folder: Path) -> list[Path]:
 
 
 def dataset_name(source: Any) -> str:
-    """What `open_dataset` will call it."""
-    if source is None or isinstance(source, str | os.PathLike):
-        return os.fspath("digits" if source is None else source)
-    return type(next(iter(source.values()), None) if isinstance(source, Mapping) else source).__name__
+    """Return the name of the data without opening it: the path or name as given, or the type of a Dataset."""
+    return DataInput(source).name
 
 
-def _list_named(source: str | os.PathLike[str], layout: LayoutSettings) -> Listing:
-    name = os.fspath(source)
-    path = Path(name).expanduser()
-    if path.is_dir():
-        files = walk(path)
-        for suffix, read in _SHARDS.items():
-            if shards := [file for file in files if file.name.lower().endswith(suffix) and file.stem != "metadata"]:
-                has_pictures = any(file.parent != path and is_image_file(file) for file in files)
-                # A tar beside pictures is the archive that they came from.
-                if not has_pictures or (suffix != ".tar" and any(by_split(shards, path))):
-                    refuse_gaps(shards)
-                    return read(shards, path, name, layout)
-        return read_tree(path, files, layout)
-    if path.is_file():
-        if path.suffix.lower() in _SHARDS and path.stem != "metadata":
-            return _SHARDS[path.suffix.lower()]([path], path.parent, name, layout)
-        if path.suffix.lower() in SUFFIXES:
-            return read_table_file(path, layout)
-        raise ValueError(
-            f"{name} is not a folder, a table (CSV, TSV or JSON lines) or a Parquet or WebDataset shard. Unpack "
-            "an archive first"
-        )
-    if name == "digits":
-        _refuse_columns(layout, "the digits")
-        return read_digits()
-    # A mistyped path must not be sent to the hub as a name.
-    looks_remote = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", name) and not path.parent.exists()
-    if isinstance(source, str) and (name in HUB_NAMES or (looks_remote and path.suffix not in (*SUFFIXES, *_SHARDS))):
-        return read_hub(name, layout)
-    raise ValueError(f"there is no file or folder {name!r}. On the Hugging Face hub, names are such as 'owner/name'")
+def _build_dataset(listing: Listing, layout: LayoutSettings, *, in_python: bool) -> ImageDataset:
+    """Index the samples. The classes are those of the first split, and the other splits are matched by name."""
+    samples, schema, notes, classes = infer_schema(listing, layout)
+    if not samples:
+        raise ValueError(f"{listing.name} holds no labelled images.")
+    example = max(samples, key=lambda sample: len(sample.labels))
+    task = require_task({len(sample.labels) for sample in samples}, f"{example.name} has several labels")
+
+    by_split: dict[str, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        by_split[sample.split or "train"].append(sample)
+    labels = {split: _distinct_labels(by_split[split]) for split in SPLITS if split in by_split}
+    first_split = next(iter(labels))
+    if not classes and any(isinstance(label, str) for label in labels[first_split]):
+        classes = sorted(map(str, labels[first_split]))
+
+    indices: dict[str | int, int] = {name: index for index, name in enumerate(classes or ())}
+    for split, split_labels in labels.items():
+        names = sorted(label for label in split_labels if isinstance(label, str))
+        check_known_classes(names, classes or (), f"Unlike the {split} split, the {first_split} split")
+        numbers = [label for label in split_labels if isinstance(label, int)]
+        if classes and max(numbers, default=0) >= len(classes):
+            raise ValueError(f"The {split} split has the label {max(numbers)}, but there are {len(classes)} classes.")
+        indices |= {number: number for number in numbers}
+    num_classes = max(indices.values()) + 1
+    splits = {split: _build_image_set(by_split[split], indices, classes, num_classes, task) for split in labels}
+    return ImageDataset(
+        listing.name, splits, schema, listing.defaults, [*listing.notes, *notes], task=task, in_python=in_python
+    )
 
 
-def _refuse_columns(layout: LayoutSettings, source: str) -> None:
-    if given := [
-        name for name, value in layout.to_dict().items() if name.endswith("_column") and value not in (None, NONE)
-    ]:
-        raise ValueError(f"{given[0]} is for a table, and there is none in {source}")
+def _distinct_labels(samples: Sequence[Sample]) -> set[str | int]:
+    return {label for labels in {sample.labels for sample in samples} for label in labels}
+
+
+def _build_image_set(
+    samples: Sequence[Sample],
+    indices: dict[str | int, int],
+    classes: Sequence[str] | None,
+    num_classes: int,
+    task: Task,
+) -> ImageSet:
+    images, names, labels, _, groups = zip(*samples, strict=True)
+    class_indices = {image_labels: [indices[label] for label in image_labels] for image_labels in set(labels)}
+    encoded = task.encode([class_indices[image_labels] for image_labels in labels], num_classes)
+    return ImageSet(images, names, encoded, classes, groups, task=task)

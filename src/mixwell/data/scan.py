@@ -12,7 +12,7 @@ import torch
 
 from mixwell.data.cache import Cache, open_cache
 from mixwell.data.dataset import ImageDataset, ImageSet
-from mixwell.data.decode import FULL_RANGE, USUAL, DecodeOptions, as_image, read_rgb
+from mixwell.data.decode import DEFAULT_OPTIONS, FULL_RANGE, DecodeOptions, as_image, read_rgb
 from mixwell.data.inspection import THUMBNAIL, Found, Remembered, digest, digest_of, inspect
 from mixwell.data.stamps import is_settled, stamp_of
 from mixwell.distributed import Runtime
@@ -117,7 +117,7 @@ def scan(data: ImageDataset, runtime: Runtime, reading: DecodeOptions | None = N
     Without a `reading`, 16-bit images are scaled by the bits that the data as a whole uses.
     """
     cache = open_cache()
-    found, notes = _inspect_all(data, reading or USUAL, runtime, cache), data.notes
+    found, notes = _inspect_all(data, reading or DEFAULT_OPTIONS, runtime, cache), data.notes
     peaks = [
         own.peak for results in found.values() for own in results if isinstance(own, Found) and own.peak is not None
     ]
@@ -136,10 +136,10 @@ def scan(data: ImageDataset, runtime: Runtime, reading: DecodeOptions | None = N
                 thumbnails=np.frombuffer(thumbnails, np.uint8).reshape(-1, THUMBNAIL, THUMBNAIL),
                 stamps=[own.stamp for own in kept.values()],
                 cache=cache,
-                verify=functools.partial(_has_digest, reading or USUAL),
+                verify=functools.partial(_has_digest, reading or DEFAULT_OPTIONS),
             )
     if not splits:
         raise ValueError(f"none of the {len(unreadable)} images in {data.name} can be read. The first: {unreadable[0]}")
     return ScanResult(
-        dataclasses.replace(data, splits=splits, notes=notes, decode_options=reading or USUAL), unreadable
+        dataclasses.replace(data, splits=splits, notes=notes, decode_options=reading or DEFAULT_OPTIONS), unreadable
     )

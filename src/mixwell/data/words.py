@@ -1,62 +1,103 @@
-"""What the names of folders, files and columns mean."""
+"""The vocabulary by which the names of folders, files and columns are interpreted."""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from enum import StrEnum
 from typing import Any
 
 SPLITS = ("train", "val", "test")
+ID_WORDS = frozenset({"id", "ids", "uid", "no", "nr", "num", "number", "name", "code", "index", "idx", "key"})
+"""Words that may follow another in a header, as in `patient_id` or `class_name`."""
+
+
+class Role(StrEnum):
+    """What a column can be used for."""
+
+    PATH = "path"
+    LABEL = "label"
+    SPLIT = "split"
+    GROUP = "group"
+
+
 _SPLIT_WORDS = (
     dict.fromkeys(("train", "training", "trainval"), "train")
     | dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val")
     | dict.fromkeys(("test", "testing", "evaluation", "holdout", "heldout"), "test")
 )
-_FILLERS = {"set", "data", "dataset", "split", "image", "images", "img", "imgs", "photos", "pictures", "files"}
-_PARTS = {"annotations", "trimaps", "samples", "shard", "chunk"}
+_GENERIC_WORDS = {"set", "data", "dataset", "split", "image", "images", "img", "imgs", "photos", "pictures", "files"}
+_UNLABELLED_WORDS = {"unknown", "unlabeled", "unlabelled"}
+_DOWNLOAD_PART_WORDS = {"annotations", "trimaps", "samples", "shard", "chunk"}
+_GROUP_WORDS = (
+    "patient|subject|lesion|video|group|case|participant|person|individual|session|scene|study|specimen|slide|clip|"
+    "sequence|series|burst|subj"
+)
+_ID_PATTERN = "|".join(sorted(ID_WORDS))
+_HEADER_PATTERNS = {
+    Role.PATH: re.compile("path|file(name|path)?|image(path|name|file|id)?|img(path|name)?|fname"),
+    Role.LABEL: re.compile(f"labels|classlabel|(label|class|category|target)({_ID_PATTERN})?"),
+    Role.SPLIT: re.compile("split|set|subset|usage|partition|fold|kfold"),
+    Role.GROUP: re.compile(f"pid|({_GROUP_WORDS})s?(instance)?({_ID_PATTERN})?"),
+}
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
 
 
-def words(name: str) -> list[str]:
-    """In lower case: "TrainingSet", "training_set" and "training-set2" all begin with training and set."""
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+", name)]
+def tokenize(name: str) -> list[str]:
+    """Return the words of a name in lower case. Both "TrainingSet" and "training_set" give "training" and "set"."""
+    return [word.lower() for word in _WORD.findall(name)]
 
 
-def split_named(name: str) -> str | None:
-    """ "train", "val" or "test" for a name that says nothing else, such as "Valid" or "train_images"."""
-    own = [word for word in words(name) if word not in _FILLERS]
-    if own in (["public", "test"], ["private", "test"]):  # A competition's public test is there to be tuned on.
-        return "val" if own[0] == "public" else "test"
-    return _SPLIT_WORDS.get(own[0]) if len(own) == 1 else None
+def parse_split(name: str) -> str | None:
+    """Return "train", "val" or "test" if the name says that and nothing else, as "Valid" and "train_images" do."""
+    words = [word for word in tokenize(name) if word not in _GENERIC_WORDS]
+    if words == ["public", "test"]:  # A competition's public test set is there to be tuned on.
+        return "val"
+    if words == ["private", "test"]:
+        return "test"
+    return _SPLIT_WORDS.get(words[0]) if len(words) == 1 else None
 
 
-def split_in(name: str) -> str | None:
-    """The one split that a longer name mentions, as in "seg_train" or "cifar-test-2"."""
-    found = {_SPLIT_WORDS[word] for word in words(name) if word in _SPLIT_WORDS}
-    found = {"train"} if found == {"train", "val"} else found  # As in train_val_list.txt, beside test_list.txt.
-    return split_named(name) or (found.pop() if len(found) == 1 else None)
+def mentioned_split(name: str) -> str | None:
+    """Return the split that a name mentions, as "seg_train" and "cifar-test-2" do, if it mentions exactly one."""
+    splits = {_SPLIT_WORDS[word] for word in tokenize(name) if word in _SPLIT_WORDS}
+    if splits == {"train", "val"}:  # An example is train_val_list.txt beside test_list.txt.
+        splits = {"train"}
+    return parse_split(name) or (splits.pop() if len(splits) == 1 else None)
 
 
-def says_nothing(name: str) -> bool:
-    """Whether a folder's name, such as "images", only says that there are pictures in it."""
-    return bool(own := words(name)) and set(own) <= _FILLERS | {"unknown", "unlabeled", "unlabelled"}
+def header_role(header: str) -> Role | None:
+    """Return the role that a column's header announces, or None if it announces none."""
+    letters = "".join(filter(str.isalpha, header.lower()))
+    return next((role for role, pattern in _HEADER_PATTERNS.items() if pattern.fullmatch(letters)), None)
 
 
-def names_a_part(name: str) -> bool:
-    """Whether a folder's name is that of a part of a download, such as "images_part_1", and so hardly a class's."""
-    return (
-        says_nothing(name)
-        or bool(set(words(name)) & _PARTS)
-        or (name[-1].isdigit() and bool(set(words(name)) & _FILLERS))
-    )
+def is_generic_name(name: str) -> bool:
+    """Return whether a folder's name, such as "images", says only that the folder holds images."""
+    words = set(tokenize(name))
+    return bool(words) and words <= _GENERIC_WORDS | _UNLABELLED_WORDS
+
+
+def is_group_name(name: str) -> bool:
+    """Return whether a folder is named after one member of a group, as "patient_12" is."""
+    words = tokenize(name)
+    return len(words) > 1 and words[0] in _GROUP_WORDS.split("|") and any(map(str.isdecimal, words))
+
+
+def is_download_part(name: str) -> bool:
+    """Return whether a folder is named like a part of a download, such as "images_part_1", rather than a class."""
+    words = set(tokenize(name))
+    is_numbered_part = name[-1].isdigit() and bool(words & _GENERIC_WORDS)
+    return is_generic_name(name) or bool(words & _DOWNLOAD_PART_WORDS) or is_numbered_part
 
 
 def composed(text: str) -> str:
-    """One spelling for a name that macOS stores with its accents apart."""
+    """Return the text in Unicode form NFC. macOS stores the accents in file names as separate characters."""
     return unicodedata.normalize("NFC", text)
 
 
-def distinct(names: Sequence[Any]) -> list[str]:
-    """A list of class names, with the index added to any that occurs twice, as ImageNet's "crane" does."""
+def unique_class_names(names: Sequence[Any]) -> list[str]:
+    """Return the class names as text. A name that occurs twice, as ImageNet's "crane" does, gets its index added."""
     texts = [composed(str(name)) for name in names]
     counts = Counter(texts)
     return [text if counts[text] == 1 else f"{text} ({index})" for index, text in enumerate(texts)]

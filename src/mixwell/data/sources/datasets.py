@@ -1,91 +1,168 @@
-"""Data that is not in the user's files: torch Datasets, and scikit-learn's digits."""
+"""The source for a torch Dataset, or a dict of them by split. A row is an (image, label) pair or a dict."""
 
 import functools
+import itertools
+import math
 import operator
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
-from torch.nn.functional import interpolate
-from torch.utils.data import IterableDataset
+from PIL import Image
+from torch.utils.data import IterableDataset, Subset
 
-from mixwell.data.sources.listing import Listing, Sample
-from mixwell.data.words import SPLITS, distinct, split_named
+from mixwell.config import LayoutSettings
+from mixwell.data.sources.base import DataInput
+from mixwell.data.sources.listing import Column, ColumnType, LazyValues, Listing, Table
+from mixwell.data.words import SPLITS, parse_split, unique_class_names
 
 DATASET = "the Dataset"
-"""Where the labels of data come from that no command line can name."""
+"""Where the labels of a Dataset come from, in words."""
+_IMAGE_KEYS = ("image", "img", "pixel_values")
+_LABEL_KEYS = ("label", "labels", "fine_label", "target")
 
 
-def _row(dataset: Any, index: int) -> tuple[Any, Any]:
-    """A Dataset's (image, label). Any randomness in its own transforms is fixed by the index."""
-    states = torch.default_generator.get_state(), random.getstate()
+class _Pair(dict[str, Any]):
+    """A row that was given as an (image, label) pair, so that its keys are not the user's."""
+
+
+def matches(data: DataInput) -> bool:
+    """Return whether the input is a Python object rather than a path or a name."""
+    return data.in_python
+
+
+def list_data(data: DataInput, layout: LayoutSettings) -> Listing:
+    """Read every row once. A Dataset's `targets` would be faster, but a `target_transform` can make them wrong."""
+    datasets = _datasets_by_split(data.value)
+    first_class_names = _class_names(next(iter(datasets.values())))
+    tables, has_dict_rows = [], False
+    for split, dataset in datasets.items():
+        rows = [_summarise_row(_read_row(dataset, index)) for index in range(len(dataset))]
+        has_dict_rows |= not all(isinstance(row, _Pair) for row in rows)
+        # Names can be matched between splits only if the first split has them.
+        class_names = (_class_names(dataset) or first_class_names) if first_class_names else None
+        start = 0
+        # The parts of a ConcatDataset may have different keys, so each run of rows with equal keys is one table.
+        for _, run in itertools.groupby(rows, key=set):
+            tables.append(_make_table(dataset, split, start, list(run), class_names))
+            start += tables[-1].num_rows
+    return Listing(
+        name=data.name,
+        tables=tables,
+        label_origin=DATASET,
+        split_origin="the dict of Datasets",
+        has_named_columns=has_dict_rows,
+        infers_splits_and_groups=False,
+        numbers_are_indices=True,
+    )
+
+
+def _datasets_by_split(source: Any) -> dict[str, Any]:
+    given = source if isinstance(source, Mapping) else {"train": source}
+    datasets = {parse_split(str(key)): dataset for key, dataset in given.items()}
+    if not datasets or None in datasets or len(datasets) != len(given):
+        raise ValueError(f"The keys of a dict of Datasets must be train, val or test, got {list(given)}.")
+    for split, dataset in datasets.items():
+        can_be_indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
+        if isinstance(dataset, IterableDataset) or not can_be_indexed:
+            raise TypeError(
+                f"The data must be a path, a name, or a Dataset that can be indexed, got {type(dataset).__name__}."
+            )
+        if len(dataset) == 0:
+            raise ValueError(f"The Dataset of the {split} split is empty.")
+    return {split: datasets[split] for split in SPLITS if split in datasets}
+
+
+def _class_names(dataset: Any) -> list[str] | None:
+    """Return the `classes` of a Dataset, or those of the Dataset of which it is a Subset."""
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    names = getattr(dataset, "classes", None)
+    if names is None or getattr(dataset, "target_transform", None):
+        return None
+    return unique_class_names(names)
+
+
+def _read_row(dataset: Any, index: int) -> Mapping[Any, Any]:
+    """Return a row as a mapping. The index seeds any randomness in the Dataset's transforms."""
+    torch_state, python_state = torch.default_generator.get_state(), random.getstate()
     torch.default_generator.manual_seed(index)
     random.seed(index)
     try:
         row = dataset[index]
     finally:
-        torch.default_generator.set_state(states[0])
-        random.setstate(states[1])
+        torch.default_generator.set_state(torch_state)
+        random.setstate(python_state)
     if isinstance(row, Mapping):
-        keys = ("image", "img", "pixel_values"), ("label", "labels", "fine_label", "target")
-        row = [row[key] for names in keys for key in [k for k in names if k in row][:1]]
+        return row
     if not isinstance(row, tuple | list) or len(row) < 2:
-        raise TypeError("a Dataset must give (image, label) pairs, or dicts with 'image' and 'label'")
-    return row[0], row[1]
+        raise TypeError("A Dataset must return (image, label) pairs, or dicts with keys such as 'image' and 'label'.")
+    return _Pair(image=row[0], label=row[1])
 
 
-def _image(dataset: Any, index: int) -> Any:
-    return _row(dataset, index)[0]
+def _read_value(dataset: Any, index: int, key: Any) -> Any:
+    return _read_row(dataset, index)[key]
 
 
-def read_datasets(source: Any, name: str) -> Listing:
-    """A Dataset, or a dict of them by split."""
-    given = source if isinstance(source, Mapping) else {"train": source}
-    splits = {split_named(str(key)): dataset for key, dataset in given.items()}
-    if None in splits or len(splits) != len(given) or not splits:
-        raise ValueError(f"a dict of Datasets has the keys train, val and test, got {list(given)}")
-    read = {split: _read_dataset(splits[split]) for split in SPLITS if split in splits}
-    classes, samples = next(iter(read.values()))[1], []
-    for split, (labels, names) in read.items():
-        named: list[Any] = [names[label] for label in labels] if names and classes else labels
-        samples += [
-            Sample(functools.partial(_image, splits[split], i), f"item {i}", own, split) for i, own in enumerate(named)
-        ]
-    return Listing(name, samples, DATASET, "its Dataset", classes=classes)
+def _read_lists(dataset: Any, indices: range, key: Any) -> list[Any]:
+    values = (_read_value(dataset, index, key) for index in indices)
+    return [value.tolist() if hasattr(value, "tolist") else value for value in values]
 
 
-def _read_dataset(dataset: Any) -> tuple[list[int], list[str] | None]:
-    """Its labels, and the class names in its `classes`, or in those of the Dataset that it is a Subset of."""
-    if isinstance(dataset, IterableDataset) or not all(hasattr(dataset, a) for a in ("__getitem__", "__len__")):
-        raise TypeError(f"data must be a path, a name, or a Dataset that can be indexed, got {type(dataset).__name__}")
-    rows, labels = range(len(dataset)), []
-    for index in rows:  # `targets` would be quicker, but a `target_transform` or a wrapper can make it wrong.
-        label = _row(dataset, index)[1]
-        try:
-            labels.append(operator.index(label.item() if hasattr(label, "item") else label))
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise TypeError(f"labels must be class indices, but item {index} has {label!r}") from error
-    if not labels or min(labels) < 0:
-        raise ValueError(f"a Dataset needs images with labels from 0 up, got {min(labels, default='none')}")
-    inner = dataset
-    while isinstance(inner, torch.utils.data.Subset):
-        inner = inner.dataset
-    names = None if getattr(inner, "target_transform", None) else getattr(inner, "classes", None)
-    if names is not None and max(labels) >= len(names):
-        raise ValueError(f"the Dataset lists {len(names)} classes but has the label {max(labels)}")
-    return labels, None if names is None else distinct(names)
+def _summarise_row(row: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Return a row's numbers and strings. Any larger value is replaced by its `ColumnType`, to save memory."""
+    summary = _Pair() if isinstance(row, _Pair) else {}
+    for key, value in row.items():
+        summary[key] = ColumnType.IMAGE if key in _IMAGE_KEYS else _summarise_value(value)
+    return summary
 
 
-def read_digits() -> Listing:
-    """The 1,797 handwritten digits that ship with scikit-learn, enlarged from 8 to 32 px."""
-    from sklearn.datasets import load_digits
+def _summarise_value(value: Any) -> Any:
+    if hasattr(value, "item"):
+        with suppress(TypeError, ValueError, RuntimeError):  # An array of several numbers has no single item.
+            value = value.item()
+    if value is None or isinstance(value, str | float):
+        return value
+    with suppress(TypeError, ValueError, RuntimeError):
+        return int(operator.index(value))
+    if isinstance(value, Image.Image | bytes) or getattr(value, "ndim", 0) >= 2:
+        return ColumnType.IMAGE
+    return ColumnType.LIST
 
-    digits = load_digits()
-    large = interpolate(torch.from_numpy(digits.images)[:, None] * (255 / 16), size=32, mode="bilinear")
-    pixels = large.round().to(torch.uint8).expand(-1, 3, -1, -1)
-    samples = [
-        Sample(image, f"digit {i}", str(label))
-        for i, (image, label) in enumerate(zip(pixels, digits.target, strict=True))
-    ]
-    return Listing("digits", samples, "scikit-learn", defaults={"epochs": 5})
+
+def _make_table(
+    dataset: Any, split: str, start: int, rows: Sequence[Mapping[Any, Any]], class_names: list[str] | None
+) -> Table:
+    indices = range(start, start + len(rows))
+    columns = []
+    for key in rows[0]:
+        values = [row[key] for row in rows]
+        if ColumnType.IMAGE in values:
+            readers = [functools.partial(_read_value, dataset, index, key) for index in indices]
+            columns.append(Column(str(key), readers, ColumnType.IMAGE))
+            continue
+        # A Dataset's `classes` describe its usual label, and not every number in its rows.
+        is_label = key == next((name for name in _LABEL_KEYS if name in rows[0]), None)
+        names = class_names if is_label else None
+        if ColumnType.LIST in values:
+            lists = LazyValues(functools.partial(_read_lists, dataset, indices, key))
+            columns.append(Column(str(key), lists, ColumnType.LIST, names))
+        elif any(map(_is_number, values)):
+            columns.append(Column(str(key), values, ColumnType.INTEGER, names))
+        else:
+            columns.append(Column(str(key), values, ColumnType.TEXT))
+    return Table(
+        name=f"the {split} Dataset",
+        columns=columns,
+        num_rows=len(rows),
+        locate=lambda row: f"item {start + row}",
+        split=split,
+        preferred_images=_IMAGE_KEYS,
+        preferred_labels=_LABEL_KEYS,
+    )
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int) or (isinstance(value, float) and not math.isnan(value))

@@ -1,8 +1,9 @@
-"""Parquet files in the Hugging Face layout: `train-00000-of-00002.parquet`, or `train/0000.parquet`."""
+"""The source for Parquet files that embed their images, as on the Hugging Face hub."""
 
+import functools
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,137 +12,145 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mixwell.config import LayoutSettings
-from mixwell.data.sources.columns import Table, heading_role, read_groups, read_labels
-from mixwell.data.sources.listing import Listing, Sample
-from mixwell.data.sources.shards import splits_of, splits_of_rows
-from mixwell.data.sources.tables import as_cell
+from mixwell.data.sources.base import DataInput
+from mixwell.data.sources.listing import Column, ColumnType, LazyValues, Listing, Table
+from mixwell.data.sources.shards import (
+    Shards,
+    check_complete,
+    find_shards,
+    group_by_split,
+    has_image_folders,
+    select_splits,
+)
+from mixwell.data.sources.table_formats import arrow_column_type
 from mixwell.data.stamps import Span
-from mixwell.data.words import distinct
+from mixwell.data.words import unique_class_names
 from mixwell.files import cache_folder, writing
 
 IN_MEMORY_BYTES = 256 << 20
-"""Encoded images stay in memory up to this size. Beyond it they are unpacked once, for random access."""
-_UNLABELLED = -1  # As the hub marks it.
+"""Encoded images stay in memory up to this size. Larger data is unpacked once, for random access."""
+_SUFFIX = ".parquet"
+_HUB_LABEL_NAMES = ("label", "labels", "fine_label")
 
 
-def _image_columns(schema: Any) -> list[str]:
-    structs = [own.name for own in schema if pa.types.is_struct(own.type) and own.type.get_field_index("bytes") >= 0]
-    return structs or [own.name for own in schema if own.type in (pa.binary(), pa.large_binary())]
+def matches(data: DataInput) -> bool:
+    """Return whether the input is Parquet shards. Beside folders of images, they count only if they name a split."""
+    shards = find_shards(data, _SUFFIX)
+    return bool(shards.files) and (any(group_by_split(shards)) or not has_image_folders(data))
 
 
-def _columns(file: Path, layout: LayoutSettings) -> tuple[str, str, list[str] | None]:
-    """The image column, the label column, and the class names if the schema has them."""
-    schema = pq.read_schema(file)
-    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    names = {key: f["names"] for key, f in features.items() if isinstance(f, dict) and "names" in f}
-    images = _image_columns(schema)
-    labels = [key for key in ("label", "labels", "fine_label") if key in schema.names][:1] or list(names)
-    labels = labels or [name for name in schema.names if heading_role(name) == "label"]
-    images = [name for name in images if layout.path_column in (None, name)]
-    labels = [name for name in schema.names if name == layout.label_column] if layout.label_column else labels
-    if len(images) != 1 or len(labels) != 1 or pa.types.is_nested(schema.field(labels[0]).type):
-        raise ValueError(
-            f"{file} needs one image column and one column of single classes, got {schema.names}. "
-            "Name them with --path-column and --label-column"
-        )
-    return images[0], labels[0], names.get(labels[0])
+def list_data(data: DataInput, layout: LayoutSettings) -> Listing:
+    """List a Parquet file, or a folder of them."""
+    shards = find_shards(data, _SUFFIX)
+    if data.is_folder:
+        check_complete(shards.files)
+    return list_shards(shards, data.name)
 
 
-def _encoded(file: Path, column: str) -> Iterator[bytes | str]:
-    for batch in pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(256, columns=[column]):
-        for cell in batch.column(0).to_pylist():
-            cell = cell if isinstance(cell, dict) else {"bytes": cell}
-            yield cell.get("bytes") or (str(file.parent / cell["path"]) if cell.get("path") else b"")
+def list_shards(shards: Shards, name: str) -> Listing:
+    """List each Parquet file as one table."""
+    files_by_split, notes = select_splits(shards)
+    in_memory = sum(file.stat().st_size for file in shards.files) <= IN_MEMORY_BYTES
+    tables = []
+    for split, files in files_by_split.items():
+        tables += [_list_file(file, shards.root, split, in_memory) for file in files]
+    return Listing(name=name, tables=tables, notes=notes)
 
 
-def _unpacked(file: Path, column: str) -> list[Any]:
-    """Parquet is read a row group at a time, so shuffling needs the images end to end in a file of our own."""
+def _list_file(file: Path, root: Path, split: str | None, in_memory: bool) -> Table:
+    with _naming_errors(file):
+        schema, num_rows = pq.read_schema(file), pq.read_metadata(file).num_rows
+    image_names, class_names = _image_column_names(schema), _class_names(schema)
+    load_images = _load_images if in_memory else _unpack_images
+    columns = []
+    for field in schema:
+        if field.name in image_names:
+            images = LazyValues(functools.partial(load_images, file, field.name))
+            columns.append(Column(field.name, images, ColumnType.IMAGE))
+        elif not _is_binary(field.type):
+            values = LazyValues(functools.partial(_load_values, file, field.name))
+            columns.append(Column(field.name, values, arrow_column_type(field.type), class_names.get(field.name)))
+    relative_path = str(file.relative_to(root))
+    return Table(
+        name=str(file),
+        columns=columns,
+        num_rows=num_rows,
+        locate=lambda row: f"{relative_path} row {row}",
+        split=split,
+        preferred_labels=_HUB_LABEL_NAMES,
+    )
+
+
+def _is_binary(arrow_type: Any) -> bool:
+    return arrow_type in (pa.binary(), pa.large_binary())
+
+
+def _is_image_struct(arrow_type: Any) -> bool:
+    return pa.types.is_struct(arrow_type) and arrow_type.get_field_index("bytes") >= 0
+
+
+def _image_column_names(schema: Any) -> list[str]:
+    """Return the columns of the hub's image type or, if there are none, the columns of bytes."""
+    structs = [field.name for field in schema if _is_image_struct(field.type)]
+    return structs or [field.name for field in schema if _is_binary(field.type)]
+
+
+def _class_names(schema: Any) -> dict[str, list[str]]:
+    """Return the class names that the hub's metadata gives for each column."""
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    class_names = {}
+    for column, feature in metadata.get("info", {}).get("features", {}).items():
+        if isinstance(feature, dict) and "names" in feature:
+            class_names[column] = unique_class_names(feature["names"])
+    return class_names
+
+
+def _load_values(file: Path, column: str) -> list[Any]:
+    with _naming_errors(file):
+        return pq.read_table(file, columns=[column]).column(0).to_pylist()
+
+
+def _iterate_images(file: Path, column: str) -> Iterator[bytes | str]:
+    """Yield each row's encoded image, or its path if the row holds no bytes."""
+    with _naming_errors(file):
+        for batch in pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(256, columns=[column]):
+            for value in batch.column(0).to_pylist():
+                image = value if isinstance(value, dict) else {"bytes": value}
+                if image.get("bytes"):
+                    yield image["bytes"]
+                elif image.get("path"):
+                    yield str(file.parent / image["path"])
+                else:
+                    yield b""  # The scan reports it as unreadable.
+
+
+def _load_images(file: Path, column: str) -> list[bytes | str]:
+    return list(_iterate_images(file, column))
+
+
+def _unpack_images(file: Path, column: str) -> list[Span | str]:
+    """Copy the images end to end into a cache file. Parquet is read by row group, which is too slow for shuffling."""
     stat = file.stat()
     key = hashlib.sha256(repr((file.resolve(), column, stat.st_size, stat.st_mtime_ns)).encode()).hexdigest()[:24]
-    cache = cache_folder() / f"{key}.bin"
-    if not cache.exists():
-        cache.parent.mkdir(parents=True, exist_ok=True)
-        with writing(cache) as out:
-            out.writelines(item for item in _encoded(file, column) if isinstance(item, bytes))
-    items, start = [], 0
-    for item in _encoded(file, column):
-        items.append(item if isinstance(item, str) else Span(str(cache), start, len(item)))
-        start += 0 if isinstance(item, str) else len(item)
-    return items
-
-
-def _read_file(
-    file: Path, root: Path, in_memory: bool, layout: LayoutSettings, listing: Listing, split: str | None, is_alone: bool
-) -> list[Sample]:
-    """Its samples, whose labels are names where the schema has them, and otherwise as stored.
-
-    None stands for no label.
-    """
-    image_column, label_column, names = _columns(file, layout)
-    plain = [
-        own.name
-        for own in pq.read_schema(file)
-        if not pa.types.is_nested(own.type) and own.type not in (pa.binary(), pa.large_binary())
-    ]
-    values = pq.read_table(file, columns=plain).to_pydict()
-    table = Table(
-        str(file),
-        plain,
-        [list(map(as_cell, own)) for own in values.values()],
-        lambda row: f"{file.relative_to(root)} row {row}",
-    )
-    labels = [None if label == _UNLABELLED else label for label in values[label_column]]
-    if names is not None:
-        if bad := [row for row, label in enumerate(labels) if label is not None and label not in range(len(names))]:
-            raise ValueError(
-                f"{table.where(bad[0])} has the label {labels[bad[0]]!r}, which is no class: label or remove it"
-            )
-        names = distinct(names)
-        labels, listing.classes = [None if k is None else names[k] for k in labels], listing.classes or names
-    elif any(isinstance(label, str) for label in labels):
-        labels = list(read_labels(table, [plain.index(label_column)]).values)
-    splits = splits_of_rows(table, layout.split_column, label_at := plain.index(label_column), split, is_alone=is_alone)
-    groups = read_groups(table, layout.group_column, [label_at])
-    listing.labels_from = f"the column {label_column!r}"
-    listing.splits_from, listing.groups_from = splits.origin, groups.origin if groups else ""
-    images = _encoded(file, image_column) if in_memory else _unpacked(file, image_column)
-    return [
-        Sample(image, table.where(row), label, splits.values[row], groups and groups.values[row])  # type: ignore[arg-type]
-        for row, (image, label) in enumerate(zip(images, labels, strict=True))
-    ]
+    unpacked = cache_folder() / f"{key}.bin"
+    if not unpacked.exists():
+        unpacked.parent.mkdir(parents=True, exist_ok=True)
+        with writing(unpacked) as output:
+            output.writelines(image for image in _iterate_images(file, column) if isinstance(image, bytes))
+    images: list[Span | str] = []
+    offset = 0
+    for image in _iterate_images(file, column):
+        if isinstance(image, str):
+            images.append(image)
+        else:
+            images.append(Span(str(unpacked), offset, len(image)))
+            offset += len(image)
+    return images
 
 
 @contextmanager
-def _reading(files: list[Path]) -> Iterator[None]:
+def _naming_errors(file: Path) -> Iterator[None]:
     try:
         yield
     except pa.ArrowException as error:
-        raise ValueError(
-            f"cannot read the Parquet files in {files[0].parent} ({files[0].name}, ...): {error}"
-        ) from error
-
-
-def read_parquet(files: Sequence[Path], root: Path, name: str, layout: LayoutSettings) -> Listing:
-    """Files whose names give no split are the training split, if none has one."""
-    listing = Listing(name, [], "")
-    groups = splits_of(files, root, listing.notes)
-    in_memory = sum(file.stat().st_size for file in files) <= IN_MEMORY_BYTES
-    for split, group in groups.items():
-        with _reading(group):
-            samples = [
-                sample
-                for file in group
-                for sample in _read_file(file, root, in_memory, layout, listing, split, len(groups) == 1)
-            ]
-        if len(missing := [sample for sample in samples if sample.label is None]) == len(samples):
-            listing.notes.append(f"Left out the {split or 'only'} split, which has no labels.")
-        elif missing:
-            raise ValueError(
-                f"{missing[0].name} has the label {_UNLABELLED} or none, which is no class: label or remove it"
-            )
-        else:
-            listing.samples += samples
-    # Whether labels are numbers or names has one answer for all splits, or they would disagree.
-    if not all(isinstance(sample.label, int) and 0 <= sample.label < 100_000 for sample in listing.samples):
-        listing.samples = [sample._replace(label=str(sample.label)) for sample in listing.samples]
-    return listing
+        raise ValueError(f"Cannot read the Parquet file {file}: {error}") from error

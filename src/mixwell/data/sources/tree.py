@@ -1,81 +1,53 @@
-"""The files under a folder, each once."""
+"""Walk a folder tree, and list each file once."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mixwell.data.words import says_nothing
-
-_LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
-_MASK = re.compile(r"(.+)[-_. ](?:masks?|seg|segmentation|gt|labels?)(?:[-_ ]?\d+)?|mask([-_ ]?\d+)", re.IGNORECASE)
-_ANY_MASK = re.compile("mask|seg|gt|label|ground")
-_MASK_FOLDER = re.compile(r"(?:.+[-_ ])?(?:masks?|segmentations?|ground[-_ ]?truth|gt)", re.IGNORECASE)
+_SYSTEM_FILES = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
+_RUN_FOLDER_FILES = {"settings.json", "splits.json"}
 
 
 def walk(root: Path) -> list[Path]:
-    """Every visible file at any depth, sorted, without what operating systems and mixwell's own runs leave behind.
+    """Return the files under `root` in sorted order, without hidden files, system files and mixwell's run folders.
 
-    A link to a folder is followed only if that folder is reached in no other way, and does not hold the link.
+    A link to a folder is followed only if that folder is reached in no other way and does not contain the link.
     """
-    files: list[Path] = []
-    seen: set[Path] = set()
-    waiting = [root]
-    for start in waiting:  # Links join the end, so real folders are all visited first.
-        real = start.resolve()
-        if start is root or not (
-            real in seen or start.parent.resolve().is_relative_to(real) or root.resolve().is_relative_to(real)
-        ):
-            files += _below(start, real, seen, waiting)
-    return sorted(files, key=lambda path: path.parts) if len(waiting) > 1 else files
+    visited: set[Path] = set()
+    links: list[Path] = []
+    real_root = root.resolve()
+    files = list(_walk_folder(root, real_root, visited, links))
+    for link in links:  # The list grows while it is read. All real folders have been visited by now.
+        target = link.resolve()
+        is_loop = link.parent.resolve().is_relative_to(target) or real_root.is_relative_to(target)
+        if target not in visited and not is_loop:
+            files += _walk_folder(link, target, visited, links)
+    return sorted(files, key=lambda path: path.parts) if links else files
 
 
-def _below(folder: Path, real: Path, seen: set[Path], links: list[Path]) -> Iterator[Path]:
-    seen.add(real)
-    entries = [e for e in os.scandir(folder) if not e.name.startswith(".") and e.name.lower() not in _LITTER]
-    if {"settings.json", "splits.json"} <= {entry.name for entry in entries}:
+def group_by_folder(files: Sequence[Path]) -> dict[Path, list[Path]]:
+    """Return the files of each folder."""
+    groups = defaultdict(list)
+    for file in files:  # Calling `Path.parent` on each file would take most of the time of listing a large data set.
+        groups[str(file).rpartition(os.sep)[0]].append(file)
+    return {group[0].parent: group for group in groups.values()}
+
+
+def _walk_folder(folder: Path, real_folder: Path, visited: set[Path], links: list[Path]) -> Iterator[Path]:
+    """Yield the files under a folder. Links to folders are not followed, but appended to `links`."""
+    visited.add(real_folder)
+    entries = [entry for entry in os.scandir(folder) if _is_visible(entry.name)]
+    if _RUN_FOLDER_FILES.issubset(entry.name for entry in entries):
         return
     for entry in sorted(entries, key=lambda entry: entry.name):
         if not entry.is_dir():
             yield folder / entry.name
         elif entry.is_symlink():
             links.append(folder / entry.name)
-        elif real / entry.name not in seen:
-            yield from _below(folder / entry.name, real / entry.name, seen, links)
+        elif real_folder / entry.name not in visited:
+            yield from _walk_folder(folder / entry.name, real_folder / entry.name, visited, links)
 
 
-def by_folder(files: Sequence[Path]) -> dict[Path, list[Path]]:
-    """Through text, since `Path.parent` is most of the time that listing a large data set takes."""
-    groups = defaultdict(list)
-    for file in files:
-        groups[str(file).rpartition(os.sep)[0]].append(file)
-    return {own[0].parent: own for own in groups.values()}
-
-
-def find_masks(pictures: Sequence[Path]) -> set[Path]:
-    """Segmentation masks: `x_mask.png` beside `x.png`, `mask_1.png` beside `img_1.png`, or `masks/**/x.png` beside
-    `images/**/x.jpg` or `x.jpg`.
-    """
-    if not _ANY_MASK.search("\n".join(map(str, pictures)).lower()):
-        return set()
-    folders = by_folder(pictures)
-    stems = {folder: {path.stem for path in own} for folder, own in folders.items()}
-    near: dict[tuple[str, ...], set[str]] = defaultdict(
-        set
-    )  # The pictures in a folder, under its path less any "images".
-    for folder, own in stems.items():
-        near[tuple(part for part in folder.parts if not says_nothing(part))] |= own
-    masks = set()
-    for folder, paths in folders.items():
-        parts = tuple(part for part in folder.parts if not says_nothing(part))
-        last = max((k for k, part in enumerate(parts) if _MASK_FOLDER.fullmatch(part)), default=None)
-        beside = set() if last is None else near.get(parts[:last] + parts[last + 1 :], set())
-        for path in paths:
-            named = _MASK.fullmatch(stem := path.stem)
-            sources = (
-                [named[1]] if named and named[1] else [own + named[2] for own in ("img", "image")] if named else []
-            )
-            if stem in beside or any(own in stems[folder] or own in beside for own in sources):
-                masks.add(path)
-    return masks
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _SYSTEM_FILES

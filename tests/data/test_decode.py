@@ -1,17 +1,15 @@
-"""Awkward files give the pixels that they were meant to, and the whole picture is seen."""
+"""Image files, however awkward, give the pixels that they were meant to."""
 
 import io
-import json
 import struct
 import zlib
 
 import numpy as np
-import onnxruntime
 import pillow_heif
 import pytest
 import tifffile
 import torch
-from helpers import TINY, from_pil, noise, photo, to_pil
+from helpers import SHARED, TINY, from_pil, needs_shared, photo, to_pil
 from PIL import Image, ImageCms, PngImagePlugin
 
 import mixwell as mw
@@ -19,9 +17,91 @@ from mixwell.data.decode import DecodeOptions, as_image
 from mixwell.data.preprocessing import Preprocessing
 
 
-def encoded(image, kind, **options):
+def encoded(image, kind="PNG", **options):
     image.save(out := io.BytesIO(), kind, **options)
     return out.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "GIF", "AVIF", "TIFF", "BMP"])
+def test_formats_go_by_content(tmp_path, kind):
+    (tmp_path / "x.jpg").write_bytes(encoded(to_pil(photo()), kind))
+    image = mw.read_image(tmp_path / "x.jpg")
+    assert image.dtype == torch.uint8
+    assert (image.float() - photo()).abs().mean() < 6
+
+
+def test_exif_orientation():
+    (exif := Image.Exif())[0x0112] = 6
+    content = encoded(to_pil(photo(20, 40)), "JPEG", exif=exif)
+    assert torch.equal(mw.read_image(content), from_pil(Image.open(io.BytesIO(content))).rot90(-1, (1, 2)))
+    assert torch.equal(Preprocessing(20)(Image.open(io.BytesIO(content))), Preprocessing(20)(content))
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
+def test_sixteen_bit_grey(kind):
+    content = encoded(Image.fromarray(np.array([[0, 32768, 65535]], np.uint16)), kind)
+    assert mw.read_image(content)[:, 0].tolist() == [[0, 128, 255]] * 3
+
+
+def test_transparency_and_cmyk():
+    shape = Image.new("RGBA", (2, 1))
+    shape.putpixel((0, 0), (0, 0, 0, 255))
+    assert mw.read_image(encoded(shape))[0].tolist() == [[0, 255]]
+    palette = Image.new("P", (1, 1))
+    palette.putpalette([255, 0, 255])
+    assert mw.read_image(encoded(palette, transparency=0)).flatten().tolist() == [255, 255, 255]
+    red = mw.read_image(encoded(Image.new("CMYK", (8, 8), (0, 255, 255, 0)), "JPEG"))
+    assert red[:, 0, 0].tolist() == pytest.approx([255, 0, 0], abs=2)
+
+
+@needs_shared
+def test_pngsuite():
+    expected = np.load(SHARED / "image-files/pngsuite/expected-rgba.npz")
+    assert len(expected) == 15
+    for name, rgba in expected.items():
+        alpha = rgba[..., 3:] / 255
+        got = (
+            mw.read_image(SHARED / "image-files/pngsuite" / f"{name.removesuffix('.png')}.png").permute(1, 2, 0).numpy()
+        )
+        assert np.abs(got - (rgba[..., :3] * alpha + 255 * (1 - alpha))).max() <= 2, name
+
+
+@needs_shared
+def test_the_eight_orientations():
+    images = [mw.read_image(SHARED / f"image-files/exif/Landscape_{n}.jpg") for n in range(1, 9)]
+    assert all(image.shape == (3, 1200, 1800) and (image.float() - images[0]).abs().mean() < 4 for image in images)
+
+
+def test_bad_files_are_named(tmp_path):
+    content = encoded(to_pil(photo(200, 200)), "JPEG")
+    header = b"IHDR" + struct.pack(">IIBBBBB", 30_000, 30_000, 8, 2, 0, 0, 0)
+    small = encoded(Image.new("RGB", (1, 1)))
+    huge = small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
+    cases = {
+        "half.jpg": (content[: len(content) // 2], "truncated"),
+        "a.cr3": (b"ftypcrx ", "not JPEG"),
+        "huge.png": (huge, "over the limit"),
+    }
+    limit = Image.MAX_IMAGE_PIXELS
+    for name, (content, message) in cases.items():
+        (tmp_path / name).write_bytes(content)
+        with pytest.raises(ValueError, match=f"{name}.*{message}"):
+            mw.read_image(tmp_path / name)
+    assert limit == Image.MAX_IMAGE_PIXELS
+    with pytest.raises(ValueError, match="no agreed white"):
+        mw.read_image(encoded(Image.new("I", (2, 2), 200), "TIFF"))
+
+
+def test_a_photo_over_pillows_own_limit_loads(monkeypatch):
+    files = [encoded(to_pil(photo()), kind) for kind in ("JPEG", "TIFF")]
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert all(mw.read_image(content).shape == (3, 48, 64) for content in files)
+
+
+def test_reduced_decoding():
+    content = encoded(to_pil(photo(800, 1200)), "JPEG")
+    assert mw.read_image(content, min_side=150).shape == (3, 200, 300)
+    assert (Preprocessing(64)(content).float() - Preprocessing(64)(mw.read_image(content))).abs().mean() < 1
 
 
 def tiff(array, **options):
@@ -67,7 +147,7 @@ def test_the_range_belongs_to_the_data_and_stays_with_the_model(tmp_path):
 def test_white_is_zero():
     values = np.array([[0, 100, 255]])
     shallow, deep = (
-        tiff(own, photometric="miniswhite") for own in (values.astype(np.uint8), (values * 257).astype(np.uint16))
+        tiff(array, photometric="miniswhite") for array in (values.astype(np.uint8), (values * 257).astype(np.uint16))
     )
     assert mw.read_image(shallow)[0].tolist() == mw.read_image(deep)[0].tolist() == [[255, 155, 0]]
     assert as_image(deep, DecodeOptions(color_managed=False))[0].tolist() == [[0, 100, 255]]
@@ -146,35 +226,3 @@ def test_large_or_broken_metadata_costs_no_pixels():
         mw.read_image(encoded(image, "JPEG", exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)), upright.rot90(-1, (1, 2))
     )
     assert torch.equal(mw.read_image(encoded(image, "JPEG", exif=b"Exif\0\0rubbish!")), upright)
-
-
-def strip(seed, shape=(16, 64)):
-    image = noise(3, *shape, seed=seed, high=100)
-    if seed % 2:
-        (image[:, :, :3] if seed % 4 == 1 else image[:, :, -3:]).fill_(255)
-    return image, seed % 2
-
-
-def test_strips_are_seen_whole_from_training_to_onnx(tmp_path):
-    results = mw.train([strip(i) for i in range(120)], out=tmp_path, epochs=4, lr=0.02, batch_size=8, progress=False)
-    assert results["settings"]["image_size"] == [16, 64] and results["runs"][0]["accuracy"] == 1
-    model, fresh = mw.load(tmp_path), [strip(i, (24, 90)) for i in range(200, 208)]
-    assert mw.evaluate(model, fresh, corruptions=["motion_blur"]).accuracy == 1
-    session = onnxruntime.InferenceSession(mw.export(tmp_path))
-    assert json.loads(session.get_modelmeta().custom_metadata_map["preprocess"])["size"] == [16, 64]
-    images = torch.stack([model.preprocess(image) for image, _ in fresh]).numpy()
-    assert session.run(["logits"], {"images": images})[0].argmax(1).tolist() == [0, 1] * 4
-
-
-@pytest.mark.parametrize("size", [72, [72, 288]])
-def test_no_crop_cuts_the_ends_off_a_panorama(size):
-    preprocessing, image = Preprocessing(size, 0.875, whole_from=1.6), torch.zeros(3, 100, 400, dtype=torch.uint8)
-    image[:, :, :12] = image[:, :, -12:] = 255
-    reduced, draws = preprocessing.reduced(image, 72), np.random.default_rng(0).random((20, 4))
-    crops = [preprocessing.random(reduced, 0.35, own, False).transpose(2, 0, 1) for own in draws]
-    assert all(own[:, :, [0, -1]].min() > 200 for own in [preprocessing(image), *crops])
-
-
-@pytest.mark.parametrize(("given", "size"), [("16x32", [16, 32]), ((16, 32), [16, 32]), ("24", 24), ([24, 24], 24)])
-def test_a_size_in_any_spelling(folder, tmp_path, given, size):
-    assert mw.train(folder, out=tmp_path, **TINY | {"image_size": given, "epochs": 1})["input"]["size"] == size

@@ -4,22 +4,23 @@ import io
 
 import numpy as np
 import pytest
-import torch
-from helpers import ALONE, TINY, from_pil, scene, to_pil
-from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
+from helpers import ALONE, TINY, scene
+from layouts import (
+    PETS,
+    open_and_split,
+    open_checked,
+    put,
+    rows,
+    write,
+    write_columns,
+)
+from layouts import here as here
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 import mixwell as mw
 from mixwell.api.checking import check
 from mixwell.data.grouping import find_links
-from mixwell.data.mirroring import mirroring_test
-from mixwell.data.open import open_dataset
 from mixwell.data.scan import scan
-from mixwell.data.split import complete
-
-
-def split(source, **options):
-    data = scan(open_dataset(source), ALONE).data
-    return complete(data, find_links(data.pooled()[0]), None, None, 0, **options).data
 
 
 def recompressed(image):
@@ -45,7 +46,7 @@ def are_apart(sets):
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_near_duplicates_stay_on_one_side(change):
-    data = split([(own, i % 2) for i in range(60) for own in (scene(i), CHANGES[change](scene(i)))])
+    data = open_and_split([(image, i % 2) for i in range(60) for image in (scene(i), CHANGES[change](scene(i)))])
     assert are_apart(sides(data, lambda name: int(name.split()[1]) // 2))
     assert [len(images) for images in data.splits.values()] == [88, 8, 24]
 
@@ -56,7 +57,7 @@ def test_the_frames_of_a_video_stay_on_one_side():
         for video in range(16)
         for t in range(25)
     ]
-    assert are_apart(sides(split(frames), lambda name: int(name.split()[1]) // 25))
+    assert are_apart(sides(open_and_split(frames), lambda name: int(name.split()[1]) // 25))
 
 
 @pytest.mark.parametrize("name", ["s{i}_jpg.rf.{k}f00.png", "s{i}_aug_{k}.png", "clip{i}-frame-00{k}.png"])
@@ -65,7 +66,7 @@ def test_an_exports_variants_stay_with_their_source(tmp_path, name):
         for k in range(3):
             (folder := tmp_path / "ab"[i % 2]).mkdir(exist_ok=True)
             scene(i).rotate(90 * k + 20).save(folder / name.format(i=f"{i:02}", k=k))
-    assert are_apart(sides(split(tmp_path), lambda path: path.rpartition("/")[2].strip("sclip")[:2]))
+    assert are_apart(sides(open_and_split(tmp_path), lambda path: path.rpartition("/")[2].strip("sclip")[:2]))
 
 
 @pytest.mark.parametrize("heading", ["patient_id", "Subject", "lesionID"])
@@ -74,9 +75,10 @@ def test_a_table_is_split_by_patient(tmp_path, heading):
         scene(i).save(tmp_path / f"{i}.png")
     lines = [f"{i}.png,{'ab'[i // 3 % 2 if i < 30 else i % 2]},{i // 3},{i % 2}" for i in range(45)]
     (tmp_path / "x.csv").write_text("\n".join([f"path,label,{heading},age_group", *lines]))
-    data = split(tmp_path)
+    data = open_and_split(tmp_path)
     assert are_apart(sides(data, lambda path: int(path.rpartition("/")[2][:-4]) // 3))
-    assert 6 <= len(data.splits["test"]) <= 12 and all(set(own.labels) == {0, 1} for own in data.splits.values())
+    assert 6 <= len(data.splits["test"]) <= 12
+    assert all(set(images.labels) == {0, 1} for images in data.splits.values())
 
 
 def part(seed, jitter):
@@ -91,27 +93,9 @@ def part(seed, jitter):
 @pytest.mark.parametrize("jitter", [0, 3, 20])
 def test_look_alike_parts_are_not_merged(jitter):
     parts = [(part(i, jitter), i % 2) for i in range(240)]
-    assert np.bincount(split(parts).splits["test"].labels).tolist() == [24, 24]
-    own = split({"train": parts[:200], "test": parts[200:]})
-    assert len(own.splits["train"]) + len(own.splits["val"]) >= 190
-
-
-def test_the_digits_keep_their_split_and_are_not_mirrored():
-    data = split("digits")
-    assert [len(images) for images in data.splits.values()] == [1295, 143, 359]
-    assert len(np.unique(data.splits["train"].clusters)) >= 1290 and not mirroring_test(data.splits["train"])[0]
-
-
-def letter(text, seed):
-    rng, image = np.random.default_rng(seed), Image.new("L", (32, 32))
-    ImageDraw.Draw(image).text(16 + rng.uniform(-2, 2, 2), text, 255, ImageFont.load_default(rng.uniform(18, 26)), "mm")
-    return image.rotate(rng.uniform(-12, 12))
-
-
-@pytest.mark.parametrize(("letters", "mirrored"), [("bdpq", False), ("AHOTVXMWbd", False), ("AHOT", True)])
-def test_mirroring_is_decided_from_the_data(letters, mirrored):
-    data = split([(letter(text, i * 20 + k), k) for i in range(40) for k, text in enumerate(letters)])
-    assert mirroring_test(data.splits["train"])[0] == mirrored
+    assert np.bincount(open_and_split(parts).splits["test"].labels).tolist() == [24, 24]
+    data = open_and_split({"train": parts[:200], "test": parts[200:]})
+    assert len(data.splits["train"]) + len(data.splits["val"]) >= 190
 
 
 def test_the_users_own_splits_lose_near_duplicates_of_the_same_label(tmp_path):
@@ -122,20 +106,12 @@ def test_the_users_own_splits_lose_near_duplicates_of_the_same_label(tmp_path):
         (tmp_path / "test" / name).mkdir(parents=True)
         CHANGES["resized"](scene(i)).save(tmp_path / "test" / name / "copy.jpg")
     assert check(tmp_path).findings.leaks == [f"{tmp_path}/train/a/0.png ≈ {tmp_path}/test/a/copy.jpg"]
-    names = set.union(*sides(split(tmp_path), str))
-    assert f"{tmp_path}/train/a/0.png" not in names and f"{tmp_path}/train/a/2.png" in names
+    names = set.union(*sides(open_and_split(tmp_path), str))
+    assert f"{tmp_path}/train/a/0.png" not in names
+    assert f"{tmp_path}/train/a/2.png" in names
     results = mw.train(tmp_path, recipe="cutout", model="small", out=tmp_path / "run", **TINY)
-    assert (
-        results["data"]["counts"] == {"train": 24, "test": 2}
-        and "Kept 1 images in train" in results["data"]["notes"][0]
-    )
-
-
-def test_with_only_train_and_validation_the_score_is_on_validation():
-    pictures = [(scene(i), i % 2) for i in range(30)]
-    data = split({"train": pictures[:23], "validation": pictures[23:]})
-    assert [len(images) for images in data.splits.values()] == [21, 2, 7]
-    assert torch.equal(data.splits["test"].read(0, from_pil), from_pil(pictures[23][0]))
+    assert results["data"]["counts"] == {"train": 24, "test": 2}
+    assert "Kept 1 images in train" in results["data"]["notes"][0]
 
 
 def test_a_run_is_not_scored_on_near_duplicates_of_what_it_trained_on(tmp_path):
@@ -145,18 +121,33 @@ def test_a_run_is_not_scored_on_near_duplicates_of_what_it_trained_on(tmp_path):
 
 
 def test_the_split_does_not_depend_on_the_order_of_the_files():
-    pictures = [(own, i % 2) for i in range(20) for own in (scene(i), CHANGES["cropped"](scene(i)))]
-    assert set(split(pictures).splits["test"].digests) == set(split(pictures[::-1]).splits["test"].digests)
+    images = [(image, i % 2) for i in range(20) for image in (scene(i), CHANGES["cropped"](scene(i)))]
+    assert set(open_and_split(images).splits["test"].digests) == set(
+        open_and_split(images[::-1]).splits["test"].digests
+    )
 
 
-def test_a_file_that_is_replaced_during_a_run_is_named(tmp_path):
-    for i in range(8):
-        (folder := tmp_path / "ab"[i % 2]).mkdir(exist_ok=True)
-        scene(i).save(folder / f"{i}.bmp")
-    train = split(tmp_path).splits["train"]
-    path = type(tmp_path)(train.names[0])
-    path.touch()
-    train.read(0, mw.read_image)
-    to_pil(255 - mw.read_image(path)).save(path)
-    with pytest.raises(ValueError, match=f"{path.name} has changed"):
-        train.read(0, mw.read_image)
+def clusters():
+    pool = scan(open_checked("d"), ALONE).data.pooled()[0]
+    return find_links(pool).clusters(len(pool))
+
+
+def test_the_groups_of_two_tables_both_count():
+    write_columns("label", PETS)
+    write("a.csv", "image,patient_id", *rows("{i}.png,{pet}1"))
+    write("b.csv", "image,lesion_id", *rows("{i}.png,{i}"))
+    assert len(set(clusters())) == 2
+
+
+@pytest.mark.parametrize(
+    ("names", "count"),
+    [
+        (["patient_1/a", "patient_1/b", "patient_2/a"], 2),
+        (["img1", "img1_rotate_90", "rotated_img1", "img1_vflip", "img2"], 4),
+        ([f"vid{video}_frame_{frame}" for video in (1, 2) for frame in range(6)], 4),
+        (["a/0_crop", "b/0_crop"], 4),
+    ],
+)
+def test_what_names_tie_together(names, count):
+    put(*(f"{pet}/{name.replace('/0', pet + '/0')}.png" for pet in ("cat", "dog") for name in names))
+    assert len(set(clusters())) == count

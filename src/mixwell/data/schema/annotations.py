@@ -1,0 +1,139 @@
+"""Interpret one table that names image files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mixwell.data.schema.columns import check_named_columns, column_setting, select_columns
+from mixwell.data.schema.context import DatasetContext
+from mixwell.data.schema.groups import RowGroups, read_groups
+from mixwell.data.schema.label_columns import find_label_candidates, find_one_hot_columns, has_label_header
+from mixwell.data.schema.labels import RowLabels, read_labels
+from mixwell.data.schema.missing import Partition, check_unlabelled
+from mixwell.data.schema.paths import choose_paths, find_candidates, find_path_column, narrow_candidates
+from mixwell.data.schema.splits import RowSplits, read_splits
+from mixwell.data.sources.image_files import ImageFiles
+from mixwell.data.sources.listing import Column, Table
+from mixwell.data.sources.tree import group_by_folder
+from mixwell.data.words import Role, composed, mentioned_split
+from mixwell.text import quote_some
+
+
+@dataclass(frozen=True, eq=False)
+class Annotations:
+    """What one table says about the images that it names.
+
+    Attributes:
+        table: The table.
+        path_column: The column that names the images.
+        paths: Each row's image file.
+        labels: Each row's labels, if the table has a label column.
+        splits: Each row's split, if the table has a split column.
+        groups: Each row's groups, if the table has a group column.
+        file_split: The split after which the table's file or folder is named, if any.
+        had_ambiguous_paths: Whether some row's label or split was needed to choose among several files.
+    """
+
+    table: Table
+    path_column: Column
+    paths: list[Path]
+    labels: RowLabels | None
+    splits: RowSplits | None
+    groups: RowGroups | None
+    file_split: str | None
+    had_ambiguous_paths: bool
+
+    @property
+    def file(self) -> Path:
+        """The table's file."""
+        return self.table.file
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the table labels any image."""
+        return self.labels is not None and self.labels.has_any
+
+
+def annotate(table: Table, context: DatasetContext) -> Annotations | None:
+    """Find the roles of a table's columns and read them. Return None if the table names no images."""
+    files, layout = context
+    if table.is_explicit:
+        check_named_columns([table], layout)
+    path_column = find_path_column(table, context)
+    if path_column is None:
+        return None
+    if "" in path_column.cells:
+        raise ValueError(f"{table.locate(path_column.cells.index(''))} has no path.")
+
+    # The columns that are certainly labels are set aside first, since classes may be called "train" or "valid".
+    if layout.label_column:
+        label_columns = select_columns(table, layout.label_column, Role.LABEL)
+    else:
+        label_columns = find_one_hot_columns(table, path_column)
+    taken = [path_column, *label_columns, *filter(has_label_header, table.columns)]
+    splits = read_splits(table, column_setting(layout, Role.SPLIT), taken)
+    candidates = find_candidates(table, path_column, files)
+    if not label_columns and not layout.label_column:
+        taken = [path_column, *(splits.columns if splits else ())]
+        if layout.group_column:
+            taken += select_columns(table, layout.group_column, Role.GROUP)
+        label_columns = _infer_label_columns(table, taken, candidates, context)
+    groups = read_groups(table, column_setting(layout, Role.GROUP), [path_column, *label_columns])
+    labels = None
+    if label_columns:
+        labels = read_labels(table, label_columns, layout.na_classes)
+        _check_missing_labels(table, labels, splits)
+
+    file_split = _find_file_split(table.file, files)
+    row_splits = splits.values if splits else [file_split or mentioned_split(table.file.stem)] * table.num_rows
+    narrowed = narrow_candidates(candidates, labels.values if labels else [None] * table.num_rows, row_splits)
+    paths = choose_paths(table, path_column, narrowed, context)
+    had_ambiguous_paths = any(len(row_candidates) > 1 for row_candidates in candidates)
+    return Annotations(table, path_column, paths, labels, splits, groups, file_split, had_ambiguous_paths)
+
+
+def _find_file_split(file: Path, files: ImageFiles) -> str | None:
+    """Return the split that a table's name or folder mentions. A table that is the whole data has none."""
+    if file == files.data_path:
+        return None
+    folder_split = None if file.parent == files.data_path else mentioned_split(file.parent.name)
+    return mentioned_split(file.stem) or folder_split
+
+
+def _infer_label_columns(
+    table: Table, taken: Sequence[Column], candidates: list[list[Path]], context: DatasetContext
+) -> list[Column]:
+    folder_names = {composed(name) for folder in group_by_folder(context.files.paths) for name in folder.parts}
+    readings = find_label_candidates(table, taken, folder_names)
+    if not readings:
+        return []
+    columns, first = readings[0], readings[0][0]
+    if len(readings) > 1:
+        names = quote_some([reading[0].name for reading in readings])
+        problem = f"Cannot infer the label column of {table.name}: any of {names} could be the label."
+        raise context.table_error(table, problem, label_column=first.name)
+    # A column with an unusual header may name a camera or a site, so it never silently overrules class folders.
+    is_certain = len(columns) > 1 or has_label_header(first) or set(first.cells) <= folder_names
+    if not is_certain and context.files.is_folder and _may_be_in_class_folders(candidates):
+        problem = (
+            f"The labels could be in the column {first.name!r} of {table.name}, or in the folder names. "
+            "To use the folder names, pass --table none."
+        )
+        raise context.table_error(table, problem, label_column=first.name)
+    return columns
+
+
+def _may_be_in_class_folders(candidates: list[list[Path]]) -> bool:
+    """Return whether the images lie in several folders that are neither splits nor numbered like part0 and part1."""
+    folders = group_by_folder([paths[0] for paths in candidates if len(paths) == 1])
+    names = {folder.name for folder in folders if not mentioned_split(folder.name)}
+    return len({name.rstrip("0123456789") for name in names}) > 1
+
+
+def _check_missing_labels(table: Table, labels: RowLabels, splits: RowSplits | None) -> None:
+    """Refuse rows without a label, unless their whole split has none. Those images are counted in a note later."""
+    must_have_labels = table.is_explicit and splits is None
+    if not labels.markers or not (labels.has_any or must_have_labels):
+        return
+    partitions = [Partition(split) for split in (splits.values if splits else ["train"] * table.num_rows)]
+    check_unlabelled(labels.unlabelled(table, partitions), labels.labelled_partitions(partitions))

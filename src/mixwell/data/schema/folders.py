@@ -1,0 +1,226 @@
+"""Infer which folder level names the classes, and which folders are splits and groups.
+
+The usual layout is `<class>/**/<image>`. Splits may lie above or below the classes, and folders may wrap it all.
+"""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mixwell.config import LayoutSettings
+from mixwell.data.layout import NONE, suggest_command
+from mixwell.data.schema.samples import Sample
+from mixwell.data.words import (
+    composed,
+    is_download_part,
+    is_generic_name,
+    is_group_name,
+    mentioned_split,
+    parse_split,
+)
+from mixwell.text import quote_some
+
+MIN_OUTER_GROUPS = 10
+"""With this many folders that each hold the classes, each of them is a group, such as a site or a writer."""
+
+ImagesByFolder = Mapping[Path, Sequence[Path]]
+
+
+class FolderMeaning(NamedTuple):
+    """The class, split and group of the images in one folder."""
+
+    label: str
+    split: str | None
+    group: str | None
+
+
+class FolderReading(NamedTuple):
+    """The meaning of each folder that lies in a class, and the names of the folders that wrap the whole data."""
+
+    meanings: dict[Path, FolderMeaning]
+    wrappers: tuple[str, ...]
+
+    @property
+    def first_group(self) -> str | None:
+        """An example of a group, or None if the folders name no groups."""
+        return next((meaning.group for meaning in self.meanings.values() if meaning.group), None)
+
+
+class _Position(NamedTuple):
+    """A folder's split, and the names on its path that remain to be interpreted."""
+
+    split: str | None
+    names: tuple[str, ...]
+
+
+_Positions = dict[Path, _Position]
+
+
+def read_folders(root: Path, images: ImagesByFolder, layout: LayoutSettings) -> FolderReading:
+    """Interpret the names of the folders between `root` and its images."""
+    if not images:
+        raise ValueError(f"{root} must hold one folder of images for each class, but it holds no images.")
+    positions = {folder: _Position(None, folder.relative_to(root).parts) for folder in images}
+    wrappers: tuple[str, ...] = ()
+    if layout.class_level is None:
+        positions, wrappers = _remove_wrappers(positions)
+    positions = _find_splits(root, positions, layout)
+    level = layout.class_level or 1
+    positions = {folder: position for folder, position in positions.items() if len(position.names) >= level}
+    if not positions:
+        raise ValueError(
+            f"{root} must hold one folder of images for each class, but its {sum(map(len, images.values())):,} images "
+            "are in no class folder. If a table holds their labels, run: "
+            f"{suggest_command(layout, 'TABLE.csv', images=next(iter(images)))}"
+        )
+    if layout.class_level is None:
+        _check_classes_are_clear(root, positions, images, layout)
+    groups = {} if layout.group_column == NONE else _find_groups(positions, level)
+    meanings = {
+        folder: FolderMeaning(composed(position.names[level - 1]), position.split, groups.get(folder))
+        for folder, position in positions.items()
+    }
+    return FolderReading(meanings, wrappers)
+
+
+def make_samples(reading: FolderReading, images: ImagesByFolder) -> list[Sample]:
+    """Return the images of the class folders, sorted by path."""
+    samples = []
+    for folder, (label, split, group) in reading.meanings.items():
+        labels = (label,)
+        samples += [Sample(name, name, labels, split, group) for name in map(str, images[folder])]
+    samples.sort(key=lambda sample: sample.name.split(os.sep))  # noqa: PTH206 (making a Path of each is slow)
+    return samples
+
+
+def _remove_wrappers(positions: _Positions) -> tuple[_Positions, tuple[str, ...]]:
+    """Look inside any folder that holds all the others, as that of an unpacked archive or a repository does."""
+    wrappers: list[str] = []
+    while True:
+        paths = [position.names for position in positions.values() if position.names]
+        top_names = {names[0] for names in paths}
+        subfolders = {names[1:] for names in paths if len(names) > 1}
+        if len(top_names) != 1 or len(subfolders) < 2 or parse_split(paths[0][0]):
+            return positions, tuple(wrappers)
+        wrappers.append(paths[0][0])
+        positions = {folder: _Position(None, position.names[1:]) for folder, position in positions.items()}
+
+
+def _find_splits(root: Path, positions: _Positions, layout: LayoutSettings) -> _Positions:
+    """Move the names of split folders from each position's `names` to its `split`.
+
+    A class may be called "test" or "train". A split differs from it in that it holds folders, or has only splits
+    beside it.
+    """
+    paths = [position.names for position in positions.values() if position.names]
+    top_names = {names[0] for names in paths}
+    with_subfolders = {names[0] for names in paths if len(names) > 1}
+    splits = {name: str(mentioned_split(name)) for name in sorted(top_names) if mentioned_split(name)}
+    exact_splits = set(filter(parse_split, splits))
+    nested_splits = with_subfolders & splits.keys()
+    has_several_splits = len(set(splits.values())) > 1
+
+    has_only_splits = bool(top_names) and top_names == exact_splits
+    if not (has_only_splits or exact_splits & with_subfolders or (has_several_splits and nested_splits)):
+        return _find_splits_below_classes(positions)
+
+    strays = top_names - splits.keys()
+    if has_several_splits:
+        # Images to predict and second copies are left out. A folder that holds the same classes is not.
+        classes = {names[1] for names in paths if len(names) > 1 and names[0] in splits} - splits.keys()
+        strays &= {names[0] for names in paths if classes.intersection(names[:2])}
+    elif strays and layout.class_level:
+        return positions
+    if strays:
+        raise ValueError(
+            f"{root} holds the split {next(iter(splits))!r} beside {min(strays)!r}, which is not train, val or test. "
+            "Put all classes inside the splits, or move the other folder away."
+        )
+    for split, count in Counter(splits[name] for name in nested_splits).items():
+        if count > 1:
+            raise ValueError(f"{root} has two folders for the {split} split. Keep only one of them.")
+
+    result = dict.fromkeys(positions, _Position(None, ()))
+    for split in set(splits.values()):
+        inside = {}
+        for folder, (_, names) in positions.items():
+            if names and splits.get(names[0]) == split:
+                inside[folder] = names[1:]
+        result |= _remove_split_wrappers(inside, split)
+    return result
+
+
+def _find_splits_below_classes(positions: _Positions) -> _Positions:
+    """Read `<class>/<split>/...` if every class is divided in that way. Otherwise change nothing."""
+    splits = {}
+    for folder, (_, names) in positions.items():
+        if names:
+            splits[folder] = parse_split(names[1]) if len(names) > 1 else None
+    if None in splits.values() or len(set(splits.values())) < 2:
+        return positions
+    return {folder: _Position(splits.get(folder), names[:1] + names[2:]) for folder, (_, names) in positions.items()}
+
+
+def _remove_split_wrappers(paths: dict[Path, tuple[str, ...]], split: str) -> _Positions:
+    """Look inside a split's only folder if that is no class, as in `seg_train/seg_train/<class>` or `test/images`."""
+    while True:
+        top_names = [*{names[0] for names in paths.values() if names}]
+        if len(top_names) != 1 or not (is_generic_name(top_names[0]) or mentioned_split(top_names[0]) == split):
+            return {folder: _Position(split, names) for folder, names in paths.items()}
+        paths = {folder: names[1:] for folder, names in paths.items()}
+
+
+def _find_groups(positions: _Positions, level: int) -> dict[Path, str]:
+    """Return each folder's group: one of many outer folders, or else a folder on its path such as "patient_12"."""
+    outer_names = {position.names[0] for position in positions.values()}
+    if level > 1 and len(outer_names) >= MIN_OUTER_GROUPS:
+        return {folder: position.names[0] for folder, position in positions.items()}
+    groups = {}
+    for folder, (_, names) in positions.items():
+        group = next(filter(is_group_name, names[: level - 1] + names[level:]), None)
+        if group:
+            groups[folder] = group
+    return groups
+
+
+def _check_classes_are_clear(root: Path, positions: _Positions, images: ImagesByFolder, layout: LayoutSettings) -> None:
+    """Raise an error, with a command to try, if the outer folders are probably not the classes."""
+    subfolders: dict[str, set[str]] = defaultdict(set)
+    sizes: Counter[str] = Counter()
+    for folder, (_, names) in positions.items():
+        subfolders[names[0]] |= {name for name in names[1:2] if not (is_generic_name(name) or is_group_name(name))}
+        sizes[names[0]] += len(images[folder])
+    if len(sizes) < 2:
+        return
+
+    # Folders that hold the same names may be classes by site or sites by class. Nothing on disk says which.
+    occurrences = Counter(name for names in subfolders.values() for name in names)
+    shared = sorted(name for name, count in occurrences.items() if count > len(subfolders) / 2)
+    if len(shared) > 1:
+        raise ValueError(
+            f"In {root}, the folders {quote_some(list(subfolders))} hold the same names, {quote_some(shared)}. "
+            f"If those are the classes, run: {suggest_command(layout, root, class_level=2)}. "
+            "If the outer folders are the classes, pass --class-level 1."
+        )
+
+    (largest, largest_size), *others = sizes.most_common()
+    others_are_minor = all(size < largest_size / 4 and (size < 5 or not subfolders[name]) for name, size in others)
+    if len(subfolders[largest]) > 1 and (is_generic_name(largest) or others_are_minor):
+        raise ValueError(
+            f"In {root}, {largest!r} seems to hold all the classes, and {quote_some([name for name, _ in others])} to "
+            f"hold other images. If so, run: {suggest_command(layout, root / largest)}. "
+            "If they are all classes, pass --class-level 1."
+        )
+
+    parts = list(filter(is_download_part, sizes))
+    split_like = list(filter(mentioned_split, sizes))
+    if len(set(map(mentioned_split, split_like))) > 1:
+        parts += split_like
+    if 2 * len(parts) >= len(sizes):
+        raise ValueError(
+            f"In {root}, the folders {quote_some(parts)} do not look like classes, and no table gives the labels. "
+            f"If you have the labels in a CSV file, run: {suggest_command(layout, 'TABLE.csv', images=root / largest)}"
+            ". If the folders are classes, pass --class-level 1."
+        )

@@ -1,0 +1,111 @@
+"""Infer which columns of a table hold the labels."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from mixwell.data.schema.booleans import count_true, is_boolean
+from mixwell.data.sources.listing import Column, ColumnType, Table
+from mixwell.data.words import ID_WORDS, Role, header_role, mentioned_split, tokenize
+
+CONVENTIONAL_NAMES = ("cls", "label", "labels", "fine_label", "class", "target")
+"""The usual names of the label column in tables with embedded images, best first."""
+_MEASUREMENT_WORDS = {"width", "height", "size", "date", "time"}
+_PERSON_WORDS = {"user", "author", "annotator", "worker", "rater", "photographer"}
+_FRACTION = re.compile(r"-?\d*\.\d*[1-9]\d*")
+
+
+def has_label_header(column: Column) -> bool:
+    """Return whether a column's header announces labels, as "class_id" and "target" do."""
+    return header_role(column.name) is Role.LABEL
+
+
+def find_embedded_label_column(table: Table) -> Column | None:
+    """Return the label column of a table with embedded images, or None if it cannot be inferred.
+
+    A name that is conventional in the table's own format comes first. Next comes the only column with class names, or
+    else the only one with a label header. If that leaves several columns or none, `CONVENTIONAL_NAMES` decide.
+    A column is never chosen merely because it has few values.
+    """
+    columns = {column.name: column for column in table.columns if column.type is not ColumnType.IMAGE}
+    for name in table.preferred_labels:
+        if name in columns:
+            return columns[name]
+    with_class_names = [column for column in columns.values() if column.class_names is not None]
+    candidates = with_class_names or list(filter(has_label_header, columns.values()))
+    if len(candidates) == 1:
+        return candidates[0]
+    return next((columns[name] for name in CONVENTIONAL_NAMES if name in columns), None)
+
+
+def find_one_hot_columns(table: Table, path_column: Column) -> list[Column]:
+    """Return the columns of which exactly one holds a 1 in every row. Even "person" or "train" is then a class."""
+    if any(map(has_label_header, table.columns)):
+        return []
+    booleans = [column for column in table.columns if column is not path_column and is_boolean(column)]
+    if len(booleans) < 2 or all(mentioned_split(column.name) for column in booleans):
+        return []
+    return booleans if all(count == 1 for count in count_true(booleans)) else []
+
+
+def find_label_candidates(table: Table, taken: Collection[Column], folder_names: set[str]) -> list[list[Column]]:
+    """Return the equally likely ways to read labels from a table that names image files, each as its columns.
+
+    The candidates are those of the first kind that the table has:
+
+    1. columns with a header such as "label";
+    2. columns whose values are the names of folders;
+    3. one column of 0 and 1 for each class;
+    4. columns with few values that are not measurements, ids or groups.
+    """
+    free = [column for column in table.columns if column not in taken]
+    with_header = _best_by_header(list(filter(has_label_header, free)))
+    if with_header:
+        return [[column] for column in with_header]
+
+    values = {column: set(column.cells) for column in free if any(column.cells)}
+    naming_folders = [column for column, cells in values.items() if len(cells) > 1 and cells <= folder_names]
+    if naming_folders:
+        return [[column] for column in naming_folders]
+
+    booleans = list(filter(is_boolean, values))
+    if len(booleans) > 1 and 2 * sum(count > 0 for count in count_true(booleans)) > table.num_rows:
+        return [booleans]
+
+    categorical = [column for column, cells in values.items() if _is_categorical(column, cells)]
+    if len(values) > 1:  # Columns without headers may be the corners of a box.
+        categorical = [column for column in categorical if not column.name.isdecimal()]
+    # A column such as `species_id` or `lesion` is never the label on its own, but it makes another column doubtful.
+    if all(map(_is_id_or_group, categorical)):
+        return []
+    return [[column] for column in categorical]
+
+
+def _best_by_header(columns: Sequence[Column]) -> Sequence[Column]:
+    """Prefer the column called "label". If the columns are a class's name and its number, prefer the name."""
+    exact = [column for column in columns if tokenize(column.name) == ["label"]]
+    if len(exact) == 1:
+        return exact
+    with_names = [column for column in columns if not all(map(str.isdecimal, column.cells))]
+    if len(with_names) == 1:
+        combinations = set(zip(*(column.cells for column in columns), strict=True))
+        if all(len(set(column.cells)) == len(combinations) for column in columns):
+            return with_names
+    return columns
+
+
+def _is_categorical(column: Column, values: Collection[str]) -> bool:
+    """Return whether a column with these distinct values could hold classes."""
+    words = tokenize(column.name)
+    if _MEASUREMENT_WORDS.intersection(words[-1:]) or _PERSON_WORDS.intersection(words):
+        return False
+    if not 1 < len(values) <= max(len(column.cells) / 2, 2):
+        return False
+    if any(_FRACTION.fullmatch(value) for value in values):
+        return False
+    is_numbered_group = header_role(column.name) is Role.GROUP and any(re.search(r"\d", value) for value in values)
+    return not is_numbered_group
+
+
+def _is_id_or_group(column: Column) -> bool:
+    ends_in_id = bool((ID_WORDS - {"name", "code"}).intersection(tokenize(column.name)[-1:]))
+    return ends_in_id or header_role(column.name) is Role.GROUP

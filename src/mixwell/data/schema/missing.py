@@ -1,0 +1,85 @@
+"""Missing labels: how they are recognised, and what happens to their images. The rules hold for every source."""
+
+import json
+import shlex
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from mixwell.data.sources.listing import ColumnType
+
+MISSING_MARKERS = frozenset({"nan", "na", "<na>", "n/a", "null"})
+"""What scripts write for a missing value, in lower case. "none" is not among them, since it is often a class."""
+
+
+class MissingLabelsError(ValueError):
+    """Some images of a split have labels and others do not."""
+
+
+class Partition(NamedTuple):
+    """A set of images that may be unlabelled as a whole: one split, or the part of it in another split's shards."""
+
+    split: str
+    shard_split: str | None = None
+
+
+class Unlabelled(NamedTuple):
+    """An image without a label. `marker` is the text that stands in place of the label, and may be empty."""
+
+    location: str
+    marker: str
+    partition: Partition
+
+
+def find_missing(labels: Collection[str], column_type: ColumnType, na_classes: Collection[str]) -> set[str]:
+    """Return those of a column's distinct labels that stand for a missing label.
+
+    They are the empty label, the `MISSING_MARKERS` in any case, and -1 in an integer column. In an untyped column, -1
+    is missing only beside 0, and is a class in pairs such as -1 and 1 or on scales that reach -2. A label that
+    `na_classes` names in any case is never missing.
+    """
+    missing = {label for label in labels if label.strip().lower() in MISSING_MARKERS}
+    numbers = {label: parse_number(label) for label in labels}
+    is_counted_from_zero = 0 in numbers.values() and -2 not in numbers.values()
+    if column_type is ColumnType.INTEGER or (column_type is ColumnType.UNTYPED and is_counted_from_zero):
+        missing |= {label for label, number in numbers.items() if number == -1}
+    return {""} | {label for label in missing if not is_na_class(label, na_classes)}
+
+
+def is_na_class(label: str, na_classes: Collection[str]) -> bool:
+    """Return whether the user has declared a label to be a real class."""
+    return any(label.strip().lower() == name.lower() for name in na_classes)
+
+
+def parse_number(label: str) -> float | None:
+    """Return the number that a label spells, with a decimal point or comma, or None if it is not a number."""
+    text = label.replace(",", ".")
+    return float(text) if text.removeprefix("-").replace(".", "", 1).isdecimal() else None
+
+
+def check_unlabelled(unlabelled: Sequence[Unlabelled], labelled_partitions: Collection[Partition]) -> list[str]:
+    """Return a note for each split that is left out because it has no labels, as a competition's test split has none.
+
+    Raises:
+        MissingLabelsError: If an image without a label shares its split with labelled images, or no image has a label.
+    """
+    refused = unlabelled
+    if labelled_partitions:
+        refused = [image for image in unlabelled if image.partition in labelled_partitions]
+    if refused:
+        raise MissingLabelsError(_describe_refusal(refused))
+    splits = dict.fromkeys(image.partition.split for image in unlabelled)
+    return [f"Left out the {split} split, which has no labels." for split in splits]
+
+
+def _describe_refusal(images: Sequence[Unlabelled]) -> str:
+    count = "1 label is missing" if len(images) == 1 else f"{len(images):,} labels are missing"
+    example = next((image for image in images if image.marker), images[0])
+    message = f"{count}: {example.location} has no label"
+    if not example.marker:
+        return f"{message}. Label or remove every such image. An empty label is never a class, even with --na-classes."
+    marker = example.marker.strip()
+    flag = f"--na-classes={marker}" if marker.startswith("-") else f"--na-classes {shlex.quote(marker)}"
+    return (
+        f"{message}, since {marker!r} marks a missing value. Label or remove every such image. "
+        f"If {marker!r} is a real class, pass {flag} (na_classes={json.dumps([marker])} in Python)."
+    )

@@ -1,0 +1,43 @@
+"""What the schema step returns."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from mixwell.runs.data_records import Schema
+
+GROUP_SEPARATOR = "\0"
+"""It separates the keys of an image that belongs to several groups, such as a patient and a lesion."""
+
+
+class Sample(NamedTuple):
+    """One image and what is known about it.
+
+    Attributes:
+        image: A path, encoded bytes or pixels, or a function that returns one of those.
+        name: Where the image comes from.
+        labels: The names of the image's classes, or their indices if the classes have no names.
+        split: The split that the data puts the image in, if any.
+        group: The keys of the image's groups, if any. Images that share a key stay in one split.
+    """
+
+    image: Any
+    name: str
+    labels: tuple[str | int, ...]
+    split: str | None = None
+    group: str | None = None
+
+
+class LabelledSamples(NamedTuple):
+    """The samples of a data set, and how they were read.
+
+    Attributes:
+        samples: The samples, in order.
+        schema: Where their labels, splits and groups come from.
+        notes: What the user should know about the reading.
+        classes: The class names in order, if the data stores such a list.
+    """
+
+    samples: Sequence[Sample]
+    schema: Schema
+    notes: Sequence[str] = ()
+    classes: Sequence[str] | None = None

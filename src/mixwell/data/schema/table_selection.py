@@ -1,0 +1,144 @@
+"""Choose which of the tables in a folder describe the data."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mixwell.data.decode import is_image_file
+from mixwell.data.layout import NONE
+from mixwell.data.schema.annotations import Annotations, annotate
+from mixwell.data.schema.columns import check_named_columns, column_setting
+from mixwell.data.schema.context import DatasetContext
+from mixwell.data.schema.missing import MissingLabelsError
+from mixwell.data.sources.image_files import ImageFiles
+from mixwell.data.sources.listing import Table
+from mixwell.data.words import Role, tokenize
+from mixwell.text import join_words, quote_some
+
+_PREDICTION_WORDS = {"prediction", "predictions", "preds", "submit"}
+_SPLIT_LIST_WORDS = {"split", "test", "val"}
+
+
+class TableSelection(NamedTuple):
+    """The tables that are used, those that name images but are ignored, and notes on what is ignored."""
+
+    used: list[Annotations]
+    ignored: list[Annotations]
+    notes: list[str]
+
+
+def select_only_table(tables: Sequence[Table], context: DatasetContext) -> TableSelection:
+    """Interpret the table that the user gave as the data. It must name images and label them."""
+    file = context.files.data_path
+    annotations = annotate(tables[0], context) if tables else None
+    if annotations is None:
+        command = context.suggest(images="FOLDER", path_column="NAME", label_column="NAME")
+        raise ValueError(
+            f"Cannot infer the path column of {file}. It needs a header with the columns 'path' and 'label', or cells "
+            f"that name images beside it. Try: {command}"
+        )
+    if not annotations.has_labels:
+        raise ValueError(f"Cannot infer the label column of {file}. Try: {context.suggest(label_column='NAME')}")
+    return TableSelection([annotations], [], [])
+
+
+def select_tables(tables: Sequence[Table], context: DatasetContext) -> TableSelection:
+    """Interpret the tables in a folder. Unless the user named them, ignore those that do not describe the data."""
+    files, layout = context
+    found = list(filter(None, (_annotate_if_relevant(table, context) for table in tables)))
+    found_files = {table.file for table in found}
+    unread = [file for file in files.table_files if file not in found_files]
+    if layout.table is not None and unread:
+        raise ValueError(f"{unread[0]} names none of the images in {files.root}.")
+    notes = []
+    split_lists = [file.name for file in unread if _SPLIT_LIST_WORDS.intersection(tokenize(file.stem))]
+    if split_lists:
+        notes.append(f"Ignored {quote_some(split_lists)}, in which no column names the images. No split there is used.")
+    used = found
+    if layout.table is None:
+        used = _drop_predictions(_drop_alternative_splits(found, notes), notes)
+    _check_settings_are_used(used, context)
+    notes += _note_other_files(used, files)
+    return TableSelection(used, [table for table in found if table not in used], notes)
+
+
+def _annotate_if_relevant(table: Table, context: DatasetContext) -> Annotations | None:
+    """Interpret a table. A table that the user did not name causes an error only if it mentions the images."""
+    try:
+        return annotate(table, context)
+    except ValueError as error:
+        if context.layout.table is not None or context.files.are_mentioned_in(table.file):
+            raise
+        # The raw text of some formats shows no file names, and other labels must not silently replace the table's.
+        if isinstance(error, MissingLabelsError) and _names_several_images(table, context.files):
+            raise
+        return None
+
+
+def _names_several_images(table: Table, files: ImageFiles) -> bool:
+    return any(sum(map(files.has_name, column.cells)) > 1 for column in table.columns)
+
+
+def _drop_alternative_splits(tables: list[Annotations], notes: list[str]) -> list[Annotations]:
+    """Keep train1.txt and test1.txt, and drop train2.txt and test2.txt if they divide the same images differently."""
+    by_number: dict[int, list[Annotations]] = defaultdict(list)
+    for table in tables:
+        numbers = list(filter(str.isdecimal, tokenize(table.file.stem)))
+        if table.file_split and numbers:
+            by_number[int(numbers[-1])].append(table)
+    first = by_number.pop(min(by_number)) if by_number else []
+    if len(first) < 2:
+        return tables
+    covered = {path for table in first for path in table.paths}
+    later = [table for group in by_number.values() for table in group]
+    alternatives = [table for table in later if covered.issuperset(table.paths)]
+    if alternatives:
+        names = join_words([table.file.name for table in first])
+        notes.append(f"The same images are split in several ways. The split in {names} is used.")
+    return [table for table in tables if table not in alternatives]
+
+
+def _drop_predictions(tables: list[Annotations], notes: list[str]) -> list[Annotations]:
+    """Drop the tables that hold predictions or placeholders, provided that another table holds real labels."""
+    labelled = [table for table in tables if table.has_labels]
+    predictions = list(filter(_looks_like_predictions, labelled))
+    if len(predictions) == len(labelled):
+        return tables
+    for table in predictions:
+        notes.append(f"Ignored {table.file.name}, which seems to hold predictions or a template rather than labels.")
+    return [table for table in tables if table not in predictions]
+
+
+def _looks_like_predictions(table: Annotations) -> bool:
+    if _PREDICTION_WORDS.intersection(tokenize(table.file.stem)):
+        return True
+    has_one_label = table.labels is not None and len(set(table.labels.values)) == 1
+    return has_one_label and table.file_split in (None, "test")
+
+
+def _check_settings_are_used(tables: Sequence[Annotations], context: DatasetContext) -> None:
+    """Raise an error if the user named a label, split or group column that none of the tables has."""
+    is_used = {
+        Role.LABEL: any(table.has_labels for table in tables),
+        Role.SPLIT: any(table.splits for table in tables),
+        Role.GROUP: any(table.groups for table in tables),
+    }
+    for role in is_used:
+        setting = column_setting(context.layout, role)
+        if setting not in (None, NONE) and not is_used[role]:
+            raise ValueError(
+                f"No table in {context.files.data_path} both names its images and has a column {setting!r}."
+            )
+    if tables:
+        check_named_columns([table.table for table in tables], context.layout)
+
+
+def _note_other_files(tables: Sequence[Annotations], files: ImageFiles) -> list[str]:
+    if files.images_folder:
+        return []
+    table_files = {table.file for table in tables}
+    in_subfolders = [file for file in files.other_files if file.parent != files.data_path]
+    others = [file for file in in_subfolders if file not in table_files and not is_image_file(file)]
+    if not others:
+        return []
+    return [f"Ignored {len(others):,} files that are not images, such as {others[0]}."]
