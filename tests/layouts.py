@@ -15,7 +15,7 @@ from mixwell.config import LayoutSettings
 from mixwell.data.grouping import find_links
 from mixwell.data.open import open_dataset
 from mixwell.data.scan import scan
-from mixwell.data.split import complete
+from mixwell.data.split import complete_splits
 
 PETS = ["cat", "dog"] * 3
 
@@ -84,7 +84,7 @@ def _contents(data):
 
 def open_and_split(source, val=None, test=None, seed=0, **options):
     data = scan(open_checked(source), ALONE).readable(False)
-    return complete(data, find_links(data.pooled()[0]), val, test, seed, **options).data
+    return complete_splits(data, find_links(data.pooled()[0]), val, test, seed, **options).data
 
 
 def follow_the_advice(source, monkeypatch, capsys):

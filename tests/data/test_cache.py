@@ -16,7 +16,7 @@ from PIL import Image
 import mixwell as mw
 from mixwell.data import decode as decode_module
 from mixwell.data.cache import Cache
-from mixwell.data.inspection import digest
+from mixwell.data.image_info import tensor_digest
 from mixwell.data.open import open_dataset
 from mixwell.data.scan import scan
 from mixwell.threads import prefetch_map
@@ -67,18 +67,20 @@ def test_a_cold_warm_damaged_or_absent_cache_gives_the_same_run(photos, cache, d
 def test_only_an_edited_file_is_read_again(tmp_path, decoded):
     root = write_classes(tmp_path / "d", "ab", 4, suffix=".bmp")
     time.sleep(0.06)
-    before, stat = scan(open_dataset(root), ALONE).data.splits["train"].digests, (path := root / "a/0.bmp").stat()
+    path = root / "a/0.bmp"
+    before, stat = scan(open_dataset(root), ALONE).data.splits["train"].digests, (path).stat()
     Image.new("RGB", (16, 16), "red").save(path)
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     decoded.clear()
     after = scan(open_dataset(root), ALONE).data.splits["train"].digests
     assert len(decoded) == 1
-    assert after == [digest(mw.read_image(path)), *before[1:]] != before
+    assert after == [tensor_digest(mw.read_image(path)), *before[1:]] != before
 
 
 def test_a_large_image_has_the_digest_of_its_pixels(photos):
-    Image.effect_noise((1500, 1100), 50).save(path := photos / "a/0.jpg")
-    assert scan(open_dataset(photos), ALONE).data.splits["train"].digests[0] == digest(mw.read_image(path))
+    path = photos / "a/0.jpg"
+    Image.effect_noise((1500, 1100), 50).save(path)
+    assert scan(open_dataset(photos), ALONE).data.splits["train"].digests[0] == tensor_digest(mw.read_image(path))
 
 
 def test_it_is_bounded_and_old_entries_make_room(tmp_path):
@@ -102,7 +104,8 @@ def test_loading_ahead_keeps_the_order_and_the_errors():
 
 
 def test_a_script_with_no_main_guard_works_without_fork(photos, tmp_path):
-    (script := tmp_path / "script.py").write_text(
+    script = tmp_path / "script.py"
+    script.write_text(
         "import multiprocessing, mixwell\n"
         "multiprocessing.set_start_method('spawn')\n"
         f"print(mixwell.train({str(photos)!r}, out={str(tmp_path / 'run')!r}, workers=2, **{PHOTOS!r})['kind'])"

@@ -18,7 +18,8 @@ from mixwell.data.preprocessing import Preprocessing
 
 
 def encoded(image, kind="PNG", **options):
-    image.save(out := io.BytesIO(), kind, **options)
+    out = io.BytesIO()
+    image.save(out, kind, **options)
     return out.getvalue()
 
 
@@ -31,7 +32,8 @@ def test_formats_go_by_content(tmp_path, kind):
 
 
 def test_exif_orientation():
-    (exif := Image.Exif())[0x0112] = 6
+    exif = Image.Exif()
+    exif[0x0112] = 6
     content = encoded(to_pil(photo(20, 40)), "JPEG", exif=exif)
     assert torch.equal(mw.read_image(content), from_pil(Image.open(io.BytesIO(content))).rot90(-1, (1, 2)))
     assert torch.equal(Preprocessing(20)(Image.open(io.BytesIO(content))), Preprocessing(20)(content))
@@ -88,7 +90,7 @@ def test_bad_files_are_named(tmp_path):
         with pytest.raises(ValueError, match=f"{name}.*{message}"):
             mw.read_image(tmp_path / name)
     assert limit == Image.MAX_IMAGE_PIXELS
-    with pytest.raises(ValueError, match="no agreed white"):
+    with pytest.raises(ValueError, match="their range is unknown"):
         mw.read_image(encoded(Image.new("I", (2, 2), 200), "TIFF"))
 
 
@@ -105,7 +107,8 @@ def test_reduced_decoding():
 
 
 def tiff(array, **options):
-    tifffile.imwrite(out := io.BytesIO(), array, **options)
+    out = io.BytesIO()
+    tifffile.imwrite(out, array, **options)
     return out.getvalue()
 
 
@@ -132,7 +135,8 @@ def test_twelve_bits_in_sixteen(save, shape):
 
 def test_the_range_belongs_to_the_data_and_stays_with_the_model(tmp_path):
     for i in range(20):
-        (folder := tmp_path / "d" / ("dim", "bright")[i % 2]).mkdir(parents=True, exist_ok=True)
+        folder = tmp_path / "d" / ("dim", "bright")[i % 2]
+        folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{i}.png").write_bytes(deep_png(np.random.default_rng(i).integers(0, (500, 4000)[i % 2], (16, 16))))
     assert mw.train(tmp_path / "d", out=tmp_path / "run", **TINY)["input"]["white"] == 4095
     model = mw.load(tmp_path / "run")
@@ -167,8 +171,10 @@ def test_other_tiffs_are_refused_for_the_true_reason(array, reason):
 
 
 def test_heic_is_read_upright():
-    (exif := Image.Exif())[0x0112] = 6
-    pillow_heif.from_pillow(to_pil(photo(64, 96))).save(out := io.BytesIO(), quality=95, exif=exif.tobytes())
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    out = io.BytesIO()
+    pillow_heif.from_pillow(to_pil(photo(64, 96))).save(out, quality=95, exif=exif.tobytes())
     assert (mw.read_image(out.getvalue()).float() - photo(64, 96).rot90(-1, (1, 2))).abs().mean() < 3
 
 
@@ -209,7 +215,8 @@ def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(progressive):
 
 def test_large_or_broken_metadata_costs_no_pixels():
     image, limit = to_pil(photo()), PngImagePlugin.MAX_TEXT_CHUNK
-    (text := PngImagePlugin.PngInfo()).add_text("workflow", "x" * 1_500_000, zip=True)
+    text = PngImagePlugin.PngInfo()
+    text.add_text("workflow", "x" * 1_500_000, zip=True)
     chunk = encoded(image, "PNG", pnginfo=text)[33 : -len(encoded(image, "PNG")) + 33]
     plain = encoded(image, "PNG")
     for content in (

@@ -24,7 +24,8 @@ from mixwell.data.scan import scan
 
 
 def recompressed(image):
-    image.save(out := io.BytesIO(), "JPEG", quality=30)
+    out = io.BytesIO()
+    image.save(out, "JPEG", quality=30)
     return Image.open(out)
 
 
@@ -64,7 +65,8 @@ def test_the_frames_of_a_video_stay_on_one_side():
 def test_an_exports_variants_stay_with_their_source(tmp_path, name):
     for i in range(30):
         for k in range(3):
-            (folder := tmp_path / "ab"[i % 2]).mkdir(exist_ok=True)
+            folder = tmp_path / "ab"[i % 2]
+            folder.mkdir(exist_ok=True)
             scene(i).rotate(90 * k + 20).save(folder / name.format(i=f"{i:02}", k=k))
     assert are_apart(sides(open_and_split(tmp_path), lambda path: path.rpartition("/")[2].strip("sclip")[:2]))
 
@@ -86,7 +88,8 @@ def part(seed, jitter):
     (x, y), draw = 48 + rng.uniform(-jitter, jitter, 2), ImageDraw.Draw(image)
     draw.ellipse((x - 22, y - 22, x + 22, y + 22), fill=220)
     if seed % 2:
-        draw.line((x + (a := rng.uniform(-12, 6)), y - a, x + a + 8, y - a + 5), fill=60, width=2)
+        a = rng.uniform(-12, 6)
+        draw.line((x + a, y - a, x + a + 8, y - a + 5), fill=60, width=2)
     return np.clip(np.asarray(image) + rng.normal(0, 5, (96, 96)), 0, 255).astype(np.uint8)
 
 
@@ -100,7 +103,8 @@ def test_look_alike_parts_are_not_merged(jitter):
 
 def test_the_users_own_splits_lose_near_duplicates_of_the_same_label(tmp_path):
     for i in range(24):
-        (folder := tmp_path / "train" / "ab"[i % 2]).mkdir(parents=True, exist_ok=True)
+        folder = tmp_path / "train" / "ab"[i % 2]
+        folder.mkdir(parents=True, exist_ok=True)
         scene(i).save(folder / f"{i}.png")
     for name, i in ("a", 0), ("b", 2):  # The second is a near-duplicate under another label.
         (tmp_path / "test" / name).mkdir(parents=True)
@@ -111,13 +115,13 @@ def test_the_users_own_splits_lose_near_duplicates_of_the_same_label(tmp_path):
     assert f"{tmp_path}/train/a/2.png" in names
     results = mw.train(tmp_path, recipe="cutout", model="small", out=tmp_path / "run", **TINY)
     assert results["data"]["counts"] == {"train": 24, "test": 2}
-    assert "Kept 1 images in train" in results["data"]["notes"][0]
+    assert "Kept 1 image in train" in results["data"]["notes"][0]
 
 
 def test_a_run_is_not_scored_on_near_duplicates_of_what_it_trained_on(tmp_path):
-    mw.train([(scene(i), i % 2) for i in range(50)], model="small", out=tmp_path, **TINY)
+    mw.train([(scene(i), i % 2) for i in range(50)], model="small", out=tmp_path / "run", **TINY)
     others = [(list(CHANGES.values())[i % 4](scene(i)), i % 2) for i in range(80)]
-    assert mw.evaluate(mw.load(tmp_path), others, corruptions=[]).protocol["images"] == 10 + 30
+    assert mw.evaluate(mw.load(tmp_path / "run"), others, corruptions=[]).protocol["images"] == 10 + 30
 
 
 def test_the_split_does_not_depend_on_the_order_of_the_files():

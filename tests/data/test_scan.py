@@ -17,7 +17,7 @@ def test_a_damaged_file_is_named_and_skipping_is_counted(tmp_path):
     found = scan(open_checked(tmp_path), ALONE)
     with pytest.raises(ValueError, match=r"(?s)--skip-unreadable.*b/3\.jpg"):
         found.readable(False)
-    assert found.readable(True).notes == ["Skipped 1 unreadable images."]
+    assert found.readable(True).notes == ["Skipped 1 unreadable image."]
     assert len(found.data.splits["train"]) == 9
 
 
@@ -33,7 +33,8 @@ def test_one_stuck_pixel_does_not_set_the_range(tmp_path):
 
 def test_a_file_that_is_replaced_during_a_run_is_named(tmp_path):
     for i in range(8):
-        (folder := tmp_path / "ab"[i % 2]).mkdir(exist_ok=True)
+        folder = tmp_path / "ab"[i % 2]
+        folder.mkdir(exist_ok=True)
         scene(i).save(folder / f"{i}.bmp")
     train = open_and_split(tmp_path).splits["train"]
     path = type(tmp_path)(train.names[0])

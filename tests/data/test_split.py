@@ -8,7 +8,7 @@ import torch
 from helpers import from_pil, scene, write_classes
 from layouts import open_and_split
 
-from mixwell.data.split import fingerprint
+from mixwell.data.fingerprints import fingerprint
 
 
 def test_stratified_seeded_and_disjoint(tmp_path):

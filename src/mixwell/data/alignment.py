@@ -1,39 +1,42 @@
-"""How far two thumbnails are from being one picture, allowing for a crop, a shift, brightness and contrast.
+"""Measure how far two thumbnails are from being one image, allowing for a crop, a shift, brightness and contrast.
 
 The second is aligned to the first by Gauss-Newton steps on a shift and a scale along each axis (Lucas and Kanade
-1981), from coarse to fine. What is compared in the end is edges: smooth shading matches in unrelated pictures too.
+1981), from coarse to fine. The final comparison is of edges, since smooth shading matches in unrelated images too.
+
+A `motion` holds the horizontal shift, the horizontal change of scale, and the same two vertically.
 """
 
 import numpy as np
 
 from mixwell.checks import Array
-from mixwell.data.inspection import THUMBNAIL as SIDE
+from mixwell.data.image_info import THUMBNAIL_SIDE as SIDE
 from mixwell.kernels.cpu import pool
 from mixwell.kernels.cpu.jit import helper, kernel
 
-_REACH = 0.3  # The largest shift, in half sides, and the largest change of scale.
-_LEVELS = ((8, 4, 0.85), (16, 3, 0.85), (32, 2, 0.0))  # Side, steps, and the correlation needed to go on.
+_MAX_MOTION = 0.3  # This bounds the shift, in half sides, and the change of scale.
+_PYRAMID = ((8, 4, 0.85), (16, 3, 0.85), (32, 2, 0.0))
+"""For each level: its side, its number of steps, and the correlation that a pair needs to reach the next level."""
 
 
 @helper
-def _shrink(thumbnail: Array, side: int, mirrored: bool, out: Array, spare: Array) -> None:
-    """Box averages, then a 1-2-1 blur along each axis."""
-    shift = SIDE // side // 2  # Of 4, 2 and 1, the logarithm.
+def _downsample(thumbnail: Array, side: int, mirrored: bool, out: Array, buffer: Array) -> None:
+    """Sum boxes of pixels down to `side`, and then blur with the kernel 1-2-1 along each axis."""
+    shift = SIDE // side // 2  # For the factors 4, 2 and 1, this equals the logarithm to base 2.
     out[:side, :side] = 0
     for y in range(SIDE):
         for x in range(SIDE):
             out[y >> shift, x >> shift] += thumbnail[y, SIDE - 1 - x if mirrored else x]
     for y in range(side):
         for x in range(side):
-            spare[y, x] = out[y, max(x - 1, 0)] + 2 * out[y, x] + out[y, min(x + 1, side - 1)]
+            buffer[y, x] = out[y, max(x - 1, 0)] + 2 * out[y, x] + out[y, min(x + 1, side - 1)]
     for y in range(side):
         for x in range(side):
-            out[y, x] = spare[max(y - 1, 0), x] + 2 * spare[y, x] + spare[min(y + 1, side - 1), x]
+            out[y, x] = buffer[max(y - 1, 0), x] + 2 * buffer[y, x] + buffer[min(y + 1, side - 1), x]
 
 
 @helper
 def _warp(image: Array, side: int, motion: Array, out: Array) -> tuple[int, int, int, int]:
-    """Sample bilinearly. Returns the top, bottom, left and right of the part that lies inside `image`."""
+    """Sample bilinearly, and return the top, bottom, left and right of the part that lies inside `image`."""
     half = (side - 1) / 2
     top, bottom, left, right = side, 0, side, 0
     for y in range(side):
@@ -53,8 +56,10 @@ def _warp(image: Array, side: int, motion: Array, out: Array) -> tuple[int, int,
 
 
 @helper
-def _improve(a: Array, b: Array, side: int, box: tuple[int, int, int, int], motion: Array, system: Array) -> float:
-    """One step towards a = gain·b + offset. Returns their correlation before it."""
+def _gauss_newton_step(
+    a: Array, b: Array, side: int, box: tuple[int, int, int, int], motion: Array, system: Array
+) -> float:
+    """Update `motion` by one step towards a = gain·b + offset, and return the correlation before the step."""
     top, bottom, left, right = box
     count, half = (bottom - top) * (right - left), (side - 1) / 2
     sum_a = sum_b = aa = bb = ab = 0.0
@@ -76,22 +81,22 @@ def _improve(a: Array, b: Array, side: int, box: tuple[int, int, int, int], moti
             for i in range(4):
                 for j in range(5):
                     system[i, j] += row[i] * row[j]
-    for i in range(4):  # Gauss-Jordan, damped so that a picture with edges in one direction only stays put.
+    for i in range(4):  # The damping keeps an image with edges in only one direction from drifting.
         system[i, i] += 0.01 * aa
-    for i in range(4):
+    for i in range(4):  # Solve by Gauss-Jordan elimination.
         for other in range(4):
             if other != i:
-                share = system[other, i] / system[i, i]
+                factor = system[other, i] / system[i, i]
                 for j in range(5):
-                    system[other, j] -= share * system[i, j]
+                    system[other, j] -= factor * system[i, j]
     for i in range(4):
-        motion[i] = min(max(motion[i] + system[i, 4] / system[i, i], -_REACH), _REACH)
+        motion[i] = min(max(motion[i] + system[i, 4] / system[i, i], -_MAX_MOTION), _MAX_MOTION)
     return ab / (aa * bb) ** 0.5
 
 
 @helper
 def _edge_distance(a: Array, b: Array, box: tuple[int, int, int, int]) -> float:
-    """1 less the correlation of the two pictures' Laplacians."""
+    """Return 1 minus the correlation of the two images' Laplacians."""
     top, bottom, left, right = box
     aa = bb = ab = 1e-6
     for y in range(top + 1, bottom - 1):
@@ -104,28 +109,31 @@ def _edge_distance(a: Array, b: Array, box: tuple[int, int, int, int]) -> float:
 
 @kernel
 def _distances(thumbnails: Array, pairs: Array, mirrored: Array, out: Array, scratch: Array, system: Array) -> None:
-    a, b, moved, motion = scratch[0], scratch[1], scratch[2], system[4]
+    a, b, warped, motion = scratch[0], scratch[1], scratch[2], system[4]
     for n in range(len(pairs)):
         motion[:], out[n] = 0, 1
-        for side, steps, needed in _LEVELS:
-            _shrink(thumbnails[pairs[n, 0]], side, False, a, moved)
-            _shrink(thumbnails[pairs[n, 1]], side, mirrored[n], b, moved)
+        for side, steps, min_correlation in _PYRAMID:
+            _downsample(thumbnails[pairs[n, 0]], side, False, a, warped)
+            _downsample(thumbnails[pairs[n, 1]], side, mirrored[n], b, warped)
             correlation = 0.0
             for _ in range(steps):
-                correlation = _improve(a, moved, side, _warp(b, side, motion, moved), motion, system)
-            if correlation <= needed:
+                correlation = _gauss_newton_step(a, warped, side, _warp(b, side, motion, warped), motion, system)
+            if correlation <= min_correlation:
                 break
             if side == SIDE:
-                out[n] = _edge_distance(a, moved, _warp(b, side, motion, moved))
+                out[n] = _edge_distance(a, warped, _warp(b, side, motion, warped))
 
 
-def distances(thumbnails: Array, pairs: Array, mirrored: Array) -> Array:
-    """For `(N, 2)` positions among thumbnails: 0 for one picture, and about 1 for unrelated ones."""
+def aligned_distances(thumbnails: Array, pairs: Array, mirrored: Array) -> Array:
+    """Return the distance of each of `(N, 2)` pairs of positions: 0 for one image, and about 1 for unrelated images.
+
+    `mirrored` says for each pair whether to mirror its second thumbnail.
+    """
     out = np.empty(len(pairs))
 
     def work(start: int, stop: int) -> None:
-        own = slice(start, stop)
-        _distances(thumbnails, pairs[own], mirrored[own], out[own], np.empty((3, SIDE, SIDE)), np.empty((5, 5)))
+        rows = slice(start, stop)
+        _distances(thumbnails, pairs[rows], mirrored[rows], out[rows], np.empty((3, SIDE, SIDE)), np.empty((5, 5)))
 
     pool.share(work, len(pairs), worth=len(pairs) // 1000)
     return out

@@ -1,21 +1,30 @@
-"""What is wrong with data as the user split and labelled it."""
+"""The problems that `mixwell check` lists, in the data as the user split and labelled it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from mixwell.data.dedup import components
+from mixwell.checks import Array
+from mixwell.data.dataset import ImageSet
+from mixwell.data.dedup import cluster_ids
 from mixwell.data.grouping import Links
+from mixwell.data.leaks import find_leaks
 from mixwell.data.scan import ScanResult
-from mixwell.data.split import leaks
 
 
 @dataclass(frozen=True)
 class Findings:
-    """`counts` is by split, then class. `sizes` are the smallest, median and largest (height, width) by area.
+    """Statistics and problems of a data set. In a line that lists images, = joins duplicates and ≈ near-duplicates.
 
-    The lists of copies hold a line for each group, in which = joins equal pictures and ≈ near-duplicates.
+    Attributes:
+        counts: The number of images by split, and then by class.
+        sizes: The height and width of the smallest, the median and the largest image by area.
+        unreadable: An error message for each image that cannot be read.
+        duplicates: A line for each set of duplicates or near-duplicates within one split.
+        leaks: A line for each image that has a copy in a later split.
+        disputed: A line for each set of duplicates with conflicting labels.
     """
 
     counts: dict[str, dict[str, int]]
@@ -27,30 +36,40 @@ class Findings:
 
 
 def find(found: ScanResult, links: Links) -> Findings:
-    """For scanned data and the links among its images."""
-    (pool, splits), classes = found.data.pooled(), found.data.classes
+    """Return the findings for scanned data, given the links among its pooled images."""
+    pool, splits = found.data.pooled()
+    classes = found.data.classes
     sizes = sorted(pool.sizes, key=lambda size: size[0] * size[1])
-
-    def line(rows: list[int]) -> str:
-        signs = ("=" if pool.digests[a] == pool.digests[b] else "≈" for a, b in pairwise(rows))
-        return pool.names[rows[0]] + "".join(
-            f" {sign} {pool.names[row]}" for sign, row in zip(signs, rows[1:], strict=True)
-        )
-
-    def together(*ties: np.ndarray) -> list[list[int]]:
-        pairs = np.concatenate(ties)
-        rows, cluster = np.unique(pairs), components(len(pool), pairs)
-        rows = rows[np.argsort(cluster[rows], kind="stable")]
-        return [own.tolist() for own in np.split(rows, np.flatnonzero(np.diff(cluster[rows])) + 1) if len(own)]
-
+    copies = _connected_rows(len(pool), np.concatenate([links.duplicates, links.near_duplicates]))
+    duplicates = _connected_rows(len(pool), links.duplicates)
     return Findings(
         counts={
-            split: dict(zip(classes, np.bincount(images.labels, minlength=len(classes)).tolist(), strict=True))
+            split: dict(zip(classes, images.class_counts(len(classes)).tolist(), strict=True))
             for split, images in found.data.splits.items()
         },
         sizes=[sizes[0], sizes[len(sizes) // 2], sizes[-1]],
         unreadable=found.unreadable,
-        duplicates=[line(rows) for rows in together(links.equal, links.near) if len(set(splits[rows])) == 1],
-        leaks=[line(pair) for pair in leaks(pool, splits, links).tolist()],
-        disputed=[line(rows) for rows in together(links.equal) if len(set(pool.labels[rows])) > 1],
+        duplicates=[_format_copies(pool, rows) for rows in copies if len(set(splits[rows])) == 1],
+        leaks=[_format_copies(pool, pair) for pair in find_leaks(pool, splits, links).tolist()],
+        disputed=[_format_copies(pool, rows) for rows in duplicates if _have_conflicting_labels(pool, rows)],
     )
+
+
+def _connected_rows(count: int, pairs: Array) -> list[list[int]]:
+    """Return the rows of each cluster that the pairs form."""
+    clusters, rows = cluster_ids(count, pairs), np.unique(pairs)
+    rows = rows[np.argsort(clusters[rows], kind="stable")]
+    boundaries = np.flatnonzero(np.diff(clusters[rows])) + 1
+    return [part.tolist() for part in np.split(rows, boundaries) if len(part)]
+
+
+def _have_conflicting_labels(pool: ImageSet, rows: Sequence[int]) -> bool:
+    return not pool.have_same_label(np.array(list(pairwise(rows)))).all()
+
+
+def _format_copies(pool: ImageSet, rows: Sequence[int]) -> str:
+    line = pool.names[rows[0]]
+    for previous, row in pairwise(rows):
+        sign = "=" if pool.digests[previous] == pool.digests[row] else "≈"
+        line += f" {sign} {pool.names[row]}"
+    return line

@@ -1,4 +1,4 @@
-"""From a file's bytes to an upright Pillow image, whatever real cameras and tools have done to them."""
+"""Decode a file's bytes with Pillow, and work around what real cameras and tools write."""
 
 import io
 import threading
@@ -11,107 +11,128 @@ import pi_heif
 from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from mixwell.checks import Array
+from mixwell.text import join_words
 
 MAX_PIXELS = 500_000_000  # The largest pixel-shift cameras give about 400 million.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
-_MAX_TEXT = 64 << 20
-_END_OF_JPEG = b"\xff\xd9"
-_TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_270"}
-_TURNS |= {7: "TRANSVERSE", 8: "ROTATE_90"}
-_LOW_BYTES = {"16B": "16L", "16L": "16B", "16N": "16B" if np.little_endian else "16L"}
-_limit_lock = threading.RLock()
+_MAX_PNG_TEXT_BYTES = 64 << 20
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_BIGTIFF_VERSION = 43
+_EXIF_TRANSPOSE_METHODS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SWAPPED_BYTE_ORDERS = {"16B": "16L", "16L": "16B", "16N": "16B" if np.little_endian else "16L"}
+_IS_16_BIT_RGB = "is_16_bit_rgb"  # The key in `Image.info` under which `decode` records that.
+_limits_lock = threading.RLock()
 
 if "HEIF" not in Image.OPEN:  # The user may have registered pillow-heif, which can also write.
     pi_heif.register_heif_opener()
 
 
 @contextmanager
-def our_limits() -> Iterator[None]:
-    """Lift Pillow's global limits, which a phone's photo or a PNG's metadata exceeds, just while we apply our own."""
-    with _limit_lock:
-        theirs = Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK
-        Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = None, _MAX_TEXT
+def relaxed_pillow_limits() -> Iterator[None]:
+    """Lift Pillow's global limits for a moment. A phone's photo or a PNG's metadata can exceed them."""
+    with _limits_lock:
+        previous = Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK
+        Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = None, _MAX_PNG_TEXT_BYTES
         try:
             yield
         finally:
-            Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = theirs
+            Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = previous
 
 
 def decode(content: bytes, min_side: int | None) -> Image.Image:
-    """The first frame, loaded. Raises whatever Pillow does for a damaged file."""
+    """Return the first frame with its pixels loaded. For a damaged file, this raises whatever Pillow raises."""
     try:
-        return _load(content, min_side, lifted=False)
+        return _load(content, min_side)
     except UnidentifiedImageError as error:
-        raise ValueError(_why_unknown(content)) from error
-    except ValueError:  # Text after the pixels is read while they load.
-        return _load(content, min_side, lifted=True)
+        raise ValueError(_explain_unknown_format(content)) from error
+    except ValueError:  # Text that follows the pixels is read with them, and may exceed Pillow's limit.
+        return _load(content, min_side, relax_limits=True)
     except OSError:
-        if not content.startswith(b"\xff\xd8"):
+        if not content.startswith(_JPEG_START):
             raise
-        # If only the end marker is missing, what stands in front of a new one makes no difference to the pixels.
-        ends = [
-            _load(content + filler * 64 + _END_OF_JPEG, min_side, lifted=False) for filler in (b"", b"\x55", b"\xaa")
-        ]
-        if len({image.tobytes() for image in ends}) > 1:
+        # If only the end marker is missing, the bytes in front of a new marker make no difference to the pixels.
+        repaired = [_load(content + filler * 64 + _JPEG_END, min_side) for filler in (b"", b"\x55", b"\xaa")]
+        if len({image.tobytes() for image in repaired}) > 1:
             raise
-        return ends[0]
+        return repaired[0]
 
 
-def _open(content: bytes) -> Any:
-    with our_limits():
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"{image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels")
-    return image
+def read_16_bit_rgb(content: bytes, decoded: Image.Image) -> Array | None:
+    """Return the full values of a 16-bit RGB image that `decode` has read, or None for any other image.
+
+    Pillow keeps only the high bytes. Decoding again with the byte order swapped gives the low ones.
+    """
+    if not decoded.info[_IS_16_BIT_RGB]:
+        return None
+    low_bytes = _load(content, None, relax_limits=True, swap_bytes=True)
+    return np.asarray(decoded)[..., :3].astype(np.uint16) << 8 | np.asarray(low_bytes)[..., :3]
 
 
-def _load(content: bytes, min_side: int | None, *, lifted: bool, low_bytes: bool = False) -> Image.Image:
-    image = _open(content)
-    is_large = image.width * image.height > (Image.MAX_IMAGE_PIXELS or 0)
-    if min_side:
-        image.draft(None, (min_side, min_side))
-    rawmodes = {tile.args if isinstance(tile.args, str) else str((tile.args or [""])[0]) for tile in image.tile}
-    deep = (
-        len(image.getbands()) > 2
-        and len(rawmodes) == 1
-        and (rawmode := rawmodes.pop())[-3:] in _LOW_BYTES
-        and ";" in rawmode
-    )
-    if low_bytes:
-        other = rawmode[:-3] + _LOW_BYTES[rawmode[-3:]]
-        image.tile = [
-            tile._replace(args=other if isinstance(tile.args, str) else (other, *tile.args[1:])) for tile in image.tile
-        ]
-    with our_limits() if lifted or is_large else nullcontext():
-        image.load()
-    image.info["deep_colour"] = deep and rawmode.split(";")[0] in ("RGB", "RGBA")
-    return image
-
-
-def deep_colour(content: bytes, high: Image.Image) -> Array:
-    """The 16-bit values of an RGB image. Pillow keeps the `high` bytes, and with their order swapped the low ones."""
-    low = _load(content, None, lifted=True, low_bytes=True)
-    return np.asarray(high)[..., :3].astype(np.uint16) << 8 | np.asarray(low)[..., :3]
-
-
-def turn_of(image: Image.Image) -> Image.Transpose | None:
-    """What makes the image upright. Tags that cannot be read say nothing, and are no reason to lose the pixels."""
+def exif_transpose_method(image: Image.Image) -> Image.Transpose | None:
+    """Return the operation that makes an image upright. Unreadable tags are no reason to lose the pixels."""
     with suppress(Exception):
-        return Image.Transpose[_TURNS[image.getexif()[ExifTags.Base.Orientation]]]
+        return _EXIF_TRANSPOSE_METHODS[image.getexif()[ExifTags.Base.Orientation]]
     return None
 
 
-def _why_unknown(content: bytes) -> str:
-    if content[:4] in TiffImagePlugin.PREFIXES:
-        with suppress(Exception):
-            tags = TiffImagePlugin.ImageFileDirectory_v2(content[: 16 if 43 in content[2:4] else 8])
-            (stream := io.BytesIO(content)).seek(tags.next or 0)
-            tags.load(stream)
-            bits, kind = tags[258][0], {2: "signed", 3: "floating-point"}.get(tags.get(339, [1])[0], "whole")
-            return (
-                f"it is a TIFF with {tags.get(277, 1)} bands of {bits}-bit {kind} numbers, in a form that Pillow "
-                "does not "
-                "read. Save the bands that you want as grey or RGB, with 8 or 16 bits"
-            )
-        return "it is a damaged TIFF"
-    return f"it is not {', '.join(FORMATS[:-1])} or {FORMATS[-1]}"
+def _open(content: bytes) -> Any:
+    with relaxed_pillow_limits():
+        image = Image.open(io.BytesIO(content), formats=FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(f"its size of {image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels.")
+    return image
+
+
+def _load(content: bytes, min_side: int | None, *, relax_limits: bool = False, swap_bytes: bool = False) -> Image.Image:
+    image = _open(content)
+    exceeds_pillow_limit = image.width * image.height > (Image.MAX_IMAGE_PIXELS or 0)
+    if min_side:
+        image.draft(None, (min_side, min_side))
+    raw_mode = _raw_mode(image)
+    is_16_bit_rgb = (
+        len(image.getbands()) > 2 and raw_mode.startswith(("RGB;", "RGBA;")) and raw_mode[-3:] in _SWAPPED_BYTE_ORDERS
+    )
+    if swap_bytes:
+        swapped = raw_mode[:-3] + _SWAPPED_BYTE_ORDERS[raw_mode[-3:]]
+        image.tile = [_with_raw_mode(tile, swapped) for tile in image.tile]
+    with relaxed_pillow_limits() if relax_limits or exceeds_pillow_limit else nullcontext():
+        image.load()
+    image.info[_IS_16_BIT_RGB] = is_16_bit_rgb
+    return image
+
+
+def _raw_mode(image: Any) -> str:
+    """Return how the file stores its pixels, such as "RGB;16B", or an empty string if its tiles do not agree."""
+    modes = {tile.args if isinstance(tile.args, str) else str((tile.args or [""])[0]) for tile in image.tile}
+    return modes.pop() if len(modes) == 1 else ""
+
+
+def _with_raw_mode(tile: Any, raw_mode: str) -> Any:
+    return tile._replace(args=raw_mode if isinstance(tile.args, str) else (raw_mode, *tile.args[1:]))
+
+
+def _explain_unknown_format(content: bytes) -> str:
+    if content[:4] not in TiffImagePlugin.PREFIXES:
+        return f"it is not {join_words(FORMATS, 'or')}."
+    with suppress(Exception):
+        header_length = 16 if _BIGTIFF_VERSION in content[2:4] else 8
+        tags = TiffImagePlugin.ImageFileDirectory_v2(content[:header_length])
+        stream = io.BytesIO(content)
+        stream.seek(tags.next or 0)
+        tags.load(stream)
+        bands, bits = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1), tags[TiffImagePlugin.BITSPERSAMPLE][0]
+        sample_format = tags.get(TiffImagePlugin.SAMPLEFORMAT, [1])[0]
+        kind = {2: "signed integers", 3: "floating-point numbers"}.get(sample_format, "integers")
+        return (
+            f"it is a TIFF with {bands} bands of {bits}-bit {kind}, in a form that Pillow does not read. "
+            "Save the bands that you want as grey or RGB, with 8 or 16 bits."
+        )
+    return "it is a damaged TIFF."

@@ -1,92 +1,121 @@
-"""Which images must stay on one side of a split: copies, near-duplicates, and those of one group or one source."""
+"""Link the images that must stay in one split: duplicates, variants of one original, and the members of a group."""
 
 import functools
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from mixwell.checks import Array
 from mixwell.data.dataset import ImageSet
-from mixwell.data.dedup import Copies, components, find_copies
+from mixwell.data.dedup import NearDuplicates, cluster_ids, find_near_duplicates
+from mixwell.data.schema.samples import GROUP_SEPARATOR
 
-_CHANGES = "aug(?:mented)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?"
-_DERIVED = re.compile(
-    r"(.+?)(?:[._](?:jpe?g|png|bmp|webp|tiff?|heic|mp4|mov|avi)[._].+"  # An export's: x_jpg.rf.<hash>.
-    rf"|[-_ ](?:{_CHANGES}|copy|crop|frame|\d+deg)(?:[-_ ]?\d+)*)|(?:{_CHANGES})[-_ ](.*[^\W\d].*)",
-    re.IGNORECASE,
+MAX_VARIANT_FRACTION = 0.45
+"""A stem that more of a class shares, as "cat" in cat_aug_17 may be, is the class's name and not an original's."""
+_MAX_NUMBERED_VARIANT_FRACTION = 0.8  # A stem with a number, such as video1, is less likely to be a class's name.
+_MAX_FEW_VARIANTS = 4  # This many files always count as variants, however small their class is.
+_AUGMENTATIONS = "aug(?:mented)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?"
+_EXPORT_SUFFIX = r"[._](?:jpe?g|png|bmp|webp|tiff?|heic|mp4|mov|avi)[._].+"  # Roboflow writes x_jpg.rf.<hash>.
+_VARIANT_SUFFIX = rf"[-_ ](?:{_AUGMENTATIONS}|copy|crop|frame|\d+deg)(?:[-_ ]?\d+)*"
+_VARIANT_STEM = re.compile(
+    rf"(.+?)(?:{_EXPORT_SUFFIX}|{_VARIANT_SUFFIX})|(?:{_AUGMENTATIONS})[-_ ](.*[^\W\d].*)", re.IGNORECASE
 )
-_MOST_OF_A_CLASS = 0.45  # A source that holds more, such as "cat" in cat_aug_17, is only the class's name.
 
 
 class Links(NamedTuple):
-    """Pairs of positions, `(N, 2)`, by what ties them. `look_alike` is as in `Copies`."""
+    """The `(N, 2)` pairs of positions that must stay together, by the reason.
 
-    equal: Array
-    near: Array
-    sources: Array
+    Attributes:
+        duplicates: Images with equal pixels.
+        near_duplicates: Images that look like copies of each other.
+        variants: Files whose names show that they were made from one image or video.
+        groups: Images of one patient, video or other group.
+        look_alike: The strata in which only the closest near-duplicates can be recognised.
+    """
+
+    duplicates: Array
+    near_duplicates: Array
+    variants: Array
     groups: Array
     look_alike: Array
 
     def clusters(self, count: int) -> Array:
-        """A number for each image, shared by all that anything ties it to."""
-        return components(count, np.concatenate([self.equal, self.near, self.sources, self.groups]))
+        """Return a number for each of `count` images, which it shares with all images that it is linked to."""
+        return cluster_ids(count, np.concatenate([self.duplicates, self.near_duplicates, self.variants, self.groups]))
 
 
 def find_links(images: ImageSet) -> Links:
-    """Among scanned images. Only `sources` depends on the files' names, and nothing on their order."""
+    """Link scanned images. Only `variants` depends on the files' names, and nothing depends on their order."""
     digests = np.array(images.digests)
-    order = np.lexsort((images.labels, digests))
-    firsts = order[np.unique(digests[order], return_index=True)[1]]
-    copies = _copies(images, firsts)
-    groups = ((key, row) for row, group in enumerate(images.groups) if group for key in group.split("\0"))
+    order = np.lexsort((images.strata, digests))
+    distinct_rows = order[np.unique(digests[order], return_index=True)[1]]
+    near_duplicates = _find_near_duplicates_cached(images, distinct_rows)
     return Links(
-        equal=_chained(_rows_by_key(zip(images.digests, range(len(images)), strict=True))),
-        near=firsts[copies.pairs],
-        sources=_chained(_by_source(images)),
-        groups=_chained(_rows_by_key(groups)),
-        look_alike=copies.look_alike,
+        duplicates=_to_pairs(_rows_sharing_keys(enumerate(images.digests))),
+        near_duplicates=distinct_rows[near_duplicates.pairs],
+        variants=_to_pairs(_find_variants(images)),
+        groups=_to_pairs(_rows_sharing_keys(_group_keys(images))),
+        look_alike=near_duplicates.look_alike,
     )
 
 
-def _copies(images: ImageSet, rows: Array) -> Copies:
-    """The search is cached under the very pictures and labels."""
-    labels = images.labels[rows]
-    search = functools.cache(lambda: find_copies(images.thumbnails[rows], labels))
-    key = hashlib.sha256("".join(images.digests[row] for row in rows.tolist()).encode() + labels.tobytes()).digest()
+def _find_near_duplicates_cached(images: ImageSet, rows: Array) -> NearDuplicates:
+    strata = images.strata[rows]
+    search = functools.cache(lambda: find_near_duplicates(images.thumbnails[rows], strata))
+    key = hashlib.sha256("".join(images.digests[row] for row in rows.tolist()).encode() + strata.tobytes()).digest()
     pairs = images.cache.array((key, "pairs"), lambda: search().pairs)
-    return Copies(pairs, images.cache.array((key, "look-alike"), lambda: search().look_alike))
+    return NearDuplicates(pairs, images.cache.array((key, "look-alike"), lambda: search().look_alike))
 
 
-def _rows_by_key(keyed: Iterable[tuple[Hashable, int]]) -> list[list[int]]:
-    rows = defaultdict(list)
-    for key, row in keyed:
-        rows[key].append(row)
-    return [own for own in rows.values() if len(own) > 1]
+def _group_keys(images: ImageSet) -> Iterator[tuple[int, str]]:
+    for row, group in enumerate(images.groups):
+        if group:
+            yield from ((row, key) for key in group.split(GROUP_SEPARATOR))
 
 
-def _chained(groups: list[list[int]]) -> Array:
-    return np.array([(own[0], row) for own in groups for row in own[1:]], np.int64).reshape(-1, 2)
+def _rows_sharing_keys(rows_and_keys: Iterable[tuple[int, Hashable]]) -> list[list[int]]:
+    """Return the rows of each key that more than one row has."""
+    rows_by_key = defaultdict(list)
+    for row, key in rows_and_keys:
+        rows_by_key[key].append(row)
+    return [rows for rows in rows_by_key.values() if len(rows) > 1]
 
 
-def _by_source(images: ImageSet) -> list[list[int]]:
-    """Files of one class that were made from one picture or video, by their names."""
+def _to_pairs(row_lists: list[list[int]]) -> Array:
+    """Return the pairs that link the first row of each list to the others."""
+    return np.array([(rows[0], row) for rows in row_lists for row in rows[1:]], np.int64).reshape(-1, 2)
+
+
+def _original_stem(stem: str) -> str | None:
+    """Return the stem of the image or video from which a file was made, if the file's own stem shows it."""
+    match = _VARIANT_STEM.fullmatch(stem)
+    return (match[1] or match[2]) if match else None
+
+
+def _find_variants(images: ImageSet) -> list[list[int]]:
+    """Return the rows of each set of files in one class that were made from one original."""
     stems = [name.replace("\\", "/").rpartition("/")[2].rpartition(".")[0] for name in images.names]
-    sources = [found and (found[1] or found[2]) for found in map(_DERIVED.fullmatch, stems)]
-    derived, labels, sizes = set(sources), images.labels.tolist(), np.bincount(images.labels)
-    named = [(stem, label) for source, stem, label in zip(sources, stems, labels, strict=True) if source]
-    restarts = len(set(named)) < len(named)  # Each folder then numbers its files from the start.
-    keys = [
-        (source or stem, label, restarts and name.rpartition(stem)[0])
-        for source, stem, label, name in zip(sources, stems, labels, images.names, strict=True)
-    ]
+    originals = [_original_stem(stem) for stem in stems]
+    strata, class_sizes = images.strata.tolist(), np.bincount(images.strata)
+    variant_names = [(stems[row], strata[row]) for row, original in enumerate(originals) if original]
+    # If a name repeats within a class, each folder numbers its files from the start.
+    is_numbered_by_folder = len(set(variant_names)) < len(variant_names)
 
-    def is_one_source(rows: list[int]) -> bool:
-        source, label, _ = keys[rows[0]]
-        is_numbered = any(map(str.isdigit, source)) and len(rows) < 0.8 * sizes[label]
-        return is_numbered or len(rows) <= max(_MOST_OF_A_CLASS * sizes[label], 4)
+    known_originals, keys = set(originals), {}
+    for row, stem in enumerate(stems):
+        original = originals[row] or stem
+        if original in known_originals:
+            folder = images.names[row].rpartition(stem)[0] if is_numbered_by_folder else ""
+            keys[row] = original, strata[row], folder
 
-    return list(filter(is_one_source, _rows_by_key((key, row) for row, key in enumerate(keys) if key[0] in derived)))
+    def share_an_original(rows: list[int]) -> bool:
+        original, stratum, _ = keys[rows[0]]
+        if any(map(str.isdigit, original)) and len(rows) < _MAX_NUMBERED_VARIANT_FRACTION * class_sizes[stratum]:
+            return True
+        return len(rows) <= max(MAX_VARIANT_FRACTION * class_sizes[stratum], _MAX_FEW_VARIANTS)
+
+    return list(filter(share_an_original, _rows_sharing_keys(keys.items())))

@@ -1,7 +1,8 @@
-"""uint8 batches for training and for scoring. A batch depends on its number alone, not on who loads it."""
+"""Make uint8 batches for training and for scoring. A batch depends only on its number, not on who loads it."""
 
 import copy
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,93 +17,89 @@ from mixwell.data.scan import MEMORY_BYTES
 from mixwell.distributed import World
 from mixwell.kernels.program import Op
 from mixwell.pixels import SMALL, to_device
+from mixwell.task import MULTICLASS, Task
 from mixwell.threads import prefetch_map, thread_count
 from mixwell.transforms.chains import ChainPlan, apply_chain
 
 Batch = tuple[Tensor, Tensor]
-
-
-def _stack(images: ImageSet, rows: Sequence[int] | Array, prepare: Callable[[Any], Tensor]) -> Tensor:
-    if isinstance(prepare, Preprocessing) and not all(isinstance(images.items[row], Tensor) for row in rows):
-        arrays = [images.read(row, prepare.array, repr(prepare)) for row in rows]
-        return torch.from_numpy(np.ascontiguousarray(np.stack(arrays).transpose(0, 3, 1, 2)))
-    pixels = [images.read(row, prepare) for row in rows]
-    for row, image in zip(rows, pixels, strict=True):
-        if image.shape != pixels[0].shape:
-            raise ValueError(
-                f"images must be of one size, but {images.names[rows[0]]} is {tuple(pixels[0].shape)} and "
-                f"{images.names[row]} is {tuple(image.shape)}. Pass preprocess= to resize them"
-            )
-    return torch.stack(pixels)
+"""uint8 `(N, 3, H, W)` images and their labels."""
+_EVAL_BATCH_PIXELS = 3 << 19
+_MAX_EVAL_BATCH_SIZE = 125
+# Each kind of random draw has its own stream, whose seed begins with one of these.
+_SHUFFLE_STREAM, _AUGMENT_STREAM, _QUOTA_STREAM, _FLIP_STREAM = range(4)
 
 
 class EvalLoader:
-    """A set in order, each image through `prepare`. The batch size follows from the image size alone."""
+    """The batches of a set in order, with each image passed through `prepare`.
+
+    Attributes:
+        images: The set.
+        prepare: Turns an image into a uint8 `(C, H, W)` tensor.
+        shape: The shape of a prepared image.
+        size: The batch size, which depends only on that shape.
+    """
 
     def __init__(self, images: ImageSet, prepare: Callable[[Any], Tensor]) -> None:
-        self.images, self.prepare = images, prepare
+        self.images = images
+        self.prepare = prepare
         self.shape = _stack(images, [0], prepare).shape[1:]
-        self.size = int(np.clip((3 << 19) // (self.shape[1] * self.shape[2]), 1, 125))
-        self.held: list[Batch] = []
+        self.size = int(np.clip(_EVAL_BATCH_PIXELS // (self.shape[1] * self.shape[2]), 1, _MAX_EVAL_BATCH_SIZE))
+        self._batches_in_memory: list[Batch] = []
 
     def hold(self, limit: int = 256 << 20) -> "EvalLoader":
-        """Keep the batches in memory if they fit in `limit` bytes, for a set that is read many times."""
+        """Keep the batches in memory if they fit in `limit` bytes, and return this loader."""
         if len(self.images) * self.shape.numel() <= limit:
-            self.held = [self[number] for number in range(len(self))]
+            self._batches_in_memory = [self[number] for number in range(len(self))]
         return self
 
     def sized(self, size: int) -> "EvalLoader":
-        """The same images, so many at a time."""
-        if size == self.size or self.held:
+        """Return a loader with another batch size. A loader that holds its batches in memory keeps its size."""
+        if size == self.size or self._batches_in_memory:
             return self
         other = copy.copy(self)
         other.size = size
         return other
 
     @property
-    def loads_ahead(self) -> bool:
-        """Whether threads would pay, and are safe. A user's own `prepare` may draw from a global generator."""
-        is_slow = not self.held and (not isinstance(self.images.items[0], Tensor) or max(self.shape) > SMALL)
-        return is_slow and self.images.is_thread_safe and isinstance(self.prepare, Preprocessing)
+    def can_prefetch(self) -> bool:
+        """Whether loading in threads is faster and safe. A user's `prepare` may draw from a global generator."""
+        are_small_tensors = isinstance(self.images.items[0], Tensor) and max(self.shape) <= SMALL
+        if self._batches_in_memory or are_small_tensors:
+            return False
+        return self.images.is_thread_safe and isinstance(self.prepare, Preprocessing)
 
     def rows(self, number: int) -> Array:
-        """The positions of a batch's images."""
+        """Return the positions of a batch's images."""
         return np.arange(number * self.size, min((number + 1) * self.size, len(self.images)))
 
     def __len__(self) -> int:
-        return -(-len(self.images) // self.size)
+        return math.ceil(len(self.images) / self.size)
 
     def __getitem__(self, number: int) -> Batch:
-        if self.held:
-            return self.held[number]
+        if self._batches_in_memory:
+            return self._batches_in_memory[number]
         rows = self.rows(number)
         return _stack(self.images, rows, self.prepare), torch.from_numpy(self.images.labels[rows])
-
-
-def class_quotas(labels: Array, classes: int) -> Array:
-    """How many images of each class an epoch holds where classes are unbalanced: in proportion to √(their number).
-
-    That is half of the way to equal shares. A rare class then has a part in most steps without being learnt by heart,
-    and logit adjustment goes the rest of the way.
-    """
-    counts = np.bincount(labels, minlength=classes)
-    return np.ceil(len(labels) * np.sqrt(counts) / np.sqrt(counts).sum()).astype(np.int64)
-
-
-@functools.lru_cache(maxsize=1)
-def _first_flips(seed: int, count: int) -> Array:
-    return np.random.default_rng([3, seed]).random(count) < 0.5
 
 
 class TrainLoader:
     """This rank's share of each step's batch, cropped and flipped.
 
-    Small images are shifted by up to `max_shift` of their side: an eighth at 32 px is the usual padding of 4. Larger
-    ones get a random resized crop. Neither cuts the ends off a strip, and with no `min_area` there is neither.
-    With `alternate_flip`, a random half is mirrored in even epochs and the other half in odd ones (Jordan 2024).
-    The images left over after an epoch's last whole batch differ each epoch.
-    With `quotas`, an epoch takes so many of each class, and the next goes on where it stopped.
-    Small images stay in memory, on `device`.
+    Small images are shifted, and larger ones get a random resized crop. Neither cuts the ends off an elongated image.
+    The images that are left over after an epoch's last whole batch differ from epoch to epoch.
+
+    Args:
+        images: The training images.
+        preprocessing: The network's input.
+        size: The batch size over all ranks.
+        seed: The seed of the order, the crops and the flips.
+        flip: Whether to mirror half of the images.
+        min_area: The smallest crop, as a fraction of the image's area. None turns off both crops and shifts.
+        world: The ranks that share each batch.
+        alternate_flip: Whether to mirror a random half in even epochs and the other half in odd ones (Jordan 2024).
+        max_shift: The largest shift, as a fraction of the side. An eighth at 32 px is the usual padding of 4.
+        quotas: The number of images that an epoch takes from each stratum. The next epoch continues where it stopped.
+        device: Where small images are kept in memory.
     """
 
     def __init__(
@@ -120,51 +117,69 @@ class TrainLoader:
         quotas: Array | None = None,
         device: torch.device | None = None,
     ) -> None:
-        self.images, self.preprocessing, self.size, self.seed = images, preprocessing, size, seed
-        self.flip, self.min_area, self.world = flip, min_area, world
-        self.alternate_flip = alternate_flip and quotas is None  # Else an image may come in even epochs alone.
-        self.quotas, (height, width) = quotas, preprocessing.shape
-        sizes = np.array(images.sizes or [(height, width)] * len(images))
-        whole = np.array([preprocessing.sees_whole(*size) for size in sizes.tolist()])
-        is_long = sizes[:, ::-1] >= ELONGATED * sizes  # Across, and down.
-        self._reach = np.floor(np.array([width, height]) * max_shift) * ~(whole[:, None] & is_long)
-        self._order: tuple[Any, Array] = None, np.empty(0)
+        self.images = images
+        self.preprocessing = preprocessing
+        self.size = size
+        self.seed = seed
+        self.flip = flip
+        self.min_area = min_area
+        self.world = world
+        self.quotas = quotas
+        self.alternate_flip = alternate_flip and quotas is None  # With quotas, an image may come only in even epochs.
         self.steps_per_epoch = len(images) // size
-        fits = min(preprocessing.shape) <= SMALL and len(images) * 3 * np.prod(preprocessing.shape) <= MEMORY_BYTES
-        self._pixels = _stack(images, range(len(images)), preprocessing).to(device) if fits else None
-        self.loads_ahead, self.is_cached = not fits and images.is_thread_safe, not fits and images.cache.limit > 0
+        self._max_shifts = _max_shifts(images, preprocessing, max_shift)
+        self._last_order: tuple[tuple[int, int] | None, Array] = None, np.empty(0)
+
+        num_bytes = len(images) * 3 * math.prod(preprocessing.shape)
+        in_memory = min(preprocessing.shape) <= SMALL and num_bytes <= MEMORY_BYTES
+        self._pixels = _stack(images, range(len(images)), preprocessing).to(device) if in_memory else None
+        self.can_prefetch = not in_memory and images.is_thread_safe
+        self.is_cached = not in_memory and images.cache.limit > 0
 
     def order(self, epoch: int) -> Array:
-        """The positions of an epoch's images."""
-        if (known := self._order)[0] != (self.seed, epoch):  # Another thread may replace it meanwhile.
-            rows = np.arange(len(self.images))
-            if self.quotas is not None:
-                rows = np.lexsort((np.random.default_rng([2, self.seed]).random(len(rows)), self.images.labels))
-                counts = np.bincount(self.images.labels, minlength=len(self.quotas))
-                each = zip(np.split(rows, np.cumsum(counts)[:-1]), self.quotas, strict=True)
-                rows = np.concatenate([own.take(epoch * quota + np.arange(quota), mode="wrap") for own, quota in each])
-            shuffled = rows[np.random.default_rng([0, self.seed, epoch]).permutation(len(rows))]
-            known = self._order = (self.seed, epoch), shuffled
-        return known[1]
+        """Return the positions of an epoch's images, in the order in which they are used."""
+        key, order = self._last_order  # It is read once, since another thread may replace it.
+        if key != (self.seed, epoch):
+            rows = np.arange(len(self.images)) if self.quotas is None else self._rows_by_quota(self.quotas, epoch)
+            order = rows[np.random.default_rng([_SHUFFLE_STREAM, self.seed, epoch]).permutation(len(rows))]
+            self._last_order = (self.seed, epoch), order
+        return order
 
     def __getitem__(self, step: int) -> Batch:
         epoch, position = divmod(step, self.steps_per_epoch)
-        mine = slice(self.world.rank, None, self.world.size)
-        rows = self.order(epoch)[position * self.size :][: self.size][mine]
-        draws = np.random.default_rng([1, self.seed, epoch, position]).random((self.size, 5))[mine]
-        flips = (
-            _first_flips(self.seed, len(self.images))[rows] ^ bool(epoch % 2)
-            if self.alternate_flip
-            else draws[:, 4] < 0.5
-        )
-        flips, labels = flips & self.flip, torch.from_numpy(self.images.labels[rows])
+        rank_share = slice(self.world.rank, None, self.world.size)
+        rows = self.order(epoch)[position * self.size :][: self.size][rank_share]
+        # Each image has four uniform draws for its crop or shift, and one for its flip.
+        draws = np.random.default_rng([_AUGMENT_STREAM, self.seed, epoch, position]).random((self.size, 5))[rank_share]
+        if self.alternate_flip:
+            flips = _first_epoch_flips(self.seed, len(self.images))[rows] ^ bool(epoch % 2)
+        else:
+            flips = draws[:, 4] < 0.5
+        flips = flips & self.flip
+        labels = torch.from_numpy(self.images.labels[rows])
         if self.min_area is None or min(self.preprocessing.shape) <= SMALL:
             return self._shifted(rows, draws, flips), labels
-        how, side = self.preprocessing, self.preprocessing.side_for(self.min_area)
-        pixels, reduce = np.empty((len(rows), *how.shape, 3), np.uint8), functools.partial(how.reduced, side=side)
-        for out, row, own, flip in zip(pixels, rows.tolist(), draws.tolist(), flips, strict=True):
-            out[:] = how.random(self.images.read(row, reduce, (side, how.decode_options)), self.min_area, own, flip)
-        return torch.from_numpy(pixels).permute(0, 3, 1, 2), labels
+        return self._cropped(rows, draws, flips, self.min_area), labels
+
+    def _rows_by_quota(self, quotas: Array, epoch: int) -> Array:
+        """Return each stratum's next images in a fixed random cycle, so that none is left out for long."""
+        strata = self.images.strata
+        cycle = np.lexsort((np.random.default_rng([_QUOTA_STREAM, self.seed]).random(len(strata)), strata))
+        boundaries = np.cumsum(np.bincount(strata, minlength=len(quotas)))[:-1]
+        parts = []
+        for rows, quota in zip(np.split(cycle, boundaries), quotas, strict=True):
+            parts.append(rows.take(epoch * quota + np.arange(quota), mode="wrap"))
+        return np.concatenate(parts)
+
+    def _cropped(self, rows: Array, draws: Array, flips: Array, min_area: float) -> Tensor:
+        preprocessing = self.preprocessing
+        side = preprocessing.side_for(min_area)
+        reduce = functools.partial(preprocessing.reduced, side=side)
+        pixels = np.empty((len(rows), *preprocessing.shape, 3), np.uint8)
+        for output, row, image_draws, flip in zip(pixels, rows.tolist(), draws.tolist(), flips, strict=True):
+            reduced = self.images.read(row, reduce, (side, preprocessing.decode_options))
+            output[:] = preprocessing.random(reduced, min_area, image_draws, flip)
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2)
 
     def _shifted(self, rows: Array, draws: Array, flips: Array) -> Tensor:
         if self._pixels is None:
@@ -172,21 +187,59 @@ class TrainLoader:
         else:
             pixels = self._pixels[to_device(rows, self._pixels.device)]
         if self.min_area is not None:
-            reach = self._reach[rows, None]
-            shifts = np.floor(draws[:, None, :2] * (2 * reach + 1)) - reach
-            pixels = apply_chain(
-                pixels, ChainPlan(np.broadcast_to([Op.TRANSLATE_X, Op.TRANSLATE_Y], shifts.shape), shifts)
-            )
+            max_shifts = self._max_shifts[rows, None]
+            shifts = np.floor(draws[:, None, :2] * (2 * max_shifts + 1)) - max_shifts
+            operations = np.broadcast_to([Op.TRANSLATE_X, Op.TRANSLATE_Y], shifts.shape)
+            pixels = apply_chain(pixels, ChainPlan(operations, shifts))
         flipped = to_device(np.flatnonzero(flips), pixels.device)
         pixels[flipped] = pixels[flipped].flip(3)
         return pixels
 
 
+def class_quotas(labels: Array, classes: int, task: Task = MULTICLASS) -> Array:
+    """Return how many images of each stratum an epoch of unbalanced data takes: in proportion to √(their number).
+
+    That is halfway to equal shares. A rare class then appears in most steps without being memorised, and logit
+    adjustment corrects the rest of the imbalance. `classes` is the number of classes.
+    """
+    weights = np.sqrt(np.bincount(task.strata(labels), minlength=classes))
+    return np.ceil(len(labels) * weights / weights.sum()).astype(np.int64)
+
+
 def worker_count(batches: EvalLoader | TrainLoader, asked: int | None) -> int:
-    """The threads that load these batches."""
-    return thread_count(asked) if batches.loads_ahead else 0
+    """Return the number of threads that load these batches, given the number that the user `asked` for."""
+    return thread_count(asked) if batches.can_prefetch else 0
 
 
 def stream(batches: EvalLoader | TrainLoader, numbers: range, workers: int | None) -> Iterator[Batch]:
-    """The batches with these numbers, in order."""
+    """Yield the batches with these numbers in order, loading ahead in threads where that is faster."""
     return prefetch_map(batches.__getitem__, numbers, worker_count(batches, workers))
+
+
+def _stack(images: ImageSet, rows: Sequence[int] | Array, prepare: Callable[[Any], Tensor]) -> Tensor:
+    """Return the prepared images at these positions as one batch."""
+    if isinstance(prepare, Preprocessing) and not all(isinstance(images.items[row], Tensor) for row in rows):
+        arrays = [images.read(row, prepare.array, repr(prepare)) for row in rows]
+        return torch.from_numpy(np.ascontiguousarray(np.stack(arrays).transpose(0, 3, 1, 2)))
+    tensors = [images.read(row, prepare) for row in rows]
+    for row, tensor in zip(rows, tensors, strict=True):
+        if tensor.shape != tensors[0].shape:
+            raise ValueError(
+                f"The images must have one size, but {images.names[rows[0]]} is {tuple(tensors[0].shape)} and "
+                f"{images.names[row]} is {tuple(tensor.shape)}. Pass preprocess= to resize them."
+            )
+    return torch.stack(tensors)
+
+
+def _max_shifts(images: ImageSet, preprocessing: Preprocessing, fraction: float) -> Array:
+    """Return each image's largest horizontal and vertical shift in pixels. It is 0 along an elongated image."""
+    height, width = preprocessing.shape
+    sizes = np.array(images.sizes or [(height, width)] * len(images))
+    is_seen_whole = np.array([preprocessing.sees_whole(*size) for size in sizes.tolist()])
+    is_long_axis = sizes[:, ::-1] >= ELONGATED * sizes
+    return np.floor(np.array([width, height]) * fraction) * ~(is_seen_whole[:, None] & is_long_axis)
+
+
+@functools.lru_cache(maxsize=1)
+def _first_epoch_flips(seed: int, count: int) -> Array:
+    return np.random.default_rng([_FLIP_STREAM, seed]).random(count) < 0.5

@@ -1,16 +1,20 @@
-"""From scanned data to its final splits, either made anew or restored from a run folder."""
+"""Bring scanned data into its final splits, which are either made anew or restored from a run folder."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from mixwell.checks import Array
 from mixwell.config import DataSettings
 from mixwell.data.dataset import ImageDataset
+from mixwell.data.fingerprints import fingerprint, source_fingerprint
 from mixwell.data.grouping import Links
 from mixwell.data.scan import ScanResult
-from mixwell.data.split import complete, fingerprint, restore, source_fingerprint
+from mixwell.data.split import complete_splits
 from mixwell.data.summary import describe_splits, find_warnings
 from mixwell.runs.data_records import DataSummary, Members
 
@@ -25,7 +29,7 @@ class PreparedData(NamedTuple):
 def split_dataset(scanned: ScanResult, links: Links, settings: DataSettings, seen: Array | None = None) -> PreparedData:
     """Make the splits that the data lacks. `seen` marks the images that a model has been trained on before."""
     listed = scanned.readable(settings.skip_unreadable)
-    dataset, origins = complete(
+    dataset, origins = complete_splits(
         listed,
         links,
         settings.val_fraction,
@@ -45,14 +49,46 @@ def split_dataset(scanned: ScanResult, links: Links, settings: DataSettings, see
         understood=describe_splits(listed, links, dataset, origins),
         schema=dataset.schema,
         task=dataset.task.name,
+        in_python=dataset.in_python,
     )
     return PreparedData(dataset, summary)
 
 
 def restore_dataset(listed: ImageDataset, summary: DataSummary, splits: Mapping[str, Members]) -> PreparedData | None:
     """Put scanned data into a stored run's splits. Return None if it is not the data that the run was trained on."""
-    dataset = restore(listed, summary.classes, splits, whole=summary.source_fingerprint is None)
-    is_same_source = summary.source_fingerprint in (None, source_fingerprint(listed))
-    if dataset is None or not is_same_source or fingerprint(dataset) != summary.fingerprint:
+    if summary.source_fingerprint is None:  # The earliest run folders have none, and they used every image.
+        stored_digests = {digest for members in splits.values() for digest in members.digests}
+        is_same_source = stored_digests == {digest for images in listed.splits.values() for digest in images.digests}
+    else:
+        is_same_source = summary.source_fingerprint == source_fingerprint(listed)
+    dataset = _restore_splits(listed, summary.classes, splits) if is_same_source else None
+    if dataset is None or fingerprint(dataset) != summary.fingerprint:
         return None
-    return PreparedData(dataset, msgspec.structs.replace(summary, name=dataset.name))
+    summary = msgspec.structs.replace(
+        summary, name=dataset.name, schema=dataset.schema, task=dataset.task.name, in_python=dataset.in_python
+    )
+    return PreparedData(dataset, summary)
+
+
+def _restore_splits(data: ImageDataset, classes: Sequence[str], stored: Mapping[str, Members]) -> ImageDataset | None:
+    """Return the data in the stored splits and class order, or None if it has other classes or lacks an image."""
+    if sorted(classes) != sorted(data.classes):
+        return None
+    pool, given_splits = data.pooled()
+    pool = pool.remap_classes({name: index for index, name in enumerate(classes)}, classes, "The run")
+    unused_rows: dict[str, list[int]] = defaultdict(list)
+    for row, digest in enumerate(pool.digests):
+        unused_rows[digest].append(row)
+    restored = {}
+    for split, members in stored.items():
+        rows = []
+        for digest in members.digests:
+            duplicates = unused_rows[digest]
+            if not duplicates:
+                return None
+            # Duplicates may differ in their labels, so the one in the same split is preferred.
+            rows.append(next((row for row in duplicates if given_splits[row] == split), duplicates[0]))
+            duplicates.remove(rows[-1])
+        clusters = np.array(members.clusters or range(len(rows)))
+        restored[split] = dataclasses.replace(pool.subset(rows), clusters=clusters)
+    return dataclasses.replace(data, splits=restored)

@@ -1,4 +1,4 @@
-"""From an image of any size to a network's input."""
+"""Turn an image of any size into a network's input."""
 
 import math
 from collections.abc import Sequence
@@ -16,102 +16,113 @@ from mixwell.data.decode import DecodeOptions, read_rgb
 from mixwell.runs.data_records import Input
 
 Box = tuple[float, float, float, float]
+"""The left, top, right and bottom edges of a region."""
 ELONGATED = 1.6
-"""An image with one side over this many times the other is a strip or a panorama, and is seen whole."""
-_NEARLY = 7 / 8  # So that a 12-megapixel JPEG decodes at an eighth of its size.
-_WORTH_SHRINKING = 0.8
+"""An image with one side this many times the other is a strip or a panorama, and the network sees all of it."""
+_MIN_CROP_SCALE = 7 / 8  # A crop may be a little smaller than the input, so that a 12-megapixel JPEG decodes at 1/8.
+_MAX_SHRINK_SCALE = 0.8  # Shrinking an image by less than this saves too little to be worth it.
+_MAX_ELONGATED_CUT = 1 / 8
 
 
 class Preprocessing(Input, frozen=True):
     """Scale the shorter side to `size / crop`, and keep the central `size` × `size`.
 
-    In the `mode` "squash" both sides are scaled to that, and in "border" the longer one, with `fill` round the rest.
-    An image whose longer side is at least `whole_from` times its shorter is resized to the input whole instead.
+    The `mode` "squash" scales both sides to that length. The mode "border" scales the longer side to it, and pads the
+    rest with `fill`. An image whose longer side is at least `whole_from` times its shorter side is instead resized to
+    the input as a whole. The `repr` of an instance is a cache key.
     """
 
     @classmethod
     def of(cls, stored: Input) -> Self:
-        """From its record."""
+        """Return the preprocessing that a stored record describes."""
         return cls(**msgspec.structs.asdict(stored))
 
     @property
     def decode_options(self) -> DecodeOptions:
-        """How stored values become bytes."""
+        """How stored pixel values become bytes."""
         return DecodeOptions(self.white, self.color_managed)
 
     def sees_whole(self, height: int, width: int) -> bool:
-        """Whether nothing is cut off an image of this size."""
+        """Return whether an image of this size is resized to the input without being cropped."""
         return self.whole_from is not None and max(height, width) >= self.whole_from * min(height, width)
 
     def __call__(self, image: Any) -> Tensor:
-        """Anything that `as_image` takes, as uint8 `(3, H, W)`."""
-        if (
-            self.crop == 1
-            and isinstance(image, Tensor)
-            and (image.dtype, *image.shape) == (torch.uint8, 3, *self.shape)
-        ):
+        """Return anything that `as_image` takes as the network's uint8 `(3, H, W)` input."""
+        is_input_already = isinstance(image, Tensor) and image.dtype == torch.uint8 and image.shape == (3, *self.shape)
+        if self.crop == 1 and is_input_already:
             return image.as_subclass(Tensor).cpu()
-        short = math.floor(max(self.shape) / self.crop)
-        pixels = read_rgb(image, self.decode_options, 2 * short)[
-            0
-        ]  # At twice the size, reduced decoding leaves no trace.
-        width, height = pixels.size
+        scaled_side = math.floor(max(self.shape) / self.crop)
+        # Decoding at a reduced scale leaves no trace if the result is at least twice as large as needed.
+        rgb, _ = read_rgb(image, self.decode_options, 2 * scaled_side)
+        width, height = rgb.size
         if self.sees_whole(height, width):
-            return self._resample(pixels, (0, 0, width, height))
+            return self._resample(rgb, (0, 0, width, height))
         if self.mode == "border":
-            return self._bordered(pixels, short)
-        scaled = [short if self.mode == "squash" else side * short // min(height, width) for side in (width, height)]
-        (left, right), (top, bottom) = (
-            ((start := round((new - self.shape[0]) / 2)) * old / new, (start + self.shape[0]) * old / new)
-            for old, new in zip((width, height), scaled, strict=True)
-        )
-        return self._resample(pixels, (left, top, right, bottom))
+            return self._pad(rgb, scaled_side)
+        left, right = self._central_range(width, min(height, width), scaled_side)
+        top, bottom = self._central_range(height, min(height, width), scaled_side)
+        return self._resample(rgb, (left, top, right, bottom))
 
     def array(self, image: Any) -> Array:
-        """The same as `(H, W, 3)`."""
+        """Return the network's input as a uint8 `(H, W, 3)` array."""
         return self(image).permute(1, 2, 0).numpy()
 
     def side_for(self, min_area: float) -> int:
-        """The shorter side at which a crop of `min_area` still fills the input, or nearly."""
-        return math.ceil(_NEARLY * max(self.shape) / math.sqrt(min_area))
+        """Return the shorter side that an image needs for a crop of `min_area` to nearly fill the input."""
+        return math.ceil(_MIN_CROP_SCALE * max(self.shape) / math.sqrt(min_area))
 
     def reduced(self, image: Any, side: int) -> Array:
-        """The whole image as `(H, W, 3)` bytes, no larger than crops need."""
-        pixels = read_rgb(image, self.decode_options, side)[0]
-        if (scale := side / min(pixels.size)) < _WORTH_SHRINKING:
-            size = round(pixels.width * scale), round(pixels.height * scale)
-            pixels = pixels.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
-        return np.array(pixels)
+        """Return the whole image as a uint8 `(H, W, 3)` array, shrunk if its shorter side is well above `side`."""
+        rgb, _ = read_rgb(image, self.decode_options, side)
+        scale = side / min(rgb.size)
+        if scale < _MAX_SHRINK_SCALE:
+            size = round(rgb.width * scale), round(rgb.height * scale)
+            rgb = rgb.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
+        return np.array(rgb)
 
     def random(self, pixels: Array, min_area: float, draws: Sequence[float], flip: bool) -> Array:
-        """A crop of `min_area` to all of a `reduced` image, with sides from 3:4 to 4:3, set by four uniform draws.
+        """Return a random resized crop of a `reduced` image as a uint8 `(H, W, 3)` array.
 
-        An image that is seen whole keeps both its ends, and loses at most an eighth across.
+        The crop covers from `min_area` to all of the image, with an aspect ratio from 3:4 to 4:3. An image that is seen
+        whole keeps both its ends, and loses at most an eighth of its shorter side. Four uniform `draws` set the crop's
+        area, aspect ratio, left edge and top edge.
         """
         height, width = pixels.shape[:2]
-        if self.sees_whole(height, width):
-            kept = 1 - min(1 - min_area, 1 / 8) * draws[0]
-            across, down = (width, height * kept) if width >= height else (width * kept, height)
-        else:
-            area, ratio = height * width * (min_area + (1 - min_area) * draws[0]), (4 / 3) ** (2 * draws[1] - 1)
-            across, down = math.sqrt(area * ratio), math.sqrt(area / ratio)
-        fit = min(1, width / across, height / down)
-        across, down = max(round(across * fit), 1), max(round(down * fit), 1)
-        left, top = int((width - across + 1) * draws[2]), int((height - down + 1) * draws[3])
-        crop = torch.from_numpy(pixels[top : top + down, left : left + across].copy())[None].permute(0, 3, 1, 2)
+        crop_height, crop_width = self._random_crop_size(height, width, min_area, draws)
+        left, top = int((width - crop_width + 1) * draws[2]), int((height - crop_height + 1) * draws[3])
+        crop = torch.from_numpy(pixels[top : top + crop_height, left : left + crop_width].copy())
         # On channels-last bytes, torch's kernel is six times as fast as Pillow's.
         mode = "bilinear" if self.interpolation == "bilinear" else "bicubic"
-        resized = interpolate(crop, self.shape, mode=mode, antialias=True)
-        return (resized.flip(3) if flip else resized)[0].permute(1, 2, 0).numpy()
+        resized = interpolate(crop[None].permute(0, 3, 1, 2), self.shape, mode=mode, antialias=True)
+        if flip:
+            resized = resized.flip(3)
+        return resized[0].permute(1, 2, 0).numpy()
 
-    def _bordered(self, image: Image.Image, long: int) -> Tensor:
+    def _random_crop_size(self, height: int, width: int, min_area: float, draws: Sequence[float]) -> tuple[int, int]:
+        if self.sees_whole(height, width):
+            kept = 1 - min(1 - min_area, _MAX_ELONGATED_CUT) * draws[0]
+            crop_width, crop_height = (width, height * kept) if width >= height else (width * kept, height)
+        else:
+            area = height * width * (min_area + (1 - min_area) * draws[0])
+            aspect_ratio = (4 / 3) ** (2 * draws[1] - 1)
+            crop_width, crop_height = math.sqrt(area * aspect_ratio), math.sqrt(area / aspect_ratio)
+        scale_to_fit = min(1, width / crop_width, height / crop_height)
+        return max(round(crop_height * scale_to_fit), 1), max(round(crop_width * scale_to_fit), 1)
+
+    def _central_range(self, length: int, shorter_side: int, scaled_side: int) -> tuple[float, float]:
+        """Return where the central crop begins and ends along one side, in the pixels of the unscaled image."""
+        scaled_length = scaled_side if self.mode == "squash" else length * scaled_side // shorter_side
+        start = round((scaled_length - self.shape[0]) / 2)
+        return start * length / scaled_length, (start + self.shape[0]) * length / scaled_length
+
+    def _pad(self, image: Image.Image, longer_side: int) -> Tensor:
         side = self.shape[0]
-        sides = [max(round(length * long / max(image.size)), 1) for length in image.size]
-        canvas = Image.new("RGB", (side, side), tuple(self.fill or (0, 0, 0)))
-        corner = [(side - length) // 2 if length < side else -round((length - side) / 2) for length in sides]
-        canvas.paste(
-            image.resize((sides[0], sides[1]), Image.Resampling[self.interpolation.upper()]), (corner[0], corner[1])
+        width, height = (max(round(length * longer_side / max(image.size)), 1) for length in image.size)
+        left, top = (
+            (side - length) // 2 if length < side else -round((length - side) / 2) for length in (width, height)
         )
+        canvas = Image.new("RGB", (side, side), tuple(self.fill or (0, 0, 0)))
+        canvas.paste(image.resize((width, height), Image.Resampling[self.interpolation.upper()]), (left, top))
         return torch.from_numpy(np.array(canvas)).permute(2, 0, 1)
 
     def _resample(self, image: Image.Image, box: Box) -> Tensor:

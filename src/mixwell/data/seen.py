@@ -1,64 +1,49 @@
-"""What a model was trained or tuned on, so that it is never scored on those pictures or their near-duplicates."""
+"""The images that a model was trained or tuned on, so that it is never scored on them or their near-duplicates."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.fft import dct
 
 from mixwell.checks import Array
 from mixwell.data.dataset import ImageSet
-from mixwell.data.dedup import find_copies
-from mixwell.data.inspection import THUMBNAIL
-
-_FREQUENCIES = 14
-_SOFT = 8  # Frequencies fade out around this one. A hard edge would ring, and rings do not move with a crop.
-_BASIS = dct(np.eye(THUMBNAIL, dtype=np.float32), norm="ortho", axis=0)[: _FREQUENCIES + 1]
-_DOWN, _ACROSS = np.mgrid[: len(_BASIS), : len(_BASIS)]
-_KEPT = (_DOWN + _ACROSS > 0) & (_DOWN + _ACROSS <= _FREQUENCIES)
-_RADIUS = np.hypot(_DOWN, _ACROSS)[_KEPT].astype(np.float32)
-
-
-def sketch(thumbnails: Array) -> Array:
-    """Each thumbnail's 119 lowest frequencies as int8: enough to know a copy by, and too little to see much in."""
-    parts = np.array_split(thumbnails, len(thumbnails) // 4096 + 1)
-    values = np.concatenate([(_BASIS @ part.astype(np.float32) @ _BASIS.T)[:, _KEPT] for part in parts]) * _RADIUS
-    return np.rint(127 * values / np.abs(values).max(1, keepdims=True).clip(8)).astype(np.int8)
-
-
-def _drawn(sketches: Array) -> Array:
-    values = np.zeros((len(sketches), *_KEPT.shape), np.float32)
-    values[:, _KEPT] = sketches / _RADIUS * np.exp(-((_RADIUS / _SOFT) ** 2))
-    pixels = _BASIS.T @ values @ _BASIS
-    return np.rint(127.5 + 127.5 * pixels / np.abs(pixels).max((1, 2), keepdims=True).clip(1)).astype(np.uint8)
+from mixwell.data.dedup import find_near_duplicates
+from mixwell.data.perceptual_hash import HASH_LENGTH, perceptual_hash, reconstruct_thumbnails
 
 
 class SeenImages(NamedTuple):
-    """`digests` and `sketches` of those pictures. `cleared` are digests known to be none of them: a run's own test."""
+    """A record of images by which they can be recognised.
+
+    Attributes:
+        digests: The hashes of their pixels.
+        perceptual_hashes: Their perceptual hashes, one in each row.
+        test_digests: The digests of a run's test images, which are known not to be near-duplicates of them.
+    """
 
     digests: frozenset[str] = frozenset()
-    perceptual_hashes: Array = np.empty((0, _KEPT.sum()), np.int8)
+    perceptual_hashes: Array = np.empty((0, HASH_LENGTH), np.int8)
     test_digests: frozenset[str] = frozenset()
 
     def including(self, sets: Iterable[ImageSet]) -> Self:
-        """With these scanned images too."""
+        """Return the record with these scanned images added."""
         sets = list(sets)
-        sketches = np.unique(
-            np.concatenate([self.perceptual_hashes, *(sketch(own.thumbnails) for own in sets)]), axis=0
+        hashes = np.concatenate([self.perceptual_hashes, *(perceptual_hash(images.thumbnails) for images in sets)])
+        digests = self.digests.union(*(images.digests for images in sets))
+        return self._replace(
+            digests=digests, perceptual_hashes=np.unique(hashes, axis=0), test_digests=self.test_digests - digests
         )
-        digests = self.digests.union(*(own.digests for own in sets))
-        return self._replace(digests=digests, perceptual_hashes=sketches, test_digests=self.test_digests - digests)
 
     def contains(self, images: ImageSet) -> Array:
-        """For each scanned image, whether it is one of them."""
-        found = np.array([digest in self.digests for digest in images.digests], bool)
-        rows = np.flatnonzero(~found & [digest not in self.test_digests for digest in images.digests])
-        if len(rows) and len(self.perceptual_hashes):
-            both = np.concatenate([sketch(images.thumbnails[rows]), self.perceptual_hashes])
-            labels = np.concatenate(
-                [images.labels[rows], np.full(len(self.perceptual_hashes), images.labels.max() + 1)]
-            )
-            drawn = np.concatenate([_drawn(part) for part in np.array_split(both, len(both) // 4096 + 1)])
-            pairs = find_copies(drawn, labels, asked=len(rows), blurred=True).pairs
-            found[rows[pairs[pairs[:, 1] >= len(rows), 0]]] = True
-        return found
+        """Return whether each scanned image is one of the recorded images or a near-duplicate of one."""
+        is_seen = np.array([digest in self.digests for digest in images.digests], bool)
+        is_test = np.array([digest in self.test_digests for digest in images.digests], bool)
+        rows = np.flatnonzero(~is_seen & ~is_test)
+        if not len(rows) or not len(self.perceptual_hashes):
+            return is_seen
+        hashes = np.concatenate([perceptual_hash(images.thumbnails[rows]), self.perceptual_hashes])
+        # The labels of the recorded images are unknown, so they form one more class.
+        strata = np.concatenate([images.strata[rows], np.full(len(self.perceptual_hashes), images.strata.max() + 1)])
+        pairs = find_near_duplicates(reconstruct_thumbnails(hashes), strata, num_queries=len(rows), blurred=True).pairs
+        matches_recorded = pairs[:, 1] >= len(rows)
+        is_seen[rows[pairs[matches_recorded, 0]]] = True
+        return is_seen

@@ -1,83 +1,33 @@
-"""Make the splits that the data lacks, and keep what belongs together on one side."""
+"""Make the splits that the data lacks, and keep linked images on one side."""
 
 import dataclasses
 import functools
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mixwell.checks import Array
 from mixwell.data.dataset import ImageDataset, ImageSet
-from mixwell.data.dedup import components
 from mixwell.data.grouping import Links
+from mixwell.data.leaks import count_shared_groups, find_leaks
 from mixwell.data.words import SPLITS
-from mixwell.runs.data_records import Members
-from mixwell.text import quote_some
+from mixwell.text import count_of, quote_some
 
 _LEFT_OUT = "-"
+_DEFAULT_FRACTIONS = {"test": 0.2, "val": 0.1}
+_DEFAULT_MAX_IMAGES = {"test": 10_000, "val": 2_000}
 
 
-class Split(NamedTuple):
-    """The data with its final splits, and in words where each came from."""
+class SplitResult(NamedTuple):
+    """The data with its final splits, and where each split comes from, in words."""
 
     data: ImageDataset
     origins: dict[str, str]
 
 
-def hold_out(images: ImageSet, fraction: float, seed: int) -> Array:
-    """Which images to hold out: about `fraction` of each class, in whole clusters.
-
-    Each class keeps at least one picture, and gives at least one if it can. Clusters are ranked by a hash of the seed
-    and their pixels, so reordering files changes nothing.
-    """
-    pictures: dict[int, dict[str, int]] = defaultdict(dict)
-    for cluster, digest, label in zip(images.clusters.tolist(), images.digests, images.labels.tolist(), strict=True):
-        pictures[cluster][digest] = min(label, pictures[cluster].get(digest, label))
-    order = sorted(pictures, key=lambda cluster: hashlib.sha256(f"{seed} {min(pictures[cluster])}".encode()).digest())
-    counts = functools.cache(lambda cluster: Counter(pictures[cluster].values()))
-    totals = Counter(label for own in pictures.values() for label in own.values())
-    wanted = {label: min(max(round(fraction * total), 1), total - 1) for label, total in totals.items()}
-    held: Counter[int] = Counter()
-    chosen, short = set(), set(wanted)
-
-    def take(cluster: int) -> None:
-        if all(held[label] + count < totals[label] for label, count in counts(cluster).items()):
-            chosen.add(cluster)
-            held.update(counts(cluster))
-            short.difference_update(label for label in counts(cluster) if held[label] >= wanted[label])
-
-    for cluster in order:  # Take each that brings the classes' shares closer to what is wanted.
-        if short.isdisjoint(pictures[cluster].values()):
-            continue
-        gaps = ((wanted[label] - held[label], count, totals[label]) for label, count in counts(cluster).items())
-        if sum((abs(gap - count) - abs(gap)) / total for gap, count, total in gaps) < 0:
-            take(cluster)
-    for cluster in sorted(order, key=lambda cluster: len(pictures[cluster])) if len(+held) < len(totals) else ():
-        if cluster not in chosen and not all(held[label] for label in counts(cluster)):
-            take(cluster)
-    return np.isin(images.clusters, list(chosen))
-
-
-def leaks(pool: ImageSet, splits: Array, links: Links) -> Array:
-    """The `(N, 2)` pairs in which the first image is a copy of the second, which lies in a later split.
-
-    A near-duplicate counts only under the same label. Under another, telling the two apart is the task.
-    """
-    near = np.concatenate([links.near, links.sources])
-    near = near[pool.labels[near[:, 0]] == pool.labels[near[:, 1]]]
-    cluster = components(len(pool), np.concatenate([links.equal, near]))
-    rank = np.array([SPLITS.index(s) for s in splits])
-    last = np.zeros(cluster.max() + 1, np.int64)
-    order = np.argsort(rank, kind="stable")
-    last[cluster[order]] = order
-    rows = np.flatnonzero(rank < rank[last[cluster]])
-    return np.stack([rows, last[cluster[rows]]], axis=1)
-
-
-def complete(
+def complete_splits(
     data: ImageDataset,
     links: Links,
     val_fraction: float | None,
@@ -86,101 +36,141 @@ def complete(
     *,
     keep_leaks: bool = False,
     seen: Array | None = None,
-) -> Split:
-    """Scanned data with a train and a test split, and a val split unless `val_fraction` is 0.
+) -> SplitResult:
+    """Give scanned data a train split, a test split and, unless `val_fraction` is 0, a val split.
 
-    By default a fifth (at most 10,000) is held out for test, and a tenth (at most 2,000) of the rest for val.
-    `seen` marks the images that a model has been trained on before, which may be trained on again but never scored.
+    Args:
+        data: The scanned data, with the splits that it has itself.
+        links: The links among its pooled images.
+        val_fraction: The share of the training images to hold out for val. By default a tenth, and at most 2,000.
+        test_fraction: The share to hold out for test, before val. By default a fifth, and at most 10,000.
+        seed: The seed that decides which images are held out.
+        keep_leaks: Whether to keep the images that are also in a later split.
+        seen: Whether a model has been trained on each pooled image before. Those may be trained on but never scored.
     """
     if "train" not in data.splits:
-        raise ValueError(f"{data.name} has no training images, only {' and '.join(data.splits)}")
-    (pool, given), notes = data.pooled(), list(data.notes)
-    pool, splits = dataclasses.replace(pool, clusters=links.clusters(len(pool))), given.astype("U5")
-    origins = dict.fromkeys(data.splits, data.schema.splits if len(data.splits) > 1 else "")
-    if "val" in data.splits and "test" not in data.splits and test_fraction is None:  # The score that others report.
-        splits[splits == "val"], origins["test"] = "test", f"the data's validation split, by {origins.pop('val')}"
-    leaked = leaks(pool, splits, links)[:, 0]
-    for name, others in ("val", "test"), ("train", "val or test"):
-        if count := np.sum(splits[leaked] == name):
-            notes.append(
-                f"Kept {count:,} images in {name} that are also in {others}, or nearly so."
-                if keep_leaks
-                else f"Left {count:,} images out of {name} because they are also in {others}, or nearly so."
-            )
-    splits[leaked[: 0 if keep_leaks else None]] = _LEFT_OUT
-    if shared := len(np.unique(components(len(pool), links.groups)[_across(links.groups, given)])):
-        notes.append(
-            f"The data's own splits share {shared:,} of the groups in {data.schema.groups}, which flatters the scores."
-        )
+        raise ValueError(f"{data.name} has no training images. It has only {' and '.join(data.splits)} images.")
+    pool, given_splits = data.pooled()
+    pool = dataclasses.replace(pool, clusters=links.clusters(len(pool)))
+    splits, notes = given_splits.astype("U5"), list(data.notes)
     seen = np.zeros(len(pool), bool) if seen is None else seen
-    if count := np.sum(scored := seen & np.isin(splits, ("val", "test"))):
-        notes.append(f"Left {count:,} images out of val and test because the model has been trained on them before.")
-        splits[scored] = _LEFT_OUT
-    if len(present := np.unique(pool.labels[splits == "train"])) < 2:
-        found = f"only {data.classes[present[0]]!r}" if len(present) else "none that are not also in val or test"
-        raise ValueError(f"training needs images of two or more classes, but {data.name} has {found}")
 
-    for name, fraction, default, most in (("test", test_fraction, 0.2, 10_000), ("val", val_fraction, 0.1, 2_000)):
-        if name not in splits and fraction != 0:
-            rows = np.flatnonzero((splits == "train") & ~np.isin(pool.clusters, pool.clusters[seen]))
-            share = fraction or min(default, most / int(np.sum(splits == "train")))
-            if seen.any():  # As many as of all the data, but some of what is new is there to be trained on.
-                share = min(share * np.sum(splits == "train") / max(len(rows), 1), max(share, 0.5))
-            splits[rows[hold_out(pool.subset(rows), share, seed)]] = name
-            origins[name] = "held out of train" + " and what the model has not seen" * bool(seen.any())
-    if "test" not in splits:
-        why = f". Its groups, from {data.schema.groups}, are too few: pass --group-column none" * bool(
-            len(links.groups)
+    origins = dict.fromkeys(data.splits, f"from {data.schema.splits}" if len(data.splits) > 1 else "")
+    if "val" in data.splits and "test" not in data.splits and test_fraction is None:
+        splits[splits == "val"] = "test"  # Other tools report the score on this split.
+        origins["test"] = f"the data's validation split, {origins.pop('val')}"
+
+    leaked = find_leaks(pool, splits, links)[:, 0]
+    notes += _describe_leaks(splits[leaked], keep_leaks)
+    if not keep_leaks:
+        splits[leaked] = _LEFT_OUT
+    num_shared_groups = count_shared_groups(given_splits, links)
+    if num_shared_groups:
+        notes.append(
+            f"The data's own splits share {num_shared_groups:,} of the groups in {data.schema.groups}, which makes "
+            "the scores too optimistic."
         )
-        why = why or " that the model has not been trained on before" * bool(seen.any())
-        raise ValueError(f"{data.name} has too few different images to hold any out for testing{why}")
-    if untested := [data.classes[k] for k in np.setdiff1d(present, pool.labels[splits == "test"])]:
-        notes.append(f"The test split has no image of {quote_some(untested)}, so the scores say nothing of that.")
-    final = {name: pool.subset(np.flatnonzero(splits == name)) for name in SPLITS if name in splits}
-    return Split(dataclasses.replace(data, splits=final, notes=notes), origins)
+    is_seen_and_scored = seen & np.isin(splits, ("val", "test"))
+    if is_seen_and_scored.any():
+        count = count_of(int(is_seen_and_scored.sum()), "image")
+        notes.append(f"Left {count} out of val and test because the model has been trained on them before.")
+        splits[is_seen_and_scored] = _LEFT_OUT
+
+    train_classes = _classes_in(pool, splits == "train")
+    if len(train_classes) < 2:
+        found = f"only {train_classes[0]!r}" if train_classes else "no images that are not also in val or test"
+        raise ValueError(f"Training needs images of two or more classes, but {data.name} has {found}.")
+
+    for split, fraction in ("test", test_fraction), ("val", val_fraction):
+        if split not in splits and fraction != 0:
+            splits[_rows_to_hold_out(pool, splits == "train", seen, split, fraction, seed)] = split
+            origins[split] = "held out of the images new to the model" if seen.any() else "held out of train"
+    if "test" not in splits:
+        raise _no_test_split_error(data, links, seen)
+    test_classes = set(_classes_in(pool, splits == "test"))
+    untested = [name for name in train_classes if name not in test_classes]
+    if untested:
+        notes.append(f"The test split has no image of {quote_some(untested)}, so the scores do not cover that.")
+    final = {split: pool.subset(np.flatnonzero(splits == split)) for split in SPLITS if split in splits}
+    return SplitResult(dataclasses.replace(data, splits=final, notes=notes), origins)
 
 
-def _across(pairs: Array, splits: Array) -> Array:
-    return pairs[splits[pairs[:, 0]] != splits[pairs[:, 1]], 0]
+def hold_out(images: ImageSet, fraction: float, seed: int) -> Array:
+    """Return a mask of the images to hold out: about `fraction` of each stratum, in whole clusters.
+
+    Each stratum keeps at least one image, and gives at least one if it can. Clusters are ranked by a hash of the seed
+    and their pixels, so the order of the files changes nothing.
+    """
+    # Duplicates count once, under the smallest of their strata.
+    members: dict[int, dict[str, int]] = defaultdict(dict)
+    for cluster, digest, stratum in zip(images.clusters.tolist(), images.digests, images.strata.tolist(), strict=True):
+        members[cluster][digest] = min(stratum, members[cluster].get(digest, stratum))
+    order = sorted(members, key=lambda cluster: hashlib.sha256(f"{seed} {min(members[cluster])}".encode()).digest())
+    counts_in = functools.cache(lambda cluster: Counter(members[cluster].values()))
+    totals = Counter(stratum for strata in members.values() for stratum in strata.values())
+    targets = {stratum: min(max(round(fraction * total), 1), total - 1) for stratum, total in totals.items()}
+    held: Counter[int] = Counter()
+    chosen, below_target = set(), set(targets)
+
+    def take_unless_last(cluster: int) -> None:
+        counts = counts_in(cluster)
+        if all(held[stratum] + count < totals[stratum] for stratum, count in counts.items()):
+            chosen.add(cluster)
+            held.update(counts)
+            below_target.difference_update(stratum for stratum in counts if held[stratum] >= targets[stratum])
+
+    def change_in_error(stratum: int, count: int) -> float:
+        gap = targets[stratum] - held[stratum]
+        return (abs(gap - count) - abs(gap)) / totals[stratum]
+
+    for cluster in order:  # Take each cluster that brings the strata closer to their targets.
+        if below_target.isdisjoint(members[cluster].values()):
+            continue
+        if sum(change_in_error(stratum, count) for stratum, count in counts_in(cluster).items()) < 0:
+            take_unless_last(cluster)
+    if len(held) < len(totals):  # Give each stratum that still has nothing its smallest cluster.
+        for cluster in sorted(order, key=lambda cluster: len(members[cluster])):
+            if cluster not in chosen and not all(held[stratum] for stratum in counts_in(cluster)):
+                take_unless_last(cluster)
+    return np.isin(images.clusters, list(chosen))
 
 
-def _hashed(content: object) -> str:
-    return hashlib.sha256(ascii(content).encode()).hexdigest()[:16]
+def _rows_to_hold_out(
+    pool: ImageSet, is_train: Array, seen: Array, split: str, fraction: float | None, seed: int
+) -> Array:
+    """Return the training rows that become `split`. No cluster with an image that the model has seen is among them."""
+    rows = np.flatnonzero(is_train & ~np.isin(pool.clusters, pool.clusters[seen]))
+    num_train = np.sum(is_train)
+    fraction = fraction or min(_DEFAULT_FRACTIONS[split], _DEFAULT_MAX_IMAGES[split] / int(num_train))
+    if seen.any():  # Hold out as many images as of the whole data, but leave some new ones to train on.
+        fraction = min(fraction * num_train / max(len(rows), 1), max(fraction, 0.5))
+    return rows[hold_out(pool.subset(rows), fraction, seed)]
 
 
-def fingerprint(data: ImageDataset) -> str:
-    """A hash of every picture, label and split, in order. It does not depend on where the files are."""
-    return _hashed(
-        (data.classes, [(name, list(own.digests), own.labels.tolist()) for name, own in data.splits.items()])
-    )
+def _classes_in(pool: ImageSet, mask: Array) -> list[str]:
+    """Return the names of the classes that the images under a mask have."""
+    assert pool.classes is not None
+    return [pool.classes[index] for index in np.flatnonzero(pool.task.class_counts(pool.labels[mask])).tolist()]
 
 
-def source_fingerprint(data: ImageDataset) -> str:
-    """The same for data as it was listed, with its groups, in any order."""
-    pool, splits = data.pooled()
-    return _hashed(sorted(zip(pool.digests, pool.labels.tolist(), splits.tolist(), map(str, pool.groups), strict=True)))
+def _describe_leaks(leaking_splits: Array, keep_leaks: bool) -> list[str]:
+    notes = []
+    for split, later_splits in ("val", "test"), ("train", "val or test"):
+        count = int(np.sum(leaking_splits == split))
+        if not count:
+            continue
+        images = count_of(count, "image")
+        if keep_leaks:
+            notes.append(f"Kept {images} in {split} with a duplicate or near-duplicate in {later_splits}.")
+        else:
+            notes.append(f"Left {images} out of {split} because of a duplicate or near-duplicate in {later_splits}.")
+    return notes
 
 
-def restore(
-    data: ImageDataset, classes: Sequence[str], stored: Mapping[str, Members], *, whole: bool
-) -> ImageDataset | None:
-    """Scanned data in a stored run's splits. None if it lacks some of them, or with `whole` holds other pictures."""
-    if sorted(classes) != sorted(data.classes):
-        return None
-    pool, origins = data.pooled()
-    pool = pool.remap_classes({name: k for k, name in enumerate(classes)}, classes, "the run")
-    rows_of: dict[str, list[int]] = defaultdict(list)
-    for row, digest in enumerate(pool.digests):
-        rows_of[digest].append(row)
-    if whole and rows_of.keys() != {digest for members in stored.values() for digest in members.digests}:
-        return None
-    restored = {}
-    for name, members in stored.items():
-        rows = []
-        for digest in members.digests:
-            if not (free := rows_of[digest]):
-                return None
-            rows.append(next((row for row in free if origins[row] == name), free[0]))  # Copies may differ in label.
-            free.remove(rows[-1])
-        restored[name] = dataclasses.replace(pool.subset(rows), clusters=np.array(members.clusters or range(len(rows))))
-    return dataclasses.replace(data, splits=restored)
+def _no_test_split_error(data: ImageDataset, links: Links, seen: Array) -> ValueError:
+    message = f"{data.name} has too few different images to hold any out for testing."
+    if len(links.groups):
+        message += f" There are too few groups in {data.schema.groups}. To ignore them, pass --group-column none."
+    elif seen.any():
+        message += " Images that the model has been trained on before cannot be held out."
+    return ValueError(message)

@@ -1,4 +1,4 @@
-"""Where a sample's bytes lie on disk, and what shows that they have changed."""
+"""Where an image's bytes lie on disk, and how to tell that they have changed."""
 
 import os
 import time
@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 Stamp = tuple[int, ...]
+"""A file's size, inode, modification time and change time. It is empty if the file does not exist."""
+_FINE_CLOCK_TICK_NS = 5e7
+_COARSE_CLOCK_TICK_NS = 2e9  # FAT stores times in steps of two seconds.
 
 
 class Span(NamedTuple):
-    """Some bytes of a file that holds many images. Call it to read them."""
+    """A range of bytes in a file that holds many images. Calling it reads them."""
 
     file: str
     start: int
@@ -21,13 +24,15 @@ class Span(NamedTuple):
             return stream.read(self.length)
 
 
-def place_of(item: Any) -> str | None:
-    """What names a path or a `Span` among the others of its data. Anything else is not on disk."""
-    return item if isinstance(item, str) else f"{item.file}\0{item.start}" if isinstance(item, Span) else None
+def location_of(item: Any) -> str | None:
+    """Return a string that identifies a path or a `Span`, or None for an image that is not on disk."""
+    if isinstance(item, Span):
+        return f"{item.file}\0{item.start}"
+    return item if isinstance(item, str) else None
 
 
 def stamp_of(item: Any) -> Stamp | None:
-    """What changes whenever the file of a path or a `Span` is written or replaced."""
+    """Return the stamp of the file behind a path or a `Span`, or None for an image that is not on disk."""
     if not isinstance(item, str | Span):
         return None
     try:
@@ -37,17 +42,21 @@ def stamp_of(item: Any) -> Stamp | None:
     return stat.st_size, stat.st_ino % 2**63, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def is_settled(stamp: Stamp) -> bool:
-    """Whether any further write would change it. A file system's clock ticks every few milliseconds, or 2 s on FAT."""
-    return bool(stamp) and all(abs(time.time_ns() - own) > (5e7 if own % 10**9 else 2e9) for own in stamp[2:])
+def is_settled(stamp: Stamp | None) -> bool:
+    """Return whether the file system's clock has ticked since the last write, so that a new write would show."""
+    if not stamp:
+        return False
+    for time_ns in stamp[2:]:
+        tick = _FINE_CLOCK_TICK_NS if time_ns % 10**9 else _COARSE_CLOCK_TICK_NS
+        if abs(time.time_ns() - time_ns) <= tick:
+            return False
+    return True
 
 
 def encoded_size(item: Any, stamp: Stamp | None) -> int | None:
-    """The number of bytes that the image is stored in, if that is known."""
-    return (
-        len(item)
-        if isinstance(item, bytes)
-        else item.length
-        if isinstance(item, Span)
-        else next(iter(stamp or ()), None)
-    )
+    """Return the number of bytes in which an image is stored, or None if that is unknown."""
+    if isinstance(item, bytes):
+        return len(item)
+    if isinstance(item, Span):
+        return item.length
+    return stamp[0] if stamp else None

@@ -1,74 +1,106 @@
-"""What was understood of the data, in a few lines that a person can check."""
+"""Describe how the data was read, in a few lines that a person can check."""
 
+import shlex
 from collections.abc import Mapping
 
 import numpy as np
 
 from mixwell.data.dataset import ImageDataset
-from mixwell.data.dedup import components
+from mixwell.data.dedup import cluster_ids
 from mixwell.data.grouping import Links
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.runs.data_records import DataSummary
-from mixwell.text import join_words, quote_some
+from mixwell.text import count_of, join_words, quote_some
 
-_MOST_CLASSES = 12
+_MAX_LISTED_CLASSES = 12
 
 
 def summary_lines(summary: DataSummary) -> list[str]:
-    """As the commands print them."""
-    parts = [*summary.understood.items(), *(("Note", note) for note in summary.notes)]
-    return [f"Data: {summary.name}", *(f"  {f'{title}:':9}{text}" for title, text in parts)]
+    """Return the lines with which the commands describe the data."""
+    entries = [*summary.understood.items(), *(("Note", note) for note in summary.notes)]
+    return [f"Data: {summary.name}", *(f"  {heading + ':':9}{text}" for heading, text in entries)]
 
 
 def describe_classes(data: ImageDataset) -> dict[str, str]:
-    """Where labels came from, and the classes with their counts."""
-    counts = sum(np.bincount(images.labels, minlength=len(data.classes)) for images in data.splits.values())
-    each = [f"{name} ({count:,})" for name, count in zip(data.classes, np.asarray(counts), strict=True)]
-    more = f", … with {np.min(counts):,} to {np.max(counts):,} images each" * (len(each) > _MOST_CLASSES)
-    return {
-        "Labels": f"from {data.schema.labels}",
-        "Classes": f"{len(each):,}: {', '.join(each[:_MOST_CLASSES])}{more}",
-    }
+    """Return, by heading, where the labels come from, the classes, and the flags that read the data in this way."""
+    return _describe_labels(data) | _describe_flags(data)
 
 
 def describe_splits(
     found: ImageDataset, links: Links, split: ImageDataset, origins: Mapping[str, str]
 ) -> dict[str, str]:
-    """The same, then where each split came from, and what is kept together."""
-    each = [f"{len(own):,} {name}" + f" ({origins[name]})" * bool(origins[name]) for name, own in split.splits.items()]
-    count, ties = sum(map(len, found.splits.values())), []
-    for pairs, words in (
-        (links.groups, f"groups, by {found.schema.groups}"),
-        (links.sources, "sources, by the files' names"),
-        (np.concatenate([links.equal, links.near]), "sets of copies or near-duplicates"),
-    ):
-        if len(rows := np.unique(pairs)):
-            ties.append(f"{len(rows):,} images in {len(np.unique(components(count, pairs)[rows])):,} {words}")
-    groups = (
-        f"{join_words(ties)}. A split made here keeps each together"
-        if ties
-        else "none, and no copies or near-duplicates"
-    )
-    return describe_classes(found) | {"Splits": ", ".join(each), "Groups": groups}
+    """Return what `describe_classes` does, and also the splits and the images that are kept together.
+
+    Args:
+        found: The scanned data, before it was split.
+        links: The links among its pooled images.
+        split: The data in its final splits.
+        origins: Where each of those splits comes from, in words.
+    """
+    sizes = []
+    for name, images in split.splits.items():
+        origin = f" ({origins[name]})" if origins[name] else ""
+        sizes.append(f"{len(images):,} {name}{origin}")
+    splits = {"Splits": ", ".join(sizes), "Groups": _describe_links(found, links)}
+    return _describe_labels(found) | splits | _describe_flags(found)
 
 
-def find_warnings(found: ImageDataset, links: Links) -> list[str]:
-    """Notes on what the links show, or cannot show."""
-    pool, notes = found.pooled()[0], []
-    if len(disputed := links.equal[np.ptp(pool.labels[links.equal], axis=1) > 0, 0]):
-        notes.append(f"Pictures under more than one label: {len(set(disputed))}, such as {pool.names[disputed[0]]}.")
+def describe_input(preprocessing: Preprocessing, flip: bool, why: str) -> str:
+    """Describe the network's input size and whether training mirrors images. `why` is appended as it is."""
+    height, width = preprocessing.shape
+    size = f"{height} px" if height == width else f"{height}×{width} px (height × width)"
+    if preprocessing.whole_from == 1:
+        size += ", the whole image"
+    mirroring = "mirrored in training" if flip else "not mirrored in training"
+    return f"{size}; {mirroring}{why}"
+
+
+def find_warnings(data: ImageDataset, links: Links) -> list[str]:
+    """Return notes on duplicates with conflicting labels, and on classes in which near-duplicates are hard to find."""
+    pool, _ = data.pooled()
+    notes = []
+    conflicts = links.duplicates[~pool.have_same_label(links.duplicates), 0]
+    if len(conflicts):
+        count = count_of(len(set(conflicts)), "image")
+        notes.append(f"Found {count} under more than one label, such as {pool.names[conflicts[0]]}.")
     if len(links.look_alike) and not len(links.groups):
+        strata, first_rows = np.unique(pool.strata, return_index=True)
+        examples, classes = pool.labels[first_rows[np.isin(strata, links.look_alike)]], data.classes
+        names = [data.task.format_label(label, classes) for label in examples]
         notes.append(
-            f"The pictures of {quote_some([found.classes[k] for k in links.look_alike])} look much alike, so only very "
-            "close copies "
-            "are kept together. If they are frames of a few videos, name each one's video with --group-column."
+            f"The images of {quote_some(names)} look very much alike, so only very close duplicates are kept together. "
+            "If they are frames of a few videos, name the column of videos with --group-column."
         )
     return notes
 
 
-def describe_input(preprocessing: Preprocessing, flip: bool, why: str) -> str:
-    """Its size, and whether training mirrors it."""
-    height, width = preprocessing.shape
-    size = f"{height} px" if height == width else f"{height}×{width} px (height × width)"
-    size += ", the whole picture" * (preprocessing.whole_from == 1)
-    return f"{size}; {'' if flip else 'not '}mirrored in training{why}"
+def _describe_labels(data: ImageDataset) -> dict[str, str]:
+    classes = data.classes
+    counts = np.sum([images.class_counts(len(classes)) for images in data.splits.values()], axis=0)
+    listed = [f"{name} ({count:,})" for name, count in zip(classes[:_MAX_LISTED_CLASSES], counts, strict=False)]
+    if len(classes) > _MAX_LISTED_CLASSES:
+        listed.append(f"… with {counts.min():,} to {counts.max():,} images each")
+    return {"Labels": f"from {data.schema.labels}", "Classes": f"{len(classes):,}: {', '.join(listed)}"}
+
+
+def _describe_flags(data: ImageDataset) -> dict[str, str]:
+    flags = data.schema.layout.to_flags()
+    return {"Flags": shlex.join(flags)} if flags else {}
+
+
+def _describe_links(data: ImageDataset, links: Links) -> str:
+    num_images = sum(map(len, data.splits.values()))
+    kinds = [
+        (links.groups, "group", f"from {data.schema.groups}"),
+        (links.variants, "set", "of files named after one original"),
+        (np.concatenate([links.duplicates, links.near_duplicates]), "set", "of duplicates or near-duplicates"),
+    ]
+    descriptions = []
+    for pairs, noun, qualifier in kinds:
+        rows = np.unique(pairs)
+        if len(rows):
+            num_clusters = len(np.unique(cluster_ids(num_images, pairs)[rows]))
+            descriptions.append(f"{len(rows):,} images in {count_of(num_clusters, noun)} {qualifier}")
+    if not descriptions:
+        return "none, and no duplicates or near-duplicates"
+    return f"{join_words(descriptions)}. The splits that mixwell makes keep each together"

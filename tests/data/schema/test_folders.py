@@ -22,7 +22,8 @@ def test_splits_under_other_names(train, test):
 
 
 def test_a_repository_with_one_data_folder(monkeypatch, capsys):
-    put(*(wanted := labelled("dataset/{pet}/{i}.png")), "banner.png")
+    wanted = labelled("dataset/{pet}/{i}.png")
+    put(*wanted, "banner.png")
     write("README.txt", "See banner.png for more")
     assert read() == wanted
     put("docs/figure.png")
@@ -38,7 +39,8 @@ def test_folders_that_hold_the_same_names_are_not_taken_for_classes(monkeypatch,
 
 
 def test_an_unlabelled_test_folder_is_left_out():
-    put(*(wanted := labelled("train/{pet}/{i}.png")), "test/1.png", "val/images/1.png")
+    wanted = labelled("train/{pet}/{i}.png")
+    put(*wanted, "test/1.png", "val/images/1.png")
     assert read() == wanted
 
 

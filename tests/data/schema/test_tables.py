@@ -17,7 +17,8 @@ import mixwell as mw
 @pytest.mark.parametrize("source", ["d", "d/train.csv"])
 @pytest.mark.parametrize("suffix", [".jpg", ""])
 def test_a_competition(source, suffix):
-    put(*(wanted := labelled("train_images/{i}.jpg")), *rows("test_images/{i}.jpg"))
+    wanted = labelled("train_images/{i}.jpg")
+    put(*wanted, *rows("test_images/{i}.jpg"))
     write("train.csv", "image_id,label", *rows("{i}" + suffix + ",{pet}"))
     write("sample_submission.csv", "image_id,label", *rows("{i}" + suffix + ",cat"))
     write("test.csv", "image_id", *rows("{i}" + suffix))
@@ -26,14 +27,16 @@ def test_a_competition(source, suffix):
 
 @pytest.mark.parametrize("source", ["d", "d/labels.csv"])
 def test_ids_with_no_suffix_and_a_label_of_any_name(source):
-    put(*(wanted := labelled("train/ab{i}.jpg")), "test/zz.jpg")
+    wanted = labelled("train/ab{i}.jpg")
+    put(*wanted, "test/zz.jpg")
     write("labels.csv", "id,breed", *rows("ab{i},{pet}"))
     write("sample_submission.csv", "id,cat,dog", "zz,0.5,0.5")
     assert read(source) == wanted
 
 
 def test_a_table_in_a_sibling_folder(monkeypatch, capsys):
-    put(*(wanted := labelled("images/f{i}.jpg")), "test/x.jpg", "test/y.jpg")
+    wanted = labelled("images/f{i}.jpg")
+    put(*wanted, "test/x.jpg", "test/y.jpg")
     write(
         "data/legend.csv",
         "user.id,image,emotion",
@@ -70,11 +73,8 @@ def test_metadata_overrules_folders_that_are_no_classes(kind):
 
 
 def test_tiny_imagenet():
-    put(
-        *(train := labelled("train/{pet}/images/{pet}_{i}.JPEG")),
-        *(val := labelled("val/images/val_{i}.JPEG", "val")),
-        "test/images/test_0.JPEG",
-    )
+    train, val = labelled("train/{pet}/images/{pet}_{i}.JPEG"), labelled("val/images/val_{i}.JPEG", "val")
+    put(*train, *val, "test/images/test_0.JPEG")
     for pet in "cat", "dog":
         write(
             f"train/{pet}/{pet}_boxes.txt",
@@ -155,7 +155,8 @@ def test_labels_in_metadata_parquet():
 
 
 def test_a_run_reads_data_as_it_read_its_training_data():
-    put(*(names := [f"images/{i}.png" for i in range(20)]), *(others := [f"../night/{i}.png" for i in range(4)]))
+    names, others = [f"images/{i}.png" for i in range(20)], [f"../night/{i}.png" for i in range(4)]
+    put(*names, *others)
     for k, name in enumerate(others):
         Image.fromarray(np.random.default_rng(k).integers(0, 255, (8, 8, 3), np.uint8)).save(f"d/{name}")
     write("labels.csv", "image,label,fixed", *(f"{name},{'xy'[i % 2]},{PETS[i % 2]}" for i, name in enumerate(names)))

@@ -32,7 +32,8 @@ def test_litter_is_neither_class_nor_sample(tmp_path):
     [("{pet}/x ({i}).png", "{pet}/x ({i})_mask_1.png"), ("{pet}/images/{i}.jpg", "{pet}/masks/{i}.png")],
 )
 def test_masks_are_not_samples(image, mask):
-    put(*(wanted := labelled(image)), *rows(mask))
+    wanted = labelled(image)
+    put(*wanted, *rows(mask))
     assert read() == wanted
     assert "Left out 6 segmentation masks" in open_checked("d").notes[0]
 
@@ -43,14 +44,16 @@ def test_a_class_may_be_called_mask():
 
 
 def test_links_to_folders():
-    put(*(wanted := labelled("{pet}/{i}.png")), "../elsewhere/far.png")
+    wanted = labelled("{pet}/{i}.png")
+    put(*wanted, "../elsewhere/far.png")
     for link, target in {"cat/up": "d", "cat/top": ".", "cat/aside": "d/dog", "dog/more": "elsewhere"}.items():
         Path("d", link).symlink_to(Path(target).absolute())
     assert read() == wanted | {"dog/more/far.png": ("dog", "train")}
 
 
 def test_a_run_inside_the_data_is_not_read():
-    put(*(wanted := labelled("{pet}/{i}.png")), "runs/a/plot.png")
+    wanted = labelled("{pet}/{i}.png")
+    put(*wanted, "runs/a/plot.png")
     for name in "settings.json", "splits.json":
         write(f"runs/a/{name}", "{}")
     assert read() == wanted

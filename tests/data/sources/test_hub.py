@@ -12,7 +12,7 @@ from layouts import open_checked, png
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """`put(revision, *names)`. Each file's label is its own name."""
+    """Return `put(revision, *names)`, which adds files whose label is the first part of their path."""
 
     def listed(repo, repo_type, revision):
         root = tmp_path / str(revision)
@@ -20,7 +20,8 @@ def hub(tmp_path, monkeypatch):
 
     def put(revision, *names):
         for name in names:
-            (path := tmp_path / str(revision) / name).parent.mkdir(parents=True, exist_ok=True)
+            path = tmp_path / str(revision) / name
+            path.parent.mkdir(parents=True, exist_ok=True)
             pq.write_table(pa.table({"image": [{"bytes": png(0, 0)}], "label": [name.partition("/")[0]]}), path)
 
     monkeypatch.setattr(huggingface_hub, "list_repo_files", listed)

@@ -59,7 +59,8 @@ def test_bad_parquet(tmp_path):
 
 def write_bare_parquet(folder, **labels):
     for split, values in labels.items():
-        write_parquet(file := folder / f"{split}.parquet", values)
+        file = folder / f"{split}.parquet"
+        write_parquet(file, values)
         pq.write_table(pq.read_table(file).replace_schema_metadata(), file)
     return folder
 

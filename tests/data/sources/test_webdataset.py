@@ -14,7 +14,8 @@ def shard(path, keys, parts=lambda k: {"cls": str(k % 3)}):
 
 
 def test_shards_train(tmp_path):
-    (root := tmp_path / "d").mkdir()
+    root = tmp_path / "d"
+    root.mkdir()
     for name, keys in ("train-000", range(20)), ("train-001", range(20, 42)), ("test-000", range(50, 59)):
         shard(root / f"{name}.tar", keys)
     results = mw.train(root, out=tmp_path / "run", **TINY | {"epochs": 8})
@@ -38,7 +39,8 @@ def test_a_caption_is_no_label_unless_it_is_named(tmp_path):
 
 @pytest.mark.parametrize("kept", [1536, 2048, 2100])
 def test_a_shard_that_is_cut_short_is_refused(tmp_path, kept):
-    shard(path := tmp_path / "a.tar", range(4))
+    path = tmp_path / "a.tar"
+    shard(path, range(4))
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(ValueError, match=r"Cannot read .*a\.tar"):
         open_checked(tmp_path)

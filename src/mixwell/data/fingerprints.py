@@ -1,0 +1,21 @@
+"""Hashes by which a run folder recognises its data. Stored folders depend on every detail of them."""
+
+import hashlib
+
+from mixwell.data.dataset import ImageDataset
+
+
+def fingerprint(data: ImageDataset) -> str:
+    """Return a hash of every image, label and split, in order. It does not depend on where the files are."""
+    splits = [(split, list(images.digests), images.labels.tolist()) for split, images in data.splits.items()]
+    return _hash((data.classes, splits))
+
+
+def source_fingerprint(data: ImageDataset) -> str:
+    """Return a hash of the data as it was listed, with its groups. It does not depend on the order of the images."""
+    pool, splits = data.pooled()
+    return _hash(sorted(zip(pool.digests, pool.labels.tolist(), splits.tolist(), map(str, pool.groups), strict=True)))
+
+
+def _hash(content: object) -> str:
+    return hashlib.sha256(ascii(content).encode()).hexdigest()[:16]
