@@ -15,7 +15,7 @@ from mixwell.data.schema.columns import (
     select_columns,
 )
 from mixwell.data.schema.groups import RowGroups, find_group_columns, read_groups
-from mixwell.data.schema.label_columns import find_embedded_label_column
+from mixwell.data.schema.label_columns import find_embedded_label_columns
 from mixwell.data.schema.labels import RowLabels, read_labels
 from mixwell.data.schema.missing import Partition, Unlabelled, check_unlabelled, find_missing, is_na_class
 from mixwell.data.schema.samples import LabelledSamples, Sample
@@ -60,7 +60,7 @@ def read_embedded_images(listing: Listing, layout: LayoutSettings) -> LabelledSa
     if not listing.has_named_columns:
         _refuse_column_settings(listing, layout)
     check_named_columns(listing.tables, layout)
-    label_columns = {table: _choose_label_columns(table, layout) for table in listing.tables}
+    label_columns = _choose_label_columns(listing.tables, layout)
     if not label_columns[listing.tables[0]]:
         raise _no_label_column_error(listing.tables[0])
     untyped = [columns[0] for columns in label_columns.values() if _is_untyped(columns)]
@@ -73,13 +73,14 @@ def read_embedded_images(listing: Listing, layout: LayoutSettings) -> LabelledSa
     notes = _check_missing_labels(readings)
     if not listing.infers_splits_and_groups and layout.group_column is None:
         notes += _note_unused_groups(readings[0])
+    labelled = [reading for reading in readings if reading.labels.has_any]
+    notes += _note_tables_without_groups(labelled)
 
     indices = _find_class_indices(readings, listing)
     samples = [sample for reading in readings for sample in _make_samples(reading, indices)]
     resolved = None
     if listing.has_named_columns:
         resolved = resolve_columns(layout, {reading.table: reading.choices() for reading in readings})
-    labelled = [reading for reading in readings if reading.labels.has_any]
     schema = Schema(
         layout=resolved or layout,
         labels=listing.label_origin or join_origins(describe_columns(each.labels.columns) for each in labelled),
@@ -96,14 +97,15 @@ def _refuse_column_settings(listing: Listing, layout: LayoutSettings) -> None:
             raise ValueError(f"{role}_column names a column of a table, but {listing.name} has no columns.")
 
 
-def _choose_label_columns(table: Table, layout: LayoutSettings) -> list[Column]:
+def _choose_label_columns(tables: Sequence[Table], layout: LayoutSettings) -> dict[Table, list[Column]]:
     if not layout.label_column:
-        column = find_embedded_label_column(table)
-        return [column] if column else []
-    columns = select_columns(table, layout.label_column, Role.LABEL)
-    if any(column.type is ColumnType.IMAGE for column in columns):
-        raise ValueError(f"Cannot read labels from {describe_columns(columns)} of {table.name}, which holds images.")
-    return columns
+        inferred = zip(tables, find_embedded_label_columns(tables), strict=True)
+        return {table: [column] if column else [] for table, column in inferred}
+    named = {table: select_columns(table, layout.label_column, Role.LABEL) for table in tables}
+    for table, columns in named.items():
+        if any(column.type is ColumnType.IMAGE for column in columns):
+            raise ValueError(f"Cannot read labels from {describe_columns(columns)} of {table.name}: it holds images.")
+    return named
 
 
 def _is_untyped(columns: Sequence[Column]) -> bool:
@@ -196,6 +198,13 @@ def _note_unused_groups(reading: _TableReading) -> list[str]:
         return []
     name = columns[0].name
     return [f"The key {name!r} is not used. To keep the images that share it in one split, pass group_column={name!r}."]
+
+
+def _note_tables_without_groups(readings: Sequence[_TableReading]) -> list[str]:
+    without_groups = [reading.table for reading in readings if reading.groups is None]
+    if len(without_groups) in (0, len(readings)):
+        return []
+    return [f"There is no group column in {without_groups[0].name}, so its images belong to no group."]
 
 
 def _find_class_indices(readings: Sequence[_TableReading], listing: Listing) -> dict[str, int] | None:

@@ -19,22 +19,20 @@ def has_label_header(column: Column) -> bool:
     return header_role(column.name) is Role.LABEL
 
 
-def find_embedded_label_column(table: Table) -> Column | None:
-    """Return the label column of a table with embedded images, or None if it cannot be inferred.
+def find_embedded_label_columns(tables: Sequence[Table]) -> list[Column | None]:
+    """Return the label column of each table with embedded images, or None where it cannot be inferred.
 
     A name that is conventional in the table's own format comes first. Next comes the only column with class names, or
-    else the only one with a label header. If that leaves several columns or none, `CONVENTIONAL_NAMES` decide.
-    A column is never chosen merely because it has few values.
+    else the only one with a label header. If that leaves several columns or none in the first table, the best of the
+    `CONVENTIONAL_NAMES` decides. A column is never chosen merely because it has few values.
     """
-    columns = {column.name: column for column in table.columns if column.type is not ColumnType.IMAGE}
-    for name in table.preferred_labels:
-        if name in columns:
-            return columns[name]
-    with_class_names = [column for column in columns.values() if column.class_names is not None]
-    candidates = with_class_names or list(filter(has_label_header, columns.values()))
-    if len(candidates) == 1:
-        return candidates[0]
-    return next((columns[name] for name in CONVENTIONAL_NAMES if name in columns), None)
+    columns = [_find_evident_label_column(table) for table in tables]
+    if columns[0] is not None:
+        return columns
+    fallback = _first_named(tables[0], CONVENTIONAL_NAMES)
+    if fallback is None:
+        return columns
+    return [_first_named(table, [fallback.name]) for table in tables]
 
 
 def find_one_hot_columns(table: Table, path_column: Column) -> list[Column]:
@@ -78,6 +76,22 @@ def find_label_candidates(table: Table, taken: Collection[Column], folder_names:
     if all(map(_is_id_or_group, categorical)):
         return []
     return [[column] for column in categorical]
+
+
+def _find_evident_label_column(table: Table) -> Column | None:
+    preferred = _first_named(table, table.preferred_labels)
+    if preferred is not None:
+        return preferred
+    columns = [column for column in table.columns if column.type is not ColumnType.IMAGE]
+    with_class_names = [column for column in columns if column.class_names is not None]
+    candidates = with_class_names or list(filter(has_label_header, columns))
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def _first_named(table: Table, names: Sequence[str]) -> Column | None:
+    """Return the column with the first of these names that the table has, unless it holds images."""
+    columns = {column.name: column for column in table.columns if column.type is not ColumnType.IMAGE}
+    return next((columns[name] for name in names if name in columns), None)
 
 
 def _best_by_header(columns: Sequence[Column]) -> Sequence[Column]:

@@ -73,9 +73,11 @@ def read_labels(
     parsed = {raw: tuple(map(composed, raw)) for raw in first_rows if missing.isdisjoint(raw)}
 
     has_class_names = len(columns) == 1 and columns[0].class_names is not None
-    is_free_text = len(columns) == 1 and columns[0].type is not ColumnType.LIST and not has_class_names
-    if is_free_text and _holds_joined_labels({labels[0] for labels in parsed.values()}):
-        parsed = dict(zip(parsed, _split_joined_labels([labels[0] for labels in parsed.values()]), strict=True))
+    is_one_text_per_row = columns[0].type is not ColumnType.LIST and all(len(raw) <= 1 for raw in parsed)
+    if is_one_text_per_row and not has_class_names:
+        texts = {raw: labels[0] for raw, labels in parsed.items() if labels}
+        if _holds_joined_labels(set(texts.values())):
+            parsed = dict(zip(texts, _split_joined_labels(list(texts.values())), strict=True))
     longest = max(parsed, key=lambda raw: len(parsed[raw]), default=())
     if len(parsed.get(longest, ())) > 1:
         example = f"{table.locate(first_rows[longest])} has several labels: {quote_some(parsed[longest])}"
@@ -96,7 +98,7 @@ def _read_raw_labels(table: Table, columns: Sequence[Column]) -> tuple[list[Labe
     """Return each row's labels as text, with missing ones still among them, and the type of those labels."""
     if len(columns) > 1:
         names = [column.name for column in columns]
-        return [tuple(compress(names, flags)) for flags in read_booleans(table, columns)], ColumnType.TEXT
+        return [tuple(compress(names, flags)) for flags in read_booleans(table, columns)], ColumnType.UNTYPED
     column = columns[0]
     if column.type is ColumnType.LIST:
         lists = _read_lists(table, column)

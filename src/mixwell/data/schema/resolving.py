@@ -45,22 +45,23 @@ def resolve_tables(
         layout = layout.replace(images=files.images_folder.relative_to(files.data_folder).as_posix())
     if not selection.used:
         return layout.replace(table=NONE)
+    if not _are_folds_irrelevant(with_unused_folds, selection.used):
+        return layout
+    has_labels = any(table.has_labels for table in selection.used)
+    choices = {
+        table.table: _chosen_columns(table, has_labels, table not in with_unused_folds) for table in selection.used
+    }
+    resolved = resolve_columns(layout, choices)
+    if resolved is None or not files.is_folder:
+        return resolved or layout
 
     table_setting = None if folders_add_labels else _table_setting(selection.used, files, layout)
-    tables = selection.used
-    choices: dict[Table, ColumnChoices] = {}
-    if table_setting is None:  # All tables will be tried again, and the column settings apply to each of them.
-        tables = selection.used + selection.ignored
-        choices = {table: {Role.PATH: []} for table in all_tables}
-    if with_unused_folds and not _are_folds_irrelevant(with_unused_folds, selection.used):
-        return layout
-    has_labels = any(table.has_labels for table in tables)
-    for table in tables:
-        choices[table.table] = _chosen_columns(table, has_labels, table not in with_unused_folds)
-    resolved = resolve_columns(layout, choices)
-    if resolved is None:
-        return layout
-    return resolved.replace(table=table_setting) if files.is_folder else resolved
+    if table_setting is not None:
+        return resolved.replace(table=table_setting)
+    # All tables will be tried again, so the column settings must not change how the other ones are read.
+    others: dict[Table, ColumnChoices] = {table: {Role.PATH: []} for table in all_tables if table not in choices}
+    others |= {table.table: _chosen_columns(table, has_labels, uses_splits=True) for table in selection.ignored}
+    return resolved if resolve_columns(layout, choices | others) == resolved else layout
 
 
 def resolve_folders(

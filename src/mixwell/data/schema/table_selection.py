@@ -58,6 +58,8 @@ def select_tables(tables: Sequence[Table], context: DatasetContext) -> TableSele
     if layout.table is None:
         used = _drop_predictions(_drop_alternative_splits(found, notes), notes)
     _check_settings_are_used(used, context)
+    if found:
+        check_named_columns([table.table for table in found], layout)
     notes += _note_other_files(used, files)
     return TableSelection(used, [table for table in found if table not in used], notes)
 
@@ -129,8 +131,6 @@ def _check_settings_are_used(tables: Sequence[Annotations], context: DatasetCont
             raise ValueError(
                 f"No table in {context.files.data_path} both names its images and has a column {setting!r}."
             )
-    if tables:
-        check_named_columns([table.table for table in tables], context.layout)
 
 
 def _note_other_files(tables: Sequence[Annotations], files: ImageFiles) -> list[str]:
