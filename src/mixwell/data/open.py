@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -101,7 +102,9 @@ def _build_image_set(
     num_classes: int,
     task: Task,
 ) -> ImageSet:
-    images, names, labels, _, groups = zip(*samples, strict=True)
+    images, names, labels, groups = (
+        tuple(map(attrgetter(field), samples)) for field in ("image", "name", "labels", "group")
+    )
     class_indices = {image_labels: [indices[label] for label in image_labels] for image_labels in set(labels)}
     encoded = task.encode([class_indices[image_labels] for image_labels in labels], num_classes)
     return ImageSet(images, names, encoded, classes, groups, task=task)

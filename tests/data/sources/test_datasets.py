@@ -19,3 +19,8 @@ def test_datasets(tmp_path):
 
 def test_labels_in_arrays_of_one():
     assert open_checked([(noise(3, 4, 4), np.array([k])) for k in (2, 0)]).splits["train"].labels.tolist() == [2, 0]
+
+
+def test_a_segmentation_mask_is_not_a_label():
+    with pytest.raises(ValueError, match="must be class indices or names"):
+        open_checked([{"image": noise(3, 4, 4), "label": noise(4, 4), "class": 1}])

@@ -118,7 +118,8 @@ def _read_lists(table: Table, column: Column) -> list[list[Any]]:
     """Return each row's list of classes. Vectors of 0 and 1 that all have one length mark classes by position."""
     lists = [list(value) if isinstance(value, list | tuple) else [value] for value in column.values]
     lengths = {len(values) for values in lists}
-    if len(lengths) == 1 and min(lengths) > 1 and all(value in (0, 1) for values in lists for value in values):
+    are_vectors = len(lengths) == 1 and min(lengths) > 1
+    if are_vectors and all(value in (0, 1) for values in lists for value in values):
         return [list(compress(range(len(values)), values)) for values in lists]
     for row, values in enumerate(lists):
         if not all(isinstance(value, int | str | None) for value in values):

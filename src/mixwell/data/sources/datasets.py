@@ -115,11 +115,13 @@ def _summarise_row(row: Mapping[Any, Any]) -> dict[Any, Any]:
     """Return a row's numbers and strings. Any larger value is replaced by its `ColumnType`, to save memory."""
     summary = _Pair() if isinstance(row, _Pair) else {}
     for key, value in row.items():
-        summary[key] = ColumnType.IMAGE if key in _IMAGE_KEYS else _summarise_value(value)
+        summary[key] = _summarise_value(key, value)
     return summary
 
 
-def _summarise_value(value: Any) -> Any:
+def _summarise_value(key: Any, value: Any) -> Any:
+    if key in _IMAGE_KEYS:
+        return ColumnType.IMAGE
     if hasattr(value, "item"):
         with suppress(TypeError, ValueError, RuntimeError):  # An array of several numbers has no single item.
             value = value.item()
@@ -127,9 +129,9 @@ def _summarise_value(value: Any) -> Any:
         return value
     with suppress(TypeError, ValueError, RuntimeError):
         return int(operator.index(value))
-    if isinstance(value, Image.Image | bytes) or getattr(value, "ndim", 0) >= 2:
-        return ColumnType.IMAGE
-    return ColumnType.LIST
+    looks_like_image = isinstance(value, Image.Image | bytes) or getattr(value, "ndim", 0) >= 2
+    # A segmentation mask under a label's key must be refused as a label, rather than passed over for another key.
+    return ColumnType.IMAGE if looks_like_image and key not in _LABEL_KEYS else ColumnType.LIST
 
 
 def _make_table(

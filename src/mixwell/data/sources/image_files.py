@@ -38,7 +38,7 @@ class ImageFiles:
         self.data_folder = data_path.parent if files is None else data_path
         self.images_folder = None if layout.images is None else require_path(layout.images, self.data_folder, "folder")
         self.root = self.images_folder or self.data_folder
-        self.other_files = [file for file in files or () if not has_image_suffix(file.name)]
+        self.other_files = [file for file in files or () if not has_image_suffix(str(file))]
         self.table_files: Sequence[Path] = ()
         self._files_in_root = None if self.images_folder else files
         self._keep_masks = layout.keep_masks

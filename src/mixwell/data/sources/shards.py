@@ -28,7 +28,7 @@ def find_shards(data: DataInput, suffix: str) -> Shards:
     if data.is_file:
         is_shard = data.path.suffix.lower() == suffix and data.path.stem != METADATA_STEM
         return Shards([data.path] if is_shard else [], data.path.parent)
-    files = [file for file in data.files if file.name.lower().endswith(suffix) and file.stem != METADATA_STEM]
+    files = [file for file in data.files if str(file).lower().endswith(suffix) and file.stem != METADATA_STEM]
     return Shards(files, data.path)
 
 
