@@ -15,8 +15,8 @@ def load(folder: Path | None, count: int, size: int) -> torch.Tensor:
     """Crops of the images in `folder`, or of the two that ship with mixwell."""
     paths = find_image_files(folder or Path(str(files("mixwell.report"))) / "images")
     rng, how = np.random.default_rng(0), Preprocessing(size)
-    images = (how.reduced(paths[i], 2 * size) for i in rng.integers(len(paths), size=count))
-    crops = np.stack([how.random(image, 0.5, rng.random(4), False) for image in images])
+    images = (how.downscale(paths[i], 2 * size) for i in rng.integers(len(paths), size=count))
+    crops = np.stack([how.random_crop(image, 0.5, rng.random(4), False) for image in images])
     return torch.from_numpy(crops).permute(0, 3, 1, 2).contiguous()
 
 

@@ -82,7 +82,7 @@ def loading(folder):
             crop = [v2.RandomResizedCrop(224, (0.35, 1)), v2.RandomHorizontalFlip(), *more]
             floats = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
             data = ImageFolder(root / "data", v2.Compose(crop + floats))
-            return lambda: torch.stack([data[next(rows)][0] for _ in range(batches.size)])
+            return lambda: torch.stack([data[next(rows)][0] for _ in range(batches.batch_size)])
 
         for words, ours, other, least in (
             ("with", augmix, theirs(v2.AugMix(all_ops=False)), 10),
@@ -90,7 +90,7 @@ def loading(folder):
         ):
             times = race({"ours": lambda ours=ours: ours(batches[next(steps)][0]), "theirs": other}, least=0.2)
             work = f"Files to normalised batches, {words} AugMix"
-            yield Row(work, "ImageFolder and torchvision", times["ours"], times["theirs"], batches.size, least)
+            yield Row(work, "ImageFolder and torchvision", times["ours"], times["theirs"], batches.batch_size, least)
 
 
 def scoring(folder):

@@ -91,11 +91,11 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
         The value.
     """
     if not isinstance(value, str) or value not in options:
-        raise ValueError(f"unknown {name} {value!r}.{hint(value, options)} Choose from: {', '.join(options)}")
+        raise ValueError(f"unknown {name} {value!r}.{did_you_mean(value, options)} Choose from: {', '.join(options)}")
     return value
 
 
-def hint(value: Any, options: Collection[str]) -> str:
+def did_you_mean(value: Any, options: Collection[str]) -> str:
     """Suggest the option that is closest to a misspelt value.
 
     Args:

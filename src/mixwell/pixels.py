@@ -9,7 +9,7 @@ from torch import Tensor
 from mixwell import checks
 from mixwell.checks import Array, PerChannel
 
-SMALL = 64
+SMALL_IMAGE_MAX_SIDE = 64
 """The largest side of a small image. Small images get a small network and the 32 px defaults, and stay in memory."""
 _RANGE_TOLERANCE = 0.5 / 255  # Floats this close to [0, 1] still round to a byte.
 
@@ -82,7 +82,7 @@ def move(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
-def check_statistics(
+def check_mean_std(
     mean: PerChannel | None, std: PerChannel | None
 ) -> tuple[tuple[float, ...] | None, tuple[float, ...] | None]:
     """Validate the `mean` and `std` arguments of a transform.
@@ -154,7 +154,7 @@ def check_unit_range(images: Tensor) -> None:
         )
 
 
-def to_bytes(images: Tensor) -> Tensor:
+def to_uint8(images: Tensor) -> Tensor:
     """Convert images to uint8.
 
     Args:

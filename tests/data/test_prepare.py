@@ -9,7 +9,7 @@ from layouts import open_checked, write_columns
 
 from mixwell import task as tasks
 from mixwell.config import DataSettings
-from mixwell.data.findings import find
+from mixwell.data.findings import find_problems
 from mixwell.data.grouping import find_links
 from mixwell.data.prepare import restore_dataset, split_dataset
 from mixwell.data.scan import scan
@@ -82,7 +82,7 @@ def test_another_task_needs_no_change_to_the_data_layer(columns, monkeypatch):
     write_columns(*columns)
     scanned = scan(open_checked(), ALONE)
     assert scanned.data.splits["train"].labels.tolist() == [[1, 0], [0, 1], [1, 1]] * 2
-    assert find(scanned, find_links(scanned.data.pooled()[0])).counts == {"train": {"a": 4, "b": 4}}
+    assert find_problems(scanned, find_links(scanned.data.pooled()[0])).counts == {"train": {"a": 4, "b": 4}}
     summary = prepare("d").summary
     assert summary.task == MultiHot.name
     assert summary.understood["Classes"] == "2: a (4), b (4)"

@@ -10,7 +10,7 @@ from PIL import Image
 from scipy import ndimage, stats
 
 import mixwell as mw
-from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT, NAMES, filters, table_for
+from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT, NAMES, constants_size_for, filters
 
 DETERMINISTIC = [
     "defocus_blur",
@@ -98,7 +98,7 @@ def test_motion_blur_is_one_sided():
 
 
 def test_constants_follow_the_shorter_side():
-    assert [table_for(side, 999) for side in (28, 48, 49, 128, 129)] == [32, 32, 64, 64, 224]
+    assert [constants_size_for(side, 999) for side in (28, 48, 49, 128, 129)] == [32, 32, 64, 64, 224]
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def counting(path):
 
 def small_batches(self, *arguments):
     make(self, *arguments)
-    self.size = 2  # So that the ranks get unequal numbers of them.
+    self.batch_size = 2  # So that the ranks get unequal numbers of them.
 
 
 Learner.step = dying_step

@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import model_spec, noise, resolved_settings, seeded, small_net
 
-from mixwell.training.muon import orthogonalised
+from mixwell.training.muon import newton_schulz
 from mixwell.training.optim import lr_factor, make_optimizer
 from mixwell.training.recipes import RECIPES
 
@@ -23,13 +23,13 @@ def by_svd(matrix):
 @pytest.mark.parametrize("shape", [(8, 27), (27, 8), (1, 5), (16, 16)])
 def test_orthogonalising_changes_only_the_singular_values(shape):
     matrix = torch.randn(shape, generator=seeded()) * 1e-3
-    torch.testing.assert_close(orthogonalised(matrix), by_svd(matrix), atol=1e-3, rtol=0)
-    assert not orthogonalised(torch.zeros(shape)).any()
+    torch.testing.assert_close(newton_schulz(matrix), by_svd(matrix), atol=1e-3, rtol=0)
+    assert not newton_schulz(torch.zeros(shape)).any()
 
 
 def test_orthogonalising_a_gradient_of_low_rank_does_not_magnify_rounding():
     matrix = torch.randn(144, 2, generator=seeded()) @ torch.randn(2, 1296, generator=seeded(1))
-    assert (orthogonalised(matrix) - by_svd(matrix)).norm() < 1e-3
+    assert (newton_schulz(matrix) - by_svd(matrix)).norm() < 1e-3
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])

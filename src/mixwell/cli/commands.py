@@ -238,7 +238,7 @@ def check(data: Data, **settings: Any) -> None:
 
     summary, findings = check_data(data, **settings)
     output.print_findings(summary, findings)
-    raise Exit(1 if findings.unreadable or findings.leaks or findings.disputed else 0)
+    raise Exit(1 if findings.unreadable or findings.leaks or findings.label_conflicts else 0)
 
 
 def _training_keywords(train_blocks: int | None, tensorboard: bool) -> dict[str, Any]:

@@ -217,7 +217,7 @@ def print_findings(summary: list[str], findings: "Findings") -> None:
     _print_problems("Unreadable files", findings.unreadable, limit=None)
     _print_problems("Copies and near-duplicates within a split", findings.duplicates, limit)
     _print_problems("Leaks between splits", findings.leaks, limit)
-    _print_problems("Images with two labels", findings.disputed, limit)
+    _print_problems("Images with two labels", findings.label_conflicts, limit)
 
 
 def _print_problems(title: str, lines: Sequence[str], limit: int | None) -> None:

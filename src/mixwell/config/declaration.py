@@ -101,9 +101,8 @@ class Setting:
             return msgspec.convert(value, self.type)
         except msgspec.ValidationError as error:
             wanted = types.type_info(self.type)
-            message = (
-                f"{self.name} must be {describe_type(wanted)}, got {value!r}.{checks.hint(value, choices(wanted))}"
-            )
+            suggestion = checks.did_you_mean(value, choices(wanted))
+            message = f"{self.name} must be {describe_type(wanted)}, got {value!r}.{suggestion}"
             has_wrong_type = ", got `" in str(error)
             raise (TypeError if has_wrong_type else ValueError)(message) from error
 

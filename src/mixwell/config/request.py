@@ -7,7 +7,7 @@ from typing import Any
 from mixwell import checks
 from mixwell.config.declaration import Setting
 from mixwell.config.settings import SETTINGS
-from mixwell.pixels import check_statistics
+from mixwell.pixels import check_mean_std
 
 _ALTERNATIVES = [{"epochs", "minutes", "steps"}, {"model", "models"}, {"method", "methods"}]
 """A setting replaces every earlier one in its set, as `--minutes` replaces a recipe's epochs."""
@@ -31,7 +31,7 @@ class Request(Mapping[str, Any]):
         """Check the names and values that a user gave. A value of None counts as not given."""
         for name in values:
             if name not in SETTINGS:
-                raise ValueError(f"unknown setting {name!r}.{checks.hint(name, SETTINGS)}")
+                raise ValueError(f"unknown setting {name!r}.{checks.did_you_mean(name, SETTINGS)}")
         return cls({name: SETTINGS[name].parse(value) for name, value in values.items() if value is not None})
 
     def __getitem__(self, name: str) -> Any:
@@ -88,4 +88,4 @@ def _check_combination(values: Mapping[str, Any]) -> None:
         raise ValueError("give epochs or minutes, not both")
     if bool(values.get("milestones")) != (values.get("schedule") == "step"):
         raise ValueError('milestones and schedule = "step" go together')
-    check_statistics(values.get("mean"), values.get("std"))
+    check_mean_std(values.get("mean"), values.get("std"))

@@ -187,4 +187,6 @@ def check_known_classes(names: Sequence[str], known: Collection[str], owner: str
     known_set = set(known)
     unknown = [name for name in names if name not in known_set]
     if unknown:
-        raise ValueError(f"{owner} has no class {quote_some(unknown, 5, 'or')}.{checks.hint(unknown[0], known)}")
+        raise ValueError(
+            f"{owner} has no class {quote_some(unknown, 5, 'or')}.{checks.did_you_mean(unknown[0], known)}"
+        )

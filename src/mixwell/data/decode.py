@@ -15,7 +15,7 @@ from torch import Tensor
 from mixwell import checks
 from mixwell.checks import Array
 from mixwell.data.formats import FORMATS, decode, exif_transpose_method, read_16_bit_rgb, relaxed_pillow_limits
-from mixwell.pixels import check_channels_first, check_images, to_bytes
+from mixwell.pixels import check_channels_first, check_images, to_uint8
 
 FULL_RANGE = 65535
 _SUPPORTED_SUFFIXES = (
@@ -80,12 +80,12 @@ def read_image(
     return as_image(source, DecodeOptions(checks.integer("white", white, 1, FULL_RANGE)), min_side)
 
 
-def as_image(image: Any, reading: DecodeOptions = DEFAULT_OPTIONS, min_side: int | None = None) -> Tensor:
+def as_image(image: Any, options: DecodeOptions = DEFAULT_OPTIONS, min_side: int | None = None) -> Tensor:
     """Return a path, encoded bytes, a PIL image, an HWC array or a CHW tensor as a uint8 `(C, H, W)` tensor."""
     if isinstance(image, str | os.PathLike | bytes | Image.Image):
-        rgb, _ = read_rgb(image, reading, min_side)
+        rgb, _ = read_rgb(image, options, min_side)
         return torch.from_numpy(np.array(rgb)).permute(2, 0, 1)
-    pixels, _ = _convert_array(image, reading)
+    pixels, _ = _convert_array(image, options)
     return pixels
 
 
@@ -107,13 +107,13 @@ def _convert_array(image: Any, options: DecodeOptions) -> tuple[Tensor, int | No
     peak = None
     if isinstance(image, np.ndarray) and image.ndim in (2, 3):
         if image.dtype == np.uint16:
-            array, peak = _scale_to_bytes(image, options.white), _find_peak(image)
+            array, peak = _scale_to_uint8(image, options.white), _find_peak(image)
         else:
             array = image.copy()
         image = torch.from_numpy(np.atleast_3d(array)).permute(2, 0, 1)
     check_images(image, (3,), "(C, H, W)")
     check_channels_first(image)
-    return to_bytes(image.as_subclass(Tensor).cpu()), peak
+    return to_uint8(image.as_subclass(Tensor).cpu()), peak
 
 
 def _to_three_channels(pixels: Tensor) -> Tensor:
@@ -148,7 +148,7 @@ def _convert_pil(
     elif rgb_16_bit is not None:
         peak = _find_peak(rgb_16_bit)
         if options.white != FULL_RANGE:  # Otherwise the high bytes that Pillow kept are right as they are.
-            image = Image.fromarray(np.dstack([_scale_to_bytes(rgb_16_bit, options.white), np.asarray(image)[..., 3:]]))
+            image = Image.fromarray(np.dstack([_scale_to_uint8(rgb_16_bit, options.white), np.asarray(image)[..., 3:]]))
     alpha = None
     if image.has_transparency_data:
         image = image.convert("RGBA")
@@ -193,7 +193,7 @@ def _scale_grey(image: Image.Image, options: DecodeOptions) -> tuple[Image.Image
         )
     if image.mode == "I" and (image.format == "TIFF" or values.min() < 0 or values.max() > FULL_RANGE):
         raise ValueError("its values are signed or have 32 bits, so their range is unknown. Save it with 8 or 16 bits.")
-    grey = _scale_to_bytes(values, 1 if is_float else options.white)
+    grey = _scale_to_uint8(values, 1 if is_float else options.white)
     interpretation = getattr(image, "tag_v2", {}).get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION)
     if options.color_managed and interpretation == _WHITE_IS_ZERO:  # Pillow inverts only images of up to 8 bits.
         grey = 255 - grey
@@ -209,7 +209,7 @@ def _find_peak(values: Array) -> int:
     return int(values.max())
 
 
-def _scale_to_bytes(values: Array, white: int) -> Array:
+def _scale_to_uint8(values: Array, white: int) -> Array:
     if np.mean(values > white) > _MAX_HOT_PIXEL_FRACTION:
         raise ValueError(f"its values reach {values.max()}, but white is {white} for this data set or model.")
     return np.rint(np.minimum(values, white) * np.float32(255 / white)).astype(np.uint8)

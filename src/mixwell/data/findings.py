@@ -24,7 +24,7 @@ class Findings:
         unreadable: An error message for each image that cannot be read.
         duplicates: A line for each set of duplicates or near-duplicates within one split.
         leaks: A line for each image that has a copy in a later split.
-        disputed: A line for each set of duplicates with conflicting labels.
+        label_conflicts: A line for each set of duplicates with conflicting labels.
     """
 
     counts: dict[str, dict[str, int]]
@@ -32,26 +32,26 @@ class Findings:
     unreadable: list[str]
     duplicates: list[str]
     leaks: list[str]
-    disputed: list[str]
+    label_conflicts: list[str]
 
 
-def find(found: ScanResult, links: Links) -> Findings:
+def find_problems(scanned: ScanResult, links: Links) -> Findings:
     """Return the findings for scanned data, given the links among its pooled images."""
-    pool, splits = found.data.pooled()
-    classes = found.data.classes
+    pool, splits = scanned.data.pooled()
+    classes = scanned.data.classes
     sizes = sorted(pool.sizes, key=lambda size: size[0] * size[1])
     copies = _connected_rows(len(pool), np.concatenate([links.duplicates, links.near_duplicates]))
     duplicates = _connected_rows(len(pool), links.duplicates)
     return Findings(
         counts={
             split: dict(zip(classes, images.class_counts(len(classes)).tolist(), strict=True))
-            for split, images in found.data.splits.items()
+            for split, images in scanned.data.splits.items()
         },
         sizes=[sizes[0], sizes[len(sizes) // 2], sizes[-1]],
-        unreadable=found.unreadable,
+        unreadable=scanned.unreadable,
         duplicates=[_format_copies(pool, rows) for rows in copies if len(set(splits[rows])) == 1],
         leaks=[_format_copies(pool, pair) for pair in find_leaks(pool, splits, links).tolist()],
-        disputed=[_format_copies(pool, rows) for rows in duplicates if _have_conflicting_labels(pool, rows)],
+        label_conflicts=[_format_copies(pool, rows) for rows in duplicates if _have_conflicting_labels(pool, rows)],
     )
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mixwell.data.decode import DecodeOptions, read_rgb
 from mixwell.data.stamps import Stamp
-from mixwell.pixels import SMALL
+from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 
 THUMBNAIL_SIDE = 32
 _SAMPLED_SIDE = 16 * THUMBNAIL_SIDE  # A large image's thumbnail averages this many of its rows and columns.
@@ -59,7 +59,7 @@ def tensor_digest(pixels: Tensor) -> str:
 def inspect_image(source: Any, options: DecodeOptions, stamp: Stamp | None, max_kept_bytes: int) -> ImageInfo:
     """Decode anything that `as_image` takes. The pixels of a small image are kept if they fit in `max_kept_bytes`."""
     image, peak = read_rgb(source, options)
-    keeps_pixels = max(image.size) <= SMALL and 3 * image.width * image.height <= max_kept_bytes
+    keeps_pixels = max(image.size) <= SMALL_IMAGE_MAX_SIDE and 3 * image.width * image.height <= max_kept_bytes
     pixels = image.tobytes() if keeps_pixels else None
     return ImageInfo(stamp, image_digest(image), (image.height, image.width), _thumbnail(image), peak, pixels)
 

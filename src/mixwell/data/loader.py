@@ -16,7 +16,7 @@ from mixwell.data.preprocessing import ELONGATED, Preprocessing
 from mixwell.data.scan import MEMORY_BYTES
 from mixwell.distributed import World
 from mixwell.kernels.program import Op
-from mixwell.pixels import SMALL, to_device
+from mixwell.pixels import SMALL_IMAGE_MAX_SIDE, to_device
 from mixwell.task import MULTICLASS, Task
 from mixwell.threads import prefetch_map, thread_count
 from mixwell.transforms.chains import ChainPlan, apply_chain
@@ -36,44 +36,44 @@ class EvalLoader:
         images: The set.
         prepare: Turns an image into a uint8 `(C, H, W)` tensor.
         shape: The shape of a prepared image.
-        size: The batch size, which depends only on that shape.
+        batch_size: The batch size, which depends only on that shape.
     """
 
     def __init__(self, images: ImageSet, prepare: Callable[[Any], Tensor]) -> None:
         self.images = images
         self.prepare = prepare
         self.shape = _stack(images, [0], prepare).shape[1:]
-        self.size = int(np.clip(_EVAL_BATCH_PIXELS // (self.shape[1] * self.shape[2]), 1, _MAX_EVAL_BATCH_SIZE))
+        self.batch_size = int(np.clip(_EVAL_BATCH_PIXELS // (self.shape[1] * self.shape[2]), 1, _MAX_EVAL_BATCH_SIZE))
         self._batches_in_memory: list[Batch] = []
 
-    def hold(self, limit: int = 256 << 20) -> "EvalLoader":
+    def preload(self, limit: int = 256 << 20) -> "EvalLoader":
         """Keep the batches in memory if they fit in `limit` bytes, and return this loader."""
         if len(self.images) * self.shape.numel() <= limit:
             self._batches_in_memory = [self[number] for number in range(len(self))]
         return self
 
-    def sized(self, size: int) -> "EvalLoader":
+    def with_batch_size(self, size: int) -> "EvalLoader":
         """Return a loader with another batch size. A loader that holds its batches in memory keeps its size."""
-        if size == self.size or self._batches_in_memory:
+        if size == self.batch_size or self._batches_in_memory:
             return self
         other = copy.copy(self)
-        other.size = size
+        other.batch_size = size
         return other
 
     @property
     def can_prefetch(self) -> bool:
         """Whether loading in threads is faster and safe. A user's `prepare` may draw from a global generator."""
-        are_small_tensors = isinstance(self.images.items[0], Tensor) and max(self.shape) <= SMALL
+        are_small_tensors = isinstance(self.images.items[0], Tensor) and max(self.shape) <= SMALL_IMAGE_MAX_SIDE
         if self._batches_in_memory or are_small_tensors:
             return False
         return self.images.is_thread_safe and isinstance(self.prepare, Preprocessing)
 
     def rows(self, number: int) -> Array:
         """Return the positions of a batch's images."""
-        return np.arange(number * self.size, min((number + 1) * self.size, len(self.images)))
+        return np.arange(number * self.batch_size, min((number + 1) * self.batch_size, len(self.images)))
 
     def __len__(self) -> int:
-        return math.ceil(len(self.images) / self.size)
+        return math.ceil(len(self.images) / self.batch_size)
 
     def __getitem__(self, number: int) -> Batch:
         if self._batches_in_memory:
@@ -91,7 +91,7 @@ class TrainLoader:
     Args:
         images: The training images.
         preprocessing: The network's input.
-        size: The batch size over all ranks.
+        batch_size: The batch size over all ranks.
         seed: The seed of the order, the crops and the flips.
         flip: Whether to mirror half of the images.
         min_area: The smallest crop, as a fraction of the image's area. None turns off both crops and shifts.
@@ -107,7 +107,7 @@ class TrainLoader:
         images: ImageSet,
         preprocessing: Preprocessing,
         *,
-        size: int,
+        batch_size: int,
         seed: int,
         flip: bool,
         min_area: float | None,
@@ -119,19 +119,19 @@ class TrainLoader:
     ) -> None:
         self.images = images
         self.preprocessing = preprocessing
-        self.size = size
+        self.batch_size = batch_size
         self.seed = seed
         self.flip = flip
         self.min_area = min_area
         self.world = world
         self.quotas = quotas
         self.alternate_flip = alternate_flip and quotas is None  # With quotas, an image may come only in even epochs.
-        self.steps_per_epoch = len(images) // size
+        self.steps_per_epoch = len(images) // batch_size
         self._max_shifts = _max_shifts(images, preprocessing, max_shift)
         self._last_order: tuple[tuple[int, int] | None, Array] = None, np.empty(0)
 
         num_bytes = len(images) * 3 * math.prod(preprocessing.shape)
-        in_memory = min(preprocessing.shape) <= SMALL and num_bytes <= MEMORY_BYTES
+        in_memory = min(preprocessing.shape) <= SMALL_IMAGE_MAX_SIDE and num_bytes <= MEMORY_BYTES
         self._pixels = _stack(images, range(len(images)), preprocessing).to(device) if in_memory else None
         self.can_prefetch = not in_memory and images.is_thread_safe
         self.is_cached = not in_memory and images.cache.limit > 0
@@ -148,16 +148,18 @@ class TrainLoader:
     def __getitem__(self, step: int) -> Batch:
         epoch, position = divmod(step, self.steps_per_epoch)
         rank_share = slice(self.world.rank, None, self.world.size)
-        rows = self.order(epoch)[position * self.size :][: self.size][rank_share]
+        rows = self.order(epoch)[position * self.batch_size :][: self.batch_size][rank_share]
         # Each image has four uniform draws for its crop or shift, and one for its flip.
-        draws = np.random.default_rng([_AUGMENT_STREAM, self.seed, epoch, position]).random((self.size, 5))[rank_share]
+        draws = np.random.default_rng([_AUGMENT_STREAM, self.seed, epoch, position]).random((self.batch_size, 5))[
+            rank_share
+        ]
         if self.alternate_flip:
             flips = _first_epoch_flips(self.seed, len(self.images))[rows] ^ bool(epoch % 2)
         else:
             flips = draws[:, 4] < 0.5
         flips = flips & self.flip
         labels = torch.from_numpy(self.images.labels[rows])
-        if self.min_area is None or min(self.preprocessing.shape) <= SMALL:
+        if self.min_area is None or min(self.preprocessing.shape) <= SMALL_IMAGE_MAX_SIDE:
             return self._shifted(rows, draws, flips), labels
         return self._cropped(rows, draws, flips, self.min_area), labels
 
@@ -174,11 +176,11 @@ class TrainLoader:
     def _cropped(self, rows: Array, draws: Array, flips: Array, min_area: float) -> Tensor:
         preprocessing = self.preprocessing
         side = preprocessing.side_for(min_area)
-        reduce = functools.partial(preprocessing.reduced, side=side)
+        reduce = functools.partial(preprocessing.downscale, side=side)
         pixels = np.empty((len(rows), *preprocessing.shape, 3), np.uint8)
         for output, row, image_draws, flip in zip(pixels, rows.tolist(), draws.tolist(), flips, strict=True):
             reduced = self.images.read(row, reduce, (side, preprocessing.decode_options))
-            output[:] = preprocessing.random(reduced, min_area, image_draws, flip)
+            output[:] = preprocessing.random_crop(reduced, min_area, image_draws, flip)
         return torch.from_numpy(pixels).permute(0, 3, 1, 2)
 
     def _shifted(self, rows: Array, draws: Array, flips: Array) -> Tensor:
@@ -211,7 +213,7 @@ def worker_count(batches: EvalLoader | TrainLoader, asked: int | None) -> int:
     return thread_count(asked) if batches.can_prefetch else 0
 
 
-def stream(batches: EvalLoader | TrainLoader, numbers: range, workers: int | None) -> Iterator[Batch]:
+def iterate_batches(batches: EvalLoader | TrainLoader, numbers: range, workers: int | None) -> Iterator[Batch]:
     """Yield the batches with these numbers in order, loading ahead in threads where that is faster."""
     return prefetch_map(batches.__getitem__, numbers, worker_count(batches, workers))
 

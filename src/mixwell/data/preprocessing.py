@@ -71,7 +71,7 @@ class Preprocessing(Input, frozen=True):
         """Return the shorter side that an image needs for a crop of `min_area` to nearly fill the input."""
         return math.ceil(_MIN_CROP_SCALE * max(self.shape) / math.sqrt(min_area))
 
-    def reduced(self, image: Any, side: int) -> Array:
+    def downscale(self, image: Any, side: int) -> Array:
         """Return the whole image as a uint8 `(H, W, 3)` array, shrunk if its shorter side is well above `side`."""
         rgb, _ = read_rgb(image, self.decode_options, side)
         scale = side / min(rgb.size)
@@ -80,8 +80,8 @@ class Preprocessing(Input, frozen=True):
             rgb = rgb.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
         return np.array(rgb)
 
-    def random(self, pixels: Array, min_area: float, draws: Sequence[float], flip: bool) -> Array:
-        """Return a random resized crop of a `reduced` image as a uint8 `(H, W, 3)` array.
+    def random_crop(self, pixels: Array, min_area: float, draws: Sequence[float], flip: bool) -> Array:
+        """Return a random resized crop of an image from `downscale` as a uint8 `(H, W, 3)` array.
 
         The crop covers from `min_area` to all of the image, with an aspect ratio from 3:4 to 4:3. An image that is seen
         whole keeps both its ends, and loses at most an eighth of its shorter side. Four uniform `draws` set the crop's

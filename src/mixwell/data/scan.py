@@ -57,17 +57,17 @@ class ScanResult:
         return dataclasses.replace(self.data, notes=[*self.data.notes, note])
 
 
-def scan(data: ImageDataset, runtime: Runtime, reading: DecodeOptions | None = None) -> ScanResult:
+def scan(data: ImageDataset, runtime: Runtime, decode_options: DecodeOptions | None = None) -> ScanResult:
     """Decode every image that is new or has changed. Small images stay decoded while they fit in memory.
 
     Args:
         data: The opened data.
         runtime: The ranks and threads that share the work.
-        reading: How to decode. By default, 16-bit images are scaled by the bits that the data as a whole uses.
+        decode_options: How to decode. By default, 16-bit images are scaled by the bits that the data as a whole uses.
     """
-    cache, options, notes = open_cache(), reading or DEFAULT_OPTIONS, data.notes
+    cache, options, notes = open_cache(), decode_options or DEFAULT_OPTIONS, data.notes
     results = _inspect_dataset(data, options, runtime, cache)
-    white = _infer_white(results) if reading is None else FULL_RANGE
+    white = _infer_white(results) if decode_options is None else FULL_RANGE
     if white < FULL_RANGE:
         options = DecodeOptions(white)
         results = _inspect_dataset(data, options, runtime, cache)

@@ -27,12 +27,12 @@ def describe_classes(data: ImageDataset) -> dict[str, str]:
 
 
 def describe_splits(
-    found: ImageDataset, links: Links, split: ImageDataset, origins: Mapping[str, str]
+    scanned: ImageDataset, links: Links, split: ImageDataset, origins: Mapping[str, str]
 ) -> dict[str, str]:
     """Return what `describe_classes` does, and also the splits and the images that are kept together.
 
     Args:
-        found: The scanned data, before it was split.
+        scanned: The scanned data, before it was split.
         links: The links among its pooled images.
         split: The data in its final splits.
         origins: Where each of those splits comes from, in words.
@@ -41,8 +41,8 @@ def describe_splits(
     for name, images in split.splits.items():
         origin = f" ({origins[name]})" if origins[name] else ""
         sizes.append(f"{len(images):,} {name}{origin}")
-    splits = {"Splits": ", ".join(sizes), "Groups": _describe_links(found, links)}
-    return _describe_labels(found) | splits | _describe_flags(found)
+    splits = {"Splits": ", ".join(sizes), "Groups": _describe_links(scanned, links)}
+    return _describe_labels(scanned) | splits | _describe_flags(scanned)
 
 
 def describe_input(preprocessing: Preprocessing, flip: bool, why: str) -> str:

@@ -91,13 +91,13 @@ def is_download_part(name: str) -> bool:
     return is_generic_name(name) or bool(words & _DOWNLOAD_PART_WORDS) or is_numbered_part
 
 
-def composed(text: str) -> str:
+def to_nfc(text: str) -> str:
     """Return the text in Unicode form NFC. macOS stores the accents in file names as separate characters."""
     return unicodedata.normalize("NFC", text)
 
 
 def unique_class_names(names: Sequence[Any]) -> list[str]:
     """Return the class names as text. A name that occurs twice, as ImageNet's "crane" does, gets its index added."""
-    texts = [composed(str(name)) for name in names]
+    texts = [to_nfc(str(name)) for name in names]
     counts = Counter(texts)
     return [text if counts[text] == 1 else f"{text} ({index})" for index, text in enumerate(texts)]

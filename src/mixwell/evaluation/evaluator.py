@@ -67,7 +67,7 @@ def tune_temperature(predictor: Predictor, validation: EvalLoader, priors: str |
 
 def predict_clean(models: Sequence[EvalModel], loader: EvalLoader, runtime: Runtime) -> list[ModelOutcomes]:
     """Return each model's outcomes on every image."""
-    loader = loader.sized(_batch_size(loader, runtime))
+    loader = loader.with_batch_size(_batch_size(loader, runtime))
     batches = map_batches(
         loader, lambda _, images, labels: [model.outcomes(images, labels) for model in models], runtime
     )
@@ -162,7 +162,7 @@ def _rebatch(batches: Iterable[CorruptedBatch], min_size: int) -> Iterator[Corru
 
 def _batch_size(loader: EvalLoader, runtime: Runtime) -> int:
     """A CPU is fastest on batches that fit its cache. A GPU needs larger ones."""
-    return loader.size if runtime.device.type == "cpu" else loader.size * _GPU_BATCH_FACTOR
+    return loader.batch_size if runtime.device.type == "cpu" else loader.batch_size * _GPU_BATCH_FACTOR
 
 
 def _versions() -> dict[str, str]:

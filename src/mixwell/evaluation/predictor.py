@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mixwell.checks import PerChannel
-from mixwell.data.loader import EvalLoader, stream
+from mixwell.data.loader import EvalLoader, iterate_batches
 from mixwell.devices import cuda_settings
 from mixwell.distributed import Runtime
 from mixwell.nn.logits import read_logits
@@ -25,7 +25,7 @@ def map_batches(loader: EvalLoader, function: Callable[[int, Tensor, Tensor], T]
     """Return `function(batch index, images, labels)` for every batch, in order. The ranks share the batches."""
     world = runtime.world
     indices = range(world.rank, len(loader), world.size)
-    batches = zip(indices, stream(loader, indices, runtime.workers), strict=True)
+    batches = zip(indices, iterate_batches(loader, indices, runtime.workers), strict=True)
     by_rank = world.gather([function(index, images, labels) for index, (images, labels) in batches])
     return [by_rank[index % world.size][index // world.size] for index in range(len(loader))]
 

@@ -17,8 +17,8 @@ from torch import Tensor
 from mixwell.checks import Array
 from mixwell.data.loader import EvalLoader
 from mixwell.evaluation.conditions import Corrupter, are_built_in
-from mixwell.evaluation.corruptions import BENCHMARK, NAMES, SEVERITIES, table_for
-from mixwell.pixels import SMALL
+from mixwell.evaluation.corruptions import BENCHMARK, NAMES, SEVERITIES, constants_size_for
+from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 from mixwell.rng import derive_seed
 from mixwell.runs.scores import CorruptionProtocol
 from mixwell.threads import prefetch_map
@@ -100,7 +100,7 @@ class CorruptionSuite:
 
 def default_samples(side: int) -> int:
     """Return the default budget for inputs whose shorter side is `side`."""
-    return 1000 if side <= SMALL else 96
+    return 1000 if side <= SMALL_IMAGE_MAX_SIDE else 96
 
 
 def make_schedule(strata: Array, conditions: Sequence[Condition], samples: Samples, side: int, seed: int) -> Array:
@@ -155,6 +155,6 @@ def generated_suite(
             threads = 0
         return prefetch_map(under, np.flatnonzero(schedule[rows].any(0)).tolist(), threads)
 
-    source = CorruptionProtocol(source="generated", table=table_for(*clean.shape[1:]), seed=seed)
+    source = CorruptionProtocol(source="generated", table=constants_size_for(*clean.shape[1:]), seed=seed)
     averaged = list(corrupters if averaged is None else averaged)
     return CorruptionSuite(lambda: iter([Shard(clean, corrupt)]), conditions, schedule, averaged, source)

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from mixwell.config import DataSettings, LayoutSettings, Request
-from mixwell.data.findings import Findings, find
+from mixwell.data.findings import Findings, find_problems
 from mixwell.data.grouping import find_links
 from mixwell.data.open import open_dataset
 from mixwell.data.prepare import split_dataset
@@ -38,7 +38,7 @@ def check(data: Any, **settings: Any) -> CheckResult:
             classes=[],
             counts={},
             skipped=0,
-            notes=[*scanned.data.notes, f"It cannot be trained on: {error}."],
+            notes=[*scanned.data.notes, f"It cannot be trained on: {str(error).rstrip('.')}."],
             understood=describe_classes(scanned.data),
         )
-    return CheckResult(summary_lines(summary), find(scanned, links))
+    return CheckResult(summary_lines(summary), find_problems(scanned, links))

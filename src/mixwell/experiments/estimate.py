@@ -17,7 +17,7 @@ from mixwell.training.timing import add_loading_time, compute_seconds_per_step, 
 def measure_model(model: ModelSpec, runtime: Runtime) -> ModelResult:
     """Count a model's parameters, and take its median time for a batch of one image, without loading."""
     predictor = _untrained_predictor(model, runtime)
-    images, _ = model.eval_loader("test").sized(1)[0]
+    images, _ = model.eval_loader("test").with_batch_size(1)[0]
     times: list[float] = []
     while len(times) < 4 or (len(times) < 30 and sum(times) < 0.5):
         start = time.perf_counter()

@@ -33,7 +33,7 @@ from mixwell.experiments.keywords import takes_settings
 from mixwell.files import PathLike
 from mixwell.models.classifier import Classifier
 from mixwell.nn.modules import unwrap_compiled
-from mixwell.pixels import check_statistics
+from mixwell.pixels import check_mean_std
 from mixwell.progress import Progress
 from mixwell.runs.records import Results
 from mixwell.runs.scores import Protocol, Scores
@@ -118,7 +118,7 @@ def evaluate(
     Returns:
         The scores, with the protocol under which they were measured.
     """
-    mean, std = check_statistics(mean, std)
+    mean, std = check_mean_std(mean, std)
     info = _model_info(model, is_normalised_by_caller=mean is not None)
     layout_settings = _parse_layout(layout)
     if corruptions is None:

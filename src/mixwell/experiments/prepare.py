@@ -127,14 +127,14 @@ def _train_loader(
     return TrainLoader(
         train,
         preprocessing,
-        size=settings.batch_size,
+        batch_size=settings.batch_size,
         seed=settings.seed,
         flip=settings.flip,
         alternate_flip=settings.alternate_flip,
         max_shift=settings.max_shift,
         min_area=None if settings.inputs_repeat else settings.min_crop_area,
         world=runtime.world,
-        quotas=class_quotas(train.labels, len(dataset.classes)) if settings.balance else None,
+        quotas=class_quotas(train.labels, len(dataset.classes), dataset.task) if settings.balance else None,
         device=runtime.device if runtime.device.type == "cuda" else None,
     )
 
@@ -162,13 +162,13 @@ def prepare_run(model: ModelSpec, method: MethodSpec, progress: Progress, first_
         )
     for corruptions in (run.method.resembles or {}).values():
         for name in set(corruptions) - set(NAMES):
-            suggestion = checks.hint(name, NAMES)
+            suggestion = checks.did_you_mean(name, NAMES)
             if suggestion:  # A name that is like no built-in one may be the user's own condition.
                 raise ValueError(f"{method.name} resembles {name!r}, which is not a corruption.{suggestion}")
     if run.why_no_dual_norms:
         progress.log(f"{method.name} trains {model.name} without dual norms, because {run.why_no_dual_norms}.")
     if method.text is None or run.method.overrides_last:  # It is the user's code, or it reaches into the network.
         with fork_global_rngs(torch.device("cpu")):
-            images, labels = model.eval_loader("train").sized(_TRIAL_IMAGES)[0]
+            images, labels = model.eval_loader("train").with_batch_size(_TRIAL_IMAGES)[0]
             run.objective(run.build_network(load_weights=False))(images, labels)
     return run

@@ -10,7 +10,7 @@ from mixwell import checks
 from mixwell.methods.augmentation import with_consistency
 from mixwell.methods.base import Batch
 from mixwell.methods.manifold import ManifoldMixup
-from mixwell.pixels import SMALL, normalise
+from mixwell.pixels import SMALL_IMAGE_MAX_SIDE, normalise
 from mixwell.transforms.augmix import AugMix
 
 
@@ -71,7 +71,7 @@ class NoisyMix(ManifoldMixup):
         """Return the `(V·N, ...)` features mixed as by `ManifoldMixup.mix`, with noise added to each view."""
         mixed = super().mix(features, batch)
         num_views = len(batch.views)
-        default_level = 0.5 if min(batch.views[0].shape[-2:]) <= SMALL else 0.1
+        default_level = 0.5 if min(batch.views[0].shape[-2:]) <= SMALL_IMAGE_MAX_SIDE else 0.1
         additive = default_level if self.additive is None else self.additive
         multiplicative = default_level if self.multiplicative is None else self.multiplicative
         if batch.plan.place is None:  # The authors' levels are for images scaled to [-1, 1].

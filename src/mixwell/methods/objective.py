@@ -15,7 +15,7 @@ from mixwell.nn.logits import is_softmax
 from mixwell.nn.losses import Criterion, Loss
 from mixwell.nn.modules import run_eagerly, unwrap_ddp
 from mixwell.nn.targets import IGNORE_INDEX, are_indices, check_labels, smoothed, to_targets, unsmoothed
-from mixwell.pixels import check_images, check_statistics, move
+from mixwell.pixels import check_images, check_mean_std, move
 
 _BASELINE = Combination([])
 
@@ -138,7 +138,7 @@ class Objective(nn.Module):
         self.multi_label = is_binary_loss if multi_label is None else checks.flag("multi_label", multi_label)
         self.num_classes = None if num_classes is None else checks.integer("num_classes", num_classes, 1)
         self.label_smoothing = label_smoothing and checks.number("label_smoothing", label_smoothing, 0, 1)
-        self.mean, self.std = check_statistics(mean, std)
+        self.mean, self.std = check_mean_std(mean, std)
         if class_counts is not None and self.multi_label:
             raise ValueError(
                 "class_counts applies only to single-label classification. "

@@ -8,7 +8,7 @@ from typing import Any
 
 from mixwell import checks
 from mixwell.data.preprocessing import Preprocessing
-from mixwell.data.words import composed
+from mixwell.data.words import to_nfc
 from mixwell.files import read_json
 from mixwell.models.classifier import Classifier, load
 from mixwell.models.providers import Provider, provider_for
@@ -69,7 +69,7 @@ def _add_class_names(classifier: Classifier, file: Path) -> None:
     known = dict(classifier.class_index)
     for name, target in mapping.items():
         if isinstance(target, str) and target not in known:
-            raise ValueError(f"{file}: the model has no class {target!r}.{checks.hint(target, known)}")
+            raise ValueError(f"{file}: the model has no class {target!r}.{checks.did_you_mean(target, known)}")
         index = known[target] if isinstance(target, str) else target
         index = checks.integer(f"{file}: the index for {name!r}", index, 0, len(classifier.classes) - 1)
-        classifier.class_index[composed(name)] = index
+        classifier.class_index[to_nfc(name)] = index

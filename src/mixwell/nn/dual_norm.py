@@ -124,7 +124,7 @@ def dual_norm(model: nn.Module, *, instance: Iterable[str] = ()) -> nn.Module:
         if not any(fnmatchcase(name, pattern) for name in names):
             raise ValueError(
                 f"instance contains {pattern!r}, which matches no unconverted BatchNorm layer of the model."
-                f"{checks.hint(pattern, names)}"
+                f"{checks.did_you_mean(pattern, names)}"
             )
 
     def convert(name: str, layer: nn.Module) -> nn.Module | None:

@@ -112,7 +112,7 @@ def _check_named_layers(model: nn.Module, images: Tensor, named: Sequence[str]) 
     for name in named:
         if name not in modules:
             raise ValueError(
-                f"places contains {name!r}, which is not a module of the model.{checks.hint(name, modules)}"
+                f"places contains {name!r}, which is not a module of the model.{checks.did_you_mean(name, modules)}"
             )
         if not _is_cut_point(model, modules[name], images):
             raise ValueError(

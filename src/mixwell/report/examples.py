@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from mixwell.methods.base import Method
 from mixwell.methods.objective import Objective
-from mixwell.pixels import SMALL
+from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 from mixwell.runs.records import Thumbnail
 
 _THUMBNAIL_SIDE = 160
@@ -32,7 +32,7 @@ def to_thumbnail(image: Image.Image, caption: str) -> Thumbnail:
     """Shrink and encode an image. A small one keeps its exact pixels."""
     image, content = image.copy(), io.BytesIO()
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    image_format: Literal["png", "jpeg"] = "png" if max(image.size) <= SMALL else "jpeg"
+    image_format: Literal["png", "jpeg"] = "png" if max(image.size) <= SMALL_IMAGE_MAX_SIDE else "jpeg"
     image.save(content, image_format, quality=85)
     return Thumbnail(image_format, content.getvalue(), caption)
 

@@ -71,8 +71,6 @@ def _from_3(content: Content) -> Content:
     markers = ("nan", "na", "<na>", "n/a", "null", "-1")
     settings["na_classes"] = [name for name in data["classes"] if name.strip().lower() in markers]
     data["in_python"] = data.get("understood", {}).get("Labels") == "from the Dataset"
-    if data["in_python"]:  # The columns of a Dataset's rows gave no splits and no groups.
-        settings["split_column"] = settings["group_column"] = "none"
     for definition in content.get("definitions", {}).values():
         definition["fingerprint"] = definition["text"]
     network = content.get("network") or {}

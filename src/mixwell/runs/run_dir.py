@@ -2,7 +2,7 @@
 
 import csv
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -14,7 +14,7 @@ from mixwell.checks import Array
 from mixwell.files import write_bytes
 from mixwell.runs import storage
 from mixwell.runs.data_records import Members
-from mixwell.runs.folder import CHECKPOINT, WEIGHTS, Folder
+from mixwell.runs.folder import CHECKPOINT, SETTINGS, WEIGHTS, Folder
 from mixwell.runs.keys import folder_name
 from mixwell.runs.records import Epoch
 from mixwell.runs.scores import ROBUSTNESS_FIELDS, Predictions, Robustness, ShiftedOutcomes
@@ -50,6 +50,11 @@ class RunDir(Folder):
         """Return the finished run whose weights are this file, or None if it is any other file."""
         run_dir = cls(file.parent)
         return run_dir if file.name == WEIGHTS and run_dir.is_finished else None
+
+    @staticmethod
+    def is_recognised_by(file_names: Collection[str]) -> bool:
+        """Return whether a folder that holds files with these names is a run's."""
+        return SETTINGS in file_names and _SPLITS in file_names
 
     # The data
 

@@ -16,7 +16,7 @@ from mixwell.distributed import World
 from mixwell.methods.registry import BASELINE
 from mixwell.models.providers import NetworkConfig, Provider
 from mixwell.models.providers.base import ADAMW, SGD, ModelDefaults, TrainingData
-from mixwell.pixels import SMALL
+from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 
 _FALLBACKS = {"freeze": False, "min_crop_area": 0.35, "max_shift": 1 / 8, "alternate_flip": False}
 """The defaults of a model whose provider has no opinion."""
@@ -122,7 +122,7 @@ def _elongated_size(model: ModelDefaults, train: ImageSet) -> Size | None:
     if not isinstance(side, int) or aspect_ratio < ELONGATED:
         return None
     # A network for small images keeps their pixels. Any other keeps the area, and so the cost, of its own input.
-    exact_short = side if side <= SMALL else side / aspect_ratio**0.5
+    exact_short = side if side <= SMALL_IMAGE_MAX_SIDE else side / aspect_ratio**0.5
     multiple = model.size_multiple
     short, long = (max(round(length / multiple), 1) * multiple for length in (exact_short, exact_short * aspect_ratio))
     return [short, long] if width_to_height > 1 else [long, short]
@@ -140,7 +140,9 @@ def _try_forward(provider: Provider, config: NetworkConfig) -> str | None:
 
 def _preprocessing(model: ModelDefaults, size: Size, dataset: ImageDataset) -> Preprocessing:
     is_square = isinstance(size, int)
-    is_photograph = min(median_side(dataset), *shape_of(size)) > SMALL  # Small images have no margin to crop.
+    is_photograph = (
+        min(median_side(dataset), *shape_of(size)) > SMALL_IMAGE_MAX_SIDE
+    )  # Small images have no margin to crop.
     return msgspec.structs.replace(
         Preprocessing.of(model.input),
         size=size,
@@ -158,11 +160,11 @@ def _channel_statistics(train: ImageSet, preprocessing: Preprocessing, min_crop_
     """
     height, width = preprocessing.shape
     sample = train.sample(min(1000, max((1 << 23) // (height * width), 100)), seed=0)
-    is_cropped = min(height, width) > SMALL and min_crop_area < 1
+    is_cropped = min(height, width) > SMALL_IMAGE_MAX_SIDE and min_crop_area < 1
     loader = TrainLoader(
         sample,
         preprocessing,
-        size=len(sample),
+        batch_size=len(sample),
         seed=0,
         flip=False,
         min_area=min_crop_area if is_cropped else None,

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al. 2024): SGD with momentum, with each update orthogonalised so that its singular values are near 1.
+"""Muon (Jordan et al. 2024): SGD with momentum, with each update newton_schulz so that its singular values are near 1.
 
 `torch.optim.Muon` takes only 2-D parameters, and computes in bfloat16, which most CPUs emulate.
 """
@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Group = dict[str, Any]
+ParamGroup = dict[str, Any]
 _NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.7750, 2.0315)
 _NEWTON_SCHULZ_STEPS = 3
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
+def newton_schulz(matrix: Tensor) -> Tensor:
     """Approximately orthogonalise a matrix with Newton-Schulz iterations.
 
     Each iteration multiplies the matrix by a polynomial of its Gram matrix. The Gram matrix is far smaller than a
@@ -26,7 +26,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
         A matrix of the same shape, dtype and singular vectors, with all but the smallest singular values near 1.
     """
     if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
+        return newton_schulz(matrix.T).T
     a, b, c = _NEWTON_SCHULZ_COEFFICIENTS
     x = matrix / (matrix.norm() + 1e-7)
 
@@ -56,7 +56,9 @@ class Muon(torch.optim.Optimizer):
         nesterov: whether Muon uses Nesterov momentum.
     """
 
-    def __init__(self, matrices: list[Group], others: list[Group], *, momentum: float, nesterov: bool) -> None:
+    def __init__(
+        self, matrices: list[ParamGroup], others: list[ParamGroup], *, momentum: float, nesterov: bool
+    ) -> None:
         self._matrices, self._adamw = matrices, torch.optim.AdamW(others or [{"params": []}], betas=(0.9, 0.99))
         super().__init__(matrices + others, {"lr": 0.0, "momentum": momentum, "nesterov": nesterov})
         self._adamw.state = self.state
@@ -75,4 +77,4 @@ class Muon(torch.optim.Optimizer):
                 velocity = state["momentum_buffer"].mul_(group["momentum"]).add_(weight.grad)
                 update = weight.grad.add(velocity, alpha=group["momentum"]) if group["nesterov"] else velocity
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(orthogonalised(update.flatten(1)).reshape(weight.shape), alpha=group["lr"])
+                weight.sub_(newton_schulz(update.flatten(1)).reshape(weight.shape), alpha=group["lr"])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mixwell.config import Settings
-from mixwell.training.muon import Group, Muon
+from mixwell.training.muon import Muon, ParamGroup
 
 _ADAMW_LR_BESIDE_MUON = 0.04  # As a fraction of Muon's learning rate.
 
@@ -53,8 +53,8 @@ def make_optimizer(
                 parameter
             )
 
-    muon_groups: list[Group] = []
-    other_groups: list[Group] = []
+    muon_groups: list[ParamGroup] = []
+    other_groups: list[ParamGroup] = []
     for kind, parameters in by_kind.items():
         peak_lr = settings.lr * settings.head_lr_scale if kind.is_head else settings.lr
         if settings.optimizer == "muon" and not kind.uses_muon:

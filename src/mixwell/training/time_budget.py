@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import torch
 
-from mixwell.data.loader import stream
+from mixwell.data.loader import iterate_batches
 from mixwell.distributed import Runtime
 from mixwell.models.features import CachedFeatures
 from mixwell.runs.records import Epoch
@@ -32,7 +32,7 @@ class TimeBudget:
         self._cached_step_seconds: float | None = None
         loader = run.train_loader
         if loader.is_cached:  # Otherwise a comparison's first run would pay for filling the cache of decoded images.
-            deque(stream(loader, range(loader.steps_per_epoch), runtime.workers), maxlen=0)
+            deque(iterate_batches(loader, range(loader.steps_per_epoch), runtime.workers), maxlen=0)
         start = time.perf_counter()
         if isinstance(learner.objective.model, CachedFeatures):
             self._cache_features(learner, learner.objective.model)
@@ -66,7 +66,7 @@ class TimeBudget:
         deadline = time.perf_counter() + _MAX_SHARE_FOR_FEATURES * self.seconds
         for first_step in itertools.count(0, loader.steps_per_epoch):
             size_before, steps = len(cache), range(first_step, first_step + loader.steps_per_epoch)
-            for step, (images, labels) in zip(steps, stream(loader, steps, self.runtime.workers), strict=True):
+            for step, (images, labels) in zip(steps, iterate_batches(loader, steps, self.runtime.workers), strict=True):
                 if not self._add_to_cache(learner, model, images, labels) or not cache.has_room_for(num_inputs):
                     return  # Every step will run the backbone, so the speed will not change.
                 if time.perf_counter() > deadline:

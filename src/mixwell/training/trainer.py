@@ -11,7 +11,7 @@ import msgspec
 import torch
 from torch import nn
 
-from mixwell.data.loader import EvalLoader, stream
+from mixwell.data.loader import EvalLoader, iterate_batches
 from mixwell.distributed import Runtime
 from mixwell.evaluation.evaluator import EvalModel, predict_clean
 from mixwell.runs import RunDir
@@ -49,7 +49,7 @@ class Trainer:
         eval_model = EvalModel(model.predictor(eval_network, self.runtime), len(model.dataset.classes))
         validation = None
         if "val" in model.dataset.splits:
-            validation = model.eval_loader("val").hold(_MAX_VALIDATION_BYTES_IN_MEMORY)
+            validation = model.eval_loader("val").preload(_MAX_VALIDATION_BYTES_IN_MEMORY)
 
         with progress.bar(self.run.label, settings.intervals, len(self.history)) as advance:
             for interval in range(len(self.history), settings.intervals):
@@ -77,7 +77,7 @@ class Trainer:
         steps = range(self.steps_done, self.steps_done + num_steps)
         loss_and_accuracy = torch.zeros(2, device=self.runtime.device)
         start = time.perf_counter()
-        for position, (images, labels) in enumerate(stream(loader, steps, self.runtime.workers)):
+        for position, (images, labels) in enumerate(iterate_batches(loader, steps, self.runtime.workers)):
             progress = (len(self.history) + (position + 0.5) / num_steps) / self.settings.intervals
             step = self.learner.step(images, labels, steps[position], progress)
             loss_and_accuracy += torch.stack([step.loss.detach(), self.learner.objective.unsmoothed_accuracy(step)])

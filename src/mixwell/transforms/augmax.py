@@ -17,7 +17,7 @@ from mixwell.nn.logits import expand_binary_logits, read_logits
 from mixwell.nn.losses import Criterion, Loss
 from mixwell.nn.modules import eval_mode, run_eagerly, unwrap_ddp
 from mixwell.nn.targets import check_labels, to_targets
-from mixwell.pixels import Scale, check_images, check_statistics, is_channels_last, move, to_bytes, to_device
+from mixwell.pixels import Scale, check_images, check_mean_std, is_channels_last, move, to_device, to_uint8
 from mixwell.rng import draw_rng
 from mixwell.transforms.augmix import DEFAULT_OPS, AugMix, augmix_property
 from mixwell.transforms.base import check_plan_type, format_settings
@@ -62,7 +62,7 @@ def augmax_chains(images: Tensor, plan: ChainPlan, *, fill: PerChannel = 0, inte
     program = encode(plan.ops, plan.magnitudes, images.shape, fill, interpolation)
     # Prepend an identity chain, whose result is the original image.
     instructions = np.pad(program.instructions, ((0, 0), (1, 0), (0, 0), (0, 0)))
-    stack = kernels.chains(to_bytes(images).contiguous(), program._replace(instructions=instructions))
+    stack = kernels.chains(to_uint8(images).contiguous(), program._replace(instructions=instructions))
     return stack.unflatten(0, instructions.shape[:2])
 
 
@@ -89,7 +89,7 @@ def augmax_mix(
             f"got {tuple(m.shape)} and {tuple(q.shape)}"
         )
     weights = torch.cat([m[:, None], (1 - m[:, None]) * q.softmax(1)], dim=1).to(chains.device, torch.float32)
-    return kernels.blend(to_bytes(chains), weights, Scale.of(*check_statistics(mean, std), chains.shape[2]))
+    return kernels.blend(to_uint8(chains), weights, Scale.of(*check_mean_std(mean, std), chains.shape[2]))
 
 
 class AugMax(nn.Module):
@@ -154,7 +154,7 @@ class AugMax(nn.Module):
             interpolation=interpolation,
         )
         """The AugMix transform that draws chains with the same settings."""
-        self.mean, self.std = check_statistics(mean, std)
+        self.mean, self.std = check_mean_std(mean, std)
 
     def extra_repr(self) -> str:
         return format_settings(self, ("steps", "step_size", "tau", "stop", "mean", "std"))

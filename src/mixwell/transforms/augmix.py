@@ -12,7 +12,7 @@ from torch import Tensor
 from mixwell import checks, kernels
 from mixwell.checks import Array, PerChannel
 from mixwell.kernels.program import HAS_INTEGER_MAGNITUDE, INTERPOLATIONS, Op, Program, check_fill, encode, linear_terms
-from mixwell.pixels import Scale, check_statistics
+from mixwell.pixels import Scale, check_mean_std
 from mixwell.rng import draw_seed
 from mixwell.transforms.base import ImageTransform, check_plan_type
 from mixwell.transforms.chains import (
@@ -148,7 +148,7 @@ def _sampler_tables(
     bases, slopes = linear_terms(codes)
     degrees = np.arange(-30.0, 31)[None, None]
     rotations = encode(np.full(degrees.shape, Op.ROTATE), degrees, (1, *shape), fill, interpolation)
-    mean, std = check_statistics(mean, std)
+    mean, std = check_mean_std(mean, std)
     scale = None if mean is None else Scale.of(mean, std, shape[0])
     op_table = np.column_stack([*magnitude_columns, slopes])
     base_instructions = np.concatenate([bases, rotations.instructions[0, 0]])
@@ -209,7 +209,7 @@ class AugMix(ImageTransform[AugMixPlan]):
         check_fill(fill)
         self.fill = fill
         self.interpolation = checks.choice("interpolation", interpolation, INTERPOLATIONS)
-        self.mean, self.std = check_statistics(mean, std)
+        self.mean, self.std = check_mean_std(mean, std)
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> AugMixPlan:
         severity = checks.number("severity", self.severity, 0.1, 10)  # A schedule may have changed it.

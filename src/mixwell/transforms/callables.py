@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mixwell.checks import PerChannel
-from mixwell.pixels import normalise, to_bytes
+from mixwell.pixels import normalise, to_uint8
 from mixwell.rng import draw_rng, seeded_global_rngs
 from mixwell.transforms.conversions import kind_of, to_tensor
 
@@ -22,13 +22,13 @@ def _as_floats(image: Tensor) -> Tensor:
 
 
 def _as_bytes(image: Tensor) -> Tensor:
-    return to_bytes(image).clone()
+    return to_uint8(image).clone()
 
 
 def _as_pil(image: Tensor) -> Any:
     from PIL import Image
 
-    return Image.fromarray(to_bytes(image).cpu().movedim(0, -1).squeeze(-1).numpy())
+    return Image.fromarray(to_uint8(image).cpu().movedim(0, -1).squeeze(-1).numpy())
 
 
 def _looks_saturated(image: Tensor, result: Any) -> bool:
@@ -141,7 +141,7 @@ class PerImage:
             pixels = clamped
         elif pixels.dtype != torch.uint8:
             raise _InvalidOutputError(f"it must return uint8 or floats, got {pixels.dtype}")
-        return to_bytes(pixels) if image.dtype == torch.uint8 else normalise(pixels)
+        return to_uint8(pixels) if image.dtype == torch.uint8 else normalise(pixels)
 
     def __repr__(self) -> str:
         text = " ".join(repr(self.function).split())

@@ -11,7 +11,7 @@ from torch import Tensor
 from mixwell import checks, kernels
 from mixwell.checks import Array, PerChannel
 from mixwell.kernels.program import Op, Program, check_operations, check_size, encode
-from mixwell.pixels import Scale, check_channels_first, check_images, check_statistics, to_bytes
+from mixwell.pixels import Scale, check_channels_first, check_images, check_mean_std, to_uint8
 from mixwell.transforms.base import Plan, check_plan_type
 
 OP_NAMES = tuple(op.name.lower() for op in Op)
@@ -147,10 +147,10 @@ def run_program(
     check_images(images, (4, 5), "(N, C, H, W) or (N, T, C, H, W)")
     check_channels_first(images)
     check_size(*images.shape[-2:])
-    mean, std = check_statistics(mean, std)
+    mean, std = check_mean_std(mean, std)
     if images.ndim == 5 and images.shape[1] in (1, 3) and images.shape[2] > 4:
         raise ValueError(f"clips must have shape (N, T, C, H, W), got {tuple(images.shape)}. Swap the C and T axes.")
-    frames = to_bytes(images)
+    frames = to_uint8(images)
     program = build_program((images.shape[0], *images.shape[-3:]))
     if len(program.instructions) != images.shape[0]:
         raise ValueError(f"this plan is for {len(program.instructions)} images, got {len(images)}")

@@ -10,7 +10,7 @@ from mixwell import checks
 from mixwell.checks import Array, PerChannel
 from mixwell.kernels.extended import ExtendedOp
 from mixwell.kernels.program import Program
-from mixwell.pixels import check_statistics
+from mixwell.pixels import check_mean_std
 from mixwell.transforms.base import ImageTransform, Plan, check_plan_type
 from mixwell.transforms.chains import run_program
 from mixwell.transforms.cutmix import image_size
@@ -102,7 +102,7 @@ class FourierNoise(ImageTransform[FourierPlan]):
         super().__init__()
         self.strength = checks.number("strength", strength, 0)
         self.p = checks.number("p", p, 0, 1)
-        self.mean, self.std = check_statistics(mean, std)
+        self.mean, self.std = check_mean_std(mean, std)
 
     @property
     def resembles(self) -> Mapping[str, Sequence[str]]:

@@ -14,7 +14,7 @@ from mixwell.checks import Array, PerChannel
 from mixwell.files import PathLike
 from mixwell.kernels.extended import ExtendedOp
 from mixwell.kernels.program import Program, check_operations, encode
-from mixwell.pixels import SMALL, check_statistics
+from mixwell.pixels import SMALL_IMAGE_MAX_SIDE, check_mean_std
 from mixwell.transforms.augmix import ALL_OPS, draw_operations
 from mixwell.transforms.base import ImageTransform, Plan, check_plan_type
 from mixwell.transforms.chains import check_ops, resemblances, run_program
@@ -101,7 +101,7 @@ def pixmix(
         """Chain 0 crops the mixing image, the next k make the augmented copies, and the last does the blends."""
         _, channels, height, width = shape
         # The mixing images are stored a little larger than the input, and cropped at random.
-        enlargement = 9 / 8 if min(height, width) <= SMALL else 8 / 7
+        enlargement = 9 / 8 if min(height, width) <= SMALL_IMAGE_MAX_SIDE else 8 / 7
         bank_height, bank_width = round(height * enlargement), round(width * enlargement)
         operations = encode(plan.ops[..., None], plan.magnitudes[..., None], shape, 0, "bilinear")
         ranges = [len(list_images(source)), bank_height - height + 1, bank_width - width + 1]
@@ -172,7 +172,7 @@ class PixMix(ImageTransform[PixMixPlan]):
             raise ValueError(f"pictures must be an existing folder or an integer seed, got {pictures!r}")
         self.beta = None if beta is None else checks.positive("beta", beta)
         self.severity = None if severity is None else checks.number("severity", severity, 0.1, 10)
-        self.mean, self.std = check_statistics(mean, std)
+        self.mean, self.std = check_mean_std(mean, std)
 
     @property
     def input_files(self) -> list[Path]:
@@ -189,7 +189,7 @@ class PixMix(ImageTransform[PixMixPlan]):
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> PixMixPlan:
         count = shape[0]
-        default_beta, default_severity = (3, 3) if image_size(shape).min() <= SMALL else (4, 1)
+        default_beta, default_severity = (3, 3) if image_size(shape).min() <= SMALL_IMAGE_MAX_SIDE else (4, 1)
         beta, severity = self.beta or default_beta, self.severity or default_severity
 
         op_draws, level_draws = rng.random((2, count, self.k + 1))

@@ -18,7 +18,7 @@ from mixwell import checks
 from mixwell.checks import Array, PerChannel
 from mixwell.kernels.extended import BANK_PADDING, Banks, ExtendedOp
 from mixwell.kernels.program import Program
-from mixwell.pixels import SMALL, check_statistics
+from mixwell.pixels import SMALL_IMAGE_MAX_SIDE, check_mean_std
 from mixwell.transforms.base import ImageTransform, Plan, check_plan_type
 from mixwell.transforms.chains import check_depth, check_ops, draw_depths, run_program
 from mixwell.transforms.cutmix import image_size
@@ -109,7 +109,11 @@ class AuthorDefaults(NamedTuple):
 
 def author_defaults(shape: tuple[int, ...]) -> AuthorDefaults:
     """Return the authors' 32 px settings if a batch shape's shorter side is at most 64, or else their 224 px ones."""
-    return AuthorDefaults(100, 1000, 0.01) if image_size(shape).min() <= SMALL else AuthorDefaults(500, 20, 0.05)
+    return (
+        AuthorDefaults(100, 1000, 0.01)
+        if image_size(shape).min() <= SMALL_IMAGE_MAX_SIDE
+        else AuthorDefaults(500, 20, 0.05)
+    )
 
 
 def warp_cutoffs(max_cutoff: int, count: int) -> Array:
@@ -264,7 +268,7 @@ class PRIME(ImageTransform[PrimePlan]):
             None if color_variance is None else checks.number("color_variance", color_variance, 0, 0.06)
         )
         self.filter_std = checks.number("filter_std", filter_std, 0, 10)
-        self.mean, self.std = check_statistics(mean, std)
+        self.mean, self.std = check_mean_std(mean, std)
 
     @property
     def resembles(self) -> Mapping[str, Sequence[str]]:

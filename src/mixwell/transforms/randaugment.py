@@ -11,7 +11,7 @@ from torch import Tensor
 from mixwell import checks
 from mixwell.checks import Array, PerChannel
 from mixwell.kernels.program import INTERPOLATIONS, Op, check_fill
-from mixwell.pixels import check_statistics
+from mixwell.pixels import check_mean_std
 from mixwell.transforms.base import ImageTransform
 from mixwell.transforms.chains import OP_NAMES, ChainPlan, apply_chain, check_ops, resemblances
 from mixwell.transforms.cutmix import image_size
@@ -75,7 +75,7 @@ class RandAugment(ImageTransform[ChainPlan]):
         check_fill(fill)
         self.fill = fill
         self.interpolation = checks.choice("interpolation", interpolation, INTERPOLATIONS)
-        self.mean, self.std = check_statistics(mean, std)
+        self.mean, self.std = check_mean_std(mean, std)
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> ChainPlan:
         table = _magnitude_table(self._wide, self.bins, *image_size(shape).tolist())

@@ -15,7 +15,7 @@ from mixwell.data.schema.splits import RowSplits, read_splits
 from mixwell.data.sources.image_files import ImageFiles
 from mixwell.data.sources.listing import Column, Table
 from mixwell.data.sources.tree import group_by_folder
-from mixwell.data.words import Role, composed, mentioned_split
+from mixwell.data.words import Role, mentioned_split, to_nfc
 from mixwell.text import quote_some
 
 
@@ -103,7 +103,7 @@ def _find_file_split(file: Path, files: ImageFiles) -> str | None:
 def _infer_label_columns(
     table: Table, taken: Sequence[Column], candidates: list[list[Path]], context: DatasetContext
 ) -> list[Column]:
-    folder_names = {composed(name) for folder in group_by_folder(context.files.paths) for name in folder.parts}
+    folder_names = {to_nfc(name) for folder in group_by_folder(context.files.paths) for name in folder.parts}
     readings = find_label_candidates(table, taken, folder_names)
     if not readings:
         return []

@@ -6,7 +6,7 @@ from mixwell import checks
 from mixwell.config import LayoutSettings
 from mixwell.data.layout import NONE, join_names, split_names
 from mixwell.data.sources.listing import Column, Table
-from mixwell.data.words import Role, composed
+from mixwell.data.words import Role, to_nfc
 from mixwell.text import join_words, quote_some
 
 ColumnChoices = Mapping[Role, Sequence[Column]]
@@ -46,8 +46,8 @@ def check_named_columns(tables: Sequence[Table], layout: LayoutSettings) -> None
             if not _any_has_column(tables, name):
                 available = tables[0].column_names
                 raise ValueError(
-                    f"There is no column {name!r} for the {role} in {tables[0].name}.{checks.hint(name, available)} "
-                    f"Its columns are {', '.join(available)}."
+                    f"There is no column {name!r} for the {role} in {tables[0].name}."
+                    f"{checks.did_you_mean(name, available)} Its columns are {', '.join(available)}."
                 )
 
 
@@ -85,11 +85,11 @@ def join_origins(origins: Iterable[str]) -> str:
 
 def _find_column(table: Table, name: str) -> Column | None:
     """Return the column with this name, or else the first one whose name differs only in case."""
-    name = composed(name)
+    name = to_nfc(name)
     for column in table.columns:
-        if composed(column.name) == name:
+        if to_nfc(column.name) == name:
             return column
-    return next((column for column in table.columns if composed(column.name).casefold() == name.casefold()), None)
+    return next((column for column in table.columns if to_nfc(column.name).casefold() == name.casefold()), None)
 
 
 def _any_has_column(tables: Sequence[Table], name: str) -> bool:

@@ -13,12 +13,12 @@ from mixwell.config import LayoutSettings
 from mixwell.data.layout import NONE, suggest_command
 from mixwell.data.schema.samples import Sample
 from mixwell.data.words import (
-    composed,
     is_download_part,
     is_generic_name,
     is_group_name,
     mentioned_split,
     parse_split,
+    to_nfc,
 )
 from mixwell.text import quote_some
 
@@ -79,7 +79,7 @@ def read_folders(root: Path, images: ImagesByFolder, layout: LayoutSettings) -> 
         _check_classes_are_clear(root, positions, images, layout)
     groups = {} if layout.group_column == NONE else _find_groups(positions, level)
     meanings = {
-        folder: FolderMeaning(composed(position.names[level - 1]), position.split, groups.get(folder))
+        folder: FolderMeaning(to_nfc(position.names[level - 1]), position.split, groups.get(folder))
         for folder, position in positions.items()
     }
     return FolderReading(meanings, wrappers)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from mixwell.data.schema.booleans import read_booleans
 from mixwell.data.schema.missing import Partition, Unlabelled, find_missing, parse_number
 from mixwell.data.sources.listing import Column, ColumnType, Table, to_cell
-from mixwell.data.words import composed
+from mixwell.data.words import to_nfc
 from mixwell.task import Task, find_task
 from mixwell.text import quote_some
 
@@ -70,7 +70,7 @@ def read_labels(
     for row, raw in enumerate(rows):
         first_rows.setdefault(raw, row)
     missing = find_missing({label for raw in first_rows for label in raw}.union(other_labels), value_type, na_classes)
-    parsed = {raw: tuple(map(composed, raw)) for raw in first_rows if missing.isdisjoint(raw)}
+    parsed = {raw: tuple(map(to_nfc, raw)) for raw in first_rows if missing.isdisjoint(raw)}
 
     has_class_names = len(columns) == 1 and columns[0].class_names is not None
     is_one_text_per_row = columns[0].type is not ColumnType.LIST and all(len(raw) <= 1 for raw in parsed)

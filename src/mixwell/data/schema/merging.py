@@ -13,7 +13,7 @@ from mixwell.data.schema.context import DatasetContext
 from mixwell.data.schema.labels import Labels, require_task
 from mixwell.data.schema.samples import GROUP_SEPARATOR, Sample
 from mixwell.data.sources.tree import group_by_folder
-from mixwell.data.words import SPLITS, composed, mentioned_split
+from mixwell.data.words import SPLITS, mentioned_split, to_nfc
 from mixwell.text import quote_some
 
 MAX_CONFLICT_FRACTION = 0.1
@@ -186,7 +186,7 @@ def _find_class_folders(root: Path, folders: Collection[Path], classes: Collecti
     class_parents = set()
     has_top_level_split = False
     for folder in ancestors:
-        is_class, is_split = composed(folder.name) in classes, mentioned_split(folder.name) is not None
+        is_class, is_split = to_nfc(folder.name) in classes, mentioned_split(folder.name) is not None
         if is_class and not is_split:
             class_parents.add(folder.parent)
         if is_split and not is_class and folder.parent == root:
@@ -197,7 +197,7 @@ def _find_class_folders(root: Path, folders: Collection[Path], classes: Collecti
     for folder, chain in chains.items():
         class_folders = [ancestor for ancestor in chain if ancestor.parent in class_parents]
         if class_folders:
-            folder_classes[folder] = composed(class_folders[-1].name)
+            folder_classes[folder] = to_nfc(class_folders[-1].name)
     return folder_classes
 
 
@@ -225,7 +225,7 @@ def _check_folders_agree(
 def _find_folder_split(root: Path, folder: Path, folder_classes: dict[Path, str]) -> str | None:
     """Return the first split that a folder's path mentions, other than in the name of its class."""
     names = folder.relative_to(root).parts if folder.is_relative_to(root) else folder.parts[-2:]
-    splits = (mentioned_split(name) for name in names if composed(name) != folder_classes.get(folder))
+    splits = (mentioned_split(name) for name in names if to_nfc(name) != folder_classes.get(folder))
     return next(filter(None, splits), None)
 
 

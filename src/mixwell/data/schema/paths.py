@@ -10,7 +10,7 @@ from mixwell.data.schema.context import DatasetContext
 from mixwell.data.schema.labels import Labels
 from mixwell.data.sources.image_files import ImageFiles, is_exact_path, join_cell
 from mixwell.data.sources.listing import Column, Table
-from mixwell.data.words import Role, composed, header_role, mentioned_split, tokenize
+from mixwell.data.words import Role, header_role, mentioned_split, to_nfc, tokenize
 from mixwell.text import quote_some
 
 _SAMPLED_CELLS = 200
@@ -58,7 +58,7 @@ def narrow_candidates(
         if len(paths) > 1 and split:
             paths = [path for path in paths if split in map(mentioned_split, path.parts[-4:-1])] or paths
         if len(paths) > 1 and row_labels:
-            paths = [path for path in paths if composed(path.parent.name) in row_labels] or paths
+            paths = [path for path in paths if to_nfc(path.parent.name) in row_labels] or paths
         if len(paths) > 1:
             paths = [path for path in paths if rows_served[path.parent] == len(candidates)] or paths
         narrowed.append(paths)

@@ -18,8 +18,6 @@ from mixwell.data.sources.base import DataInput
 from mixwell.data.sources.listing import Column, ColumnType, LazyValues, Listing, Table
 from mixwell.data.words import SPLITS, parse_split, unique_class_names
 
-DATASET = "the Dataset"
-"""Where the labels of a Dataset come from, in words."""
 _IMAGE_KEYS = ("image", "img", "pixel_values")
 _LABEL_KEYS = ("label", "labels", "fine_label", "target")
 
@@ -51,7 +49,7 @@ def list_data(data: DataInput, layout: LayoutSettings) -> Listing:
     return Listing(
         name=data.name,
         tables=tables,
-        label_origin=DATASET,
+        label_origin="the Dataset",
         split_origin="the dict of Datasets",
         has_named_columns=has_dict_rows,
         infers_splits_and_groups=False,

@@ -11,7 +11,7 @@ from mixwell.data.decode import has_image_suffix, is_image_file
 from mixwell.data.layout import require_path
 from mixwell.data.sources.masks import find_masks
 from mixwell.data.sources.tree import walk
-from mixwell.data.words import composed
+from mixwell.data.words import to_nfc
 
 _MAX_PATH_LENGTH = 1000
 _SNIFFED_BYTES = 1 << 16
@@ -107,7 +107,7 @@ class ImageFiles:
         by_name = defaultdict(list)
         for path in self.paths:
             for name in {path.name, path.stem}:
-                by_name[composed(name).casefold()].append(path)
+                by_name[to_nfc(name).casefold()].append(path)
         return by_name
 
     def _ending_in(self, parts: tuple[str, ...]) -> list[Path]:
@@ -130,7 +130,7 @@ def is_exact_path(cell: str, path: Path) -> bool:
 
 
 def _normalised_parts(path: str) -> tuple[str, ...]:
-    parts = composed(path).casefold().replace("\\", "/").split("/")
+    parts = to_nfc(path).casefold().replace("\\", "/").split("/")
     return tuple(part for part in parts if part not in ("", "."))
 
 

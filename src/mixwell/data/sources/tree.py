@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from mixwell.runs import RunDir
+
 _SYSTEM_FILES = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
-_RUN_FOLDER_FILES = {"settings.json", "splits.json"}
 
 
 def walk(root: Path) -> list[Path]:
@@ -38,7 +39,7 @@ def _walk_folder(folder: Path, real_folder: Path, visited: set[Path], links: lis
     """Yield the files under a folder. Links to folders are not followed, but appended to `links`."""
     visited.add(real_folder)
     entries = [entry for entry in os.scandir(folder) if _is_visible(entry.name)]
-    if _RUN_FOLDER_FILES.issubset(entry.name for entry in entries):
+    if RunDir.is_recognised_by({entry.name for entry in entries}):
         return
     for entry in sorted(entries, key=lambda entry: entry.name):
         if not entry.is_dir():

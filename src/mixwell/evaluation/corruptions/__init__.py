@@ -33,7 +33,7 @@ SEVERITIES = (1, 2, 3, 4, 5)
 _CHUNK_SIZE = 1 << 19  # The number of pixel values corrupted at a time, so that temporaries stay in cache.
 
 
-def table_for(height: int, width: int) -> int:
+def constants_size_for(height: int, width: int) -> int:
     """Choose the table of constants for an image size.
 
     Args:
@@ -74,7 +74,7 @@ def corrupt(
         )
     if table not in (None, 32, 64, 224):
         raise ValueError(f"table must be 32, 64 or 224, got {table!r}")
-    context = Context(draw_rng(generator), table or table_for(*images.shape[-2:]))
+    context = Context(draw_rng(generator), table or constants_size_for(*images.shape[-2:]))
     constants = CONSTANTS[name][context.table][severity - 1]
     arguments = constants if isinstance(constants, tuple) else (constants,)
     pixels = images.cpu().numpy().reshape(-1, *images.shape[-3:])

@@ -14,7 +14,7 @@ from mixwell.models.providers.custom import IMPORT_PATH, Custom
 from mixwell.models.providers.dinov2_convnext import Dinov2ConvNext
 from mixwell.models.providers.timm import SOURCE_PREFIXES, Timm
 from mixwell.models.providers.transformers import Transformers
-from mixwell.pixels import SMALL
+from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 from mixwell.runs import RunDir, open_model_run
 from mixwell.runs.records import Setup
 
@@ -28,9 +28,9 @@ DEFAULT_FINE_TUNED_MODEL = "resnet18.a1_in1k"
 
 def default_model(side: int, request: Request, *, comparing: bool) -> str:
     """Return the default model for images whose shorter side is typically `side`."""
-    if side <= SMALL:
+    if side <= SMALL_IMAGE_MAX_SIDE:
         return "fast"
-    has_small_input = "image_size" in request and min(shape_of(request["image_size"])) <= SMALL
+    has_small_input = "image_size" in request and min(shape_of(request["image_size"])) <= SMALL_IMAGE_MAX_SIDE
     trains_backbone = request.get("pretrained") is False or request.get("freeze") is False or "weights" in request
     return DEFAULT_FINE_TUNED_MODEL if comparing or trains_backbone or has_small_input else DEFAULT_FROZEN_MODEL
 

@@ -137,10 +137,10 @@ def named_layers(network: nn.Module, names: Sequence[str]) -> nn.Module:
     modules = dict(network.named_modules(remove_duplicate=False))
     for name in names:
         if name not in modules:
-            last_names = ", ".join([name for name, module in modules.items() if list(module.parameters(False))][-3:])
+            with_weights = [name for name, module in modules.items() if list(module.parameters(recurse=False))]
             raise ValueError(
-                f"head must name a layer of the network, got {name!r}.{checks.hint(name, modules)} Its last layers "
-                f"with weights are {last_names}"
+                f"head must name a layer of the network, got {name!r}.{checks.did_you_mean(name, modules)} "
+                f"Its last layers with weights are {', '.join(with_weights[-3:])}"
             )
     return modules[names[0]] if len(names) == 1 else nn.ModuleList(modules[name] for name in names)
 

@@ -5,7 +5,7 @@ from torch import nn
 from mixwell.config import Request
 from mixwell.models.networks import DUBIN_LAYERS, NETWORKS
 from mixwell.models.providers.base import MUON, SGD, ModelDefaults, NetworkConfig, Provider, TrainingData
-from mixwell.pixels import SMALL
+from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 from mixwell.runs.data_records import Input
 
 _FAST_MAX_SHIFTS = {"fast": 0.04, "fast-wide": 1 / 16, "fast-deep": 0.1}
@@ -33,7 +33,7 @@ class Builtin(Provider):
         recipe |= {"epochs": 10, "pretrained": False, "batch_size": 128 if data.num_images >= 10_000 else 32}
         if is_fast:
             recipe |= {"alternate_flip": True, "max_shift": _FAST_MAX_SHIFTS[self.name]}
-        return ModelDefaults(recipe, Input(min(max(data.side, 8), SMALL)))
+        return ModelDefaults(recipe, Input(min(max(data.side, 8), SMALL_IMAGE_MAX_SIDE)))
 
     def build(self, config: NetworkConfig, *, load_weights: bool) -> nn.Module:
         return NETWORKS[self.name](len(config.classes))

@@ -30,7 +30,7 @@ from mixwell.models.providers.timm import input_of
 from mixwell.nn.dual_norm import single_norm
 from mixwell.nn.logits import read_logits
 from mixwell.nn.modules import eval_mode, unwrap_compiled, unwrap_ddp
-from mixwell.pixels import SMALL
+from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 from mixwell.rng import seeded_global_rngs
 from mixwell.runs.data_records import Input
 from mixwell.runs.records import Architecture
@@ -83,7 +83,7 @@ class Custom(Provider):
         if timm_config:
             recipe |= {"mean": list(timm_config["mean"]), "std": list(timm_config["std"])}
             return ModelDefaults(recipe, input_of(timm_config), size_multiple=32)
-        return ModelDefaults(recipe, Input(max(data.side, 8) if data.side <= SMALL else 224))
+        return ModelDefaults(recipe, Input(max(data.side, 8) if data.side <= SMALL_IMAGE_MAX_SIDE else 224))
 
     def build(self, config: NetworkConfig, *, load_weights: bool) -> nn.Module:
         network = self._copy_network(len(config.classes), config.seed).float()

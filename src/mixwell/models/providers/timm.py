@@ -47,7 +47,7 @@ class Timm(Provider):
             return cls._from_source(name)
         name = timm.models.get_deprecated_models().get(name) or name
         if not timm.is_model(name):
-            hint = checks.hint(name, [*NETWORKS, *timm.list_models()])
+            hint = checks.did_you_mean(name, [*NETWORKS, *timm.list_models()])
             raise ValueError(f"unknown model {name!r}.{hint} Choose from {', '.join(NETWORKS)}, or any timm name")
         entrypoint = name.split(".")[0]
         try:
