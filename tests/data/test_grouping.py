@@ -15,12 +15,12 @@ from layouts import (
     write_columns,
 )
 from layouts import here as here
-from mixwell.api.checking import check
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 import mixwell as mw
 from mixwell.data.grouping import find_links
 from mixwell.data.scan import scan
+from mixwell.experiments.check import check
 
 
 def recompressed(image):

@@ -15,8 +15,10 @@ from torch import nn
 
 import mixwell as mw
 from mixwell import files
+from mixwell.cli.commands import app
 from mixwell.data import loader as batches
 from mixwell.experiments import run
+from mixwell.report import figures
 from mixwell.training.learner import Learner
 
 mode, data, out = sys.argv[1], sys.argv[2], Path(sys.argv[3])
@@ -52,6 +54,15 @@ def small_batches(self, *arguments):
     self.batch_size = 2  # So that the ranks get unequal numbers of them.
 
 
+def command(*arguments):
+    app([*map(str, arguments)], standalone_mode=False)
+
+
+figures._to_svg = lambda axes: b""
+if mode == "all":
+    command("train", data, "--method=cutmix", "--epochs=1", "--out", out / "command")
+    cheap = ["--epochs=1", "--corruptions=contrast", "--samples=2", "--image-size=16"]
+    command("compare", "--methods=none", *cheap, "--out", out / "shared")
 Learner.step = dying_step
 run.single_norm = recording_score
 files.writing = counting

@@ -31,7 +31,7 @@ def torchrun(*arguments):
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     environment = os.environ | {
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-        "PYTHONPATH": str(ROOT / "tests"),
+        "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT / "tests")]),
         "CUDA_VISIBLE_DEVICES": "",
     }
     return subprocess.run(
@@ -39,7 +39,8 @@ def torchrun(*arguments):
     )
 
 
-def test_every_method_and_a_killed_rank(folder, tmp_path):
+def test_every_method_the_commands_and_a_killed_rank(folder, tmp_path):
+    """Starting the ranks takes longer than what they do, so they do many things at once."""
     script = ROOT / "tests/experiments/ranks.py"
     assert torchrun(script, "die", folder, tmp_path).returncode != 0
     assert (tmp_path / "augmax/checkpoint.safetensors").exists()
@@ -59,12 +60,13 @@ def test_every_method_and_a_killed_rank(folder, tmp_path):
     assert sum(count for count, _, _ in model.result["reliability"]) == 9
     assert model.result["nll"] == pytest.approx(mw.evaluate(model, folder, corruptions=[]).nll, abs=1e-5)
 
+    # `mixwell train`: only rank 0 prints.
+    assert done.stdout.count("Run: ") == 1
+    assert mw.load(tmp_path / "command").result["protocol"]["ranks"] == 2
 
-def test_the_command_line(folder, tmp_path):
-    done = torchrun("-m", "mixwell", "train", folder, "--method", "cutmix", "--epochs", 1, "--out", tmp_path)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.count("Run: ") == 1, done.stderr
-    assert mw.load(tmp_path).result["protocol"]["ranks"] == 2
+    # `mixwell compare` with too few runs for the ranks: they share each run, with a larger batch.
+    results = json.loads((tmp_path / "shared/results.json").read_text())
+    assert (results["runs"][0]["protocol"]["ranks"], results["settings"]["batch_size"]) == (2, 64)
 
 
 def test_runs_that_are_assigned_to_ranks_equal_those_of_one_process(folder, tmp_path):
@@ -83,21 +85,3 @@ def test_runs_that_are_assigned_to_ranks_equal_those_of_one_process(folder, tmp_
     assert [(run["nll"], run["errors"]) for run in distributed["runs"]] == [
         (run["nll"], run["errors"]) for run in alone["runs"]
     ]
-
-
-def test_too_few_runs_are_shared_with_a_larger_batch(tmp_path):
-    done = torchrun(
-        "-m",
-        "mixwell",
-        "compare",
-        "--methods=none",
-        "--epochs=1",
-        "--corruptions=contrast",
-        "--samples=2",
-        "--image-size=16",
-        "--out",
-        tmp_path,
-    )
-    assert done.returncode == 0, done.stderr
-    results = json.loads((tmp_path / "results.json").read_text())
-    assert (results["runs"][0]["protocol"]["ranks"], results["settings"]["batch_size"]) == (2, 64)

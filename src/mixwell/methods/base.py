@@ -35,7 +35,8 @@ class Batch:
         model: the network being trained.
         criterion: the classification loss, called as `criterion(logits, targets)`.
         generator: the source of all random draws. None stands for torch's global generator.
-        mean, std: the per-channel statistics that `normalised()` applies, or None to scale to [0, 1] only.
+        mean: the per-channel mean that `normalised()` subtracts, or None to scale to [0, 1] only.
+        std: the per-channel standard deviation that it divides by.
         images: the `(N, C, H, W)` input images, not normalised. If a method at `Stage.IMAGES` changes the targets,
             they become that method's output, so that they always match the targets.
         mixing: False once the user has turned mixing off.

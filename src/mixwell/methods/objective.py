@@ -86,8 +86,9 @@ class Objective(nn.Module):
         method: a name such as "augmix" or "trivialaugment+mixup(alpha=0.2)", a configured transform, any callable on
             one image, a `Method`, or a list of those. It is not copied, so later changes to its settings take effect.
         num_classes: the number of classes. It is required for class indices, unless a mixer in `method` has it.
-        mean, std: the statistics that the images are normalised with, on the scale of [0, 1]: one number, or one for
-            each channel. Without them the model is fed floats in [0, 1].
+        mean: the mean that the images are normalised with, on the scale of [0, 1]: one number, or one for each
+            channel. Without it and `std`, the model gets floats in [0, 1].
+        std: the standard deviation that they are normalised with, in the same form.
         loss: a function from `(logits, labels)` to a scalar, in place of cross-entropy. It may take `(N, K)` soft
             targets or `(N,)` class indices.
         multi_label: whether each logit goes through a sigmoid, which changes the consistency loss. By default it is
