@@ -4,6 +4,7 @@ import inspect
 import re
 import runpy
 import tomllib
+from collections.abc import Iterator
 
 import pytest
 import torch
@@ -83,4 +84,5 @@ def test_every_public_function_documents_its_arguments_and_its_result(module):
             argument for argument in inspect.signature(public).parameters if f"{argument}: " not in docstring
         ]
         assert undocumented == [], name
-        assert is_constructor or re.search("Returns:|Yields:", docstring), name
+        is_context_manager = inspect.signature(public).return_annotation == Iterator[None]
+        assert is_constructor or is_context_manager or re.search("Returns:|Yields:", docstring), name

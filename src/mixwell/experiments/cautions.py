@@ -102,7 +102,8 @@ def _unequal_seeds(runs: Sequence[ScoredRun]) -> list[str]:
         return []
     return [
         f"{join_words(fewer)} had fewer than the {most} seeds of the others. Gaps between methods with different "
-        "numbers of seeds assume that both vary equally from seed to seed."
+        "numbers of seeds assume that both vary equally from seed to seed. The interval of a method with one seed "
+        "allows only for the sample of test images."
     ]
 
 

@@ -140,7 +140,8 @@ def _standing(best: Candidate, others: Sequence[Candidate], gaps: Sequence[Gap])
     if close:
         rivals = close if len(close) <= 3 else [f"{len(close)} other methods"]
         headline = f"{join_words([name, *rivals])} tie{' in this run' if num_seeds < SEEDS_FOR_A_WINNER else ''}."
-        return _Finding(VerdictKind.TIE, headline, "The gaps between them on the test images are within the noise.")
+        explanation = f"On the test images, its gap to {_some_of(close)} is within the noise."
+        return _Finding(VerdictKind.TIE, headline, explanation)
     explanation = (
         f"Its lead over every other method holds across {num_seeds} seeds, allowing for the number of methods."
     )

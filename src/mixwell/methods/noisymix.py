@@ -23,8 +23,9 @@ class NoisyMix(ManifoldMixup):
     Args:
         alpha: the parameter of λ ~ Beta(alpha, alpha), at least 0, as in `ManifoldMixup`.
         places: the names of the modules whose outputs may be mixed, and "input", as in `ManifoldMixup`.
-        additive, multiplicative: the levels of the two kinds of noise, at least 0. By default each is 0.5 for images
-            whose shorter side is at most 64 pixels, and 0.1 for larger ones.
+        additive: the level of the additive noise, at least 0. By default it is 0.5 for images whose shorter side is
+            at most 64 pixels, and 0.1 for larger ones.
+        multiplicative: the level of the multiplicative noise, with the same defaults.
         sparsity: the probability that an element of ξ or ε is set to 0, in [0, 1].
         severity: the severity of the AugMix operations, from 0.1 to 10.
         consistency: the weight of the Jensen-Shannon term. At 0 there is one view, an augmented one.
