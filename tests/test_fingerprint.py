@@ -40,6 +40,11 @@ def test_a_hook_is_the_users_code():
     assert fingerprint(network) is None
 
 
+def test_so_is_a_method_that_was_set_on_a_library_class(monkeypatch):
+    monkeypatch.setattr(nn.ReLU, "forward", lambda self, inputs: inputs)
+    assert fingerprint(small_net()) is None
+
+
 def print_shape(module, inputs, output):
     print(output.shape)
 

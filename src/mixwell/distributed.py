@@ -1,6 +1,8 @@
 """The processes that work together: one, or the ranks that torchrun started."""
 
+import functools
 import importlib
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +19,7 @@ from mixwell.progress import Progress
 
 T = TypeVar("T")
 _BARRIER_TIMEOUT = timedelta(days=365)
+_group_numbers = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,12 @@ class Runtime:
         return replace(self, world=World())
 
 
+@functools.cache
+def _rendezvous() -> tuple[Any, int, int]:
+    """Connect to torchrun's store, once. Return it with this process's rank and the world size."""
+    return next(dist.rendezvous("env://"))
+
+
 @contextmanager
 def start_runtime(device: torch.device, workers: int | None, show_progress: bool) -> Iterator[Runtime]:
     """Join torchrun's process group for the block, unless the caller has joined it or there is none."""
@@ -100,7 +109,10 @@ def start_runtime(device: torch.device, workers: int | None, show_progress: bool
         # DDP imports this module, whose default arguments keep the group of that moment. Its threads would then
         # outlive `destroy_process_group`, and could abort the process as it exits.
         importlib.import_module("torch.distributed.nn")
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        # A script may call several commands. Each group needs keys of its own, or a rank would read an earlier one's.
+        store, rank, size = _rendezvous()
+        store = dist.PrefixStore(f"mixwell-{next(_group_numbers)}", store)
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
     try:
         world = World.current()
         yield Runtime(device, world, workers, Progress(show_progress and world.rank == 0))

@@ -8,6 +8,7 @@ global, file or closure. Such an object has no fingerprint, and the user has to 
 import hashlib
 import io
 import pickle
+import sys
 from collections.abc import Iterable
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
@@ -17,6 +18,7 @@ from torch import Tensor
 
 _LIBRARIES = {"mixwell", "torch", "torchvision", "timm", "numpy", "PIL"}
 _LIBRARIES |= {"builtins", "collections", "copyreg", "functools", "pathlib"}
+_EXTEND_LIBRARIES = {"typing_extensions", "transformers"}  # They add helper methods to the libraries' classes.
 
 
 def fingerprint(value: Any, weights: Iterable[Tensor] = ()) -> str | None:
@@ -56,6 +58,8 @@ class _LibraryPickler(pickle.Pickler):
         module = (value if is_code else type(value)).__module__ or ""
         if module.partition(".")[0] not in _LIBRARIES or module.startswith("torch.fx"):  # fx wraps users' code.
             raise pickle.PicklingError(f"{value!r} is not from a well-known library")
+        if isinstance(value, type) and _has_foreign_method(value):
+            raise pickle.PicklingError(f"a method of {value!r} has been replaced")
         return NotImplemented
 
     def _describe_tensor(self, tensor: Tensor) -> str:
@@ -64,3 +68,11 @@ class _LibraryPickler(pickle.Pickler):
             return description
         content = tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
         return f"{description} {hashlib.sha256(content.data).hexdigest()}"
+
+
+def _has_foreign_method(library_class: type) -> bool:
+    """Return whether a function from outside the libraries and Python itself has been set on a class or its bases."""
+    attributes = [attribute for base in library_class.__mro__ for attribute in vars(base).values()]
+    modules = [attribute.__globals__.get("__name__") for attribute in attributes if isinstance(attribute, FunctionType)]
+    packages = {module.partition(".")[0] for module in modules if module}
+    return not packages <= _LIBRARIES | _EXTEND_LIBRARIES | sys.stdlib_module_names

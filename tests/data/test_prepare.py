@@ -14,7 +14,7 @@ from mixwell.data.grouping import find_links
 from mixwell.data.prepare import restore_dataset, split_dataset
 from mixwell.data.scan import scan
 from mixwell.data.summary import describe_classes, summary_lines
-from mixwell.runs.data_records import DataSummary, Members
+from mixwell.runs.data_records import DataSummary, SplitRecord
 from mixwell.task.multiclass import MultiClass
 
 
@@ -44,7 +44,7 @@ def test_restoring_fills_in_what_an_earlier_format_lacks():
     source = [(tinted(i % 2, i), i % 2) for i in range(20)]
     dataset, summary = prepare(source)
     stored = msgspec.structs.replace(summary, schema=None, in_python=False)
-    members = {split: Members(list(images.names), list(images.digests)) for split, images in dataset.splits.items()}
+    members = {split: SplitRecord(list(images.names), list(images.digests)) for split, images in dataset.splits.items()}
     assert restore_dataset(scan(open_checked(source), ALONE).data, stored, members).summary == summary
 
 

@@ -12,7 +12,7 @@ from helpers import ROOT
 import mixwell as mw
 
 DYING = """
-import json, os, signal, sys
+import json, os, signal, sys, time
 import mixwell as mw
 
 class Die(mw.Callback):
@@ -20,6 +20,8 @@ class Die(mw.Callback):
         if os.environ["RANK"] == "1":
             os.kill(os.getpid(), signal.SIGKILL)
 
+mw.train(sys.argv[1], out=f"{sys.argv[2]}-first", epochs=1, progress=False)  # A script may call several commands.
+time.sleep(int(os.environ["RANK"]) / 2)
 mw.compare(sys.argv[1], out=sys.argv[2], callbacks=[Die()], progress=False, **json.loads(sys.argv[3]))
 """
 

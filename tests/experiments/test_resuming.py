@@ -52,7 +52,7 @@ def snapshot(folder):
     "command", [mw.train, functools.partial(mw.compare, **CHEAP, methods=None)], ids=["train", "compare"]
 )
 def test_edited_code_never_gets_the_old_results(command, argument, name, folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("mixwell.experiments.lineup.DEFAULT_METHODS", ["none"])
+    monkeypatch.setattr("mixwell.experiments.members.DEFAULT_METHODS", ["none"])
     first = command(folder, out=tmp_path, **TINY, **{argument: define(0.0)[name]})
     before, trained = snapshot(tmp_path), record_training(monkeypatch)
     with pytest.raises(ValueError, match=rf"your own \w+ '{name}'.*--same-code"):
@@ -145,13 +145,18 @@ def test_finalists_get_more_seeds_and_the_others_stay(folder, tmp_path, monkeypa
     assert {row["name"]: row["seeds"] for row in results["methods"]} == {"none": 3, "weak": 1, "mine": 1, "robust": 3}
     assert results["runs"][:4] == first["runs"]
     assert len(results["verdict"]["gaps"]) == 3
-    assert any("weak and mine had fewer than the 3 seeds" in caution for caution in results["verdict"]["cautions"])
+    assert any("3 for “none”, 1 for “weak”" in caution for caution in results["verdict"]["cautions"])
     assert json.loads((tmp_path / "gallery.json").read_text())["examples"] == examples
     assert "1 to 3 seeds" in (tmp_path / "results.md").read_text("utf-8")
 
     results = mw.compare(folder, corruptions=["fog"], out=tmp_path, **QUIET)
     assert len(trained) == 4
     assert [list(run["errors"]) for run in results["runs"]] == [["fog"]] * 8
+
+    mw.compare(folder, methods="weak", seeds=2, out=tmp_path, **QUIET)  # The folder knows that name.
+    assert trained[4:] == ["weak, seed 1"]
+    with pytest.raises(ValueError, match=r"'mine'.* was defined in Python"):
+        mw.compare(folder, seeds=2, out=tmp_path, **QUIET)
 
 
 def test_the_models_that_a_command_leaves_out_stay(folder, tmp_path, monkeypatch):
@@ -163,6 +168,77 @@ def test_the_models_that_a_command_leaves_out_stay(folder, tmp_path, monkeypatch
     assert trained == ["none@small, seed 1"]
     with pytest.raises(ValueError, match="model is 'fast' there and 'fast-wide' here"):
         mw.compare(folder, model="fast-wide", out=tmp_path, **QUIET)
+
+
+class Interrupt(mw.Callback):
+    def on_epoch(self, run, epoch):
+        raise KeyboardInterrupt
+
+
+def trained_settings(comparison):
+    return {
+        path.parent.parent.name: RunDir(path.parent).read_setup().settings
+        for path in comparison.glob("*/*/settings.json")
+    }
+
+
+def test_runs_that_had_not_started_keep_their_settings(folder, tmp_path):
+    given = (
+        TINY
+        | CHEAP
+        | {"models": "small,fast", "methods": "none,mixup", "lr": 0.02, "options": {"mixup": {"alpha": 0.05}}}
+    )
+    mw.compare(folder, out=tmp_path / "whole", **given)
+    with pytest.raises(KeyboardInterrupt):
+        mw.compare(folder, out=tmp_path / "broken", callbacks=[Interrupt()], **given)
+    mw.compare(folder, out=tmp_path / "broken", **QUIET)
+    assert trained_settings(tmp_path / "broken") == trained_settings(tmp_path / "whole")
+    assert trained_settings(tmp_path / "broken")["mixup@fast"].options == {"mixup": {"alpha": 0.05}}
+
+
+def test_an_addition_resumes_and_more_seeds_go_to_every_method(folder, tmp_path, monkeypatch):
+    mw.compare(folder, models={"a": "small", "b": "fast"}, methods="none", out=tmp_path, **TINY, **CHEAP)
+    with pytest.raises(KeyboardInterrupt):
+        mw.compare(folder, model="b", methods="cutout", out=tmp_path, callbacks=[Interrupt()], **QUIET)
+    trained = record_training(monkeypatch)
+    mw.compare(folder, out=tmp_path, **QUIET)
+    assert trained == ["cutout@b, seed 0"]
+    results = mw.compare(folder, seeds=2, out=tmp_path, **QUIET)
+    assert {row["name"]: row["seeds"] for row in results["methods"]} == dict.fromkeys(
+        ["none", "cutout", "none@b", "cutout@b"], 2
+    )
+
+
+def test_a_model_is_added_with_its_own_settings_and_stored_settings_repeat_each(folder, tmp_path):
+    mw.compare(folder, model="small", methods="none", out=tmp_path / "a", **TINY, **CHEAP)
+    mw.compare(folder, models="fast", epochs=1, lr=0.1, out=tmp_path / "a", **QUIET)
+    settings = trained_settings(tmp_path / "a")
+    assert [(settings[name].optimizer, settings[name].epochs) for name in ("none", "none@fast")] == [
+        ("sgd", 2),
+        ("muon", 1),
+    ]
+    for out in "ab":
+        mw.compare(folder, config=tmp_path / "a/settings.json", out=tmp_path / out, **QUIET)
+        assert trained_settings(tmp_path / out) == settings
+
+
+def test_a_name_means_one_method_on_every_model(folder, tmp_path):
+    mw.compare(folder, model="small", methods={"mine": "cutout"}, out=tmp_path, **TINY, **CHEAP)
+    with pytest.raises(ValueError, match="'mine' is cutout there and mixup here"):
+        mw.compare(folder, models="fast", methods={"mine": "mixup"}, out=tmp_path, **QUIET)
+
+
+def test_a_run_trained_apart_does_not_change_what_the_folder_remembers(folder, tmp_path):
+    first = mw.compare(folder, methods="none", out=tmp_path, **TINY, **CHEAP)
+    mw.train(folder, method="cutout", epochs=1, out=tmp_path / "cutout/seed-0", **QUIET)
+    assert mw.compare(folder, out=tmp_path, **QUIET)["runs"] == first["runs"]
+
+
+def test_the_table_of_predictions_is_the_users_to_edit(folder, tmp_path):
+    first = mw.compare(folder, methods="none,mixup", out=tmp_path, **TINY, **CHEAP)
+    (tmp_path / "none/seed-0/predictions.csv").write_text("sorted, and saved by a spreadsheet")
+    assert mw.compare(folder, out=tmp_path, **QUIET)["methods"] == first["methods"]
+    assert (tmp_path / "none/seed-0/predictions.csv").read_text().startswith("sorted")
 
 
 def test_each_image_is_scored_once(folder, tmp_path, monkeypatch):
@@ -201,5 +277,6 @@ def test_a_timed_baseline_on_a_frozen_backbone_keeps_to_its_time(share_for_featu
     settings = {"model": model, "freeze": True, "val_fraction": 0, "batch_size": 8, **QUIET}
     results = mw.train(data, minutes=seconds / 60, out=tmp_path / "timed", **settings)
     assert results["runs"][0]["train_seconds"] == pytest.approx(seconds, rel=0.1)
+    assert max(results["settings"]["steps"]) - min(results["settings"]["steps"]) <= 2
     mw.train(data, steps=results["settings"]["steps"], out=tmp_path / "again", **settings)
     assert same_tensors(RunDir(tmp_path / "timed").read_weights(), RunDir(tmp_path / "again").read_weights())

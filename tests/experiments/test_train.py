@@ -58,6 +58,7 @@ def test_a_run_learns_and_opens(run, folder):
         "validation.safetensors",
         "report.html",
         "gallery.json",
+        "test.safetensors",
         "seen.safetensors",
     }
     assert not any("aux" in name for name in weights(run))
@@ -96,7 +97,7 @@ def test_ctrl_c_changes_nothing(folder, tmp_path, monkeypatch, settings):
     assert same_tensors(weights(tmp_path / "whole"), weights(tmp_path / "broken"))
 
 
-@pytest.mark.parametrize("full_at", range(12))
+@pytest.mark.parametrize("full_at", range(13))
 def test_a_full_disk_at_any_write(folder, tmp_path, monkeypatch, full_at):
     mw.train(folder, out=tmp_path / "whole", **TINY)
     writes = iter(range(99))

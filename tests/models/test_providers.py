@@ -282,7 +282,7 @@ def offline(monkeypatch):
             return create(name, **arguments, layers=(1, 1, 1, 1), channels=(8,) * 4)
 
     monkeypatch.setattr(timm, "create_model", small)
-    monkeypatch.setattr("mixwell.experiments.lineup.DEFAULT_METHODS", ("none", "cutout"))
+    monkeypatch.setattr("mixwell.experiments.members.DEFAULT_METHODS", ("none", "cutout"))
 
 
 def test_the_defaults_for_photographs(offline, tmp_path):

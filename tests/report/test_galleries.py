@@ -17,6 +17,7 @@ from PIL import Image
 import mixwell as mw
 from mixwell.report.mistakes import most_confident_mistakes, suspected_label_errors
 from mixwell.runs.scores import Predictions
+from mixwell.task import MULTICLASS
 
 CLASSES = ["red", "green", "blue"]
 MISLABELLED = {"red/wrong-0.png": "green", "green/wrong-1.png": "blue", "blue/wrong-2.png": "red"}
@@ -92,8 +93,8 @@ def test_rare_classes_are_not_crowded_out_of_the_mistakes():
 def test_a_label_is_suspected_only_if_all_runs_make_the_same_mistake():
     first = Predictions(np.array([1, 1, 0, 2]), np.array([0.5, 0.9, 0.9, 0.9]), np.array([False, False, True, False]))
     second = first._replace(predicted=np.array([1, 2, 0, 2]))
-    assert suspected_label_errors([first, second]).tolist() == [3, 0]
-    assert suspected_label_errors([first]).tolist() == []
+    assert suspected_label_errors([first, second], MULTICLASS).tolist() == [3, 0]
+    assert suspected_label_errors([first], MULTICLASS).tolist() == []
 
 
 def test_a_report_is_rebuilt_without_the_data_or_the_users_code(compared, tmp_path, monkeypatch):

@@ -85,7 +85,7 @@ def train(
         scores_path = RunDir(Path(results.folder)).benchmark_scores_path(released.resolve().name)
         _evaluate(
             results.folder,
-            data or "digits",
+            results.data.name,
             network=results.settings.model if results.has_custom_network else None,
             out=None if scores_path.exists() else scores_path,
             device=settings.get("device"),

@@ -15,6 +15,15 @@ from mixwell import checks
 
 AUTO: Any = object()
 """The default of a setting whose value depends on the model and the data."""
+_PYTHON_TYPES: dict[Any, Any] = {
+    types.BoolType: bool,
+    types.IntType: int,
+    types.FloatType: int | float,
+    types.StrType: str,
+    types.LiteralType: str,
+    types.ListType: list,
+    types.DictType: dict,
+}
 
 
 class Section(StrEnum):
@@ -103,8 +112,8 @@ class Setting:
             wanted = types.type_info(self.type)
             suggestion = checks.did_you_mean(value, choices(wanted))
             message = f"{self.name} must be {describe_type(wanted)}, got {value!r}.{suggestion}"
-            has_wrong_type = ", got `" in str(error)
-            raise (TypeError if has_wrong_type else ValueError)(message) from error
+            has_right_type = any(isinstance(value, _PYTHON_TYPES[type(member)]) for member in alternatives(wanted))
+            raise (ValueError if has_right_type else TypeError)(message) from error
 
 
 def setting(section: Section, help: str, default: Any = AUTO, **declaration: Any) -> Any:

@@ -16,7 +16,7 @@ from mixwell.data.grouping import Links
 from mixwell.data.scan import ScanResult
 from mixwell.data.split import complete_splits
 from mixwell.data.summary import describe_splits, find_warnings
-from mixwell.runs.data_records import DataSummary, Members
+from mixwell.runs.data_records import DataSummary, SplitRecord
 
 
 class PreparedData(NamedTuple):
@@ -54,7 +54,9 @@ def split_dataset(scanned: ScanResult, links: Links, settings: DataSettings, see
     return PreparedData(dataset, summary)
 
 
-def restore_dataset(listed: ImageDataset, summary: DataSummary, splits: Mapping[str, Members]) -> PreparedData | None:
+def restore_dataset(
+    listed: ImageDataset, summary: DataSummary, splits: Mapping[str, SplitRecord]
+) -> PreparedData | None:
     """Put scanned data into a stored run's splits. Return None if it is not the data that the run was trained on."""
     if summary.source_fingerprint is None:  # The earliest run folders have none, and they used every image.
         stored_digests = {digest for members in splits.values() for digest in members.digests}
@@ -70,7 +72,9 @@ def restore_dataset(listed: ImageDataset, summary: DataSummary, splits: Mapping[
     return PreparedData(dataset, summary)
 
 
-def _restore_splits(data: ImageDataset, classes: Sequence[str], stored: Mapping[str, Members]) -> ImageDataset | None:
+def _restore_splits(
+    data: ImageDataset, classes: Sequence[str], stored: Mapping[str, SplitRecord]
+) -> ImageDataset | None:
     """Return the data in the stored splits and class order, or None if it has other classes or lacks an image."""
     if sorted(classes) != sorted(data.classes):
         return None

@@ -29,7 +29,7 @@ class ClassMap(NamedTuple):
     def relabel(self, images: ImageSet) -> ImageSet:
         """Return the images with labels that index the outputs. Bare indices stay, unless the names are numbers too."""
         if images.classes is None and all(name.isdecimal() for name in self.names):
-            num_classes = len(images.task.class_counts(images.labels))
+            num_classes = len(images.class_counts())
             images = dataclasses.replace(images, classes=[str(index) for index in range(num_classes)])
         if images.classes is None:
             return images

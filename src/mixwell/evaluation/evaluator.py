@@ -114,7 +114,7 @@ def score_robustness(
             unscaled, labels = shifted_outcomes[name][position].unscaled, images.loader.images.labels
             shifted_scores = metrics.shifted_scores(task, unscaled, labels, model.num_classes, images.notes)
             scores.setdefault("shifted", {})[name] = shifted_scores
-            per_image[name] = ShiftedOutcomes(labels, unscaled.correct.astype(bool))
+            per_image[name] = ShiftedOutcomes(labels, unscaled.correct.astype(np.float32))
         protocol = None if suite is None else suite.protocol
         results.append(Robustness(scores, protocol, num_scored, num_correct, per_image))
     return results

@@ -11,7 +11,7 @@ from mixwell.evaluation.statistics import Estimate
 from mixwell.evaluation.suites import CorruptionSuite
 from mixwell.runs.scores import Errors, ShiftedScores
 from mixwell.task import Outcomes, Task
-from mixwell.task.metrics import Calibration, selective_accuracy
+from mixwell.task.metrics import selective_accuracy
 
 
 class ModelOutcomes(NamedTuple):
@@ -30,15 +30,15 @@ class ModelOutcomes(NamedTuple):
     @property
     def calibrated(self) -> Outcomes:
         """The outcomes of the probabilities that the model reports."""
-        return self.scaled or self.unscaled
+        return self.unscaled if self.scaled is None else self.scaled
 
     def select(self, rows: Array) -> "ModelOutcomes":
         """Return the outcomes at these indices, or under this mask."""
-        return ModelOutcomes(self.unscaled.select(rows), self.scaled and self.scaled.select(rows))
+        return ModelOutcomes(self.unscaled.select(rows), None if self.scaled is None else self.scaled.select(rows))
 
     def astype(self, dtype: Any) -> "ModelOutcomes":
         """Return the outcomes in another floating-point type."""
-        return ModelOutcomes(self.unscaled.astype(dtype), self.scaled and self.scaled.astype(dtype))
+        return ModelOutcomes(self.unscaled.astype(dtype), None if self.scaled is None else self.scaled.astype(dtype))
 
 
 class CorruptedIndex(NamedTuple):
@@ -91,7 +91,7 @@ def count_by_corruption(outcomes: ModelOutcomes, index: CorruptedIndex, suite: C
     cells = np.ravel_multi_index((index.rows, corruptions), shape)
     num_scored = np.bincount(cells, minlength=shape[0] * shape[1])
     num_correct = np.bincount(cells, outcomes.unscaled.correct, shape[0] * shape[1])
-    return num_scored.reshape(shape).astype(np.uint8), num_correct.reshape(shape).astype(np.uint8)
+    return num_scored.reshape(shape).astype(np.uint8), num_correct.reshape(shape).astype(np.float16)
 
 
 def shifted_scores(task: Task, outcomes: Outcomes, labels: Array, num_classes: int, notes: list[str]) -> ShiftedScores:
@@ -102,7 +102,7 @@ def shifted_scores(task: Task, outcomes: Outcomes, labels: Array, num_classes: i
         accuracy=scores["accuracy"],
         balanced_accuracy=scores["balanced_accuracy"],
         balanced_accuracy_interval=Estimate.of(outcomes.correct[None], task.balanced_weights(labels)).interval(),
-        ece=Calibration.of(outcomes).ece,
+        ece=task.calibration_metrics(outcomes, labels, None)["ece"],
         recall=scores["recall"],
         notes=notes,
     )

@@ -62,9 +62,7 @@ class Predictor:
             if outputs.shape[1] == 1 and self._has_sigmoid is None:
                 may_be_probabilities = bool(((outputs >= 0) & (outputs <= 1)).all())
                 self._has_sigmoid = may_be_probabilities and self._ends_in_sigmoid(chunks[0][:1])
-        if self._has_sigmoid:
-            outputs = torch.cat([1 - outputs, outputs], dim=1)
-        logits = self.task.to_logits(outputs)
+        logits = self.task.to_logits(outputs, ends_in_sigmoid=bool(self._has_sigmoid))
         if self.allowed_classes is None:
             return logits
         allowed = torch.as_tensor(self.allowed_classes)

@@ -96,14 +96,12 @@ def _unequal_time(runs: Sequence[ScoredRun]) -> list[str]:
 
 def _unequal_seeds(runs: Sequence[ScoredRun]) -> list[str]:
     num_seeds = Counter(run.name for run in runs)
-    most = max(num_seeds.values())
-    fewer = [name for name, count in num_seeds.items() if count < most]
-    if not fewer:
+    if len(set(num_seeds.values())) == 1:
         return []
+    counts = join_words([f"{count} for “{name}”" for name, count in num_seeds.items()])
     return [
-        f"{join_words(fewer)} had fewer than the {most} seeds of the others. Gaps between methods with different "
-        "numbers of seeds assume that both vary equally from seed to seed. The interval of a method with one seed "
-        "allows only for the sample of test images."
+        f"The methods have different numbers of seeds: {counts}. A gap between two such methods assumes that both vary "
+        "equally from seed to seed. The interval of a method with one seed allows only for the sample of test images."
     ]
 
 

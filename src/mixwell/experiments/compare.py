@@ -16,12 +16,13 @@ from mixwell.experiments.compatibility import check_compatible, check_kind, clai
 from mixwell.experiments.estimate import measure_model, seconds_left
 from mixwell.experiments.gallery import make_gallery
 from mixwell.experiments.keywords import takes_settings
-from mixwell.experiments.lineup import Lineup, make_lineup, requested_methods
+from mixwell.experiments.lineup import Lineup, make_lineup
+from mixwell.experiments.members import requested_methods
 from mixwell.experiments.prepare import check_methods
 from mixwell.experiments.request import read_request
 from mixwell.experiments.robustness import Conditions, EvalSuite, make_suites, score_runs
 from mixwell.experiments.run import train_run
-from mixwell.experiments.stored import remembered_plan
+from mixwell.experiments.stored import plan_request
 from mixwell.experiments.summary import read_scored_runs, summarise
 from mixwell.report.write import write_report
 from mixwell.runs import ComparisonDir, RunKey
@@ -54,16 +55,17 @@ def compare(
     options = Options.from_values(request)
     folder = ComparisonDir(Path(options.out)) if options.out else ComparisonDir.default_for(dataset_name(data))
     stored = check_kind(folder) if folder.has_work else None
-    request = merge(remembered_plan(stored), request) if stored else request
+    if stored:  # Its methods, models and seeds are not merged, because a command adds to them.
+        request = merge(plan_request(stored).without("methods", "models", "seeds"), request)
     if "minutes" in request:  # One method's stored steps would not be equal time for the others.
         request = request.without("steps")
-    methods, conditions = requested_methods(request), Conditions.of(request)
+    methods, conditions = requested_methods(request, stored), Conditions.of(request)
 
     with start_runtime(choose_device(options.device), options.workers, progress) as runtime, ExitStack() as stack:
         check_methods(methods, request, runtime.progress)
         lineup = make_lineup(data, request, methods, folder, stored, runtime)
         suites = make_suites(list(lineup.models.values()), conditions, runtime)
-        setup = comparison_setup(lineup, request, conditions, suites)
+        setup = comparison_setup(lineup, request, conditions, suites, stored)
 
         def start() -> None:
             check_compatible(folder, setup, options.same_code)

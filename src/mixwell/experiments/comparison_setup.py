@@ -2,50 +2,59 @@
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 
 from mixwell.config import Request
-from mixwell.experiments.lineup import Lineup, requested_methods, requested_models
+from mixwell.experiments.lineup import Lineup
 from mixwell.experiments.robustness import Conditions, EvalSuite
-from mixwell.runs.records import Plan, Setup
+from mixwell.runs.records import ComparedModel, MethodDefinition, Plan, Setup
 
 
 def comparison_setup(
-    lineup: Lineup, request: Request, conditions: Conditions, suites: Mapping[str, EvalSuite]
+    lineup: Lineup, request: Request, conditions: Conditions, suites: Mapping[str, EvalSuite], stored: Setup | None
 ) -> Setup:
-    """Return the first model's setup, with the options and the definitions of every method."""
-    models = list(lineup.models.values())
-    first = models[0]
-    runs = [
-        lineup.runs[key].setup if key in lineup.runs else lineup.run_dir(key).read_setup() for key in lineup.members
-    ]
-    options = {name: values for run in runs for name, values in run.settings.options.items()}
+    """Return the first model's setup, with every model's settings and every method's options and definition."""
+    options: dict[str, dict[str, Any]] = {}
+    definitions: dict[str, MethodDefinition] = {}
+    for key in lineup.members:
+        run = lineup.runs[key].setup if key in lineup.runs else lineup.run_dir(key).read_setup()
+        options |= run.settings.options
+        definitions |= run.definitions
+    compared_models = {
+        name: ComparedModel(
+            source=None if model.setup.has_custom_network else model.settings.model,
+            settings=model.settings.replace(options={}),
+            suite_key=suites[name].key,
+        )
+        for name, model in lineup.models.items()
+    }
+    first = next(iter(lineup.models.values()))
     return msgspec.structs.replace(
         first.setup,
         kind="comparison",
         settings=first.settings.replace(options=options),
-        definitions={name: definition for run in runs for name, definition in run.definitions.items()},
-        plan=_plan(lineup, request, conditions),
+        definitions=definitions,
+        plan=_plan(lineup, request, conditions, stored.plan if stored else None),
         members=lineup.members,
-        model_sources={
-            model.name: None if model.setup.has_custom_network else model.settings.model for model in models
-        },
-        suite_keys={name: suite.key for name, suite in suites.items()},
+        compared_models=compared_models,
     )
 
 
-def _plan(lineup: Lineup, request: Request, conditions: Conditions) -> Plan:
-    models = requested_models(request)
-    return Plan(
-        methods=[method.name for method in requested_methods(request)],
-        seeds=request.get("seeds", 1),
-        models=None if models is None else list(models),
-        baseline_only=lineup.baseline_only,
-        corruptions=None if conditions.corruptions is None else list(conditions.corruptions),
-        shifted={
-            name: os.fspath(source) if isinstance(source, str | os.PathLike) else None
-            for name, source in conditions.shifted.items()
-        },
-        samples=conditions.samples,
-    )
+def _plan(lineup: Lineup, request: Request, conditions: Conditions, earlier: Plan | None) -> Plan:
+    """Return the comparison's settings, with names in place of the objects that they may hold."""
+    models = [name for name in lineup.models if name not in lineup.baseline_only]
+    has_named_models = "models" in request or len(models) > 1 or bool(earlier and earlier.models)
+    shifted = {
+        name: os.fspath(source) if isinstance(source, str | os.PathLike) else None
+        for name, source in conditions.shifted.items()
+    }
+    names = {
+        "methods": list(dict.fromkeys(key.method for key in lineup.members if key.model in models)),
+        "models": models if has_named_models else None,
+        "baseline_only": lineup.baseline_only,
+        "corruptions": None if conditions.corruptions is None else list(conditions.corruptions),
+        "shifted": shifted,
+    }
+    return Plan.from_values({"seeds": earlier.seeds if earlier else None, **request, **names})

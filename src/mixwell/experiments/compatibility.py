@@ -30,10 +30,10 @@ def check_kind(folder: Folder) -> Setup:
     return stored
 
 
-def check_compatible(folder: Folder, setup: Setup, same_code: bool) -> None:
+def check_compatible(folder: Folder, setup: Setup, same_code: bool, *, runs_method: bool = True) -> None:
     """Raise unless the folder is new, or holds the work that `setup` describes.
 
-    `same_code` is the user's word that their own code has not changed.
+    `same_code` is the user's word that their own code has not changed. It is not needed for a method that is not run.
     """
     if folder.holds_other_files:
         raise ValueError(f"{folder} exists and is not a mixwell run. {USE_ANOTHER_FOLDER}")
@@ -49,7 +49,7 @@ def check_compatible(folder: Folder, setup: Setup, same_code: bool) -> None:
         raise ValueError(
             f"{folder} holds a {stored.kind} with other settings: {'; '.join(differences)}. {USE_ANOTHER_FOLDER}"
         )
-    unverified = _unverified_code(stored, setup)
+    unverified = _unverified_code(stored, setup, runs_method)
     if unverified and not same_code:
         raise ValueError(
             f"{folder} was trained with {join_words(unverified)}, and mixwell cannot confirm that the code is still "
@@ -61,7 +61,7 @@ def check_compatible(folder: Folder, setup: Setup, same_code: bool) -> None:
 
 
 def _differences(stored: Setup, setup: Setup) -> list[str]:
-    """A comparison may gain methods, so its options and definitions are checked run by run."""
+    """Describe each difference. A comparison may gain methods, so those are compared run by run."""
     is_run = setup.kind == RunDir.kind
     differences = _setting_differences(stored.settings, setup.settings, with_options=is_run)
     if not _is_same_network(stored.network, setup.network):
@@ -103,12 +103,12 @@ def _describe(definition: MethodDefinition | None) -> str:
     return "the built-in one" if definition is None else definition.description
 
 
-def _unverified_code(stored: Setup, setup: Setup) -> list[str]:
+def _unverified_code(stored: Setup, setup: Setup, runs_method: bool) -> list[str]:
     """Name the network and the method if their fingerprints do not show that they are the stored ones."""
     pairs: dict[str, tuple[str | None, str | None]] = {}
     if stored.network is not None and setup.network is not None and setup.network.is_custom:
         pairs[f"your own network {setup.settings.model!r}"] = stored.network.fingerprint, setup.network.fingerprint
-    if setup.kind == RunDir.kind:
+    if setup.kind == RunDir.kind and runs_method:
         for name, definition in setup.definitions.items():
             pairs[f"your own method {name!r}"] = stored.definitions[name].fingerprint, definition.fingerprint
     return [what for what, (before, now) in pairs.items() if before is None or before != now]

@@ -258,8 +258,8 @@ def _match_classes(
 
 def _restrict(predictor: Predictor, images: ImageSet, num_outputs: int, restrict_classes: bool) -> list[str]:
     """Restrict the predictor to the data's classes if that was asked for, and return a note on the choice."""
-    checks.within(f"labels for {num_outputs} logits", images.labels, 0, num_outputs - 1)
-    present = np.flatnonzero(images.task.class_counts(images.labels)).tolist()
+    images.task.check_labels(images.labels, num_outputs)
+    present = np.flatnonzero(images.class_counts()).tolist()
     if checks.flag("restrict_classes", restrict_classes):
         predictor.allowed_classes = present
         return [f"The model may predict only the data's {len(present):,} classes, of its {num_outputs:,}."]

@@ -23,7 +23,8 @@ def rebuild_report(folder: PathLike) -> dict[str, Any]:
     opened = open_folder(folder)
     with opened.lock():
         setup = opened.read_setup()
-        if setup.traits is None and not setup.suite_keys:
+        has_suites = any(model.suite_key for model in setup.compared_models.values())
+        if setup.traits is None and not has_suites:
             raise ValueError(
                 f"{opened} was written by an earlier release, and lacks some of what the report is made from. Run its "
                 "train or compare command again, which adds that without training"

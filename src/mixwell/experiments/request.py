@@ -7,8 +7,10 @@ from typing import Any
 
 from mixwell import checks
 from mixwell.config import RUN_SETTINGS, SETTINGS, Command, Request, Scope, merge
-from mixwell.experiments.stored import plan_request, settings_request
+from mixwell.data.open import dataset_name
+from mixwell.experiments.stored import model_request, plan_request, settings_request
 from mixwell.methods.registry import METHODS
+from mixwell.runs import ComparisonDir
 from mixwell.runs.records import Setup
 from mixwell.runs.storage import read_record
 from mixwell.training.recipes import RECIPES
@@ -22,32 +24,44 @@ def read_request(keywords: Mapping[str, Any], command: Command, data: Any) -> Re
             raise ValueError(f"{name} is a setting of {SETTINGS[name].commands[0]}, not of {command}")
     if "model" in given and "models" in given:
         raise ValueError("give model or models, not both")
-    file = _read_file(Path(given["config"]), given, data) if "config" in given else Request()
+    file = _read_file(Path(given["config"]), given, command, data) if "config" in given else Request()
     recipe_name = given.get("recipe", file.get("recipe"))
     recipe = {} if recipe_name is None else RECIPES[checks.choice("recipe", recipe_name, RECIPES)]
     return merge(Request.parse(recipe), file.select(lambda setting: command in setting.commands), given)
 
 
+def settings_by_model(request: Request) -> dict[str, Request]:
+    """Return the settings that a stored `--config` file has for each model alone, if several models are compared."""
+    path = Path(request.get("config", ""))
+    if path.suffix != ".json" or "models" not in request:
+        return {}
+    setup = read_record(path, Setup)
+    by_model = {setup.first_model: settings_request(setup)}
+    for name in list(setup.compared_models)[1:]:
+        by_model[name] = model_request(ComparisonDir(path.parent), name, setup) or by_model[setup.first_model]
+    return {
+        name: settings.without("model", "steps").select(lambda setting: setting.scope is not Scope.SHARED)
+        for name, settings in by_model.items()
+    }
+
+
 def _parse(values: Mapping[str, Any]) -> Request:
-    for name in values.keys() & METHODS.keys():
-        raise ValueError(f"unknown setting {name!r}. Options of {name} go under [options.{name}].")
+    misplaced = [name for name in values if name in METHODS]
+    if misplaced:
+        raise ValueError(f"unknown setting {misplaced[0]!r}. Its options go under [options.{misplaced[0]}].")
     return Request.parse(values)
 
 
-def _read_file(path: Path, given: Request, data: Any) -> Request:
+def _read_file(path: Path, given: Request, command: Command, data: Any) -> Request:
     """Read a TOML file or a stored `settings.json`, without the settings that `given` makes obsolete."""
     if path.suffix == ".json":
         setup = read_record(path, Setup)
-        if data is None and setup.data.name != "digits":  # No data means the digits, which cannot be intended.
+        if data is None and setup.data.name != dataset_name(None):
             raise ValueError(
                 f"{path} holds the settings of a run on {setup.data.name}, but not its images: name the data too"
             )
-        file, changed = (
-            Request({**settings_request(setup), **plan_request(setup)}),
-            _changes(given, setup.settings.to_dict()),
-        )
-        if "model" in changed and isinstance(given["model"], str):
-            file = file.select(lambda setting: setting.scope is not Scope.MODEL)
+        changed = _changes(given, setup.settings.to_dict())
+        file = _stored_settings(setup, given, command, changes_model="model" in changed)
     else:
         try:
             values = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
@@ -58,6 +72,16 @@ def _read_file(path: Path, given: Request, data: Any) -> Request:
     if "minutes" in file and changed - {"seed"}:  # The stored steps would no longer fill the minutes.
         file = file.without("steps")
     return file
+
+
+def _stored_settings(setup: Setup, given: Request, command: Command, changes_model: bool) -> Request:
+    """Return a folder's settings, without those that suit only a model which they might not be applied to."""
+    settings, plan = settings_request(setup), plan_request(setup)
+    if command is Command.COMPARE and "models" in plan and "model" not in given:
+        settings = settings.select(lambda setting: setting.scope is Scope.SHARED)  # See `settings_by_model`.
+    elif "models" in given or (changes_model and isinstance(given["model"], str)):
+        settings = settings.select(lambda setting: setting.scope is not Scope.MODEL)
+    return Request({**settings, **plan})
 
 
 def _changes(given: Request, file: Mapping[str, Any]) -> set[str]:

@@ -13,7 +13,7 @@ from mixwell.experiments.compatibility import claim
 from mixwell.nn.dual_norm import single_norm
 from mixwell.rng import fork_global_rngs
 from mixwell.runs import RunDir
-from mixwell.runs.data_records import Members
+from mixwell.runs.data_records import SplitRecord
 from mixwell.runs.records import Epoch, Results, RunResult, fields_of
 from mixwell.runs.scores import EQUAL_PRIORS, TRAINING_PRIORS, Predictions, Protocol, Scores
 from mixwell.training.callbacks import Callback
@@ -73,14 +73,14 @@ def _update_finished_run(run: RunSpec, run_dir: RunDir, runtime: Runtime, same_c
     """Give a finished run the files and scores that an earlier release did not store. Its own scores stay."""
     stored = run_dir.read_results()
     [result] = stored.runs
-    if not run_dir.has_test_predictions:
+    if not run_dir.is_complete:
         clean = _score(run.model, restore_eval_model(run.model, run_dir, runtime), runtime)
+        _write_splits(run.model, run_dir)
         _write_predictions(run.model, run_dir, clean)
         result = msgspec.structs.replace(_run_result(run, result.history, clean), **fields_of(result))
-    elif stored.traits is not None and not same_code:  # With `same_code`, the folder learns the new fingerprints.
+    elif not same_code:  # With `same_code`, the folder learns the new fingerprints.
         run_dir.remove_checkpoint()
         return stored
-    _write_splits(run.model, run_dir)
     return _write_results(run, run_dir, result)
 
 
@@ -92,7 +92,9 @@ def _write_setup(run: RunSpec, run_dir: RunDir) -> None:
 def _write_splits(model: ModelSpec, run_dir: RunDir) -> None:
     run_dir.write_splits(
         {
-            split: Members(list(images.names), list(images.digests), images.clusters.tolist(), images.labels.tolist())
+            split: SplitRecord(
+                list(images.names), list(images.digests), images.clusters.tolist(), images.labels.tolist()
+            )
             for split, images in model.dataset.splits.items()
         }
     )
@@ -104,7 +106,10 @@ def _write_predictions(model: ModelSpec, run_dir: RunDir, clean: CleanResults) -
         run_dir.write_validation_outcomes(clean["val"][1])
     task, classes, images = model.dataset.task, model.dataset.classes, model.dataset.splits["test"]
     _, predictions = clean["test"]
-    run_dir.write_test_predictions(
+    run_dir.write_test_outcomes(predictions)
+    if run_dir.is_finished and run_dir.has_predictions_table:  # The user may have added notes to it.
+        return
+    run_dir.write_predictions_table(
         predictions,
         names=images.names,
         labels=[task.format_label(label, classes) for label in images.labels],

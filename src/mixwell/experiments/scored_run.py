@@ -47,13 +47,13 @@ class ScoredRun:
 
 def read_scored_run(folder: ComparisonDir, setup: Setup, key: RunKey) -> ScoredRun:
     """Read one member of a comparison, with its scores on the images that the comparison's setup names."""
-    run_dir, suite_key = folder.run_dir(key, setup.first_model), setup.suite_keys[key.model]
+    run_dir, suite_key = folder.run_dir(key, setup.first_model), setup.compared_models[key.model].suite_key or ""
     run_dir.check_weights()
     results = run_dir.read_results() if run_dir.has_robustness(suite_key) else None
     if results is None or results.traits is None:
         raise ValueError(f"{folder} has not finished: run the same command again to resume it")
     robustness = run_dir.read_robustness(suite_key)
-    correct = {"test": run_dir.read_test_predictions().correct}
+    correct = {"test": run_dir.read_test_outcomes().correct}
     result = msgspec.structs.replace(results.runs[0].with_robustness(robustness["test"]), model=key.model)
     if "val" in robustness:
         _, correct["val"] = run_dir.read_validation_outcomes()

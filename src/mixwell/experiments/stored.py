@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mixwell.config import NotStored, Request, Scope
+from mixwell.config import ComparisonSettings, NotStored, Request, Scope, Settings
 from mixwell.evaluation.conditions import are_built_in
 from mixwell.experiments.compatibility import check_kind
 from mixwell.models.providers import is_import_path
 from mixwell.runs import ComparisonDir, RunDir
-from mixwell.runs.data_records import Members
-from mixwell.runs.records import Setup
+from mixwell.runs.data_records import SplitRecord
+from mixwell.runs.records import ComparedModel, Setup
 
 
 class StoredRun(NamedTuple):
@@ -25,7 +25,7 @@ class StoredRun(NamedTuple):
 
     run_dir: RunDir
     setup: Setup
-    splits: dict[str, Members]
+    splits: dict[str, SplitRecord]
     remembered: Request
     is_same_model: bool
 
@@ -36,27 +36,50 @@ def find_stored_run(run_dir: RunDir) -> StoredRun | None:
         setup = check_kind(run_dir)
         return StoredRun(run_dir, setup, run_dir.read_splits(), _without_timed_steps(settings_request(setup)), True)
     comparison = ComparisonDir.around(run_dir)
-    return None if comparison is None else find_neighbour(comparison, comparison.runs_of_same_model(run_dir))
+    return None if comparison is None else find_neighbour(comparison, comparison.model_of(run_dir))
 
 
-def find_neighbour(comparison: ComparisonDir, same_model: Sequence[RunDir]) -> StoredRun | None:
-    """Return a run of the same model, or else of any model. The options of all the comparison's methods are kept."""
+def find_neighbour(comparison: ComparisonDir, model: str | None) -> StoredRun | None:
+    """Return a started run of this model, or else of any model, with what the comparison remembers for this one.
+
+    `model` is None for the first model. A model that is new to the folder gets only the shared settings.
+    """
     setups = {run_dir: check_kind(run_dir) for run_dir in comparison.started_runs()}
     if not setups:
         return None
+    same_model = comparison.runs_of_model(model)
     run_dir = same_model[0] if same_model else next(iter(setups))
-    remembered = _without_timed_steps(settings_request(setups[run_dir])).without("method", "seed")
-    if not same_model:
-        remembered = remembered.select(lambda setting: setting.scope is Scope.SHARED)
-    options = {name: values for setup in setups.values() for name, values in setup.settings.options.items()}
-    remembered = Request({**remembered, "options": options})
+    recorded = comparison.read_setup() if comparison.has_setup else None
+    remembered = model_request(comparison, model, recorded)
+    if remembered is None:
+        remembered = settings_request(recorded or setups[run_dir]).select(lambda setting: setting.scope is Scope.SHARED)
+    options = dict(recorded.settings.options) if recorded else {}
+    for setup in setups.values():
+        options |= setup.settings.options
+    remembered = Request({**_without_timed_steps(remembered).without("method", "seed"), "options": options})
     return StoredRun(run_dir, setups[run_dir], run_dir.read_splits(), remembered, bool(same_model))
+
+
+def model_request(comparison: ComparisonDir, model: str | None, setup: Setup | None) -> Request | None:
+    """Return one model's settings as the comparison's `setup` records them, or else as its runs do, or else None."""
+    record = setup.compared_model(model) if setup else None
+    if record is not None and record.settings is not None:
+        return Request({**_values_of(record.settings), "model": model_source(record, record.settings.model)})
+    started = comparison.runs_of_model(model)
+    if started:
+        return settings_request(started[0].read_setup())
+    if setup is None or record is None:
+        return None
+    shared = settings_request(setup).select(lambda setting: setting.scope is Scope.SHARED)
+    return Request({**shared, "model": model_source(record, str(model))})
 
 
 def settings_request(setup: Setup) -> Request:
     """Return the request that would train a stored run again."""
-    values = {name: value for name, value in setup.settings.to_dict().items() if value is not None}
-    return Request(values | {"method": stored_methods(setup, [setup.settings.method]), "model": stored_model(setup)})
+    method = stored_methods(setup, [setup.settings.method])
+    is_code = setup.has_custom_network or is_import_path(setup.settings.model)
+    model = _custom_network(setup.settings.model) if is_code else setup.settings.model
+    return Request({**_values_of(setup.settings), "method": method, "model": model})
 
 
 def plan_request(setup: Setup) -> Request:
@@ -64,53 +87,45 @@ def plan_request(setup: Setup) -> Request:
     plan = setup.plan
     if plan is None:
         return Request()
-    values: dict[str, Any] = {
-        "methods": stored_methods(setup, plan.methods),
-        "seeds": plan.seeds,
-        "samples": plan.samples,
-    }
-    values |= {"seed": setup.settings.seed, "corruptions": plan.corruptions, "shifted": plan.shifted}
+    values = _values_of(ComparisonSettings.from_values(plan.to_dict()))
+    values |= {"seed": setup.settings.seed, "methods": stored_methods(setup, plan.methods)}
     if plan.models is not None:
-        values["models"] = {name: model_source(setup, name) for name in plan.models}
+        values["models"] = {name: model_source(setup.compared_models[name], name) for name in plan.models}
     for name in plan.corruptions or ():
         if not are_built_in([name]):
             values["corruptions"] = _defined_in_python(f"the corruption {name!r}", "corruptions=")
     for name, path in plan.shifted.items():
         if path is None:
             values["shifted"] = _defined_in_python(f"the shifted data {name!r}", "shifted=")
-    return Request({name: value for name, value in values.items() if value is not None})
+    return Request(values)
 
 
-def remembered_plan(setup: Setup) -> Request:
-    """Return the same for a comparison in its own folder. There, each model is looked up in its own runs."""
-    request = plan_request(setup)
-    return Request({**request, "models": dict.fromkeys(request["models"])}) if "models" in request else request
+def stored_method(setup: Setup, name: str) -> str | NotStored:
+    """Return the text that defines a method."""
+    definition = setup.definitions.get(name)
+    if definition is None:
+        return name
+    return definition.text or _defined_in_python(f"the method {name!r}, {definition.description},", "it")
 
 
 def stored_methods(setup: Setup, names: Sequence[str]) -> dict[str, str] | NotStored:
-    """Return the text that defines each of these methods."""
+    """Return the text that defines each of these methods, unless one of them has none."""
     methods = {}
     for name in names:
-        definition = setup.definitions.get(name)
-        if definition is None:
-            methods[name] = name
-        elif definition.text is None:
-            return _defined_in_python(f"the method {name!r}, {definition.description},", "it")
-        else:
-            methods[name] = definition.text
+        text = stored_method(setup, name)
+        if isinstance(text, NotStored):
+            return text
+        methods[name] = text
     return methods
 
 
-def stored_model(setup: Setup) -> str | NotStored:
-    """Return a run's model by name, unless using that would run code that the folder names."""
-    name = setup.settings.model
-    return _custom_network(name) if setup.has_custom_network or is_import_path(name) else name
+def model_source(record: ComparedModel, name: str) -> str | NotStored:
+    """Return the text that defines one of a comparison's models, unless using it would run code."""
+    return _custom_network(name) if record.source is None or is_import_path(record.source) else record.source
 
 
-def model_source(comparison: Setup, name: str) -> str | NotStored:
-    """Return the text that defines one of a comparison's models, with the same exception."""
-    source = comparison.model_sources.get(name)
-    return _custom_network(name) if source is None or is_import_path(source) else source
+def _values_of(settings: Settings | ComparisonSettings) -> dict[str, Any]:
+    return {name: value for name, value in settings.to_dict().items() if value is not None}
 
 
 def _custom_network(name: str) -> NotStored:
@@ -122,5 +137,5 @@ def _defined_in_python(what: str, argument: str) -> NotStored:
 
 
 def _without_timed_steps(request: Request) -> Request:
-    """A timed run stores the steps that its clock gave. New work follows its own clock."""
+    """Drop the steps that a timed run's clock gave, since new work follows its own clock."""
     return request.without("steps") if "minutes" in request else request

@@ -16,7 +16,7 @@ from mixwell.experiments.cautions import find_cautions
 from mixwell.experiments.scored_run import ScoredRun, read_scored_run
 from mixwell.experiments.verdict import Candidate, MajorityClass, judge
 from mixwell.runs import ComparisonDir
-from mixwell.runs.data_records import Members
+from mixwell.runs.data_records import SplitRecord
 from mixwell.runs.records import MethodResult, Results, RunResult, Setup, ShiftedMean, fields_of
 from mixwell.task import TASKS, Task
 
@@ -69,7 +69,7 @@ def summarise(folder: ComparisonDir, setup: Setup, runs: Sequence[ScoredRun]) ->
     )
 
 
-def _sampling(task: Task, split: Members) -> Sampling:
+def _sampling(task: Task, split: SplitRecord) -> Sampling:
     return Sampling(task.balanced_weights(np.array(split.labels)), np.array(split.clusters))
 
 
@@ -125,8 +125,8 @@ def _mean_over_seeds(runs: Sequence[ScoredRun], name: str) -> float | None:
 
 
 def _cost(setup: Setup, run: ScoredRun, row: MethodResult) -> float:
-    """Several models can only be compared by the clock. For one, the method's declared cost is free of its noise."""
-    if len(setup.model_sources) > 1:
+    """Return the training time if there are several models, and else the declared cost, which is free of noise."""
+    if len(setup.compared_models) > 1:
         return row.train_seconds
     return 1.0 if run.results.settings.minutes else run.traits.cost
 

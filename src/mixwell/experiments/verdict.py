@@ -142,9 +142,7 @@ def _standing(best: Candidate, others: Sequence[Candidate], gaps: Sequence[Gap])
         headline = f"{join_words([name, *rivals])} tie{' in this run' if num_seeds < SEEDS_FOR_A_WINNER else ''}."
         explanation = f"On the test images, its gap to {_some_of(close)} is within the noise."
         return _Finding(VerdictKind.TIE, headline, explanation)
-    explanation = (
-        f"Its lead over every other method holds across {num_seeds} seeds, allowing for the number of methods."
-    )
+    explanation = "Its lead over every other method is significant, allowing for the seeds and the number of methods."
     return _Finding(VerdictKind.WINNER, f"{name} wins.", explanation)
 
 

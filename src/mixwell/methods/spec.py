@@ -73,7 +73,7 @@ class MethodSpec(NamedTuple):
         return MethodDefinition(description=self.text or repr(method), text=self.text, fingerprint=fingerprint(method))
 
     def _names_a_folder(self, text: str, options: Options) -> bool:
-        """The files in a folder can change while the text stays the same."""
+        """Return whether an option names a folder, whose files can change while the text stays the same."""
         tables = [*(term.options for term in parsing.parse(text)), *self.select_options(options).values()]
         return any(isinstance(value, str) and Path(value).is_dir() for table in tables for value in table.values())
 
@@ -81,16 +81,20 @@ class MethodSpec(NamedTuple):
 BASELINE_SPEC = MethodSpec.of(BASELINE)
 
 
-def parse_methods(methods: Any) -> list[MethodSpec]:
-    """Read text with commas, a list of methods, or a dict that names them. A repeated method counts once."""
+def parse_methods(methods: Any, known_names: Mapping[str, str | None] | None = None) -> list[MethodSpec]:
+    """Read text with commas, a list of methods, or a dict that names them. A repeated method counts once.
+
+    `known_names` holds the text behind each name that the user chose earlier, or None if there is no such text.
+    """
+    if isinstance(methods, str):
+        methods = [text for text in parsing.split(methods, ",") if text]
     if isinstance(methods, Mapping):
         specs = [MethodSpec.of(given, name) for name, given in methods.items()]
-    elif isinstance(methods, str):
-        specs = [MethodSpec.of(text) for text in expand_groups(parsing.split(methods, ",")) if text]
     else:
-        specs = [
-            MethodSpec.of(given) for given in expand_groups(methods if isinstance(methods, Sequence) else [methods])
-        ]
+        specs = []
+        for given in expand_groups(methods if isinstance(methods, Sequence) else [methods]):
+            text = known_names.get(given) if known_names and isinstance(given, str) else None
+            specs.append(MethodSpec.of(given) if text is None else MethodSpec.of(text, given))
     by_folder: dict[str, MethodSpec] = {}
     for spec in specs:
         first = by_folder.setdefault(folder_name(spec.name).casefold(), spec)

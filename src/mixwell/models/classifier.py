@@ -16,7 +16,7 @@ from mixwell.files import PathLike
 from mixwell.models.build import restore_network
 from mixwell.models.providers import NetworkConfig, stored_provider
 from mixwell.models.seen_images import read_seen_images
-from mixwell.nn.logits import expand_binary_logits, read_logits
+from mixwell.nn.logits import read_logits
 from mixwell.runs import RunDir, open_model_run
 from mixwell.runs.records import Results
 from mixwell.task import MULTICLASS, TASKS
@@ -73,7 +73,7 @@ class Classifier(nn.Module):
         if images.dtype == torch.uint8:
             images = images / 255
         logits = read_logits(self.network(((images - self.mean) / self.std).contiguous()))
-        return expand_binary_logits(logits) if len(self.classes) == 2 else logits
+        return logits if logits.shape[1] == len(self.classes) else self.task.expand_logits(logits)
 
     @property
     def result(self) -> dict[str, Any]:

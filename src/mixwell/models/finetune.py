@@ -30,11 +30,21 @@ def find_output_layers(network: nn.Module, images: Tensor) -> list[str]:
         for layer in names:
             hooks.enter_context(layer.register_forward_hook(detach_output))
         logits = read_logits(network(images))
-        if not calls or not logits.requires_grad:
-            return []
-        gradients = torch.autograd.grad(logits.sum(), [output for _, output in calls], allow_unused=True)
-    last_layers = [layer for (layer, _), gradient in zip(calls, gradients, strict=True) if gradient is not None]
-    return list(dict.fromkeys(names[layer] for layer in reversed(last_layers) if len(layer.weight) == logits.shape[1]))
+    reached = _leaves_of(logits)
+    last_layers = [layer for layer, output in reversed(calls) if id(output) in reached]
+    return list(dict.fromkeys(names[layer] for layer in last_layers if len(layer.weight) == logits.shape[1]))
+
+
+def _leaves_of(tensor: Tensor) -> set[int]:
+    """Return the ids of the leaf tensors that autograd's graph says this one was computed from."""
+    nodes: set[Any] = set()
+    pending: list[Any] = [tensor.grad_fn]
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in nodes:
+            nodes.add(node)
+            pending += [parent for parent, _ in node.next_functions]
+    return {id(node.variable) for node in nodes if hasattr(node, "variable")}
 
 
 def backbone_blocks(network: nn.Module, head: nn.Module) -> list[nn.Module]:

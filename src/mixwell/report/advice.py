@@ -11,6 +11,7 @@ import numpy as np
 from mixwell.evaluation.conditions import are_built_in
 from mixwell.evaluation.statistics import Estimate
 from mixwell.models.providers import is_import_path
+from mixwell.runs import RunDir
 from mixwell.runs.records import Results, VerdictKind
 from mixwell.task import TASKS
 from mixwell.text import quote_classes
@@ -35,13 +36,10 @@ def run_headline(results: Results) -> Headline:
     [run], classes = results.runs, results.data.classes
     if run.balanced_accuracy is None or run.majority_balanced_accuracy is None:
         return Headline(f"Accuracy: {run.accuracy:.1%}", "")
-    interval, lower_bound = "", 1.0
-    if run.confusion:
-        counts = np.array(run.confusion).ravel()
-        labels, predicted = np.divmod(np.repeat(np.arange(len(counts)), counts), len(classes))
-        weights = TASKS[results.data.task].balanced_weights(labels)
-        lower_bound, upper_bound = Estimate.of((labels == predicted)[None].astype(float), weights).interval()
-        interval = f" (95% interval {100 * lower_bound:.1f} to {100 * upper_bound:.1f})"
+    run_dir = RunDir(Path(results.folder))
+    weights = TASKS[results.data.task].balanced_weights(np.array(run_dir.read_splits()["test"].labels))
+    lower_bound, upper_bound = Estimate.of(run_dir.read_test_outcomes().correct[None].astype(float), weights).interval()
+    interval = f" (95% interval {100 * lower_bound:.1f} to {100 * upper_bound:.1f})"
     detail = (
         f"On {run.protocol['images']:,} test images, the balanced accuracy is {run.balanced_accuracy:.1%}{interval} "
         f"and the accuracy is {run.accuracy:.1%}. Always predicting the majority class scores "
@@ -79,24 +77,15 @@ def next_commands(results: Results, format_path: Callable[[str], str] = str) -> 
     if verdict.more_seeds and _needs_python(results):
         commands.append(NextCommand("Run more seeds", f"mw.compare(..., seeds={verdict.more_seeds}, same_code=True)"))
     elif verdict.more_seeds:
-        words = [
-            "mixwell",
-            "compare",
-            data,
-            "--out",
-            folder,
-            "--seeds",
-            str(verdict.more_seeds),
-            *_lineup_flags(results),
-        ]
+        words = ["mixwell", "compare", data, "--out", folder, "--seeds", str(verdict.more_seeds)]
         commands.append(NextCommand("Run more seeds", shlex.join(words)))
     return commands
 
 
 def _model_flag(results: Results) -> list[str]:
-    """The user's own network has to be named again."""
+    """Return the flag that names the user's own network again, if the run has one."""
     model = results.verdict.model if results.verdict else None
-    is_custom = results.model_sources.get(model, "") is None if model else results.has_custom_network
+    is_custom = results.compared_models[model].source is None if model else results.has_custom_network
     if not is_custom:
         return []
     name = model or results.settings.model
@@ -106,23 +95,9 @@ def _model_flag(results: Results) -> list[str]:
 def _needs_python(results: Results) -> bool:
     """Return whether a comparison was given anything that a command line cannot name or a folder cannot remember."""
     has_python_method = any(definition.text is None for definition in results.definitions.values())
-    has_python_model = None in results.model_sources.values()
+    has_python_model = any(model.source is None for model in results.compared_models.values())
     has_python_shifted = results.plan is not None and None in results.plan.shifted.values()
     has_python_corruption = results.plan is not None and not are_built_in(results.plan.corruptions or ())
     return (
         results.data.in_python or has_python_method or has_python_model or has_python_shifted or has_python_corruption
     )
-
-
-def _lineup_flags(results: Results) -> list[str]:
-    """The folder remembers the methods and models of the last command. The recommended ones must be among them."""
-    plan, verdict = results.plan, results.verdict
-    flags: list[str] = []
-    if plan is None or verdict is None or verdict.model in plan.baseline_only:
-        return flags
-    if verdict.method and verdict.method not in plan.methods:
-        flags += ["--methods", ",".join([*plan.methods, verdict.method])]
-    models = plan.models or [results.first_model]
-    if verdict.model and verdict.model not in models:
-        flags += ["--models", ",".join([*models, verdict.model])]
-    return flags

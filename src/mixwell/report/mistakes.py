@@ -8,6 +8,7 @@ import numpy as np
 from mixwell.checks import Array
 from mixwell.runs.records import Thumbnail
 from mixwell.runs.scores import Predictions
+from mixwell.task import Task
 
 _MAX_IMAGES = 18
 
@@ -31,12 +32,11 @@ def most_confident_mistakes(predictions: Predictions, strata: Array) -> Array:
     return rows[np.sort(np.argsort(rank_in_class, kind="stable")[:_MAX_IMAGES])]
 
 
-def suspected_label_errors(runs: Sequence[Predictions]) -> Array:
+def suspected_label_errors(runs: Sequence[Predictions], task: Task) -> Array:
     """Return the rows on which several runs all make the same mistake, the most confident first."""
     if len(runs) < 2:
         return np.zeros(0, int)
-    predicted = np.array([run.predicted for run in runs])
-    all_agree = (predicted == predicted[0]).all(0)
+    all_agree = np.all([task.is_correct(run.predicted, runs[0].predicted) for run in runs], axis=0)
     mean_confidence = np.mean([run.confidence for run in runs], axis=0)
     return _by_confidence(np.flatnonzero(all_agree & ~runs[0].correct), mean_confidence)[:_MAX_IMAGES]
 

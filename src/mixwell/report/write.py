@@ -35,7 +35,7 @@ def _images(results: Results, gallery: Gallery, run_dirs: list[RunDir], shown: i
     task, classes = TASKS[results.data.task], results.data.classes
     labels = np.array(run_dirs[shown].read_splits()["test"].labels)
     thumbnails = gallery.test_images.get(results.runs[shown].model, {})
-    predictions = [run_dir.read_test_predictions() for run_dir in run_dirs]
+    predictions = [run_dir.read_test_outcomes() for run_dir in run_dirs]
 
     def mistakes(rows: Array, predicted: Predictions) -> list[Mistake]:
         return [
@@ -54,5 +54,7 @@ def _images(results: Results, gallery: Gallery, run_dirs: list[RunDir], shown: i
     return page.Images(
         examples={method: gallery.examples[method] for method in methods if method in gallery.examples},
         mistakes=mistakes(most_confident_mistakes(predictions[shown], task.strata(labels)), predictions[shown]),
-        suspects=mistakes(suspected_label_errors(predictions), predictions[shown]._replace(confidence=mean_confidence)),
+        suspects=mistakes(
+            suspected_label_errors(predictions, task), predictions[shown]._replace(confidence=mean_confidence)
+        ),
     )

@@ -42,12 +42,13 @@ class ComparisonDir(Folder):
 
     def runs_of_model(self, model: str | None) -> list[RunDir]:
         """Return the started runs of the model with this name, or of the first model if it is None."""
-        suffix = "" if model is None else folder_name(model)
-        return [run_dir for run_dir in self.started_runs() if _model_suffix(run_dir) == suffix]
+        wanted = None if model is None else folder_name(model)
+        return [run_dir for run_dir in self.started_runs() if self.model_of(run_dir) == wanted]
 
-    def runs_of_same_model(self, run_dir: RunDir) -> list[RunDir]:
-        """Return the started runs of the model that belongs in this run's folder."""
-        return [other for other in self.started_runs() if _model_suffix(other) == _model_suffix(run_dir)]
+    @staticmethod
+    def model_of(run_dir: RunDir) -> str | None:
+        """Return the folder name of the model that belongs in this run's folder, or None for the first model."""
+        return run_dir.path.absolute().parent.name.partition("@")[2] or None
 
     def _may_adopt(self, entry: Path) -> bool:
         return bool(_runs_in(entry))
@@ -61,10 +62,6 @@ class ComparisonDir(Folder):
 def _runs_in(method_folder: Path) -> list[RunDir]:
     folders = [file.parent for file in sorted(method_folder.glob(f"*/{SETTINGS}"))]
     return [RunDir(folder) for folder in folders if _RUN_FOLDER.fullmatch(folder.name)]
-
-
-def _model_suffix(run_dir: RunDir) -> str:
-    return run_dir.path.absolute().parent.name.partition("@")[2]
 
 
 def open_folder(path: PathLike) -> RunDir | ComparisonDir:

@@ -71,7 +71,7 @@ class DataSummary(Struct, frozen=True, kw_only=True):
     in_python: bool = False
 
 
-class Members(Struct, frozen=True):
+class SplitRecord(Struct, frozen=True):
     """The images of one split, in order.
 
     Attributes:

@@ -94,9 +94,10 @@ def _list_members(plan: Content, settings: Content, network: Content) -> Content
         for offset in range(plan["seeds"])
         for method in methods
     ]
-    sources: dict[str, str | None] = {model: model for model in methods_by_model}
-    sources[models[0]] = None if network.get("source") == "custom" else settings["model"]
-    return {"members": members, "model_sources": sources}
+    compared: Content = {model: {"source": model} for model in methods_by_model}
+    first_source = None if network.get("source") == "custom" else settings["model"]
+    compared[models[0]] = {"source": first_source, "settings": settings}
+    return {"members": members, "compared_models": compared}
 
 
 _MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_1, 2: _from_2, 3: _from_3}

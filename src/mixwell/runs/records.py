@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from mixwell.config import ComparisonSettings, Settings
 from mixwell.runs.data_records import DataSummary, Input
-from mixwell.runs.keys import RunKey
+from mixwell.runs.keys import RunKey, folder_name
 from mixwell.runs.scores import Scores
 
 
@@ -67,6 +67,20 @@ class ModelResult(Struct, frozen=True, kw_only=True):
     seconds_per_image: float
 
 
+class ComparedModel(Struct, frozen=True, kw_only=True):
+    """One model of a comparison. Earlier formats lack the last two fields.
+
+    Attributes:
+        source: The text that defines it, or None if it was a Python object.
+        settings: Those of its baseline run.
+        suite_key: A hash of the corrupted and shifted images that its runs are scored on.
+    """
+
+    source: str | None
+    settings: Settings | None = None
+    suite_key: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan(ComparisonSettings):
     """A comparison's settings. `baseline_only` names further models, which are trained with no method."""
@@ -81,10 +95,9 @@ class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
     comparison has the fields after it.
 
     Attributes:
-        plan: The methods, models and seeds that were last asked for, and what they are scored on.
+        plan: Its methods and models, the number of seeds that was last asked for, and what is scored.
         members: Every run that the comparison reports, including those of earlier commands.
-        model_sources: For each model, the text that defines it, or None if it was a Python object.
-        suite_keys: For each model, a hash of the corrupted and shifted images that its runs are scored on.
+        compared_models: Every model by name, the first model first.
         models: Each model's size and speed.
     """
 
@@ -97,23 +110,25 @@ class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
     traits: MethodTraits | None = None
     plan: Plan | None = None
     members: list[RunKey] = []
-    model_sources: dict[str, str | None] = {}
-    suite_keys: dict[str, str] = {}
+    compared_models: dict[str, ComparedModel] = {}
     models: list[ModelResult] = []
 
     @property
     def first_model(self) -> str:
         """The name of the model whose runs go by their method alone."""
-        return next(iter(self.model_sources), self.settings.model)
+        return next(iter(self.compared_models), self.settings.model)
 
     @property
     def has_custom_network(self) -> bool:
         """Whether the network is the user's own."""
         return self.network is not None and self.network.is_custom
 
-    def only_setup(self) -> "Setup":
-        """Return the fields of `Setup` alone, even if this is a `Results`."""
-        return Setup(**{name: getattr(self, name) for name in Setup.__struct_fields__})
+    def compared_model(self, name: str | None) -> ComparedModel | None:
+        """Return the record of the model with this name or folder name, or of the first model if it is None."""
+        first, *others = self.compared_models or [""]
+        if name is None:
+            return self.compared_models.get(first)
+        return next((self.compared_models[other] for other in others if folder_name(other) == folder_name(name)), None)
 
 
 class Epoch(Struct, frozen=True, kw_only=True, omit_defaults=True):

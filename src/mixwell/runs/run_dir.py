@@ -1,6 +1,5 @@
 """The folder of one run."""
 
-import csv
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from torch import Tensor
 from mixwell.checks import Array
 from mixwell.files import write_bytes
 from mixwell.runs import storage
-from mixwell.runs.data_records import Members
+from mixwell.runs.data_records import SplitRecord
 from mixwell.runs.folder import CHECKPOINT, SETTINGS, WEIGHTS, Folder
 from mixwell.runs.keys import folder_name
 from mixwell.runs.records import Epoch
@@ -23,6 +22,7 @@ from mixwell.text import format_csv
 _SPLITS = "splits.json"
 _PREDICTIONS = "predictions.csv"
 _VALIDATION = "validation.safetensors"
+_TEST = "test.safetensors"
 _SEEN = "seen.safetensors"
 _DIGEST_BYTES = 8
 
@@ -58,11 +58,11 @@ class RunDir(Folder):
 
     # The data
 
-    def read_splits(self) -> dict[str, Members]:
+    def read_splits(self) -> dict[str, SplitRecord]:
         """Read which images are in each split."""
-        return storage.read_record(self.path / _SPLITS, dict[str, Members])
+        return storage.read_record(self.path / _SPLITS, dict[str, SplitRecord])
 
-    def write_splits(self, splits: Mapping[str, Members]) -> None:
+    def write_splits(self, splits: Mapping[str, SplitRecord]) -> None:
         """Write which images are in each split."""
         storage.write_record(self.path / _SPLITS, splits, indent=None)
 
@@ -124,24 +124,30 @@ class RunDir(Folder):
     # Predictions on clean images
 
     @property
-    def has_test_predictions(self) -> bool:
-        """Whether the run stores its prediction for each test image."""
+    def is_complete(self) -> bool:
+        """Whether the run is finished and stores all that a report needs. One of an earlier format does not."""
+        return self.is_finished and (self.path / _TEST).exists() and self.read_results().traits is not None
+
+    def read_test_outcomes(self) -> Predictions:
+        """Read the prediction for each test image."""
+        return Predictions(**storage.read_arrays(self.path / _TEST))
+
+    def write_test_outcomes(self, predictions: Predictions) -> None:
+        """Write what `read_test_outcomes` reads."""
+        storage.write_arrays(self.path / _TEST, predictions._asdict())
+
+    @property
+    def has_predictions_table(self) -> bool:
+        """Whether the run has its table of test images."""
         return (self.path / _PREDICTIONS).exists()
 
-    def read_test_predictions(self) -> Predictions:
-        """Read the prediction for each test image."""
-        with (self.path / _PREDICTIONS).open(encoding="utf-8", newline="") as file:
-            rows = list(csv.DictReader(file))
-        return Predictions(
-            predicted=np.array([row["predicted_index"] for row in rows], np.int64),
-            confidence=np.array([row["confidence"] for row in rows], np.float64),
-            correct=np.array([row["correct"] == "1" for row in rows]),
-        )
-
-    def write_test_predictions(
+    def write_predictions_table(
         self, predictions: Predictions, names: Sequence[str], labels: Sequence[str], predicted: Sequence[str]
     ) -> None:
-        """Write a row for each test image. `labels` and `predicted` are the true and predicted labels as text."""
+        """Write a row for each test image. It is never read back, since the user may sort or edit it.
+
+        `labels` and `predicted` are the true and the predicted labels as text.
+        """
         columns = {
             "image": names,
             "label": labels,

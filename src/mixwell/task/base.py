@@ -11,7 +11,10 @@ from mixwell.checks import Array
 
 
 class Outcomes(NamedTuple):
-    """What the metrics need to know of each prediction, so that no logits are kept. Each array has a row per image."""
+    """What the metrics need to know of each prediction, so that no logits are kept. Each array has a row per image.
+
+    `correct` is the credit that a prediction earns, from 0 to 1. Error rates, intervals and the verdict average it.
+    """
 
     confidence: Array
     correct: Array
@@ -57,6 +60,10 @@ class Task(ABC):
         """Return the number of images in each class, with at least `num_classes` entries."""
 
     @abstractmethod
+    def check_labels(self, labels: Array, num_outputs: int) -> None:
+        """Raise unless these labels suit a model with so many logits."""
+
+    @abstractmethod
     def format_label(self, label: Any, classes: Sequence[str]) -> str:
         """Return one image's label, or its predicted label, as text."""
 
@@ -86,7 +93,11 @@ class Task(ABC):
     # Decision rule
 
     @abstractmethod
-    def to_logits(self, outputs: Tensor) -> Tensor:
+    def expand_logits(self, logits: Tensor) -> Tensor:
+        """Return `(N, K)` logits, given those of a network, which may have fewer."""
+
+    @abstractmethod
+    def to_logits(self, outputs: Tensor, ends_in_sigmoid: bool = False) -> Tensor:
         """Return `(N, K)` logits for the outputs of any model, which may be probabilities."""
 
     @abstractmethod

@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
@@ -36,6 +37,9 @@ class MultiClass(Task):
     def class_counts(self, labels: Array, num_classes: int = 0) -> Array:
         return np.bincount(labels, minlength=num_classes)
 
+    def check_labels(self, labels: Array, num_outputs: int) -> None:
+        checks.within(f"labels for {num_outputs} logits", labels, 0, num_outputs - 1)
+
     def format_label(self, label: Any, classes: Sequence[str]) -> str:
         return classes[int(label)]
 
@@ -50,10 +54,15 @@ class MultiClass(Task):
         return {"loss": cross_entropy, "class_counts": class_counts}
 
     def nll(self, logits: Tensor, labels: Tensor) -> Tensor:
-        checks.within(f"labels for {logits.shape[1]} logits", labels.numpy(), 0, logits.shape[1] - 1)
+        self.check_labels(labels.numpy(), logits.shape[1])
         return cross_entropy(logits, labels, reduction="none").clamp(max=-_MIN_LOG_PROBABILITY)
 
-    def to_logits(self, outputs: Tensor) -> Tensor:
+    def expand_logits(self, logits: Tensor) -> Tensor:
+        return expand_binary_logits(logits)
+
+    def to_logits(self, outputs: Tensor, ends_in_sigmoid: bool = False) -> Tensor:
+        if ends_in_sigmoid:
+            outputs = torch.cat([1 - outputs, outputs], dim=1)
         if is_softmax(outputs):
             return outputs.clamp(min=1e-30).log()
         return expand_binary_logits(outputs)

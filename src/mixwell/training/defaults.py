@@ -84,7 +84,7 @@ def resolve(request: Request, provider: Provider, dataset: ImageDataset, ranks: 
 
 
 def _is_unbalanced(train: ImageSet) -> bool:
-    counts = train.task.class_counts(train.labels)
+    counts = train.class_counts()
     return bool(counts.max() > _IMBALANCE_RATIO * counts[counts > 0].min())
 
 
@@ -109,7 +109,8 @@ def _image_size(request: Request, provider: Provider, model: ModelDefaults, data
     if reason is not None:
         height, width = shape_of(size)
         raise ValueError(
-            f"{provider.name} cannot take images of {height}×{width} px ({reason}): choose another --image-size"
+            f"{provider.name} cannot take images of {height}×{width} px ({reason}). If its size is the cause, "
+            "choose another --image-size"
         )
     return size
 

@@ -39,15 +39,17 @@ class Learner:
         lr: The learning rate of the last step.
     """
 
-    def __init__(self, run: RunSpec, network: nn.Module, runtime: Runtime, *, is_trial: bool = False) -> None:
-        """A trial takes a few steps to time them, so it neither compiles nor caches features."""
+    def __init__(
+        self, run: RunSpec, network: nn.Module, runtime: Runtime, *, cache_features: bool = True, compile: bool = True
+    ) -> None:
+        """The last two arguments can turn off what the run's settings ask for, for a trial of a few steps."""
         self.settings, self.device, self.world = run.settings, runtime.device, runtime.world
         self.memory_format = torch.channels_last if run.model.provider.channels_last else torch.contiguous_format
         if self.device.type == "mps":  # BatchNorm's backward pass has given wrong gradients there in channels-last.
             self.memory_format = torch.contiguous_format
             network = network.to(memory_format=self.memory_format)
         self.network = network
-        model = run.model.with_cached_features(network) if run.caches_features and not is_trial else network
+        model = run.model.with_cached_features(network) if run.caches_features and cache_features else network
         self.objective = run.objective(model).to(self.device)
         self.optimizer = make_optimizer(network, run.model.head(network), self.settings, run.method.decays_norms)
         self.eval_network = copy.deepcopy(network).requires_grad_(False) if self.settings.ema else network
@@ -57,7 +59,7 @@ class Learner:
         self._forward: Any = self.objective
         if self.world.size > 1:  # Each rank keeps its own running statistics, and `average_buffers` joins them.
             self._forward = DistributedDataParallel(self.objective, **_NO_BUFFER_BROADCAST)
-        if self.settings.compile and not is_trial:
+        if self.settings.compile and compile:
             self._forward = torch.compile(self._forward)
 
     @classmethod
@@ -139,7 +141,7 @@ class Learner:
         return state | {f"scaler/{key}": torch.tensor(value) for key, value in self._scaler.state_dict().items()}
 
     def _load_state(self, parts: Mapping[str, dict[str, Tensor]]) -> None:
-        """The optimizer's own `load_state_dict` would not give its tensors the memory format of their parameters."""
+        """Restore all but the network. The optimizer's `load_state_dict` would lose the parameters' memory format."""
         if self.settings.ema:
             self.eval_network.load_state_dict(parts["ema"])
         if parts["scaler"]:

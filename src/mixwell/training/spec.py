@@ -86,7 +86,7 @@ class ModelSpec:
     @property
     def train_class_counts(self) -> Array:
         """The number of training images in each class."""
-        return self.dataset.task.class_counts(self.dataset.splits["train"].labels, len(self.dataset.classes))
+        return self.dataset.splits["train"].class_counts(len(self.dataset.classes))
 
     def eval_loader(self, split: str) -> EvalLoader:
         """Return a split as the network's input, with no augmentation."""
