@@ -33,7 +33,7 @@ def torchrun(*arguments):
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     environment = os.environ | {
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-        "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT / "tests")]),
+        "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT / "tests"), *sys.path]),
         "CUDA_VISIBLE_DEVICES": "",
     }
     return subprocess.run(
@@ -82,7 +82,9 @@ def test_runs_that_are_assigned_to_ranks_equal_those_of_one_process(folder, tmp_
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Report: ") == 1, done.stderr
-    alone = mw.compare(folder, out=tmp_path / "one", progress=False, **flags | {"corruptions": ["contrast"]})
+    alone = mw.compare(
+        folder, out=tmp_path / "one", device="cpu", progress=False, **flags | {"corruptions": ["contrast"]}
+    )
     distributed = json.loads((tmp_path / "two/results.json").read_text())
     assert [(run["nll"], run["errors"]) for run in distributed["runs"]] == [
         (run["nll"], run["errors"]) for run in alone["runs"]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_max_pool2d, relu
+from torch.nn.functional import max_pool2d, relu
 
 from mixwell.nn.winograd import WinogradConv2d
 
@@ -25,7 +25,7 @@ class _Peaks(nn.Module):
         self.scale = scale
 
     def forward(self, x: Tensor) -> Tensor:
-        return adaptive_max_pool2d(x, 1).flatten(1) * self.scale
+        return max_pool2d(x, x.shape[2:]).flatten(1) * self.scale  # torch 2.11 cannot export adaptive pooling to ONNX.
 
 
 def _plain_network(
