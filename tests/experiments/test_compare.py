@@ -8,12 +8,15 @@ import numpy as np
 import pytest
 import torch
 from helpers import TINY, record_training, tinted, write_classes
+from msgspec.structs import replace
 from torchvision.transforms import v2
 
 import mixwell as mw
 from mixwell.evaluation import conditions
 from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT
-from mixwell.runs import RunDir
+from mixwell.report.advice import next_commands
+from mixwell.runs import ComparisonDir, RunDir
+from mixwell.runs.records import Gap, VerdictKind
 from mixwell.training.trainer import Trainer
 
 SETTINGS = TINY | {"samples": 6, "options": {"augmix": {"all_ops": True}}}
@@ -124,7 +127,7 @@ def test_users_own_methods_and_variants_compete(folder, tmp_path, monkeypatch):
     )
     assert results["runs"][3]["protocol"]["baseline"] == "plain"
     assert "<b>$" not in (tmp_path / "report.html").read_text("utf-8")
-    with pytest.raises(ValueError, match=r"your own method 'mine'.*--same-code"):
+    with pytest.raises(ValueError, match=r"the method 'mine'.*--same-code"):
         compare(3)
     with pytest.raises(ValueError, match="was defined in Python"):
         mw.compare(folder, config=tmp_path / "settings.json", out=tmp_path / "again")
@@ -213,3 +216,15 @@ def test_the_unresembled_mean_weighs_each_condition_alike(compared):
     ]
     assert len(errors) == 55
     assert run["unlike_training_accuracy"] == pytest.approx(1 - sum(errors) / 55)
+
+
+def test_more_seeds_are_suggested_only_for_the_methods_that_could_win(compared):
+    results = ComparisonDir(compared[0]).read_results()
+    best, close, behind = (row.name for row in results.methods)
+    gaps = [
+        Gap(against=close, gap=0.02, interval=(-0.01, 0.05), p_value=0.3),
+        Gap(against=behind, gap=0.2, interval=(0.1, 0.3), p_value=0.001),
+    ]
+    verdict = replace(results.verdict, kind=VerdictKind.TIE, name=best, gaps=gaps, more_seeds=4)
+    assert next_commands(replace(results, verdict=verdict))[-1].command.endswith(f"--seeds 4 --methods {best},{close}")
+    assert next_commands(replace(results, verdict=replace(verdict, kind=VerdictKind.TRIVIAL))) == []

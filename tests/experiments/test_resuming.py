@@ -6,7 +6,7 @@ import shutil
 import time
 
 import pytest
-from helpers import TINY, record_training, same_tensors, small_net, tinted
+from helpers import TINY, record_training, same_tensors, small_net, tinted, write_classes
 from torch import nn
 from torch.nn import functional
 from torchvision.transforms import v2
@@ -55,7 +55,7 @@ def test_edited_code_never_gets_the_old_results(command, argument, name, folder,
     monkeypatch.setattr("mixwell.experiments.members.DEFAULT_METHODS", ["none"])
     first = command(folder, out=tmp_path, **TINY, **{argument: define(0.0)[name]})
     before, trained = snapshot(tmp_path), record_training(monkeypatch)
-    with pytest.raises(ValueError, match=rf"your own \w+ '{name}'.*--same-code"):
+    with pytest.raises(ValueError, match=rf"(your own network|the method) '{name}'.*--same-code"):
         command(folder, out=tmp_path, **TINY, **{argument: define(0.8)[name]})
     assert snapshot(tmp_path) == before
     again = command(folder, out=tmp_path, same_code=True, **TINY, **{argument: define(0.0)[name]})
@@ -88,7 +88,7 @@ def test_library_objects_need_no_confirmation_until_they_change(folder, tmp_path
         )
 
     assert train() == train()
-    with pytest.raises(ValueError, match="your own method 'RandomApply'"):
+    with pytest.raises(ValueError, match="the method 'RandomApply'"):
         train(p=0.9)
 
 
@@ -280,3 +280,23 @@ def test_a_timed_baseline_on_a_frozen_backbone_keeps_to_its_time(share_for_featu
     assert max(results["settings"]["steps"]) - min(results["settings"]["steps"]) <= 2
     mw.train(data, steps=results["settings"]["steps"], out=tmp_path / "again", **settings)
     assert same_tensors(RunDir(tmp_path / "timed").read_weights(), RunDir(tmp_path / "again").read_weights())
+
+
+def test_remembered_test_conditions_can_be_dropped(folder, tmp_path):
+    night, out = write_classes(tmp_path / "night", ("=sum(1)", "<b>bold", "猫"), seed=5), tmp_path / "out"
+    mw.compare(folder, methods="none", shifted=[night], out=out, **CHEAP, **TINY)
+    shutil.rmtree(night)
+    with pytest.raises(ValueError, match=r"'night' cannot be used.*--shifted none"):
+        mw.compare(folder, out=out, **QUIET)
+    [run] = mw.compare(folder, shifted=["none"], corruptions=["default"], out=out, **QUIET)["runs"]
+    assert not run.get("shifted")
+    assert len(run["errors"]) == 15
+
+
+def test_a_run_resumes_under_a_torch_that_prints_its_layers_differently(folder, tmp_path, monkeypatch):
+    first = mw.train(folder, model=small_net, out=tmp_path, **TINY)
+    monkeypatch.setattr(nn.BatchNorm2d, "extra_repr", lambda self: "another text")
+    with pytest.raises(ValueError, match="are not those of that run"):
+        mw.train(folder, model=small_net, out=tmp_path, same_code=True, **TINY)
+    monkeypatch.setattr("torch.__version__", "2.99.0")
+    assert mw.train(folder, model=small_net, out=tmp_path, same_code=True, **TINY)["runs"] == first["runs"]

@@ -33,13 +33,13 @@ def verdict(accuracies, seeds, validation=None, spread=0.0, seed=0, val_images=2
 def test_a_winner_needs_three_seeds(seeds, headline):
     found = verdict(CLEAR, seeds)
     assert found.headline == headline
-    assert ("would take --seeds 3." in found.detail) == (seeds < 3)
+    assert ("you would need --seeds 3." in found.detail) == (seeds < 3)
 
 
 def test_a_tie_goes_to_the_cheapest_and_says_what_would_settle_it():
     found = verdict({"augmax": 0.8, "augmix": 0.8}, 3, validation={"augmax": 1, "augmix": 0.99}, val_images=40)
     assert (found.headline, found.method, found.tied) == ("augmix and augmax tie.", "augmix", ["augmax"])
-    assert "40 validation images cannot tell it from augmax" in found.detail
+    assert "ties with augmax on the 40 validation images" in found.detail
     assert "test images in place of 2,000" in found.detail
 
 

@@ -182,7 +182,7 @@ def halve(image):
 
 def test_stored_runs_of_the_users_code_resume_once_it_is_confirmed(format_3):
     given = QUIET | {"model": small_net, "method": halve, "out": "interrupted"}
-    with pytest.raises(ValueError, match="your own network 'small_net' and your own method 'halve'"):
+    with pytest.raises(ValueError, match="your own network 'small_net' and the method 'halve'"):
         mw.train("tints", **given)
     losses = [epoch["loss"] for epoch in mw.train("tints", same_code=True, **given)["runs"][0]["history"]]
     assert losses == pytest.approx(read(format_3 / "expected-history.json"), rel=1e-3)

@@ -84,8 +84,9 @@ def merge(*layers: Mapping[str, Any]) -> Request:
 
 
 def _check_combination(values: Mapping[str, Any]) -> None:
-    if "epochs" in values and ("minutes" in values or "steps" in values):
-        raise ValueError("give epochs or minutes, not both")
+    for length in ("minutes", "steps"):
+        if "epochs" in values and length in values:
+            raise ValueError(f"give epochs or {length}, not both")
     if bool(values.get("milestones")) != (values.get("schedule") == "step"):
         raise ValueError('milestones and schedule = "step" go together')
     check_mean_std(values.get("mean"), values.get("std"))

@@ -16,7 +16,7 @@ from msgspec import Meta
 
 from mixwell import checks
 from mixwell.config.declaration import Command, Scope, Section, Setting, declared_in, setting
-from mixwell.text import split_commas
+from mixwell.text import count_of, split_commas
 
 Count = Annotated[int, Meta(ge=1)]
 Whole = Annotated[int, Meta(ge=0)]
@@ -296,6 +296,14 @@ class Settings(DataSettings):
         """Whether a frozen backbone sees each image uncropped, so that its features can be cached."""
         return self.trainable_blocks == 0 and self.min_crop_area == 1
 
+    def describe_length(self) -> str:
+        """Say how long training lasts, as in "5 min" or "30 epochs"."""
+        if self.minutes:
+            return f"{self.minutes:g} min"
+        if self.epochs:
+            return count_of(self.epochs, "epoch")
+        return count_of(sum(self.steps or ()), "step")
+
     def describe_initialisation(self) -> str:
         """Say what training starts from and what it changes, as in "pretrained, with the backbone frozen"."""
         start = "pretrained" if self.pretrained else "from scratch"
@@ -328,7 +336,8 @@ class ComparisonSettings(_Base):
         commands=_COMPARE,
     )
     corruptions: list[str] | None = _scoring(
-        "The corruptions to score on, such as low_light,motion_blur. By default, the 15 common corruptions.",
+        "The corruptions to score on, such as low_light,motion_blur. By default, or with the word default, the 15 "
+        "common corruptions.",
         None,
         python_help="It is a list of names and of callables on one image, or a dict that names each.",
         takes_objects=True,
@@ -337,7 +346,7 @@ class ComparisonSettings(_Base):
     )
     shifted: dict[str, str | None] = _scoring(
         "Also score on real images from another camera, site or season, in class folders. Repeat the flag for several "
-        "folders.",
+        "folders, or give none to drop those that a folder remembers.",
         {},
         python_help="It is a list of folders, or a dict that names data of any kind.",
         takes_objects=True,

@@ -10,7 +10,7 @@ from mixwell.data.dedup import cluster_ids
 from mixwell.data.grouping import Links
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.runs.data_records import DataSummary
-from mixwell.text import count_of, join_words, quote_some
+from mixwell.text import count_of, quote_some
 
 _MAX_LISTED_CLASSES = 12
 
@@ -103,4 +103,4 @@ def _describe_links(data: ImageDataset, links: Links) -> str:
             descriptions.append(f"{len(rows):,} images in {count_of(num_clusters, noun)} {qualifier}")
     if not descriptions:
         return "none, and no duplicates or near-duplicates"
-    return f"{join_words(descriptions)}. The splits that mixwell makes keep each together"
+    return f"{'; '.join(descriptions)}. A split that mixwell makes never separates them"

@@ -18,6 +18,7 @@ from mixwell.data.scan import digests_of, scan
 from mixwell.data.seen import SeenImages
 from mixwell.distributed import Runtime
 from mixwell.evaluation.classes import ClassMap
+from mixwell.text import count_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +61,8 @@ class EvalDataOpener:
         notes = list(dataset.notes)
         if len(unseen) < len(images):
             notes.append(
-                f"Left out {len(images) - len(unseen):,} images that the model was trained or tuned on, or "
-                "near-duplicates of them."
+                f"Left out {count_of(len(images) - len(unseen), 'image')} that the model was trained or tuned on, "
+                "counting near-duplicates."
             )
         notes.append(f"Its labels are from {dataset.schema.labels}.")
         return class_map.relabel(unseen) if class_map else unseen, notes
@@ -117,5 +118,7 @@ def parse_shifted(shifted: Any) -> dict[str, Any]:
     sources = list(shifted) if isinstance(shifted, list | tuple) else [shifted]
     if not all(isinstance(source, str | os.PathLike) for source in sources):
         raise TypeError('shifted must be a list of folders, or a dict that names its data, such as {"night": dataset}')
+    if [os.fspath(source) for source in sources] == ["none"]:
+        return {}
     names = [Path(source).resolve().name for source in sources]
     return {name if names.count(name) == 1 else str(path): path for name, path in zip(names, sources, strict=True)}

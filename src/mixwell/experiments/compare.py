@@ -135,4 +135,7 @@ def _announce_duration(lineup: Lineup, suites: Mapping[str, EvalSuite], runtime:
     seconds = sum(seconds_left(lineup, model, suites[name], runtime) for name, model in lineup.models.items())
     if seconds:
         duration = format_duration(seconds / runtime.world.size)
-        runtime.progress.log(f"Comparing {count_of(len(lineup.members), 'run')} will take about {duration}.")
+        runtime.progress.log(
+            f"The comparison in {lineup.folder} has {count_of(len(lineup.members), 'run')}, "
+            f"and will take about {duration} to finish."
+        )

@@ -91,7 +91,10 @@ def _setting_differences(stored: Settings, requested: Settings, with_options: bo
 def _is_same_network(stored: Architecture | None, requested: Architecture | None) -> bool:
     if stored is None or requested is None:
         return stored is requested
-    if stored.source != requested.source or (stored.is_custom and stored.config != requested.config):
+    if stored.source != requested.source:
+        return False
+    prints_alike = stored.torch_version == requested.torch_version  # BatchNorm2d prints differently in 2.11 and 2.14.
+    if stored.is_custom and prints_alike and stored.config != requested.config:
         return False
     if len(stored.start) != len(requested.start):
         return False
@@ -110,5 +113,5 @@ def _unverified_code(stored: Setup, setup: Setup, runs_method: bool) -> list[str
         pairs[f"your own network {setup.settings.model!r}"] = stored.network.fingerprint, setup.network.fingerprint
     if setup.kind == RunDir.kind and runs_method:
         for name, definition in setup.definitions.items():
-            pairs[f"your own method {name!r}"] = stored.definitions[name].fingerprint, definition.fingerprint
+            pairs[f"the method {name!r}"] = stored.definitions[name].fingerprint, definition.fingerprint
     return [what for what, (before, now) in pairs.items() if before is None or before != now]

@@ -27,7 +27,7 @@ def rebuild_report(folder: PathLike) -> dict[str, Any]:
         if setup.traits is None and not has_suites:
             raise ValueError(
                 f"{opened} was written by an earlier release, and lacks some of what the report is made from. Run its "
-                "train or compare command again, which adds that without training"
+                "train or compare command again. That adds what is missing, and trains no finished run again"
             )
         if isinstance(opened, ComparisonDir):
             results = summarise(opened, setup, read_scored_runs(opened, setup))

@@ -54,6 +54,8 @@ def _parse(values: Mapping[str, Any]) -> Request:
 
 def _read_file(path: Path, given: Request, command: Command, data: Any) -> Request:
     """Read a TOML file or a stored `settings.json`, without the settings that `given` makes obsolete."""
+    if not path.is_file():
+        raise FileNotFoundError(f"config must be a TOML file or a run's settings.json, but {path} is not a file")
     if path.suffix == ".json":
         setup = read_record(path, Setup)
         if data is None and setup.data.name != dataset_name(None):

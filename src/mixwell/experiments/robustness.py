@@ -39,7 +39,7 @@ class Conditions:
     def of(cls, request: Request) -> "Conditions":
         """Read and check the settings."""
         given = request.get_object("corruptions")
-        corruptions = None if given is None else parse_corruptions(given)
+        corruptions = None if given in (None, ["default"]) else parse_corruptions(given)
         if corruptions is not None:
             checks.integer("the number of corruptions", len(corruptions), 1)
         return cls(corruptions, parse_shifted(request.get_object("shifted")), request.get("samples"))
@@ -140,7 +140,12 @@ def _open_shifted(
     )
     opened = {}
     for name, source in sources.items():
-        images, notes = opened[name] = opener.open_shifted(source, ClassMap.of(first.dataset.classes))
+        try:
+            images, notes = opened[name] = opener.open_shifted(source, ClassMap.of(first.dataset.classes))
+        except ValueError as error:  # The folder may remember data that the command does not mention.
+            raise ValueError(
+                f"the shifted data {name!r} cannot be used, so correct --shifted or pass --shifted none. {error}"
+            ) from error
         runtime.progress.log(" ".join([f"Shifted: {name}, {len(images):,} images.", *notes]))
     return opened
 

@@ -83,7 +83,7 @@ def judge(candidates: Sequence[Candidate], samplings: Mapping[str, Sampling], ma
         standing.explanation,
     ]
     more_seeds = None
-    if standing.kind not in (VerdictKind.WINNER, VerdictKind.ALONE):
+    if standing.kind not in (VerdictKind.WINNER, VerdictKind.ALONE) and not failure:
         rival, lead = min(zip(others, leads, strict=True), key=lambda pair: pair[1].value)
         more_seeds, sentence = _what_would_settle(rival, lead, best.row.seeds, len(samplings["test"].weights))
         sentences.append(sentence)
@@ -198,7 +198,7 @@ def _describe_validation_tie(best: Candidate, tied: Sequence[Candidate], num_ima
     is_cheaper = any(other.cost > _SAME_COST_FACTOR * best.cost for other in tied)
     reason = "it is the cheapest of them to train" if is_cheaper else "it scores highest there"
     others = _some_of([other.in_prose for other in tied])
-    return f"The {num_images:,} validation images cannot tell it from {others}, and it was selected because {reason}."
+    return f"It ties with {others} on the {num_images:,} validation images, and was selected because {reason}."
 
 
 def _what_would_settle(rival: Candidate, lead: Estimate, num_seeds: int, num_images: int) -> tuple[int | None, str]:
@@ -218,7 +218,7 @@ def _what_would_settle(rival: Candidate, lead: Estimate, num_seeds: int, num_ima
     if seeds_needed > num_seeds:
         needs.insert(0, f"--seeds {seeds_needed}")
     points = f"{100 * gap:.1f} points" if gap > _MIN_GAP_TO_SETTLE else "one point"
-    sentence = f"Settling a gap of {points} to {rival.in_prose} would take {join_words(needs)}."
+    sentence = f"To confirm a gap of {points} to {rival.in_prose}, you would need {join_words(needs)}."
     return seeds_needed if seeds_needed > num_seeds else None, sentence
 
 

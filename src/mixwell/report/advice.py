@@ -12,7 +12,7 @@ from mixwell.evaluation.conditions import are_built_in
 from mixwell.evaluation.statistics import Estimate
 from mixwell.models.providers import is_import_path
 from mixwell.runs import RunDir
-from mixwell.runs.records import Results, VerdictKind
+from mixwell.runs.records import Results, Verdict, VerdictKind
 from mixwell.task import TASKS
 from mixwell.text import quote_classes
 
@@ -71,15 +71,25 @@ def next_commands(results: Results, format_path: Callable[[str], str] = str) -> 
         evaluate = shlex.join(["mixwell", "evaluate", folder, data, *model_flag])
         return [predict, NextCommand("Score it on corrupted images", evaluate)]
 
-    commands = []
-    if verdict.run and verdict.kind not in (VerdictKind.TRIVIAL, VerdictKind.MISSING_CLASSES):
-        commands.append(predict)
+    if verdict.kind in (VerdictKind.TRIVIAL, VerdictKind.MISSING_CLASSES):
+        return []
+    commands = [predict] if verdict.run else []
     if verdict.more_seeds and _needs_python(results):
         commands.append(NextCommand("Run more seeds", f"mw.compare(..., seeds={verdict.more_seeds}, same_code=True)"))
     elif verdict.more_seeds:
         words = ["mixwell", "compare", data, "--out", folder, "--seeds", str(verdict.more_seeds)]
-        commands.append(NextCommand("Run more seeds", shlex.join(words)))
+        commands.append(NextCommand("Run more seeds", shlex.join([*words, *_finalists_flag(results, verdict)])))
     return commands
+
+
+def _finalists_flag(results: Results, verdict: Verdict) -> list[str]:
+    """Return the flag that leaves out the methods which are clearly behind, if there are any."""
+    closest_gap = min(verdict.gaps, key=lambda gap: gap.gap)
+    rivals = [gap.against for gap in verdict.gaps if gap is closest_gap or gap.interval[0] <= 0]
+    finalists = dict.fromkeys(row.method for row in results.methods if row.name in (verdict.name, *rivals))
+    if len(finalists) == len({row.method for row in results.methods}):
+        return []
+    return ["--methods", ",".join(finalists)]
 
 
 def _model_flag(results: Results) -> list[str]:

@@ -42,11 +42,16 @@ def render(results: Results, runs: RunsByName, shown: RunResult, images: Images)
     series = figures.make_series(runs, baseline)
     charts = _charts(results, list(series.values()), shown.has_equal_priors)
     corruptions = shown.protocol.get("corruptions") if verdict else None
+    settings_by_model = {name: model.settings for name, model in results.compared_models.items() if model.settings}
+    settings_by_model = settings_by_model or {results.settings.model: results.settings}
+    lengths = {settings.describe_length() for settings in settings_by_model.values()}
     return _template().render(
         title=PurePath(results.data.name).name or results.data.name,
         headline=advice.Headline(verdict.headline, verdict.detail) if verdict else advice.run_headline(results),
         commands=advice.next_commands(results, advice.shorten_path),
         settings=results.settings,
+        settings_by_model=settings_by_model,
+        common_length=lengths.pop() if len(lengths) == 1 else None,
         data=results.data,
         understood={heading: _without_parent(text, results) for heading, text in results.data.understood.items()},
         notes=[_without_parent(note, results) for note in results.data.notes],

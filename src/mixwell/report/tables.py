@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from mixwell.evaluation.corruptions import BENCHMARK
 from mixwell.runs.records import MethodResult, Results
 from mixwell.runs.scores import CorruptionProtocol, Scores
 from mixwell.text import count_of
@@ -60,8 +61,9 @@ def describe_corruptions(protocol: CorruptionProtocol) -> str:
     if left_out:
         sentences.append(f"The means leave out {', '.join(left_out)}.")
     if protocol["partial"]:
+        num_complete = len(BENCHMARK) - len(protocol["missing"])
         sentences.append(
-            f"Partial: {len(protocol['missing'])} of the benchmark's 15 corruptions are missing or incomplete."
+            f"Partial benchmark: {num_complete} of its {len(BENCHMARK)} corruptions are scored at every severity."
         )
     return " ".join(sentences)
 

@@ -45,12 +45,14 @@ class Architecture(Struct, frozen=True):
         start: A few numbers that stand for its initial weights.
         fingerprint: For the user's own network, a hash of its layers and their settings, or None if it holds the
             user's own code.
+        torch_version: For the user's own network, the release that printed its layers. Earlier formats lack it.
     """
 
     source: Literal["named", "timm", "transformers", "custom"]
     config: dict[str, Any]
     start: list[float] = []
     fingerprint: str | None = None
+    torch_version: str | None = None
 
     @property
     def is_custom(self) -> bool:

@@ -76,6 +76,12 @@ class TimeBudget:
                         return False
                 if time.perf_counter() > deadline:
                     self._max_steps = step + 1
+                    share = self._max_steps / loader.steps_per_epoch
+                    if share < 1:
+                        self.runtime.progress.log(
+                            f"{self.run.label}: the time allows for only {share:.0%} of the training images. "
+                            "Give more --minutes to train on all of them."
+                        )
                     return True
             if len(cache) == size_before:
                 return True

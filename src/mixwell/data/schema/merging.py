@@ -14,7 +14,7 @@ from mixwell.data.schema.labels import Labels, require_task
 from mixwell.data.schema.samples import GROUP_SEPARATOR, Sample
 from mixwell.data.sources.tree import group_by_folder
 from mixwell.data.words import SPLITS, mentioned_split, to_nfc
-from mixwell.text import quote_some
+from mixwell.text import count_of, quote_some
 
 MAX_CONFLICT_FRACTION = 0.1
 """If a table repeats more of its images under other labels, it is multi-label data and not a few conflicts."""
@@ -74,7 +74,7 @@ def label_from_tables(tables: Sequence[Annotations], context: DatasetContext) ->
     notes = []
     unlabelled = set(images).union(*(table.paths for table in labelled)) - labels.keys()
     if unlabelled:
-        notes.append(f"Left out {len(unlabelled):,} images with no label, such as {min(unlabelled)}.")
+        notes.append(f"Left out {count_of(len(unlabelled), 'image')} with no label, such as {min(unlabelled)}.")
     origin = _describe_label_columns(labelled, files.data_path)
     if num_from_folders:
         origin += f", and the folders of {num_from_folders:,} other images"

@@ -14,6 +14,7 @@ from mixwell.data.sources.image_files import ImageFiles
 from mixwell.data.sources.listing import ColumnType, Table
 from mixwell.data.sources.tree import group_by_folder
 from mixwell.runs.data_records import Schema
+from mixwell.text import count_of
 
 _FOLDER_NAMES = "the folder names"
 
@@ -58,7 +59,7 @@ def _note_images_outside_classes(reading: folders.FolderReading, images: folders
     if not outside:
         return []
     count = sum(len(images[folder]) for folder in outside)
-    return [f"Left out {count:,} images that are in no class folder, such as those in {outside[0]}."]
+    return [f"Left out {count_of(count, 'image')} outside the class folders, for example in {outside[0]}."]
 
 
 def _drop_unlabelled_folders(samples: list[Sample], na_classes: Collection[str], notes: list[str]) -> list[Sample]:

@@ -10,6 +10,7 @@ from mixwell.data.sources.base import DataInput
 from mixwell.data.sources.image_files import ImageFiles
 from mixwell.data.sources.listing import Listing
 from mixwell.data.sources.table_formats import METADATA_STEM, TABLE_SUFFIXES, read_table
+from mixwell.text import count_of
 
 MAX_TABLES_PER_FOLDER = 50
 """More files of one type in a folder are one for each image, such as captions or boxes, and are not read as tables."""
@@ -41,7 +42,7 @@ def list_data(data: DataInput, layout: LayoutSettings) -> Listing:
     notes = []
     if images.masks:
         notes.append(
-            f"Left out {len(images.masks):,} segmentation masks, such as {min(images.masks)}. "
+            f"Left out {count_of(len(images.masks), 'segmentation mask')}, such as {min(images.masks)}. "
             "Pass --keep-masks to keep them."
         )
     return Listing(name=str(data.path), tables=tables, files=images, notes=notes)

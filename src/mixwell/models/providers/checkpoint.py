@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 from torch import Tensor, nn
 
@@ -73,7 +74,7 @@ class FromCheckpoint(Provider):
 
     def architecture(self, config: NetworkConfig) -> Architecture:
         base = self.base.architecture(config) or Architecture("named", {"name": self.base.name})
-        return Architecture(base.source, base.config, weights_checksum(self.state_dict), base.fingerprint)
+        return msgspec.structs.replace(base, start=weights_checksum(self.state_dict))
 
     def notes(self, config: NetworkConfig) -> list[str]:
         with torch.random.fork_rng([]):

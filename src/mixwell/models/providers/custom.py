@@ -91,6 +91,8 @@ class Custom(Provider):
             raise ValueError(f"the state dict of {self.name} holds more than tensors, which a run cannot store")
         images = torch.randn(2, *config.input_shape, generator=torch.Generator().manual_seed(0))
         num_outputs = _count_outputs(network, images)  # This also gives lazy layers their shapes.
+        if config.head:
+            named_layers(network, config.head)  # This refuses a name that the network lacks.
         if self._head_names is None:
             self._head_names = list(config.head) or find_output_layers(network, images)
         if not config.fits_outputs(num_outputs):
@@ -105,9 +107,8 @@ class Custom(Provider):
             network = self.build(config._replace(seed=0), load_weights=True)
         layers = hashlib.sha256(re.sub(r"0x[0-9a-f]+", "", repr(network)).encode()).hexdigest()[:16]
         weights = network.state_dict(keep_vars=True)
-        return Architecture(
-            "custom", {"layers": layers}, weights_checksum(weights), fingerprint(network, weights.values())
-        )
+        state_hash = fingerprint(network, weights.values())
+        return Architecture("custom", {"layers": layers}, weights_checksum(weights), state_hash, str(torch.__version__))
 
     def notes(self, config: NetworkConfig) -> list[str]:
         if not self._head_names:
