@@ -104,6 +104,9 @@ def main():
             write_block(results, part, [hardware, "", *lines])
             if part == "augmix":
                 chart(rows)
+            if part == "gpu":
+                against_peers = [row.markdown() for row in rows if not row.cost]
+                write_block(DOCS / "speed.md", part, [hardware, "", HEADER, *against_peers])
     if writes:
         every = results.read_text("utf-8").splitlines()
         chosen = [line for start in SUMMARY for line in every if line.startswith(f"| {start}")]

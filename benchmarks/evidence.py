@@ -1,4 +1,4 @@
-"""Condense the comparisons of evidence.sh into benchmarks/results, and rewrite the tables of docs/which-method.md."""
+"""Condense the comparisons of evidence.sh and gpu.sh into benchmarks/results and the tables of docs/which-method.md."""
 
 import argparse
 import csv
@@ -13,6 +13,7 @@ from mixwell.evaluation.corruptions import BENCHMARK
 TABLES = {
     "five-minutes": ["cifar-5min-small", "cifar-5min"],
     "longer": ["cifar-long"],
+    "one-gpu": ["cifar-gpu"],
     "every-method": ["cifar-all"],
     "photographs": ["trashnet-resnet18"],
     "frozen": ["trashnet-default"],

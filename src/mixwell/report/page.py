@@ -45,6 +45,7 @@ def render(results: Results, runs: RunsByName, shown: RunResult, images: Images)
     settings_by_model = {name: model.settings for name, model in results.compared_models.items() if model.settings}
     settings_by_model = settings_by_model or {results.settings.model: results.settings}
     lengths = {settings.describe_length() for settings in settings_by_model.values()}
+    has_default_corruptions = results.plan is not None and results.plan.corruptions is None
     return _template().render(
         title=PurePath(results.data.name).name or results.data.name,
         headline=advice.Headline(verdict.headline, verdict.detail) if verdict else advice.run_headline(results),
@@ -59,6 +60,7 @@ def render(results: Results, runs: RunsByName, shown: RunResult, images: Images)
         verdict=verdict,
         models=results.models,
         rows=rows,
+        caps_validation=has_default_corruptions and baseline and any(run.protocol["resembles"] for run in results.runs),
         baseline=baseline,
         series=series,
         seeds=sorted({run.seed for run in results.runs}),
