@@ -28,11 +28,12 @@ def make_gallery(
             examples[run.method_spec.name] = _examples(run, run_dir)
 
     predictions = {run_dir: run_dir.read_test_outcomes() for run_dir in models}
+    task = next(iter(models.values())).dataset.task  # All models share the data.
+    suspects = suspected_label_errors(list(predictions.values()), task)
     test_images: dict[str, dict[int, Thumbnail]] = {model.name: {} for model in models.values()}
     for run_dir, model in models.items():
         test = model.dataset.splits["test"]
-        mistakes = most_confident_mistakes(predictions[run_dir], test.task.strata(test.labels))
-        suspects = suspected_label_errors(list(predictions.values()), test.task)
+        mistakes = most_confident_mistakes(predictions[run_dir], task.strata(test.labels))
         for row in {*mistakes.tolist(), *suspects.tolist()} - test_images[model.name].keys():
             name = "/".join(PurePath(test.names[row]).parts[-2:])
             test_images[model.name][row] = to_thumbnail(to_pil(test.read(row, model.preprocessing)), name)

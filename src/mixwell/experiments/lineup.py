@@ -106,8 +106,9 @@ def make_lineup(
     has_methods = {model.name for model in planned if any(run.method != BASELINE for run in model.runs)}
     baseline_only = [name for name in baseline_only if name not in has_methods]
     lineup = Lineup(folder, {model.name: model for model in models}, [], {}, baseline_only, training_runtime)
+    methods_by_name = all_methods(methods, stored)
     for model, planned_model in zip(models, planned, strict=True):
-        _add_runs(lineup, model, planned_model, all_methods(methods, stored))
+        _add_runs(lineup, model, planned_model, methods_by_name)
     return lineup
 
 
