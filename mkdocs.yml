@@ -47,8 +47,13 @@ nav:
       - which-method.md
   - Guide:
       - data.md
+      - splits.md
+      - duplicates.md
+      - images.md
       - models.md
       - training.md
+      - resuming.md
+      - devices.md
       - evaluation.md
       - shipping.md
       - transforms.md

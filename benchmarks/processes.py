@@ -34,7 +34,7 @@ from mixwell.data.open import open_dataset
 from mixwell.data.scan import scan
 from mixwell.config import Request
 from mixwell.distributed import Runtime
-from mixwell.experiments.prepare import prepare_data
+from mixwell.experiments.prepare_data import prepare_data
 
 def seconds(call):
     start = time.perf_counter()

@@ -12,7 +12,8 @@ from PIL import Image
 
 from mixwell.config import Request, Settings
 from mixwell.distributed import Runtime
-from mixwell.experiments.prepare import prepare_data, prepare_model, requested_provider
+from mixwell.experiments.prepare import prepare_model, requested_provider
+from mixwell.experiments.prepare_data import prepare_data
 from mixwell.models.providers.base import SGD
 from mixwell.training.trainer import Trainer
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-from typer import Argument, Exit, Typer
+from typer import Argument, Typer
 
 import mixwell as mw
 from mixwell.cli import output
-from mixwell.cli.flags import GroupedHelp, option, setting_flags
+from mixwell.cli.check import check
+from mixwell.cli.flags import Data, GroupedHelp, OptionalData, option, setting_flags
 from mixwell.config import LAYOUT_SETTINGS, SETTINGS, Command, LayoutSettings, Section, settings_of
 from mixwell.devices import choose_device
 from mixwell.files import write_bytes
@@ -32,9 +33,6 @@ app = Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-_DATA_HELP = "A folder of images, a table of labels, Parquet files, or a Hugging Face name such as cifar10."
-Data = Annotated[str, Argument(help=_DATA_HELP, metavar="DATA")]
-OptionalData = Annotated[str | None, Argument(help=f"{_DATA_HELP} By default, the built-in digits.", metavar="DATA")]
 Run = Annotated[Path, Argument(help="A run's folder, or a comparison's for its recommended model.", metavar="RUN")]
 CustomModel = Annotated[
     str | None,
@@ -227,18 +225,7 @@ def preview(
     output.print_line(f"Wrote {out}")
 
 
-@command("mixwell check photos/")
-@setting_flags(LAYOUT_SETTINGS.values())
-def check(data: Data, **settings: Any) -> None:
-    """Say how the data would be read and split, and report unreadable files, duplicates and leaks.
-
-    The exit status is 1 if any image is unreadable, is in two splits, or has two labels.
-    """
-    from mixwell.experiments.check import check as check_data
-
-    summary, findings = check_data(data, **settings)
-    output.print_findings(summary, findings)
-    raise Exit(1 if findings.unreadable or findings.leaks or findings.label_conflicts else 0)
+command("mixwell check photos/")(check)
 
 
 def _training_keywords(train_blocks: int | None, tensorboard: bool) -> dict[str, Any]:

@@ -21,10 +21,7 @@ from mixwell.runs.scores import Errors, Scores
 from mixwell.text import escape_control, format_csv, format_duration, format_interval, format_percent
 
 if TYPE_CHECKING:
-    from mixwell.data.findings import Findings
     from mixwell.models.predict import Prediction
-
-_MAX_LINES_ON_A_TERMINAL = 20
 
 
 class Format(StrEnum):
@@ -44,7 +41,7 @@ def _print_prose(text: str, style: str = "") -> None:
     _console().print(Text(escape_control(text), style))
 
 
-def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int = 1) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int = 1) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, title in enumerate(header):
         table.add_column(
@@ -88,7 +85,7 @@ def print_comparison(results: Results) -> None:
     ]
     rows.append(["majority class", *[format_percent(first.majority_balanced_accuracy)] * 2])
     shifted = [f"{name} %" for name in first.shifted or ()]
-    _print_table(["balanced accuracy", "clean %", "corrupted %", *shifted, "ECE %", "corr. ECE %", "training"], rows)
+    print_table(["balanced accuracy", "clean %", "corrupted %", *shifted, "ECE %", "corr. ECE %", "training"], rows)
     for caution in verdict.cautions:
         _print_prose(f"Note: {caution}\n")
     _print_prose(verdict.headline, "bold")
@@ -117,7 +114,7 @@ def print_scores(scores: Scores, classes: Sequence[str]) -> None:
         _print_errors(scores.errors)
     shown = class_rows(scores, classes, max_rows=10)
     rows = [[row.name, format_percent(row.recall), format_percent(row.precision)] for row in shown]
-    _print_table(["class" if len(shown) == len(classes) else "weakest classes", "recall %", "precision %"], rows)
+    print_table(["class" if len(shown) == len(classes) else "weakest classes", "recall %", "precision %"], rows)
     _print_overall_scores(scores)
     for name, shifted in (scores.shifted or {}).items():
         accuracy = (
@@ -135,7 +132,7 @@ def _print_errors(errors: Errors) -> None:
     for name, by_severity in errors.items():
         values = [*(by_severity.get(severity) for severity in severities), fmean(by_severity.values())]
         rows.append([name, *map(format_percent, values)])
-    _print_table(["error % at severity", *severities, "mean"], rows)
+    print_table(["error % at severity", *severities, "mean"], rows)
 
 
 def _print_overall_scores(scores: Scores) -> None:
@@ -156,7 +153,7 @@ def _print_overall_scores(scores: Scores) -> None:
     if scores.temperature is not None:
         label = f"ECE % at temperature {scores.temperature:.2f}"
         rows.append([label, *(format_percent(row.scaled_ece) for row in calibrations)])
-    _print_table([f"{scores.protocol['images']:,} test images", *columns, "majority class"], rows)
+    print_table([f"{scores.protocol['images']:,} test images", *columns, "majority class"], rows)
 
 
 def _print_corruption_notes(scores: Scores) -> None:
@@ -201,28 +198,4 @@ def print_predictions(predictions: "list[Prediction]", output_format: Format, *,
         [cells["path"], cells["label"], f"{cells['probability']:.1%}", "unsure" if cells.get("unsure") else ""]
         for cells in rows
     ]
-    _print_table(header, (cells[: len(header)] for cells in table), text_columns=2)
-
-
-def print_findings(summary: list[str], findings: "Findings") -> None:
-    """Print what `check` found."""
-    print_line("\n".join(summary))
-    splits, counts = list(findings.counts), findings.counts
-    rows = [[name, *(f"{counts[split][name]:,}" for split in splits)] for name in counts[splits[0]]]
-    totals = [f"{len(rows)} classes", *(f"{sum(counts[split].values()):,}" for split in splits)]
-    _print_table(["class", *(["images"] if splits == ["train"] else splits)], [*rows, totals])
-    smallest, median, largest = (f"{width}×{height}" for height, width in findings.sizes)
-    print_line(f"Sizes: {smallest} to {largest}, median {median}")
-    limit = _MAX_LINES_ON_A_TERMINAL if sys.stdout.isatty() else None
-    _print_problems("Unreadable files", findings.unreadable, limit=None)
-    _print_problems("Copies and near-duplicates within a split", findings.duplicates, limit)
-    _print_problems("Leaks between splits", findings.leaks, limit)
-    _print_problems("Images with two labels", findings.label_conflicts, limit)
-
-
-def _print_problems(title: str, lines: Sequence[str], limit: int | None) -> None:
-    print_line(f"{title}: {len(lines) or 'none'}", "bold" if lines else "")
-    for line in lines[:limit]:
-        print_line(f"  {line}")
-    if limit is not None and len(lines) > limit:
-        print_line(f"  and {len(lines) - limit} more; send the output to a file to see them all")
+    print_table(header, (cells[: len(header)] for cells in table), text_columns=2)

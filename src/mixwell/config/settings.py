@@ -4,24 +4,20 @@ A field with no default depends on the model and the data, and `training/default
 "choose for me" here, except in `LayoutSettings`, whose resolved form is the data's `Schema`.
 """
 
-import dataclasses
 import functools
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 from mixwell import checks
+from mixwell.config.base import BaseSettings, Count, Fraction, Positive, Whole, normalise_names
 from mixwell.config.declaration import Command, Scope, Section, Setting, declared_in, setting
+from mixwell.config.layout import LayoutSettings
 from mixwell.text import count_of, split_commas
 
-Count = Annotated[int, Meta(ge=1)]
-Whole = Annotated[int, Meta(ge=0)]
-Positive = Annotated[float, Meta(gt=0)]
-Fraction = Annotated[float, Meta(ge=0, lt=1)]
 Side = Annotated[int, Meta(ge=8, le=4096)]
 Size = Side | Annotated[list[Side], Meta(min_length=2, max_length=2)]
 """The side of a square, or a height and a width."""
@@ -31,7 +27,6 @@ TIMED_INTERVALS = 10
 
 _COMPARE = (Command.COMPARE,)
 _data = functools.partial(setting, Section.DATA)
-_layout = functools.partial(_data, changes_result=False)  # The fingerprint of the data covers what they change.
 _model = functools.partial(setting, Section.MODEL, scope=Scope.MODEL)
 _training = functools.partial(setting, Section.TRAINING)
 _optimizer = functools.partial(setting, Section.OPTIMIZER, scope=Scope.MODEL)
@@ -54,79 +49,12 @@ def _normalise_freeze(freeze: Any) -> Any:
     return True if type(freeze) is int and freeze == 0 else freeze
 
 
-def _normalise_names(names: Any) -> Any:
-    return split_commas(names) if isinstance(names, str) else names
-
-
 def _normalise_samples(samples: Any) -> Any:
     return int(samples) if isinstance(samples, str) and samples.isdecimal() else samples
 
 
 def _per_channel(name: str, values: Any) -> list[float]:
     return list(checks.per_channel(name, values, 3))
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Base:
-    @classmethod
-    def from_values(cls, values: Mapping[str, Any]) -> Self:
-        """Take this class's fields from `values`, and ignore the other keys."""
-        names = [field.name for field in dataclasses.fields(cls)]
-        return cls(**{name: values[name] for name in names if values.get(name) is not None})
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the fields by name."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    def replace(self, **changes: Any) -> Self:
-        """Return a copy with some fields changed. They are not checked."""
-        return dataclasses.replace(self, **changes)
-
-
-@dataclass(frozen=True, kw_only=True)
-class LayoutSettings(_Base):
-    """What the user says about the layout of the data. The schema step infers whatever is None."""
-
-    table: str | None = _layout(
-        "The table of labels to read in a folder, or 'none' to take the labels from folder names.",
-        None,
-        metavar="FILE",
-    )
-    images: str | None = _layout("The folder that holds the images which the table names.", None, metavar="DIR")
-    path_column: str | None = _layout("The column that holds the images or their paths.", None, metavar="NAME")
-    label_column: str | None = _layout("The column that holds the labels.", None, metavar="NAME")
-    split_column: str | None = _layout("The column that holds train, val and test, or 'none'.", None, metavar="NAME")
-    group_column: str | None = _layout(
-        "The column of patients, videos or other groups whose images must stay in one split, or 'none'.",
-        None,
-        metavar="NAME",
-    )
-    class_level: Count | None = _layout(
-        "The folder level that names the classes: 1 for the outer folders, 2 for those inside them.", None
-    )
-    keep_masks: bool = _layout("Treat files such as x_mask.png beside x.png as images too.", False)
-    na_classes: list[str] = _layout(
-        "Labels such as NA or null that are real classes. Otherwise they mean that the label is missing.",
-        [],
-        normalise=_normalise_names,
-        metavar="NAMES",
-    )
-
-    def given(self) -> dict[str, Any]:
-        """Return the settings that differ from their defaults."""
-        defaults = LayoutSettings().to_dict()
-        return {name: getattr(self, name) for name, default in defaults.items() if getattr(self, name) != default}
-
-    def to_flags(self) -> list[str]:
-        """Return the command-line arguments that give these settings."""
-        arguments = []
-        for name, value in self.given().items():
-            arguments.append(SETTINGS[name].flag)
-            if isinstance(value, list):
-                arguments.append(",".join(value))
-            elif value is not True:
-                arguments.append(str(value))
-        return arguments
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,7 +73,7 @@ class DataSettings(LayoutSettings):
     )
     split_seed: Whole = _data("The seed that decides which images are held out.", 0)
     keep_leaks: bool = _data("Train on images that are also in the data's own validation or test split.", False)
-    skip_unreadable: bool = _layout("Leave out the images that cannot be read.", False)
+    skip_unreadable: bool = _data("Leave out the images that cannot be read.", False, changes_result=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,7 +104,7 @@ class Settings(DataSettings):
         "The name of the layer that computes the logits in your own network, as named_modules() gives it, or several "
         "names. By default it is the last linear layer that the logits depend on.",
         [],
-        normalise=_normalise_names,
+        normalise=normalise_names,
         metavar="NAMES",
     )
     image_size: Size = _model(
@@ -315,7 +243,7 @@ class Settings(DataSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ComparisonSettings(_Base):
+class ComparisonSettings(BaseSettings):
     """Which runs a comparison trains, and what it scores them on. Its folder stores these as its `plan`."""
 
     methods: list[str] = _training(
@@ -363,7 +291,7 @@ class ComparisonSettings(_Base):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(_Base):
+class Options(BaseSettings):
     """The settings of one call, which a folder does not store."""
 
     config: str | None = _training(
@@ -394,7 +322,6 @@ class Options(_Base):
     )
 
 
-LAYOUT_SETTINGS = declared_in(LayoutSettings)
 RUN_SETTINGS = declared_in(Settings)
 SETTINGS = declared_in(ComparisonSettings) | RUN_SETTINGS | declared_in(Options)
 """Every declaration, by name."""

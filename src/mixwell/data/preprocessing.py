@@ -129,3 +129,13 @@ class Preprocessing(Input, frozen=True):
         height, width = self.shape
         resized = image.resize((width, height), Image.Resampling[self.interpolation.upper()], box)
         return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
+
+
+def describe_input(preprocessing: Preprocessing, flip: bool, why: str) -> str:
+    """Describe the network's input size and whether training mirrors images. `why` is appended as it is."""
+    height, width = preprocessing.shape
+    size = f"{height} px" if height == width else f"{height}×{width} px (height × width)"
+    if preprocessing.whole_from == 1:
+        size += ", the whole image"
+    mirroring = "mirrored in training" if flip else "not mirrored in training"
+    return f"{size}; {mirroring}{why}"

@@ -8,7 +8,6 @@ import numpy as np
 from mixwell.data.dataset import ImageDataset
 from mixwell.data.dedup import cluster_ids
 from mixwell.data.grouping import Links
-from mixwell.data.preprocessing import Preprocessing
 from mixwell.runs.data_records import DataSummary
 from mixwell.text import count_of, quote_some
 
@@ -43,16 +42,6 @@ def describe_splits(
         sizes.append(f"{len(images):,} {name}{origin}")
     splits = {"Splits": ", ".join(sizes), "Groups": _describe_links(scanned, links)}
     return _describe_labels(scanned) | splits | _describe_flags(scanned)
-
-
-def describe_input(preprocessing: Preprocessing, flip: bool, why: str) -> str:
-    """Describe the network's input size and whether training mirrors images. `why` is appended as it is."""
-    height, width = preprocessing.shape
-    size = f"{height} px" if height == width else f"{height}×{width} px (height × width)"
-    if preprocessing.whole_from == 1:
-        size += ", the whole image"
-    mirroring = "mirrored in training" if flip else "not mirrored in training"
-    return f"{size}; {mirroring}{why}"
 
 
 def find_warnings(data: ImageDataset, links: Links) -> list[str]:

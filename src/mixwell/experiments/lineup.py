@@ -12,7 +12,8 @@ from mixwell.data.prepare import PreparedData
 from mixwell.distributed import Runtime
 from mixwell.experiments.compatibility import check_compatible
 from mixwell.experiments.members import PlannedModel, all_methods, cross, plan_models
-from mixwell.experiments.prepare import announce, prepare_data, prepare_model, prepare_run, requested_provider
+from mixwell.experiments.prepare import announce, prepare_model, prepare_run, requested_provider
+from mixwell.experiments.prepare_data import prepare_data
 from mixwell.experiments.request import settings_by_model
 from mixwell.experiments.stored import StoredRun, find_neighbour
 from mixwell.methods.registry import BASELINE

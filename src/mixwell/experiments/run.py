@@ -10,6 +10,7 @@ from torch import nn
 from mixwell.distributed import Runtime
 from mixwell.evaluation.evaluator import EvalModel, score_clean, tune_temperature
 from mixwell.experiments.compatibility import claim
+from mixwell.models.seen_images import write_seen_images
 from mixwell.nn.dual_norm import single_norm
 from mixwell.rng import fork_global_rngs
 from mixwell.runs import RunDir
@@ -101,7 +102,7 @@ def _write_splits(model: ModelSpec, run_dir: RunDir) -> None:
 
 
 def _write_predictions(model: ModelSpec, run_dir: RunDir, clean: CleanResults) -> None:
-    run_dir.write_seen_images(model.seen.digests, model.seen.perceptual_hashes)
+    write_seen_images(run_dir, model.seen)
     if "val" in clean:
         run_dir.write_validation_outcomes(clean["val"][1])
     task, classes, images = model.dataset.task, model.dataset.classes, model.dataset.splits["test"]

@@ -12,11 +12,11 @@ from mixwell.experiments.keywords import takes_settings
 from mixwell.experiments.prepare import (
     announce,
     check_methods,
-    prepare_data,
     prepare_model,
     prepare_run,
     requested_provider,
 )
+from mixwell.experiments.prepare_data import prepare_data
 from mixwell.experiments.request import read_request
 from mixwell.experiments.run import train_run
 from mixwell.experiments.stored import find_stored_run

@@ -13,3 +13,8 @@ def read_seen_images(run_dir: RunDir) -> SeenImages:
         return SeenImages(digests, test_digests=test_digests)
     inherited_digests, perceptual_hashes = run_dir.read_seen_images()
     return SeenImages(digests | inherited_digests, perceptual_hashes=perceptual_hashes, test_digests=test_digests)
+
+
+def write_seen_images(run_dir: RunDir, seen: SeenImages) -> None:
+    """Store them in a run's folder."""
+    run_dir.write_seen_images(seen.digests, seen.perceptual_hashes)

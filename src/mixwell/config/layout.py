@@ -1,0 +1,60 @@
+"""The settings that say how the data is laid out."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from mixwell.config.base import BaseSettings, Count, normalise_names
+from mixwell.config.declaration import Section, declared_in, setting
+
+# The fingerprint of the data covers what these settings change.
+_layout = functools.partial(setting, Section.DATA, changes_result=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayoutSettings(BaseSettings):
+    """What the user says about the layout of the data. The schema step infers whatever is None."""
+
+    table: str | None = _layout(
+        "The table of labels to read in a folder, or 'none' to take the labels from folder names.",
+        None,
+        metavar="FILE",
+    )
+    images: str | None = _layout("The folder that holds the images which the table names.", None, metavar="DIR")
+    path_column: str | None = _layout("The column that holds the images or their paths.", None, metavar="NAME")
+    label_column: str | None = _layout("The column that holds the labels.", None, metavar="NAME")
+    split_column: str | None = _layout("The column that holds train, val and test, or 'none'.", None, metavar="NAME")
+    group_column: str | None = _layout(
+        "The column of patients, videos or other groups whose images must stay in one split, or 'none'.",
+        None,
+        metavar="NAME",
+    )
+    class_level: Count | None = _layout(
+        "The folder level that names the classes: 1 for the outer folders, 2 for those inside them.", None
+    )
+    keep_masks: bool = _layout("Treat files such as x_mask.png beside x.png as images too.", False)
+    na_classes: list[str] = _layout(
+        "Labels such as NA or null that are real classes. Otherwise they mean that the label is missing.",
+        [],
+        normalise=normalise_names,
+        metavar="NAMES",
+    )
+
+    def given(self) -> dict[str, Any]:
+        """Return the settings that differ from their defaults."""
+        defaults = LayoutSettings().to_dict()
+        return {name: getattr(self, name) for name, default in defaults.items() if getattr(self, name) != default}
+
+    def to_flags(self) -> list[str]:
+        """Return the command-line arguments that give these settings."""
+        arguments = []
+        for name, value in self.given().items():
+            arguments.append(LAYOUT_SETTINGS[name].flag)
+            if isinstance(value, list):
+                arguments.append(",".join(value))
+            elif value is not True:
+                arguments.append(str(value))
+        return arguments
+
+
+LAYOUT_SETTINGS = declared_in(LayoutSettings)
