@@ -1,9 +1,11 @@
-"""Atomic file writes, so that a file is either complete or absent, and the location of the cache."""
+"""Atomic file writes, so that a file is either complete or absent, the location of the cache, and shell quoting."""
 
 import json
 import os
 import re
-from collections.abc import Iterator
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,6 +18,31 @@ _NUMBER_LIST = re.compile(r"\[\n[-+\d.e,\s]+\]")
 def cache_folder() -> Path:
     """Return the folder for files that mixwell can recreate: `$XDG_CACHE_HOME/mixwell`, or `~/.cache/mixwell`."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mixwell"
+
+
+def shell_command(arguments: Sequence[str]) -> str:
+    """Quote a suggested command so that the user can paste it into their shell.
+
+    Args:
+        arguments: the program and its arguments, or only some arguments.
+
+    Returns:
+        One line for a POSIX shell, or on Windows for cmd.exe and PowerShell.
+    """
+    if sys.platform == "win32":
+        return " ".join(_quote_for_windows(argument) for argument in arguments)
+    return shlex.join(arguments)
+
+
+def _quote_for_windows(argument: str) -> str:
+    if re.fullmatch(r"[\w./:=+-]+", argument):
+        return argument
+    # PowerShell expands `$` and backticks between double quotes, and cmd.exe keeps single quotes, so here no form
+    # suits both. cmd.exe sets PROMPT and PowerShell does not.
+    if re.search(r"[$`]", argument) and "PROMPT" not in os.environ:
+        return "'" + argument.replace("'", "''") + "'"
+    # Windows programs halve the backslashes before a quote, and read a doubled quote as one.
+    return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", argument).replace('"', '""') + '"'
 
 
 @contextmanager

@@ -107,6 +107,4 @@ class GroupedHelp(TyperCommand):
 
 _DATA_HELP = "A folder of images, a table of labels, Parquet files, or a Hugging Face name such as cifar10."
 Data = Annotated[str, typer.Argument(help=_DATA_HELP, metavar="DATA")]
-OptionalData = Annotated[
-    str | None, typer.Argument(help=f"{_DATA_HELP} By default, the digits.", metavar="DATA")
-]
+OptionalData = Annotated[str | None, typer.Argument(help=f"{_DATA_HELP} By default, the digits.", metavar="DATA")]
