@@ -8,7 +8,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from mixwell import checks
 from mixwell.checks import PerChannel
-from mixwell.methods.base import Batch, Method
+from mixwell.methods.base import Batch
 from mixwell.methods.combination import Combination
 from mixwell.methods.registry import Options, build, registered_names
 from mixwell.nn.logits import is_softmax
@@ -152,7 +152,9 @@ class Objective(nn.Module):
         self._criteria: dict[bool, Criterion] = {}
         self._has_checked_the_model = False
 
-    def forward(self, images: Tensor, labels: Tensor, *, generator: torch.Generator | None = None) -> Step:
+    def forward(
+        self, images: Tensor, labels: Tensor, *, generator: torch.Generator | None = None, augment: bool | None = None
+    ) -> Step:
         """Augment one batch, run the model on it, and compute the loss.
 
         Args:
@@ -160,12 +162,14 @@ class Objective(nn.Module):
             labels: `(N,)` integer class indices, or `(N, K)` soft or multi-hot targets in [0, 1]. They may be on the
                 CPU or on the images' device.
             generator: the source of all random draws. By default it is torch's global generator.
+            augment: whether to augment, mix and smooth this batch. By default the modes decide, as the class describes.
 
         Returns:
             A `Step` with the scalar loss, its terms, and the logits and targets of the first view.
         """
-        method = self.method if self.training else _BASELINE
-        batch = run_eagerly(self._batch)(method, images, labels, generator)
+        augment = run_eagerly(self._should_augment)(augment)
+        batch = run_eagerly(self._batch)(images, labels, generator, augment)
+        method = self.method if augment else _BASELINE
         logits = method.logits(batch)
         if logits[0].shape != batch.targets.shape:
             message = (
@@ -180,7 +184,7 @@ class Objective(nn.Module):
         return Step(loss, logits[0], batch.targets, {name: term.detach() for name, term in terms.items()})
 
     def views(
-        self, images: Tensor, labels: Tensor, *, generator: torch.Generator | None = None
+        self, images: Tensor, labels: Tensor, *, generator: torch.Generator | None = None, augment: bool | None = None
     ) -> tuple[list[Tensor], Tensor]:
         """Return the views that the model would be fed for one batch, and their targets, without computing the loss.
 
@@ -188,12 +192,13 @@ class Objective(nn.Module):
             images: `(N, C, H, W)` images, uint8 or floats in [0, 1].
             labels: `(N,)` integer class indices, or `(N, K)` soft or multi-hot targets in [0, 1].
             generator: the source of all random draws. By default it is torch's global generator.
+            augment: whether to augment, mix and smooth this batch. By default the modes decide, as the class describes.
 
         Returns:
             A list of normalised `(N, C, H, W)` float views, and the `(N, K)` float32 targets. With a consistency loss,
             the clean view comes first.
         """
-        batch = self._batch(self.method if self.training else _BASELINE, images, labels, generator)
+        batch = self._batch(images, labels, generator, self._should_augment(augment))
         return list(batch.views), batch.targets
 
     def unsmoothed_accuracy(self, step: Step) -> Tensor:
@@ -210,8 +215,12 @@ class Objective(nn.Module):
             return step.accuracy
         return step._replace(targets=unsmoothed(step.targets, smoothing, self.priors)).accuracy
 
-    def _batch(self, method: Method, images: Tensor, labels: Tensor, generator: torch.Generator | None) -> Batch:
-        """Check the inputs, build the smoothed targets, and return the batch after `method` has made its views."""
+    def _should_augment(self, augment: bool | None) -> bool:
+        """Return whether this call is a training step."""
+        return self.training if augment is None else checks.flag("augment", augment)
+
+    def _batch(self, images: Tensor, labels: Tensor, generator: torch.Generator | None, augment: bool) -> Batch:
+        """Check the inputs and build the batch. With `augment`, its targets are smoothed and the method runs."""
         num_classes, mean = self._setting("num_classes"), self._setting("mean")
         allow_any_shape = mean is None and all(part.mixes for part in self.method.parts)
         check_images(images, None if allow_any_shape else (4, 5), "(N, C, H, W)")
@@ -223,7 +232,7 @@ class Objective(nn.Module):
                 "for every class: remove those images from the batch"
             )
 
-        smoothing = (self._setting("label_smoothing") or 0.0) if self.training else 0.0
+        smoothing = (self._setting("label_smoothing") or 0.0) if augment else 0.0
         criterion = self._criteria.get(has_indices)
         if criterion is None or criterion.loss is not self.loss:
             criterion = self._criteria[has_indices] = Criterion(self.loss, indices=has_indices)
@@ -248,7 +257,7 @@ class Objective(nn.Module):
             mixing=self.mixing,
             multi_label=self.multi_label,
         )
-        return method.views(batch)
+        return (self.method if augment else _BASELINE).views(batch)
 
     def _setting(self, name: str) -> Any:
         """Return a setting that the objective or any of its transforms holds, or None. All that hold it must agree."""
