@@ -1,4 +1,4 @@
-"""The images that a model was trained or tuned on, so that it is never scored on them or their near-duplicates."""
+"""What a model was trained or tuned on, so that it is never scored on those images, their copies or their groups."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, Self
@@ -6,22 +6,53 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mixwell.checks import Array
-from mixwell.data.dataset import ImageSet
-from mixwell.data.dedup import find_near_duplicates
+from mixwell.data.dataset import ImageDataset, ImageSet
+from mixwell.data.dedup import cluster_ids, find_near_duplicates
+from mixwell.data.group_hashes import GroupHash, hash_groups, match_groups
+from mixwell.data.grouping import Links, find_links
 from mixwell.data.perceptual_hash import HASH_LENGTH, perceptual_hash, reconstruct_thumbnails
+from mixwell.text import count_of
+
+NEW_GROUPS_ADVICE = (
+    "If these are other groups that only have the same ids, pass --new-groups (new_groups=True in Python)."
+)
+
+
+class Overlap(NamedTuple):
+    """Which of some images a model has seen, as two masks that share no image.
+
+    Attributes:
+        copies: The images that it was trained or tuned on, and their near-duplicates.
+        group_members: The other images of groups that it was trained or tuned on.
+    """
+
+    copies: Array
+    group_members: Array
+
+    @property
+    def is_seen(self) -> Array:
+        """The images that must not be scored, for either reason."""
+        return self.copies | self.group_members
+
+    def describe_groups(self, dataset: ImageDataset) -> str:
+        """Return a phrase that counts the group members among images of `dataset`."""
+        count = count_of(int(self.group_members.sum()), "new image")
+        return f"{count} of groups that the model was trained or tuned on, going by {dataset.schema.groups}"
 
 
 class SeenImages(NamedTuple):
-    """A record of images by which they can be recognised.
+    """A record of images by which they, their near-duplicates and other images of their groups can be recognised.
 
     Attributes:
         digests: The hashes of their pixels.
         perceptual_hashes: Their perceptual hashes, one in each row.
-        test_digests: The digests of a run's test images, which are known not to be near-duplicates of them.
+        groups: The hashes of their groups.
+        test_digests: The digests of a run's test images, which splitting has kept apart from them.
     """
 
     digests: frozenset[str] = frozenset()
     perceptual_hashes: Array = np.empty((0, HASH_LENGTH), np.int8)
+    groups: frozenset[GroupHash] = frozenset()
     test_digests: frozenset[str] = frozenset()
 
     def including(self, sets: Iterable[ImageSet]) -> Self:
@@ -29,21 +60,56 @@ class SeenImages(NamedTuple):
         sets = list(sets)
         hashes = np.concatenate([self.perceptual_hashes, *(perceptual_hash(images.thumbnails) for images in sets)])
         digests = self.digests.union(*(images.digests for images in sets))
-        return self._replace(
-            digests=digests, perceptual_hashes=np.unique(hashes, axis=0), test_digests=self.test_digests - digests
+        groups = self.groups.union(*(keys for images in sets for keys in hash_groups(images.groups)))
+        return type(self)(digests, np.unique(hashes, axis=0), groups, self.test_digests - digests)
+
+    def union(self, other: Self) -> Self:
+        """Return the record of what either model has seen. A test image stays one only if it is one of both."""
+        if not self.digests or not other.digests:
+            return self if self.digests else other
+        return type(self)(
+            digests=self.digests | other.digests,
+            perceptual_hashes=np.unique(np.concatenate([self.perceptual_hashes, other.perceptual_hashes]), axis=0),
+            groups=self.groups | other.groups,
+            test_digests=self.test_digests & other.test_digests,
         )
 
     def contains(self, images: ImageSet) -> Array:
-        """Return whether each scanned image is one of the recorded images or a near-duplicate of one."""
-        is_seen = np.array([digest in self.digests for digest in images.digests], bool)
+        """Return whether each scanned image is a recorded image, a near-duplicate of one, or in the group of one."""
+        return self.overlap(images, find_links(images)).is_seen
+
+    def overlap(self, images: ImageSet, links: Links, *, new_groups: bool = False) -> Overlap:
+        """Find the recorded images and groups among scanned images.
+
+        Args:
+            images: The scanned images.
+            links: The links among them. A copy of a copy has been seen too.
+            new_groups: Whether their groups are other groups than the recorded ones, whatever their ids.
+        """
+        is_recorded = np.array([digest in self.digests for digest in images.digests], bool)
         is_test = np.array([digest in self.test_digests for digest in images.digests], bool)
-        rows = np.flatnonzero(~is_seen & ~is_test)
-        if not len(rows) or not len(self.perceptual_hashes):
-            return is_seen
-        hashes = np.concatenate([perceptual_hash(images.thumbnails[rows]), self.perceptual_hashes])
+        is_copy = is_recorded.copy()
+        rows = np.flatnonzero(~is_recorded & ~is_test)
+        if len(rows) and len(self.perceptual_hashes):
+            is_copy[rows] = self._has_near_duplicate(images.subset(rows))
+        is_copy = _spread(is_copy, np.concatenate([links.duplicates, links.near_duplicates, links.variants]))
+
+        in_seen_group = np.zeros(len(images), bool)
+        if any(images.groups) and not new_groups:
+            # A group that holds a recorded image is known, even if its id has changed or was never recorded.
+            in_seen_group = _spread(is_recorded | match_groups(images.groups, self.groups), links.groups)
+        return Overlap(is_copy & ~is_test, in_seen_group & ~is_copy & ~is_test)
+
+    def _has_near_duplicate(self, images: ImageSet) -> Array:
+        hashes = np.concatenate([perceptual_hash(images.thumbnails), self.perceptual_hashes])
         # The labels of the recorded images are unknown, so they form one more class.
-        strata = np.concatenate([images.strata[rows], np.full(len(self.perceptual_hashes), images.strata.max() + 1)])
-        pairs = find_near_duplicates(reconstruct_thumbnails(hashes), strata, num_queries=len(rows), blurred=True).pairs
-        matches_recorded = pairs[:, 1] >= len(rows)
-        is_seen[rows[pairs[matches_recorded, 0]]] = True
-        return is_seen
+        strata = np.concatenate([images.strata, np.full(len(self.perceptual_hashes), images.strata.max() + 1)])
+        thumbnails = reconstruct_thumbnails(hashes)
+        pairs = find_near_duplicates(thumbnails, strata, num_queries=len(images), blurred=True).pairs
+        return np.isin(np.arange(len(images)), pairs[pairs[:, 1] >= len(images), 0])
+
+
+def _spread(mask: Array, pairs: Array) -> Array:
+    """Return the mask with every position added that the pairs connect to it."""
+    clusters = cluster_ids(len(mask), pairs)
+    return np.isin(clusters, clusters[mask])

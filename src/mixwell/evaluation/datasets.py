@@ -1,4 +1,4 @@
-"""Open the data that a model is scored on, without the images that it was trained or tuned on."""
+"""Open the data that a model is scored on, without the images and groups that it was trained or tuned on."""
 
 import dataclasses
 import os
@@ -6,19 +6,29 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mixwell.config import LayoutSettings
 from mixwell.data.dataset import ImageDataset, ImageSet, concatenate
 from mixwell.data.decode import DecodeOptions
+from mixwell.data.grouping import find_links
+from mixwell.data.layout import NONE
 from mixwell.data.open import dataset_name, open_dataset
 from mixwell.data.scan import digests_of, scan
-from mixwell.data.seen import SeenImages
+from mixwell.data.seen import NEW_GROUPS_ADVICE, Overlap, SeenImages
 from mixwell.distributed import Runtime
 from mixwell.evaluation.classes import ClassMap
 from mixwell.text import count_of
+
+
+class ScoredImages(NamedTuple):
+    """The images to score, with their clusters; which of the data's images they are, in words; and notes on them."""
+
+    images: ImageSet
+    description: str
+    notes: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +39,8 @@ class EvalDataOpener:
         runtime: Where the images are checked.
         skip_unreadable: Whether to leave out the images that cannot be read.
         decode_options: How the model's images were decoded, or None to infer that from the data.
-        seen: The images that the model was trained or tuned on.
+        seen: The images and groups that the model was trained or tuned on.
+        new_groups: Whether the data's groups are other groups than those, even where their ids are equal.
         train_layout: The layout of the model's training data. Other data is read in the same way if it can be.
         train_data_name: The name of the model's training data.
     """
@@ -38,6 +49,7 @@ class EvalDataOpener:
     skip_unreadable: bool
     decode_options: DecodeOptions | None
     seen: SeenImages
+    new_groups: bool = False
     train_layout: LayoutSettings = field(default_factory=LayoutSettings)
     train_data_name: str | None = None
 
@@ -51,31 +63,80 @@ class EvalDataOpener:
             dataset = dataclasses.replace(dataset, splits=held_out)
         return self._scan(dataset)
 
+    def select_test_images(self, dataset: ImageDataset) -> ScoredImages:
+        """Return the images of opened data to score. For a run's own data they are the run's test split."""
+        overlaps = []
+        for split in ("test", "val", "train"):
+            if split not in dataset.splits:
+                continue
+            images, overlap = self._find_seen(dataset, dataset.splits[split])
+            overlaps.append(overlap)
+            if overlap.is_seen.all():
+                continue
+            description = "all" if list(dataset.splits) == ["train"] else f"the {split} split"
+            left_out = []
+            if overlap.copies.any():
+                left_out.append(f"{overlap.copies.sum():,} that the model was trained or tuned on")
+            if overlap.group_members.any():
+                left_out.append(f"{overlap.group_members.sum():,} from groups that the model has seen")
+            if left_out:
+                description += f" but {' and '.join(left_out)}"
+            unseen = images.subset(np.flatnonzero(~overlap.is_seen))
+            return ScoredImages(unseen, description, self._describe_groups(dataset, overlap))
+        raise _nothing_left_error(dataset, Overlap(*map(np.concatenate, zip(*overlaps, strict=True))))
+
     def open_shifted(self, source: Any, class_map: ClassMap | None) -> tuple[ImageSet, list[str]]:
         """Return every image of `source` that the model has not seen, with the model's labels, and notes on them."""
         dataset = self._scan(self._list(source, LayoutSettings()))
-        images = concatenate(list(dataset.splits.values()))
-        unseen = images.subset(np.flatnonzero(~self.seen.contains(images)))
-        if not len(unseen):
-            raise ValueError(f"every image in {dataset.name} is one that the model was trained or tuned on")
+        images, overlap = self._find_seen(dataset, concatenate(list(dataset.splits.values())))
+        if overlap.is_seen.all():
+            raise _nothing_left_error(dataset, overlap)
         notes = list(dataset.notes)
-        if len(unseen) < len(images):
+        if overlap.copies.any():
             notes.append(
-                f"Left out {count_of(len(images) - len(unseen), 'image')} that the model was trained or tuned on, "
+                f"Left out {count_of(int(overlap.copies.sum()), 'image')} that the model was trained or tuned on, "
                 "counting near-duplicates."
             )
-        notes.append(f"Its labels are from {dataset.schema.labels}.")
+        notes += [*self._describe_groups(dataset, overlap), f"Its labels are from {dataset.schema.labels}."]
+        unseen = images.subset(np.flatnonzero(~overlap.is_seen))
         return class_map.relabel(unseen) if class_map else unseen, notes
+
+    def _find_seen(self, dataset: ImageDataset, images: ImageSet) -> tuple[ImageSet, Overlap]:
+        """Return some images of `dataset` with their clusters, and which of them the model has seen."""
+        scanned = images
+        if not images.digests:  # The model is given a Dataset's images as they come, so only the links are kept.
+            scanned = self._scan(dataclasses.replace(dataset, splits={"test": images})).splits["test"]
+            if len(scanned) < len(images):  # Unreadable images were skipped.
+                images = scanned
+        links = find_links(scanned)
+        overlap = self.seen.overlap(scanned, links, new_groups=self.new_groups)
+        return dataclasses.replace(images, clusters=links.clusters(len(images))), overlap
+
+    def _describe_groups(self, dataset: ImageDataset, overlap: Overlap) -> list[str]:
+        if overlap.group_members.any():
+            return [f"Left out {overlap.describe_groups(dataset)}. {NEW_GROUPS_ADVICE}"]
+        if self.seen.groups and not dataset.schema.groups and not self.new_groups:
+            return [
+                "The model was trained on patients or other groups, but this data names none, so new images of those "
+                "groups cannot be left out. If it has a column of groups, name it with --group-column."
+            ]
+        return []
 
     def _list(self, source: Any, layout: LayoutSettings) -> ImageDataset:
         """Try the training data's layout wherever `layout` leaves a choice open."""
-        inherited = self.train_layout
-        if not self._is_train_data(source):  # Its table, its splits and its groups are its own.
-            inherited = inherited.replace(images=None, table=None, split_column=None, group_column=None)
-        combined = inherited.replace(**layout.given())
-        if combined != layout:
-            with suppress(ValueError):
-                return open_dataset(source, combined)
+        # Other data has its own table and splits. It may have the same column of groups, or one where that had none.
+        group_column = None if self.train_layout.group_column == NONE else self.train_layout.group_column
+        same_columns = self.train_layout.replace(images=None, table=None, split_column=None, group_column=group_column)
+        inherited = [same_columns, LayoutSettings(group_column=group_column), same_columns.replace(group_column=None)]
+        if self._is_train_data(source):
+            inherited.insert(0, self.train_layout)
+        tried = [layout]
+        for candidate in inherited:
+            combined = candidate.replace(**layout.given())
+            if combined not in tried:
+                tried.append(combined)
+                with suppress(ValueError):
+                    return open_dataset(source, combined)
         return open_dataset(source, layout)
 
     def _is_train_data(self, source: Any) -> bool:
@@ -88,19 +149,18 @@ class EvalDataOpener:
 
 
 def select_test_images(dataset: ImageDataset, seen: SeenImages) -> tuple[ImageSet, str]:
-    """Return the images to score, and a description of them. For a run's own data they are the run's test split."""
-    for split in ("test", "val", "train"):
-        if split not in dataset.splits:
-            continue
-        images = dataset.splits[split]
-        rows = np.flatnonzero(~seen.contains(images)) if seen.digests else np.arange(len(images))
-        description = "all" if list(dataset.splits) == ["train"] else f"the {split} split"
-        if len(rows) == len(images):
-            return images, description
-        if len(rows):
-            num_seen = len(images) - len(rows)
-            return images.subset(rows), f"{description} but {num_seen:,} that the model was trained or tuned on"
-    raise ValueError(f"the model was trained or tuned on every image in {dataset.name}, so none is left to score")
+    """Return the images to score, and a description of them."""
+    opener = EvalDataOpener(runtime=Runtime(), skip_unreadable=False, decode_options=None, seen=seen)
+    return opener.select_test_images(dataset)[:2]
+
+
+def _nothing_left_error(dataset: ImageDataset, overlap: Overlap) -> ValueError:
+    if not overlap.group_members.any():
+        return ValueError(f"The model was trained or tuned on every image in {dataset.name}, so none is left to score.")
+    return ValueError(
+        f"No image in {dataset.name} is left to score without its {overlap.describe_groups(dataset)}. "
+        f"{NEW_GROUPS_ADVICE}"
+    )
 
 
 def without_copies_of(images: ImageSet, others: ImageSet) -> ImageSet:

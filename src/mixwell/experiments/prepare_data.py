@@ -1,17 +1,18 @@
 """From the user's data to its final splits, in which no model is scored on what it has seen."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from mixwell.config import DataSettings, LayoutSettings, Request
-from mixwell.data.dataset import ImageDataset
+from mixwell.data.dataset import ImageDataset, concatenate
 from mixwell.data.grouping import find_links
 from mixwell.data.open import open_dataset
 from mixwell.data.prepare import PreparedData, restore_dataset, split_dataset
 from mixwell.data.preprocessing import Preprocessing
-from mixwell.data.scan import scan
+from mixwell.data.scan import ScanResult, scan
+from mixwell.data.seen import NEW_GROUPS_ADVICE, Overlap, SeenImages
 from mixwell.distributed import Runtime
 from mixwell.experiments.compatibility import USE_ANOTHER_FOLDER
 from mixwell.experiments.stored import StoredRun
@@ -21,32 +22,52 @@ from mixwell.models.providers import Provider
 def prepare_data(
     source: Any, request: Request, providers: Sequence[Provider | None], stored: StoredRun | None, runtime: Runtime
 ) -> PreparedData:
-    """Open, check and split the data. An image that any of the models was trained on before is never scored."""
+    """Open, check and split the data. No image or group that a model was trained on before is scored."""
     settings = DataSettings.from_values(request)
+    new_groups = False
     trained = [provider for provider in providers if provider is not None and provider.seen.digests]
     known_input = stored.setup.input if stored else next((provider.trained_input for provider in trained), None)
     decode_options = None if known_input is None else Preprocessing.of(known_input).decode_options
     scanned = scan(open_dataset(source, LayoutSettings.from_values(request)), runtime, decode_options)
     dataset = scanned.readable(settings.skip_unreadable)
     if stored:
-        prepared = _restore_splits(dataset, stored, trained)
+        prepared = restore_dataset(dataset, stored.setup.data, stored.splits)
+        if prepared is None:
+            raise ValueError(f"{stored.run_dir} holds a run on other images, labels or splits. {USE_ANOTHER_FOLDER}")
+        for provider in trained:
+            is_split_made_for_it = stored.is_same_model and provider is providers[0]
+            if not is_split_made_for_it:
+                _check_held_out_unseen(prepared.dataset, provider, stored, new_groups)
     else:
         images, _ = dataset.pooled()
-        is_seen = np.any([provider.seen.contains(images) for provider in trained], axis=0) if trained else None
-        prepared = split_dataset(scanned, find_links(images), settings, is_seen)
+        links = find_links(images)
+        seen = functools.reduce(SeenImages.union, [provider.seen for provider in trained], SeenImages())
+        overlap = seen.overlap(images, links, new_groups=new_groups)
+        if overlap.group_members.any():
+            scanned = _with_note_on_groups(scanned, overlap)
+        prepared = split_dataset(scanned, links, settings, overlap.is_seen)
     if len(set(runtime.world.gather(prepared.summary.fingerprint))) > 1:
         raise ValueError("the ranks see different images: give every node the same data")
     return prepared
 
 
-def _restore_splits(dataset: ImageDataset, stored: StoredRun, trained: Sequence[Provider]) -> PreparedData:
-    prepared = restore_dataset(dataset, stored.setup.data, stored.splits)
-    if prepared is None:
-        raise ValueError(f"{stored.run_dir} holds a run on other images, labels or splits. {USE_ANOTHER_FOLDER}")
-    held_out = [images for split, images in prepared.dataset.splits.items() if split != "train"]
-    for provider in trained:
-        if any(provider.seen.contains(images).any() for images in held_out):
-            raise ValueError(
-                f"{provider.name} was trained on images that {stored.run_dir} scores on. {USE_ANOTHER_FOLDER}"
-            )
-    return prepared
+def _with_note_on_groups(scanned: ScanResult, overlap: Overlap) -> ScanResult:
+    """Say that images of known groups are not held out. Raise an error if the data has no others."""
+    data = scanned.data
+    members = overlap.describe_groups(data)
+    if overlap.is_seen.all():
+        raise ValueError(
+            f"No image in {data.name} can be held out for testing: it has {members}, and no other new image. "
+            f"Add images of other groups. {NEW_GROUPS_ADVICE}"
+        )
+    note = f"Kept {members}, out of val and test. {NEW_GROUPS_ADVICE}"
+    return dataclasses.replace(scanned, data=dataclasses.replace(data, notes=[*data.notes, note]))
+
+
+def _check_held_out_unseen(dataset: ImageDataset, provider: Provider, stored: StoredRun, new_groups: bool) -> None:
+    """Raise an error if a model that joins a stored split has seen any of its validation or test images."""
+    images = concatenate([images for split, images in dataset.splits.items() if split != "train"])
+    overlap = provider.seen.overlap(images, find_links(images), new_groups=new_groups)
+    if overlap.is_seen.any():
+        what = "images" if overlap.copies.any() else "groups"
+        raise ValueError(f"{provider.name} was trained on {what} that {stored.run_dir} scores on. {USE_ANOTHER_FOLDER}")

@@ -1,18 +1,19 @@
 """Score the runs of a comparison on the very same corrupted and shifted images."""
 
+import functools
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
 from mixwell import checks
 from mixwell.config import LayoutSettings, Request
 from mixwell.data.dataset import ImageSet
 from mixwell.data.loader import EvalLoader
+from mixwell.data.seen import SeenImages
 from mixwell.distributed import Runtime
 from mixwell.evaluation.classes import ClassMap
 from mixwell.evaluation.conditions import Corrupter, are_built_in, parse_corruptions
@@ -126,16 +127,12 @@ def _open_shifted(
     """Leave out what any of the models has seen, so that all are scored on the same images."""
     if not sources:
         return {}
-    first, inherited = models[0], [model.provider.seen for model in models[1:]]
-    seen = first.seen._replace(
-        digests=first.seen.digests.union(*(images.digests for images in inherited)),
-        perceptual_hashes=np.concatenate([images.perceptual_hashes for images in [first.seen, *inherited]]),
-    )
+    first = models[0]
     opener = EvalDataOpener(
         runtime=runtime,
         skip_unreadable=first.settings.skip_unreadable,
         decode_options=first.preprocessing.decode_options,
-        seen=seen,
+        seen=functools.reduce(SeenImages.union, [model.seen for model in models]),
         train_layout=LayoutSettings.from_values(first.settings.to_dict()),
     )
     opened = {}

@@ -1,7 +1,9 @@
-"""The images that a finished run's model was trained or tuned on."""
+"""The images and groups that a finished run's model was trained or tuned on."""
 
+from mixwell.data.group_hashes import GroupHash
 from mixwell.data.seen import SeenImages
 from mixwell.runs import RunDir
+from mixwell.runs.run_dir import SeenRecord
 
 
 def read_seen_images(run_dir: RunDir) -> SeenImages:
@@ -11,10 +13,11 @@ def read_seen_images(run_dir: RunDir) -> SeenImages:
     digests = frozenset(digest for split in splits.values() for digest in split.digests)
     if not run_dir.has_seen_images:
         return SeenImages(digests, test_digests=test_digests)
-    inherited_digests, perceptual_hashes = run_dir.read_seen_images()
-    return SeenImages(digests | inherited_digests, perceptual_hashes=perceptual_hashes, test_digests=test_digests)
+    record = run_dir.read_seen_images()
+    groups = frozenset(GroupHash(*group) for group in record.groups)
+    return SeenImages(digests | record.digests, record.perceptual_hashes, groups, test_digests)
 
 
 def write_seen_images(run_dir: RunDir, seen: SeenImages) -> None:
     """Store them in a run's folder."""
-    run_dir.write_seen_images(seen.digests, seen.perceptual_hashes)
+    run_dir.write_seen_images(SeenRecord(seen.digests, seen.perceptual_hashes, seen.groups))

@@ -34,6 +34,14 @@ class Checkpoint(NamedTuple):
     history: list[Epoch]
 
 
+class SeenRecord(NamedTuple):
+    """The hashes of the images that a model was trained or tuned on, and of the kind and the id of their groups."""
+
+    digests: frozenset[str]
+    perceptual_hashes: Array
+    groups: frozenset[tuple[str, str]]
+
+
 @dataclass(frozen=True)
 class RunDir(Folder):
     """The folder of one run. No other code knows the names or the contents of its files."""
@@ -71,15 +79,21 @@ class RunDir(Folder):
         """Whether the run records what it was trained on by more than the digests in its splits."""
         return (self.path / _SEEN).exists()
 
-    def read_seen_images(self) -> tuple[frozenset[str], Array]:
-        """Read the digests and perceptual hashes of the images that the model was trained or tuned on."""
+    def read_seen_images(self) -> SeenRecord:
+        """Read what the model was trained or tuned on. Folders before format 5 record no groups."""
         arrays = storage.read_arrays(self.path / _SEEN)
-        return frozenset(row.tobytes().hex() for row in arrays["digests"]), arrays["sketches"]
+        digests = frozenset(row.tobytes().hex() for row in arrays["digests"])
+        groups = frozenset((kind.tobytes().hex(), id_.tobytes().hex()) for kind, id_ in arrays.get("groups", ()))
+        return SeenRecord(digests, arrays["sketches"], groups)
 
-    def write_seen_images(self, digests: frozenset[str], perceptual_hashes: Array) -> None:
+    def write_seen_images(self, record: SeenRecord) -> None:
         """Write what `read_seen_images` reads."""
-        rows = np.frombuffer(bytes.fromhex("".join(sorted(digests))), np.uint8).reshape(-1, _DIGEST_BYTES)
-        storage.write_arrays(self.path / _SEEN, {"digests": rows, "sketches": perceptual_hashes})
+        arrays = {
+            "digests": _hex_to_bytes(record.digests).reshape(-1, _DIGEST_BYTES),
+            "sketches": record.perceptual_hashes,
+            "groups": _hex_to_bytes([kind + id_ for kind, id_ in record.groups]).reshape(-1, 2, _DIGEST_BYTES),
+        }
+        storage.write_arrays(self.path / _SEEN, arrays)
 
     # Training
 
@@ -227,3 +241,8 @@ class RunDir(Folder):
     def tensorboard_path(self) -> Path:
         """The folder for TensorBoard's logs."""
         return self.path / "tensorboard"
+
+
+def _hex_to_bytes(hashes: Collection[str]) -> Array:
+    """Return the bytes of the sorted hashes, end to end."""
+    return np.frombuffer(bytes.fromhex("".join(sorted(hashes))), np.uint8)
