@@ -3,6 +3,7 @@
 import functools
 import io
 import os
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +15,8 @@ from torch import Tensor
 
 from mixwell import checks
 from mixwell.checks import Array
-from mixwell.data.formats import FORMATS, decode, exif_transpose_method, read_16_bit_rgb, relaxed_pillow_limits
+from mixwell.data.formats import decode, exif_transpose_method, has_image_header, read_16_bit_rgb
+from mixwell.data.transparency import WHITE, choose_background, lay_over
 from mixwell.pixels import check_channels_first, check_images, to_uint8
 
 FULL_RANGE = 65535
@@ -35,10 +37,13 @@ class DecodeOptions(NamedTuple):
     Attributes:
         white: The 16-bit value that becomes 255.
         color_managed: Whether colour profiles and TIFF's white-is-zero tag are applied.
+        adaptive_background: Whether a white drawing on a transparent ground is laid over black or grey. Otherwise all
+            transparency is laid over white.
     """
 
     white: int = FULL_RANGE
     color_managed: bool = True
+    adaptive_background: bool = True
 
 
 DEFAULT_OPTIONS = DecodeOptions()
@@ -51,11 +56,7 @@ def has_image_suffix(name: str) -> bool:
 
 def is_image_file(path: Path) -> bool:
     """Return whether a file is meant as an image, by its suffix or else by its first bytes."""
-    if has_image_suffix(path.name):
-        return True
-    with suppress(OSError, ValueError), relaxed_pillow_limits(), Image.open(path, formats=FORMATS):
-        return True
-    return False
+    return has_image_suffix(path.name) or has_image_header(path)
 
 
 def read_image(
@@ -63,7 +64,8 @@ def read_image(
 ) -> Tensor:
     """Read an image exactly as mixwell does for training, scoring and prediction.
 
-    The image is rotated upright by its EXIF orientation and converted to sRGB. Any transparency is laid over white.
+    The image is rotated upright by its EXIF orientation and converted to sRGB. Transparency is laid over white,
+    unless that would hide a white drawing, which is laid over black, or over grey if it has dark parts too.
 
     Args:
         source: The path of an image file, or the bytes of one. The format is recognised by the content.
@@ -99,7 +101,14 @@ def read_rgb(image: Any, options: DecodeOptions, min_side: int | None = None) ->
     if isinstance(image, Image.Image):
         return _convert_pil(image, options)
     pixels, peak = _convert_array(image, options)
-    return Image.fromarray(_to_three_channels(pixels).permute(1, 2, 0).numpy()), peak
+    if len(pixels) > 4:
+        raise ValueError(f"Images must be grey or RGB, got {len(pixels)} channels.")
+    if len(pixels) == 1:
+        pixels = pixels.expand(3, -1, -1)
+    converted = Image.fromarray(pixels.permute(1, 2, 0).numpy())
+    if converted.mode != "RGB":  # A second or fourth channel is transparency.
+        converted, _ = _convert_pil(converted, options)
+    return converted, peak
 
 
 def _convert_array(image: Any, options: DecodeOptions) -> tuple[Tensor, int | None]:
@@ -114,15 +123,6 @@ def _convert_array(image: Any, options: DecodeOptions) -> tuple[Tensor, int | No
     check_images(image, (3,), "(C, H, W)")
     check_channels_first(image)
     return to_uint8(image.as_subclass(Tensor).cpu()), peak
-
-
-def _to_three_channels(pixels: Tensor) -> Tensor:
-    """Repeat a grey channel. A second or fourth channel is transparency."""
-    if len(pixels) in (2, 4):
-        return as_image(Image.fromarray(pixels.permute(1, 2, 0).numpy()))
-    if len(pixels) > 4:
-        raise ValueError(f"Images must be grey or RGB, got {len(pixels)} channels.")
-    return pixels.expand(3, -1, -1)
 
 
 def _read_file(
@@ -142,14 +142,17 @@ def _convert_pil(
 ) -> tuple[Image.Image, int | None]:
     """Return an image upright, opaque and in 8-bit sRGB, and its peak if it has 16 bits."""
     transpose_method, profile = exif_transpose_method(image), image.info.get("icc_profile")
-    peak = None
+    peak = alpha = None
     if image.mode.startswith(("I", "F")):
+        if "transparency" in image.info:
+            alpha = Image.fromarray(np.asarray(image) != image.info["transparency"]).convert("L")
         image, peak = _scale_grey(image, options)
     elif rgb_16_bit is not None:
         peak = _find_peak(rgb_16_bit)
         if options.white != FULL_RANGE:  # Otherwise the high bytes that Pillow kept are right as they are.
             image = Image.fromarray(np.dstack([_scale_to_uint8(rgb_16_bit, options.white), np.asarray(image)[..., 3:]]))
-    alpha = None
+    if image.mode == "La":  # Pillow converts premultiplied grey to no other mode.
+        image = image.convert("LA")
     if image.has_transparency_data:
         image = image.convert("RGBA")
         alpha = image.getchannel("A")
@@ -159,13 +162,26 @@ def _convert_pil(
         if transform is not None:
             image = transform.apply(image.convert(mode))
     if alpha is not None:
+        image = image.convert("RGBA")
         image.putalpha(alpha)
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+        image = _make_opaque(image, options)
     if image.mode != "RGB":
         image = image.convert("RGB")
     if transpose_method is not None:
         image = image.transpose(transpose_method)
     return image, peak
+
+
+def _make_opaque(image: Image.Image, options: DecodeOptions) -> Image.Image:
+    background = choose_background(image)
+    if background != WHITE and not options.adaptive_background:
+        warnings.warn(
+            "An image has white strokes on a transparent ground, which this model cannot see: it was trained when all "
+            "transparency was laid over white. Train a new model, or save such images on an opaque background.",
+            stacklevel=1,
+        )
+        background = WHITE
+    return lay_over(image, background)
 
 
 @functools.lru_cache(maxsize=32)
@@ -197,7 +213,6 @@ def _scale_grey(image: Image.Image, options: DecodeOptions) -> tuple[Image.Image
     interpretation = getattr(image, "tag_v2", {}).get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION)
     if options.color_managed and interpretation == _WHITE_IS_ZERO:  # Pillow inverts only images of up to 8 bits.
         grey = 255 - grey
-    grey[values == image.info.get("transparency", -1)] = 255
     return Image.fromarray(grey), None if is_float else _find_peak(values)
 
 

@@ -1,20 +1,26 @@
 """Decode a file's bytes with Pillow, and work around what real cameras and tools write."""
 
 import io
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pi_heif
 from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from mixwell.checks import Array
 from mixwell.text import join_words
 
 MAX_PIXELS = 500_000_000  # The largest pixel-shift cameras give about 400 million.
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
+"""The formats that Pillow reads by itself."""
+HEIC_ADVICE = 'HEIC images need pillow-heif 1.8.1 or later: install mixwell with its extra, pip install ".[heic]"'
+_MIN_PILLOW_HEIF = (1, 8, 1)  # Earlier releases bundle a libheif with known memory errors, or add some of their own.
+_HEIF_HEADER = re.compile(rb"....ftyp(he[iv][cxms]|m[is]f1)", re.DOTALL)
+_HEIF_HEADER_BYTES = 12
 _MAX_PNG_TEXT_BYTES = 64 << 20
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _BIGTIFF_VERSION = 43
@@ -31,9 +37,6 @@ _SWAPPED_BYTE_ORDERS = {"16B": "16L", "16L": "16B", "16N": "16B" if np.little_en
 _IS_16_BIT_RGB = "is_16_bit_rgb"  # The key in `Image.info` under which `decode` records that.
 _limits_lock = threading.RLock()
 
-if "HEIF" not in Image.OPEN:  # The user may have registered pillow-heif, which can also write.
-    pi_heif.register_heif_opener()
-
 
 @contextmanager
 def relaxed_pillow_limits() -> Iterator[None]:
@@ -45,6 +48,16 @@ def relaxed_pillow_limits() -> Iterator[None]:
             yield
         finally:
             Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = previous
+
+
+def has_image_header(path: Path) -> bool:
+    """Return whether a file begins as an image does. That includes HEIC, even if its decoder is not installed."""
+    with suppress(OSError, ValueError), path.open("rb") as file:
+        if _HEIF_HEADER.match(file.read(_HEIF_HEADER_BYTES)):
+            return True
+        with relaxed_pillow_limits(), Image.open(file, formats=FORMATS):
+            return True
+    return False
 
 
 def decode(content: bytes, min_side: int | None) -> Image.Image:
@@ -84,17 +97,33 @@ def exif_transpose_method(image: Image.Image) -> Image.Transpose | None:
 
 
 def _open(content: bytes) -> Any:
-    with relaxed_pillow_limits():
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
+    try:
+        with relaxed_pillow_limits():
+            image = Image.open(io.BytesIO(content), formats=FORMATS)
+    except UnidentifiedImageError:
+        if not _HEIF_HEADER.match(content):  # An AVIF file may have this header too, so Pillow tries first.
+            raise
+        image = _open_heic(content)
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"its size of {image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels.")
     return image
 
 
+def _open_heic(content: bytes) -> Any:
+    """Open a file with pillow-heif itself, since the plugin that a program has registered may be an outdated one."""
+    try:
+        import pillow_heif
+    except ImportError as error:
+        raise ValueError(HEIC_ADVICE) from error
+    if tuple(map(int, re.findall(r"\d+", pillow_heif.__version__))) < _MIN_PILLOW_HEIF:
+        raise ValueError(HEIC_ADVICE)
+    return pillow_heif.HeifImageFile(io.BytesIO(content))
+
+
 def _load(content: bytes, min_side: int | None, *, relax_limits: bool = False, swap_bytes: bool = False) -> Image.Image:
     image = _open(content)
     exceeds_pillow_limit = image.width * image.height > (Image.MAX_IMAGE_PIXELS or 0)
-    if min_side:
+    if min_side and content.startswith(_JPEG_START):  # The draft of a HEIC file is its embedded thumbnail.
         image.draft(None, (min_side, min_side))
     raw_mode = _raw_mode(image)
     is_16_bit_rgb = (
@@ -121,7 +150,7 @@ def _with_raw_mode(tile: Any, raw_mode: str) -> Any:
 
 def _explain_unknown_format(content: bytes) -> str:
     if content[:4] not in TiffImagePlugin.PREFIXES:
-        return f"it is not {join_words(FORMATS, 'or')}."
+        return f"it is not {join_words([*FORMATS, 'HEIC'], 'or')}."
     with suppress(Exception):
         header_length = 16 if _BIGTIFF_VERSION in content[2:4] else 8
         tags = TiffImagePlugin.ImageFileDirectory_v2(content[:header_length])
