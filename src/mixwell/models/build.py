@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from mixwell.models.finetune import freeze
+from mixwell.models.finetune import freeze, train_unfrozen_layers
 from mixwell.models.providers import NetworkConfig, Provider
 from mixwell.models.providers.checkpoint import build_for_state_dict
 from mixwell.nn.dual_norm import DualNorm, auxiliary, dual_norm
@@ -15,7 +15,8 @@ def build_network(
     provider: Provider, config: NetworkConfig, *, trainable_blocks: int | None, dual_norms: bool, load_weights: bool
 ) -> nn.Module:
     """Build a network in training mode. Unless `trainable_blocks` is None, the rest of its backbone is frozen."""
-    network = provider.build(config, load_weights=load_weights).train()
+    network = provider.build(config, load_weights=load_weights)
+    train_unfrozen_layers(network)
     if trainable_blocks is not None:
         freeze(network, provider.head(network, config), trainable_blocks)
     if dual_norms:

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
+from torch.nn.parameter import is_lazy
 
 from mixwell.nn.logits import read_logits
 from mixwell.nn.modules import eval_mode
@@ -47,12 +49,46 @@ def _leaves_of(tensor: Tensor) -> set[int]:
     return {id(node.variable) for node in nodes if hasattr(node, "variable")}
 
 
+def has_untrained_norms(network: nn.Module) -> bool:
+    """Return whether the network has BatchNorm layers, and none of them has ever seen a batch."""
+    means = [layer.running_mean for layer in network.modules() if isinstance(layer, _BatchNorm)]
+    tracked = [mean for mean in means if mean is not None and not is_lazy(mean)]
+    return bool(tracked) and not any(mean.any() for mean in tracked)
+
+
 def backbone_blocks(network: nn.Module, head: nn.Module) -> list[nn.Module]:
     """Return a backbone's units in order: its residual blocks or transformer layers, or else its single layers."""
     in_head = set(head.modules())
     blocks = [block for block in repeated_blocks(network) if in_head.isdisjoint(block.modules())]
     outside_head = [layer for layer in network.modules() if layer not in in_head]
     return blocks or [layer for layer in outside_head if isinstance(layer, nn.Linear | nn.Conv2d)]
+
+
+def train_unfrozen_layers(network: nn.Module) -> None:
+    """Put a network in training mode, except for the layers that its owner froze by putting them in eval mode.
+
+    Eval mode alone does not show that, since libraries return whole pretrained networks in it. A module stays in eval
+    mode if none of its parameters is trainable, or if it is a norm or has no parameters and its parent is training.
+    """
+    frozen = [module for module in network.modules() if not module.training and _has_only_frozen_parameters(module)]
+    for parent in network.modules():
+        if parent.training:
+            frozen += [
+                layer for layer in parent.children() if not layer.training and _is_norm_or_has_no_parameters(layer)
+            ]
+    in_eval_mode = [layer for module in frozen for layer in module.modules() if not layer.training]
+    network.train()
+    for layer in in_eval_mode:
+        layer.training = False
+
+
+def _has_only_frozen_parameters(module: nn.Module) -> bool:
+    requires_grad = [parameter.requires_grad for parameter in module.parameters()]
+    return bool(requires_grad) and not any(requires_grad)
+
+
+def _is_norm_or_has_no_parameters(module: nn.Module) -> bool:
+    return isinstance(module, _NormBase) or not list(module.parameters())
 
 
 def freeze(network: nn.Module, head: nn.Module, trainable_blocks: int) -> None:

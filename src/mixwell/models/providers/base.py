@@ -78,12 +78,15 @@ class ModelDefaults(NamedTuple):
         input: How an image becomes the network's input.
         size_multiple: The sides of a rectangular input must be multiples of this.
         head_lr: The learning rate if the backbone is frozen.
+        has_own_crop: Whether its pretrained weights come with the crop or padding of `input`. Otherwise the network
+            sees the whole image.
     """
 
     settings: Mapping[str, Any]
     input: Input
     size_multiple: int = 1
     head_lr: float = 2e-3
+    has_own_crop: bool = False
 
 
 class Provider:
@@ -95,6 +98,8 @@ class Provider:
     """The norm layers that become DuBIN under a method that needs dual norms."""
     channels_last = True
     """Whether its layers accept that memory format. A `view` in the user's code does not."""
+    is_grey = False
+    """Whether the network that it last built takes one channel, and so cannot see colours."""
     seen = SeenImages()
     """The images that its initial weights were trained or tuned on, as far as they are known."""
     trained_input: Input | None = None
@@ -120,6 +125,13 @@ class Provider:
 
     def architecture(self, config: NetworkConfig) -> Architecture | None:
         """Return what a run stores to rebuild and to recognise the network, or None if `name` is enough."""
+        return None
+
+    def weights_license(self, config: NetworkConfig) -> str | None:
+        """Return the licence of the published weights that training starts from, in one line.
+
+        None means that it starts from none: from scratch, or from weights that the user supplied.
+        """
         return None
 
     def notes(self, config: NetworkConfig) -> list[str]:

@@ -76,6 +76,17 @@ class FromCheckpoint(Provider):
         base = self.base.architecture(config) or Architecture("named", {"name": self.base.name})
         return msgspec.structs.replace(base, start=weights_checksum(self.state_dict))
 
+    def weights_license(self, config: NetworkConfig) -> str | None:
+        if self.run is None:
+            return None
+        stored: str | None = getattr(self.run, "weights_license", None)
+        if stored is None and self.run.settings.pretrained and self.run.settings.weights is None:
+            # Earlier formats store none. A run that started from another run records the checksum of that one.
+            is_first_run = self.run.network is None or self.run.has_custom_network or not self.run.network.start
+            line = self.base.weights_license(config._replace(pretrained=True))
+            return line if is_first_run or line is None else f"if its first run was pretrained: {line}"
+        return stored
+
     def notes(self, config: NetworkConfig) -> list[str]:
         with torch.random.fork_rng([]):
             _, summary = self._load(config)

@@ -13,9 +13,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from mixwell import checks
 from mixwell.config import Request
 from mixwell.fingerprint import fingerprint
-from mixwell.models.finetune import find_output_layers
+from mixwell.models.finetune import find_output_layers, has_untrained_norms
+from mixwell.models.grey import average_channels, averages_channels, keep_channels
 from mixwell.models.providers.base import (
     ADAMW,
     ModelDefaults,
@@ -26,6 +28,7 @@ from mixwell.models.providers.base import (
     named_layers,
     weights_checksum,
 )
+from mixwell.models.providers.licenses import WeightsLicense
 from mixwell.models.providers.timm import input_of
 from mixwell.nn.dual_norm import single_norm
 from mixwell.nn.logits import read_logits
@@ -76,21 +79,29 @@ class Custom(Provider):
     def defaults(self, request: Request, data: TrainingData) -> ModelDefaults:
         """Nothing shows whether a module's weights are trained, so it counts as untrained unless the user says so."""
         network = self._copy_network(len(data.classes), request.get("seed", 0))
-        pretrained = bool(request.get("pretrained") or request.get("freeze"))
-        recipe = fine_tuning_recipe(network) if pretrained else ADAMW | {"epochs": 10}
+        pretrained = bool(request.get("pretrained"))
+        is_fine_tuned = pretrained or bool(request.get("freeze"))
+        recipe = fine_tuning_recipe(network) if is_fine_tuned else ADAMW | {"epochs": 10}
         recipe |= {"pretrained": pretrained, "batch_size": 32}
         timm_config = getattr(network, "pretrained_cfg", None)
-        if timm_config:
-            recipe |= {"mean": list(timm_config["mean"]), "std": list(timm_config["std"])}
-            return ModelDefaults(recipe, input_of(timm_config), size_multiple=32)
-        return ModelDefaults(recipe, Input(max(data.side, 8) if data.side <= SMALL_IMAGE_MAX_SIDE else 224))
+        if not timm_config:
+            return ModelDefaults(recipe, Input(max(data.side, 8) if data.side <= SMALL_IMAGE_MAX_SIDE else 224))
+        recipe |= {name: list(checks.per_channel(name, timm_config[name], 3)) for name in ("mean", "std")}
+        return ModelDefaults(recipe, input_of(timm_config), size_multiple=32, has_own_crop=is_fine_tuned)
 
     def build(self, config: NetworkConfig, *, load_weights: bool) -> nn.Module:
         network = self._copy_network(len(config.classes), config.seed).float()
         if not all(isinstance(value, Tensor) for value in network.state_dict().values()):
             raise ValueError(f"the state dict of {self.name} holds more than tensors, which a run cannot store")
         images = torch.randn(2, *config.input_shape, generator=torch.Generator().manual_seed(0))
-        num_outputs = _count_outputs(network, images)  # This also gives lazy layers their shapes.
+        try:
+            num_outputs = _count_outputs(network, images)  # This also gives lazy layers their shapes.
+        except (RuntimeError, AssertionError):
+            if not _takes_one_channel(network, images):
+                raise
+            average_channels(network)
+            num_outputs = _count_outputs(network, images)
+        self.is_grey = averages_channels(network)
         if config.head:
             named_layers(network, config.head)  # This refuses a name that the network lacks.
         if self._head_names is None:
@@ -107,8 +118,19 @@ class Custom(Provider):
             network = self.build(config._replace(seed=0), load_weights=True)
         layers = hashlib.sha256(re.sub(r"0x[0-9a-f]+", "", repr(network)).encode()).hexdigest()[:16]
         weights = network.state_dict(keep_vars=True)
+        keep_channels(network)  # The hook's id differs between builds, and the layers imply the hook.
         state_hash = fingerprint(network, weights.values())
         return Architecture("custom", {"layers": layers}, weights_checksum(weights), state_hash, str(torch.__version__))
+
+    def weights_license(self, config: NetworkConfig) -> str | None:
+        """A module from timm names its published weights, but only the user knows whether they were loaded."""
+        network = self._copy_network(len(config.classes), config.seed)
+        timm_config = getattr(network, "pretrained_cfg", None)
+        if not timm_config or (not config.pretrained and has_untrained_norms(network)):
+            return None
+        license = WeightsLicense(timm_config.get("license"), (timm_config.get("tag") or "",))
+        line = license.describe(timm_config.get("architecture") or self.name)
+        return line if config.pretrained else f"if it holds timm's pretrained weights: {line}"
 
     def notes(self, config: NetworkConfig) -> list[str]:
         if not self._head_names:
@@ -148,7 +170,20 @@ class Custom(Provider):
 
 def _count_outputs(network: nn.Module, images: Tensor) -> int:
     with torch.no_grad(), eval_mode(network):
-        return read_logits(network(images)).shape[1]
+        logits = read_logits(network(images))
+    if len(logits) != len(images):  # `view(-1, 784)` turns channels into images.
+        raise RuntimeError(f"it returns {len(logits)} rows of logits for {len(images)} images")
+    return logits.shape[1]
+
+
+def _takes_one_channel(network: nn.Module, images: Tensor) -> bool:
+    """Judge a network that fails on these images. If it fails on one channel of them too, its layers decide."""
+    try:
+        _count_outputs(network, images[:, :1].contiguous())
+    except (RuntimeError, AssertionError):
+        channels = {layer.in_channels for layer in network.modules() if isinstance(layer, nn.Conv2d)}
+        return 1 in channels and 3 not in channels  # Then the size is at fault, and that is the error to show.
+    return True
 
 
 def _takes_only_keywords(function: Callable[..., Any]) -> bool:

@@ -1,4 +1,4 @@
-"""The default for photographs: a linear head on a frozen DINOv2 ViT-S and a frozen ConvNeXt-T, both Apache-2.0.
+"""The default for photographs: a linear head on a frozen DINOv2 ViT-S and a frozen ConvNeXt-T.
 
 One was trained without labels and one with, and they fail on different images.
 """
@@ -11,6 +11,7 @@ from torch.nn.functional import interpolate
 
 from mixwell.config import Request, shape_of
 from mixwell.models.providers.base import ModelDefaults, NetworkConfig, Provider, TrainingData, download_error
+from mixwell.models.providers.licenses import WeightsLicense
 from mixwell.models.providers.timm import Timm
 from mixwell.runs.data_records import Input
 
@@ -54,6 +55,13 @@ class Dinov2ConvNext(Provider):
         settings = {**self.convnext.defaults(request, data).settings, "batch_size": 16}
         settings["freeze"] = request.get("pretrained") is not False
         return ModelDefaults(settings, Input(224), size_multiple=4, head_lr=4e-4)
+
+    def weights_license(self, config: NetworkConfig) -> str | None:
+        if not config.pretrained:
+            return None
+        backbones = self.transformer.config, self.convnext.config
+        tags = dict.fromkeys(backbone.license or "unknown" for backbone in backbones)
+        return WeightsLicense(" and ".join(tags), tuple(backbone.tag for backbone in backbones)).describe(self.name)
 
     def build(self, config: NetworkConfig, *, load_weights: bool) -> nn.Module:
         num_patches = [max(round(side * _TRANSFORMER_SCALE / _PATCH_SIZE), 1) for side in shape_of(config.image_size)]

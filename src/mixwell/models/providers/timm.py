@@ -20,6 +20,7 @@ from mixwell.models.providers.base import (
     fine_tuning_recipe,
     reset_head,
 )
+from mixwell.models.providers.licenses import WeightsLicense, read_model_card
 from mixwell.runs.data_records import Input
 from mixwell.runs.records import Architecture
 
@@ -33,10 +34,14 @@ class Timm(Provider):
         entrypoint: timm's name for the architecture.
         arguments: The keyword arguments that it is built with.
         config: timm's record of the weights and their input.
+        card: What its model card says of the weights, if it was named by its repository or folder.
     """
 
-    def __init__(self, name: str, entrypoint: str, arguments: dict[str, Any], config: Any) -> None:
+    def __init__(
+        self, name: str, entrypoint: str, arguments: dict[str, Any], config: Any, card: WeightsLicense | None = None
+    ) -> None:
         self.name, self.entrypoint, self.arguments, self.config = name, entrypoint, arguments, config
+        self.card = card or WeightsLicense()
 
     @classmethod
     def named(cls, name: str) -> Self:
@@ -72,7 +77,7 @@ class Timm(Provider):
             raise download_error(name, [location], error) from error
         known = {field.name for field in dataclasses.fields(timm.models.PretrainedCfg)}
         config = timm.models.PretrainedCfg(**{key: value for key, value in fields.items() if key in known})
-        return cls(name, entrypoint, arguments, config)
+        return cls(name, entrypoint, arguments, config, read_model_card(location))
 
     @classmethod
     def stored(cls, name: str, config: dict[str, Any]) -> Self:
@@ -91,6 +96,12 @@ class Timm(Provider):
         stored = {"layers": self.entrypoint, "arguments": self.arguments, "fixed": self.config.fixed_input_size}
         return Architecture("timm", stored)
 
+    def weights_license(self, config: NetworkConfig) -> str | None:
+        if not config.pretrained:
+            return None
+        trained_on = (*self.card.trained_on, self.config.tag or "")
+        return WeightsLicense(self.card.tag or self.config.license, trained_on).describe(self.name)
+
     def defaults(self, request: Request, data: TrainingData) -> ModelDefaults:
         config = self.config
         if request.get("pretrained") and not config.has_weights:
@@ -102,7 +113,7 @@ class Timm(Provider):
         recipe |= {"pretrained": pretrained, "batch_size": 32, "mean": list(config.mean), "std": list(config.std)}
         patch_size = getattr(getattr(network, "patch_embed", None), "patch_size", None)
         size_multiple = 28 if patch_size == (14, 14) else 32
-        return ModelDefaults(recipe, input_of(dataclasses.asdict(config)), size_multiple)
+        return ModelDefaults(recipe, input_of(dataclasses.asdict(config)), size_multiple, has_own_crop=pretrained)
 
     def create(self, *, pretrained: bool, **arguments: Any) -> nn.Module:
         """Call timm, and give a plain message if the weights cannot be fetched."""

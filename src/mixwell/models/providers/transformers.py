@@ -22,6 +22,7 @@ from mixwell.models.providers.base import (
     fine_tuning_recipe,
     reset_head,
 )
+from mixwell.models.providers.licenses import WeightsLicense, read_model_card
 from mixwell.runs.data_records import Input
 from mixwell.runs.records import Architecture
 
@@ -74,8 +75,16 @@ class Transformers(Provider):
 
     channels_last = False
 
-    def __init__(self, name: str, config: dict[str, Any], channels: list[int], processor: Any = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        config: dict[str, Any],
+        channels: list[int],
+        processor: Any = None,
+        card: WeightsLicense | None = None,
+    ) -> None:
         self.name, self.config, self.channels, self.processor = name, _without_code(config), channels, processor
+        self.card = card or WeightsLicense()
 
     @classmethod
     def named(cls, name: str) -> "Transformers":
@@ -94,12 +103,15 @@ class Transformers(Provider):
         primaries = [_process_plain_image(processor, colour) - black for colour in ("red", "lime", "blue")]
         positions = [primary.mean((1, 2)).argmax().item() for primary in primaries]
         channels = [positions.index(position) for position in range(3)]
-        return cls(name, json.loads(config.to_json_string(use_diff=False)), channels, processor)
+        return cls(name, json.loads(config.to_json_string(use_diff=False)), channels, processor, read_model_card(name))
 
     def architecture(self, config: NetworkConfig) -> Architecture:
         left_out = ("id2label", "label2id", "transformers_version")
         stored = {key: value for key, value in self.config.items() if key not in left_out}
         return Architecture("transformers", {"config": stored, "channels": self.channels})
+
+    def weights_license(self, config: NetworkConfig) -> str | None:
+        return self.card.describe(self.name) if config.pretrained else None
 
     def defaults(self, request: Request, data: TrainingData) -> ModelDefaults:
         model_input, pretrained = self._input(), request.get("pretrained", True)
@@ -109,7 +121,7 @@ class Transformers(Provider):
                 network = self.build(NetworkConfig(data.classes, model_input.size), load_weights=False)
             recipe = fine_tuning_recipe(network)
         recipe |= {"pretrained": pretrained, "batch_size": 32} | self._normalisation()
-        return ModelDefaults(recipe, model_input, size_multiple=32)
+        return ModelDefaults(recipe, model_input, size_multiple=32, has_own_crop=pretrained)
 
     def _normalisation(self) -> dict[str, list[float]]:
         """Processors normalise in several ways, so the mean and standard deviation are read off black and white."""
