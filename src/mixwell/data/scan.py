@@ -13,6 +13,7 @@ import torch
 from mixwell.data.cache import Cache, open_cache
 from mixwell.data.dataset import ImageDataset, ImageSet
 from mixwell.data.decode import DEFAULT_OPTIONS, FULL_RANGE, DecodeOptions, as_image, read_rgb
+from mixwell.data.formats import HEIC_ADVICE
 from mixwell.data.image_info import THUMBNAIL_SIDE, ImageInfo, image_digest, inspect_image, tensor_digest
 from mixwell.data.metadata_cache import MetadataCache
 from mixwell.data.stamps import Stamp, is_settled, stamp_of
@@ -54,6 +55,8 @@ class ScanResult:
                 f"--skip-unreadable (skip_unreadable=True in Python):\n  {errors}"
             )
         note = f"Skipped {count_of(count, 'unreadable image')}."
+        if any(HEIC_ADVICE in error for error in self.unreadable):
+            note += f" {HEIC_ADVICE}."
         return dataclasses.replace(self.data, notes=[*self.data.notes, note])
 
 

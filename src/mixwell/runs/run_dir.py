@@ -223,7 +223,7 @@ class RunDir(Folder):
             arrays[f"{split}/tried"], arrays[f"{split}/right"] = robustness.num_scored, robustness.num_correct
             metadata[split] = robustness.scores | {"protocol": {"corruptions": robustness.corruptions}}
         for index, outcomes in enumerate(splits["test"].shifted.values()):
-            arrays[f"shifted_labels/{index}"], arrays[f"shifted/{index}"] = outcomes
+            arrays[f"shifted_labels/{index}"], arrays[f"shifted/{index}"] = outcomes.labels, outcomes.correct
         storage.write_arrays(self._scores_path(suite_key), arrays, metadata)
 
     # Files that other commands add
