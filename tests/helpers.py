@@ -79,6 +79,7 @@ def resolved_settings(**changes):
         "pretrained": False,
         "freeze": False,
         "image_size": 16,
+        "crop": False,
         "mean": [0] * 3,
         "std": [1] * 3,
     }

@@ -56,3 +56,28 @@ def test_bad_input():
         mw.calibration(torch.tensor([[0.0, torch.nan]]), torch.tensor([0]))
     with pytest.raises(ValueError, match="between 0 and 1"):
         mw.calibration(torch.zeros(1, 2), torch.tensor([2]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+def test_probabilities_give_the_values_of_their_logits(dtype):
+    logits = 2 * torch.randn(500, 5, dtype=dtype)
+    labels = (logits / 2).softmax(1).multinomial(1)[:, 0]
+    for outputs in logits.softmax(1), logits.log_softmax(1):
+        assert mw.calibration(outputs, labels).ece == pytest.approx(mw.calibration(logits, labels).ece, abs=1e-5)
+        assert mw.fit_temperature(outputs, labels) == pytest.approx(mw.fit_temperature(logits, labels), rel=1e-3)
+
+
+def test_one_logit_stands_for_two():
+    logit = 2 * torch.randn(300)
+    labels = torch.bernoulli((logit / 2).sigmoid())
+    both = torch.stack([torch.zeros(300), logit], dim=1), labels.long()
+    for arguments in (logit, labels.long()), (logit[:, None], labels[:, None]), (logit[:, None], labels.bool()):
+        assert mw.calibration(*arguments) == mw.calibration(*both)
+        assert mw.fit_temperature(*arguments) == mw.fit_temperature(*both)
+
+
+@pytest.mark.parametrize("shape", [(50,), (50, 1), (50, 4)])
+def test_the_outputs_of_a_sigmoid_are_refused(shape):
+    for function in mw.calibration, mw.fit_temperature:
+        with pytest.raises(ValueError, match="seem to be probabilities"):
+            function(torch.randn(shape).sigmoid(), torch.randint(2, (50,)))

@@ -3,6 +3,7 @@
 import io
 import itertools
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -100,7 +101,10 @@ def train(
 @setting_flags(
     [
         *LAYOUT_SETTINGS.values(),
-        *(SETTINGS[name] for name in ("skip_unreadable", "corruptions", "shifted", "samples", "device", "workers")),
+        *(
+            SETTINGS[name]
+            for name in ("skip_unreadable", "new_groups", "corruptions", "shifted", "samples", "device", "workers")
+        ),
     ]
 )
 def evaluate(
@@ -144,6 +148,15 @@ def predict(
         output.Format, option(Section.OUTPUT, "How to print. By default, as a table.", "--format")
     ] = output.Format.TABLE,
     top: Annotated[int, option(Section.OUTPUT, "The number of classes to show for each image. By default, 1.")] = 1,
+    priors: Annotated[
+        str | None,
+        option(
+            Section.OUTPUT,
+            "How common the classes are among these images: equal, data, or shares such as cat=0.9,dog=0.1. The class "
+            "shown is then the most probable.",
+            metavar="SHARES",
+        ),
+    ] = None,
     min_accuracy: Annotated[
         float | None,
         option(Section.OUTPUT, "Mark predictions as unsure, so that the others are this accurate, such as 0.98."),
@@ -154,9 +167,9 @@ def predict(
     from mixwell.models.predict import describe_probabilities
 
     model, progress = mw.load(run, model=network).to(choose_device(settings.pop("device", None))), Progress()
-    for note in describe_probabilities(model, min_accuracy):
+    for note in describe_probabilities(model, min_accuracy, priors):
         progress.log(note)
-    predictions = mw.predict(model, files, top=top, min_accuracy=min_accuracy, **settings)
+    predictions = mw.predict(model, files, top=top, priors=_parse_priors(priors), min_accuracy=min_accuracy, **settings)
     for prediction in predictions:
         if prediction.error:
             progress.log(f"Skipped: {prediction.error}")
@@ -226,6 +239,13 @@ def preview(
 
 
 command("mixwell check photos/")(check)
+
+
+def _parse_priors(text: str | None) -> str | dict[str, float] | None:
+    if text is None or "=" not in text:
+        return text
+    shares = re.findall(r"(.+?)=\s*(\d*\.?\d+(?:e-?\d+)?)\s*(?:,|$)", text)  # A name may hold a comma.
+    return {name.strip(): float(share) for name, share in shares}
 
 
 def _training_keywords(train_blocks: int | None, tensorboard: bool) -> dict[str, Any]:

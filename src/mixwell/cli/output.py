@@ -77,8 +77,8 @@ def print_comparison(results: Results) -> None:
                 _with_interval(mean.balanced_accuracy, mean.balanced_accuracy_interval)
                 for mean in (row.shifted or {}).values()
             ),
-            format_percent(clean_calibration(row, first.has_equal_priors).ece),
-            format_percent(corrupted_calibration(row, first.has_equal_priors).ece),
+            format_percent(clean_calibration(row, first).ece),
+            format_percent(corrupted_calibration(row, first).ece),
             format_duration(row.train_seconds),
         ]
         for row in results.methods
@@ -137,19 +137,20 @@ def _print_errors(errors: Errors) -> None:
 
 def _print_overall_scores(scores: Scores) -> None:
     balanced = scores.has_equal_priors
-    columns = {"clean": (scores.accuracy, scores.balanced_accuracy, clean_calibration(scores, balanced))}
+    columns = {"clean": (scores.accuracy, scores.balanced_accuracy, clean_calibration(scores, scores))}
     if scores.corrupted_accuracy is not None:
-        calibration = corrupted_calibration(scores, balanced)
+        calibration = corrupted_calibration(scores, scores)
         columns["corrupted"] = scores.corrupted_accuracy, scores.corrupted_balanced_accuracy, calibration
     accuracies, balanced_accuracies, calibrations = zip(*columns.values(), strict=True)
     rows = [
         ["accuracy %", *map(format_percent, [*accuracies, scores.majority_accuracy])],
         ["balanced accuracy %", *map(format_percent, [*balanced_accuracies, scores.majority_balanced_accuracy])],
         ["balanced ECE %" if balanced else "ECE %", *(format_percent(row.ece) for row in calibrations)],
-        ["RMS calibration error %", *(format_percent(row.rms_error) for row in calibrations)],
         ["NLL", *(f"{row.nll:.3f}" for row in calibrations)],
         ["Brier score", *(f"{row.brier:.3f}" for row in calibrations)],
     ]
+    if calibrations[0].rms_error is not None:
+        rows.append(["RMS calibration error %", *(format_percent(row.rms_error) for row in calibrations)])
     if scores.temperature is not None:
         label = f"ECE % at temperature {scores.temperature:.2f}"
         rows.append([label, *(format_percent(row.scaled_ece) for row in calibrations)])

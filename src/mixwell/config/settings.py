@@ -73,6 +73,9 @@ class DataSettings(LayoutSettings):
     )
     split_seed: Whole = _data("The seed that decides which images are held out.", 0)
     keep_leaks: bool = _data("Train on images that are also in the data's own validation or test split.", False)
+    new_groups: bool = _data(
+        "The data's groups are not those that the model was trained on, even where their ids are equal.", False
+    )
     skip_unreadable: bool = _data("Leave out the images that cannot be read.", False, changes_result=False)
 
 
@@ -112,6 +115,10 @@ class Settings(DataSettings):
         normalise=_normalise_size,
         metavar="SIZE",
     )
+    crop: bool = _model(
+        "Show the network the centre of an image, and not all of it. By default, only for a pretrained model that you "
+        "name and whose own preprocessing does so."
+    )
     mean: list[float] = _model(
         "Each channel's mean for normalisation, on the scale of [0, 1]. By default the model's, or else the data's.",
         normalise=functools.partial(_per_channel, "mean"),
@@ -150,6 +157,9 @@ class Settings(DataSettings):
     balance: bool = _training(
         "Oversample rare classes and adjust the logits, so that they are learnt. By default, if classes are unbalanced."
     )
+    priors: Literal["data", "equal"] = _training(
+        "How common the probabilities take the classes to be: as in the training data, or all equally common.", "data"
+    )
     label_smoothing: Fraction = _training("The share of each target that is spread over all classes.", 0.0)
     mix_off_epochs: Whole = _training("Turn mixing off for this many last epochs, or tenths of a timed run.", 0)
     ema: bool | Fraction = _training(
@@ -158,7 +168,9 @@ class Settings(DataSettings):
         python_help="True means 0.999.",
         flag_type=float,
     )
-    flip: bool = _training("Mirror half of the training images. By default, unless mirroring seems to change labels.")
+    flip: bool = _training(
+        "Mirror half of the training images. By default, only if the data shows that this keeps the labels."
+    )
     alternate_flip: bool = _training(
         "Mirror each image in every second epoch, and not at random. By default, for the fast networks.",
         scope=Scope.SCHEDULE,
@@ -169,8 +181,8 @@ class Settings(DataSettings):
         scope=Scope.SCHEDULE,
     )
     min_crop_area: Annotated[float, Meta(ge=0.01, le=1)] = _training(
-        "The smallest random crop of images over 64 px, as a fraction of their area. By default 0.35, or 1 for a "
-        "frozen backbone.",
+        "The smallest random crop of images over 64 px, as a fraction of their area. By default 1, which is no "
+        "crop, or 0.35 with --crop unless the backbone is frozen.",
         scope=Scope.MODEL,
     )
 
@@ -234,9 +246,9 @@ class Settings(DataSettings):
 
     def describe_initialisation(self) -> str:
         """Say what training starts from and what it changes, as in "pretrained, with the backbone frozen"."""
-        start = "pretrained" if self.pretrained else "from scratch"
         if self.trainable_blocks is None:
-            return start
+            return "pretrained" if self.pretrained else "from scratch"
+        start = "pretrained" if self.pretrained else "from its initial weights"  # The user's own may be trained.
         if self.trainable_blocks == 0:
             return f"{start}, with the backbone frozen"
         return f"{start}, with only the last {self.trainable_blocks} blocks trained"

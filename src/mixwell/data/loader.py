@@ -122,7 +122,9 @@ class TrainLoader:
         self.batch_size = batch_size
         self.seed = seed
         self.flip = flip
-        self.min_area = min_area
+        self._is_small = min(preprocessing.shape) <= SMALL_IMAGE_MAX_SIDE
+        is_uncropped = min_area == 1 and preprocessing.whole_from == 1 and not self._is_small
+        self.min_area = None if is_uncropped else min_area  # Then training sees the very pixels that scoring does.
         self.world = world
         self.quotas = quotas
         self.alternate_flip = alternate_flip and quotas is None  # With quotas, an image may come only in even epochs.
@@ -131,7 +133,7 @@ class TrainLoader:
         self._last_order: tuple[tuple[int, int] | None, Array] = None, np.empty(0)
 
         num_bytes = len(images) * 3 * math.prod(preprocessing.shape)
-        in_memory = min(preprocessing.shape) <= SMALL_IMAGE_MAX_SIDE and num_bytes <= MEMORY_BYTES
+        in_memory = self._is_small and num_bytes <= MEMORY_BYTES
         self._pixels = _stack(images, range(len(images)), preprocessing).to(device) if in_memory else None
         self.can_prefetch = not in_memory and images.is_thread_safe
         self.is_cached = not in_memory and images.cache.limit > 0
@@ -159,7 +161,7 @@ class TrainLoader:
             flips = draws[:, 4] < 0.5
         flips = flips & self.flip
         labels = torch.from_numpy(self.images.labels[rows])
-        if self.min_area is None or min(self.preprocessing.shape) <= SMALL_IMAGE_MAX_SIDE:
+        if self.min_area is None or self._is_small:
             return self._shifted(rows, draws, flips), labels
         return self._cropped(rows, draws, flips, self.min_area), labels
 

@@ -1,52 +1,132 @@
-"""Judge from the data whether an image keeps its label when it is mirrored."""
+"""Look in the data for evidence that an image keeps its label when it is mirrored.
+
+A quick classifier is fitted to images as they are, and then shown others both as they are and mirrored. If it cannot
+tell two classes apart, they may be each other's mirror images, so that is no evidence.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, normalize
+from torch.nn.functional import adaptive_avg_pool2d, conv2d, normalize, one_hot, unfold
 
 from mixwell.checks import Array
 from mixwell.data.dataset import ImageSet
+from mixwell.data.loader import EvalLoader
+from mixwell.data.preprocessing import Preprocessing
+from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 
-MAX_OVERALL_DROP = 0.25
-MAX_CLASS_DROP = 0.5
-"""Mirroring may lower the nearest-neighbour accuracy by this much in one class, and by `MAX_OVERALL_DROP` overall."""
-_MIN_STANDARD_ERRORS = 3
-_SIDE = 12
-_MAX_QUERIES = 2000
-_MAX_REFERENCES = 10_000
+MIN_PAIR_ACCURACY = 0.55
+"""On mirrored images, any two classes must be told apart at least this well, by `_MIN_STANDARD_ERRORS`."""
+_MIN_STANDARD_ERRORS = 2
+_MAX_DROP_STANDARD_ERRORS = 3.5  # Many pairs are tested, and most of them have no real drop.
+_MAX_PIXELS = 8000 * 32 * 32
+_MAX_CLASSES = 200
+_NUM_FILTERS, _PATCH_SIDE, _NUM_FOLDS = 64, 5, 4
 
 
-def mirroring_test(images: ImageSet) -> tuple[bool, float, float]:
-    """Compare the accuracy of a nearest-neighbour classifier on thumbnails as they are and mirrored.
+class MirroringEvidence(NamedTuple):
+    """Whether the data shows that mirroring keeps the labels, and the reason as a clause."""
 
-    If left and right carry the label, as in letters, a mirrored image falls among other classes. Lighting from one side
-    costs a little accuracy too, so only a large drop counts. Images of one cluster are not each other's neighbours.
+    keeps_labels: bool
+    reason: str
 
-    Returns:
-        Whether training may mirror the images, the accuracy without mirroring, and the accuracy with it.
-    """
-    rows = np.lexsort((images.strata, np.array(images.digests)))[:_MAX_REFERENCES]  # The pixels decide this order.
-    thumbnails = interpolate(torch.from_numpy(images.thumbnails[rows])[:, None].float(), _SIDE, mode="area")
-    thumbnails -= thumbnails.mean((2, 3), keepdim=True)
-    references, strata = normalize(thumbnails.flatten(1)), images.strata[rows]
-    clusters = torch.from_numpy(images.clusters[rows])
-    queries, query_strata = thumbnails[:_MAX_QUERIES], strata[:_MAX_QUERIES]
 
-    def is_correct(queries: Tensor) -> Array:
-        similarity = normalize(queries.flatten(1)) @ references.T
-        similarity.masked_fill_(clusters[:_MAX_QUERIES, None] == clusters, -2)
-        return strata[similarity.argmax(1).numpy()] == query_strata
+def mirroring_evidence(images: ImageSet, classes: Sequence[str], preprocessing: Preprocessing) -> MirroringEvidence:
+    """Test the training images as the network will see them. Only small inputs can be tested in full detail."""
+    height, width = preprocessing.shape
+    num_strata = len(np.unique(images.strata))
+    if min(height, width) > SMALL_IMAGE_MAX_SIDE or num_strata > _MAX_CLASSES:
+        return MirroringEvidence(False, "nothing shows that mirroring keeps the labels")
+    sample = _sample_by_class(images, max(_MAX_PIXELS // (height * width * num_strata), 1))
+    _, first_rows, strata = np.unique(sample.strata, return_index=True, return_inverse=True)
+    names = [sample.task.format_label(label, classes) for label in sample.labels[first_rows]]
 
-    plain, mirrored = is_correct(queries), is_correct(queries.flip(3))
-    drops = plain.astype(float) - mirrored
-    drops_by_class = (drops[query_strata == stratum] for stratum in np.unique(query_strata))
-    changes_labels = _is_large_drop(drops, MAX_OVERALL_DROP) or any(
-        _is_large_drop(class_drops, MAX_CLASS_DROP) for class_drops in drops_by_class
+    loader = EvalLoader(sample, preprocessing)
+    pixels = torch.cat([loader[number][0] for number in range(len(loader))])
+    clusters = np.unique(sample.clusters, return_inverse=True)[1]
+    plain, mirrored = _held_out_scores(pixels, torch.from_numpy(strata), torch.from_numpy(clusters % _NUM_FOLDS))
+
+    # Entry (i, k) is whether image i scores higher for its own class than for class k.
+    rows = np.arange(len(strata))
+    plain_wins, mirrored_wins = (scores[rows, strata, None] > scores for scores in (plain, mirrored))
+    is_pair = ~np.eye(num_strata, dtype=bool)
+
+    drop, drop_error = _mean_by_pair(plain_wins.astype(float) - mirrored_wins, strata)
+    accuracy, error = _mean_by_pair(mirrored_wins.astype(float), strata)
+    tests = {
+        "mirroring makes {!r} and {!r} harder to tell apart": _MAX_DROP_STANDARD_ERRORS * drop_error - drop,
+        "a quick test cannot rule out that {!r} is a mirrored {!r}": (
+            accuracy - _MIN_STANDARD_ERRORS * error - MIN_PAIR_ACCURACY
+        ),
+    }
+    for reason, margins in tests.items():
+        if margins[is_pair].min() < 0:
+            first, second = np.argwhere(is_pair)[margins[is_pair].argmin()]
+            return MirroringEvidence(False, reason.format(names[first], names[second]))
+    return MirroringEvidence(True, "a quick test tells every two classes apart as well when they are mirrored")
+
+
+def _sample_by_class(images: ImageSet, count: int) -> ImageSet:
+    """Return at most `count` images of each class. The pixels decide which, and their order."""
+    order = np.lexsort((images.strata, np.array(images.digests)))
+    strata = images.strata[order]
+    return images.subset(np.concatenate([order[strata == stratum][:count] for stratum in np.unique(strata)]))
+
+
+def _mean_by_pair(values: Array, strata: Array) -> tuple[Array, Array]:
+    """Average `(N, K)` values over the images of each two classes, weighted equally. Return the standard errors too."""
+    by_class = [values[strata == stratum] for stratum in range(values.shape[1])]
+    means = np.stack([rows.mean(0) for rows in by_class])
+    variances = np.stack([rows.var(0) / len(rows) + 1 / len(rows) ** 2 for rows in by_class])
+    return (means + means.T) / 2, np.sqrt(variances + variances.T) / 2
+
+
+def _held_out_scores(pixels: Tensor, strata: Tensor, folds: Tensor) -> tuple[Array, Array]:
+    """Return each image's class scores, as it is and mirrored, from a ridge regression fitted on the other folds."""
+    filters, biases = _patch_filters(pixels)
+    plain, mirrored = (_features(batch, filters, biases) for batch in (pixels, pixels.flip(3)))
+    mean, std = plain.mean(0), plain.std(0) + 1e-4
+    plain, mirrored = (plain - mean) / std, (mirrored - mean) / std
+    targets = one_hot(strata).float()
+    weights = len(targets) / targets.shape[1] / targets.sum(0)[strata]
+    targets -= 1 / targets.shape[1]
+
+    scores = torch.zeros(2, *targets.shape)
+    penalty = torch.eye(plain.shape[1]) * plain.shape[1] / 10
+    for fold in range(_NUM_FOLDS):
+        is_fitted = folds != fold
+        weighted = plain[is_fitted].T * weights[is_fitted]
+        coefficients = torch.linalg.solve(weighted @ plain[is_fitted] + penalty, weighted @ targets[is_fitted])
+        scores[:, ~is_fitted] = torch.stack([plain[~is_fitted], mirrored[~is_fitted]]) @ coefficients
+    return scores[0].numpy(), scores[1].numpy()
+
+
+def _patch_filters(pixels: Tensor) -> tuple[Tensor, Tensor]:
+    """Return whitened patches of the images as convolution filters (Coates et al. 2011), and their biases."""
+    images = pixels[:: len(pixels) // 100 + 1] / 255
+    patches = unfold(images, _PATCH_SIDE, stride=2).transpose(1, 2).flatten(0, 1)
+    mean = patches.mean(0)
+    eigenvalues, eigenvectors = torch.linalg.eigh((patches - mean).T.cov())
+    whitening = eigenvectors / (eigenvalues + 1e-3).sqrt() @ eigenvectors.T
+    whitened = (patches - mean) @ whitening
+    # Unusual patches are preferred, so that a small mark on a plain ground gets its filters.
+    chosen = torch.multinomial(
+        whitened.square().sum(1) + 1e-6, _NUM_FILTERS, replacement=True, generator=torch.Generator().manual_seed(0)
     )
-    return not changes_labels, float(plain.mean()), float(mirrored.mean())
+    filters = normalize(whitened[chosen]) @ whitening
+    return filters.view(-1, 3, _PATCH_SIDE, _PATCH_SIDE), -(filters @ mean)
 
 
-def _is_large_drop(drops: Array, limit: float) -> bool:
-    """Return whether the mean of the drops, each -1, 0 or 1, is above the limit and significantly above 0."""
-    return drops.mean() > limit and drops.sum() > _MIN_STANDARD_ERRORS * np.sqrt(drops @ drops)
+def _features(pixels: Tensor, filters: Tensor, biases: Tensor) -> Tensor:
+    """Return each filter's positive and negative responses: their means by quadrant, and their maxima."""
+    features = []
+    for batch in pixels.split(64):
+        images = (batch / 255).contiguous(memory_format=torch.channels_last)
+        responses = conv2d(images, filters, biases, stride=2)
+        parts = [responses.amax((2, 3)), responses.amin((2, 3))]
+        parts += [adaptive_avg_pool2d((sign * responses - 0.5).relu_(), 2).flatten(1) for sign in (1, -1)]
+        features.append(torch.cat(parts, dim=1))
+    return torch.cat(features)

@@ -40,7 +40,7 @@ class Preprocessing(Input, frozen=True):
     @property
     def decode_options(self) -> DecodeOptions:
         """How stored pixel values become bytes."""
-        return DecodeOptions(self.white, self.color_managed)
+        return DecodeOptions(self.white, self.color_managed, self.adaptive_background)
 
     def sees_whole(self, height: int, width: int) -> bool:
         """Return whether an image of this size is resized to the input without being cropped."""
@@ -83,9 +83,9 @@ class Preprocessing(Input, frozen=True):
     def random_crop(self, pixels: Array, min_area: float, draws: Sequence[float], flip: bool) -> Array:
         """Return a random resized crop of an image from `downscale` as a uint8 `(H, W, 3)` array.
 
-        The crop covers from `min_area` to all of the image, with an aspect ratio from 3:4 to 4:3. An image that is seen
-        whole keeps both its ends, and loses at most an eighth of its shorter side. Four uniform `draws` set the crop's
-        area, aspect ratio, left edge and top edge.
+        The crop covers from `min_area` to all of the image. Its aspect ratio is from 3/4 to 4/3 of that of the region
+        that is scored. An elongated image keeps both its ends, and loses at most an eighth of its shorter side. Four
+        uniform `draws` set the crop's area, aspect ratio, left edge and top edge.
         """
         height, width = pixels.shape[:2]
         crop_height, crop_width = self._random_crop_size(height, width, min_area, draws)
@@ -99,15 +99,26 @@ class Preprocessing(Input, frozen=True):
         return resized[0].permute(1, 2, 0).numpy()
 
     def _random_crop_size(self, height: int, width: int, min_area: float, draws: Sequence[float]) -> tuple[int, int]:
-        if self.sees_whole(height, width):
+        is_whole = self.sees_whole(height, width)
+        is_elongated = max(height, width) >= ELONGATED * min(height, width) or not isinstance(self.size, int)
+        if is_whole and is_elongated:
             kept = 1 - min(1 - min_area, _MAX_ELONGATED_CUT) * draws[0]
             crop_width, crop_height = (width, height * kept) if width >= height else (width * kept, height)
         else:
             area = height * width * (min_area + (1 - min_area) * draws[0])
-            aspect_ratio = (4 / 3) ** (2 * draws[1] - 1)
+            aspect_ratio = (4 / 3) ** (2 * draws[1] - 1) * (width / height if is_whole else 1)
             crop_width, crop_height = math.sqrt(area * aspect_ratio), math.sqrt(area / aspect_ratio)
         scale_to_fit = min(1, width / crop_width, height / crop_height)
         return max(round(crop_height * scale_to_fit), 1), max(round(crop_width * scale_to_fit), 1)
+
+    def visible_fractions(self, height: int, width: int) -> tuple[float, float]:
+        """Return the fractions of an image's height and of its width that reach the network."""
+        if self.sees_whole(height, width):
+            return 1.0, 1.0
+        if self.mode == "squash":
+            return self.crop, self.crop
+        side = self.crop * (max(height, width) if self.mode == "border" else min(height, width))
+        return min(side / height, 1.0), min(side / width, 1.0)
 
     def _central_range(self, length: int, shorter_side: int, scaled_side: int) -> tuple[float, float]:
         """Return where the central crop begins and ends along one side, in the pixels of the unscaled image."""
@@ -129,13 +140,3 @@ class Preprocessing(Input, frozen=True):
         height, width = self.shape
         resized = image.resize((width, height), Image.Resampling[self.interpolation.upper()], box)
         return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
-
-
-def describe_input(preprocessing: Preprocessing, flip: bool, why: str) -> str:
-    """Describe the network's input size and whether training mirrors images. `why` is appended as it is."""
-    height, width = preprocessing.shape
-    size = f"{height} px" if height == width else f"{height}×{width} px (height × width)"
-    if preprocessing.whole_from == 1:
-        size += ", the whole image"
-    mirroring = "mirrored in training" if flip else "not mirrored in training"
-    return f"{size}; {mirroring}{why}"

@@ -3,16 +3,19 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from mixwell import checks
 from mixwell.checks import Array
+from mixwell.nn.logits import is_softmax, read_logits
 from mixwell.task import MULTICLASS, Task
 from mixwell.task.metrics import ECE_BINS, Calibration
 
 _MIN_TEMPERATURE, _MAX_TEMPERATURE = 0.05, 20
 _LOG_TEMPERATURES = np.linspace(np.log(_MIN_TEMPERATURE), np.log(_MAX_TEMPERATURE), 61)  # The middle one is T = 1.
 _MIN_LOGIT = -1e4
+_MIN_ROWS_TO_JUDGE = 4
 _SHRINKAGE_IMAGES = 16
 """With this many validation images, a run's temperature is the square root of the best fit."""
 
@@ -21,7 +24,8 @@ def calibration(logits: Tensor, labels: Tensor, *, bins: int = ECE_BINS, tempera
     """Measure the accuracy and calibration of a batch of predictions.
 
     Args:
-        logits: A float tensor of shape `(N, K)`.
+        logits: A float tensor of shape `(N, K)`, or `(N,)` or `(N, 1)` for one logit of two classes. Rows of
+            probabilities that sum to 1 are taken by their logarithms.
         labels: Class indices of shape `(N,)`.
         bins: The number of confidence bins for ECE. They have equal widths.
         temperature: The logits are divided by this first.
@@ -39,7 +43,8 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> float:
     Fit it on validation images, never on test images.
 
     Args:
-        logits: A float tensor of shape `(N, K)`.
+        logits: A float tensor of shape `(N, K)`, or `(N,)` or `(N, 1)` for one logit of two classes. Rows of
+            probabilities that sum to 1 are taken by their logarithms.
         labels: Class indices of shape `(N,)`.
 
     Returns:
@@ -90,10 +95,19 @@ class TemperatureFit(NamedTuple):
 
 
 def _check_inputs(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    if not isinstance(logits, Tensor) or not isinstance(labels, Tensor) or labels.is_floating_point():
+    """Return `(N, K)` logits and `(N,)` class indices on the CPU."""
+    if not isinstance(logits, Tensor) or not isinstance(labels, Tensor):
         raise TypeError("logits must be a float tensor and labels an integer tensor")
-    if logits.ndim != 2 or labels.shape != logits.shape[:1] or not len(labels):
+    if logits.ndim not in (1, 2) or labels.shape not in (logits.shape[:1], (len(logits), 1)) or not len(labels):
         raise ValueError(
             f"logits must be (N, K) and labels (N,), N ≥ 1, got {tuple(logits.shape)} and {tuple(labels.shape)}"
         )
-    return logits.detach().cpu(), labels.cpu().long()
+    outputs, labels = read_logits(logits.detach().cpu()), labels.cpu().flatten()
+    if labels.is_floating_point() and not torch.equal(labels, labels.round()):
+        raise TypeError("labels must be class indices, and not soft targets")
+    if not is_softmax(outputs) and len(outputs) >= _MIN_ROWS_TO_JUDGE and 0 <= outputs.min() < outputs.max() <= 1:
+        raise ValueError(
+            "every logit lies in [0, 1], so they seem to be probabilities. Pass the values from before the sigmoid "
+            "or the softmax, or else torch.logit(p) for a sigmoid and p.log() for a softmax"
+        )
+    return MULTICLASS.to_logits(outputs), labels.long()

@@ -33,18 +33,31 @@ _CorruptedResult = tuple[CorruptedIndex, list[ModelOutcomes]]
 
 @dataclass(frozen=True)
 class EvalModel:
-    """A model to score. `protocol` is what is known of its training, and becomes part of its scores' protocol."""
+    """A model to score.
+
+    Attributes:
+        predictor: Gives its logits.
+        num_classes: The number of logits.
+        temperature: Its fitted temperature, if it has one.
+        protocol: What is known of its training. It becomes part of its scores' protocol.
+        logit_offsets: What is added to the predictor's logits, if anything.
+        decision_offsets: What is added to them for the decision alone, if anything.
+    """
 
     predictor: Predictor
     num_classes: int
     temperature: float | None = None
     protocol: Protocol = field(default_factory=Protocol)
+    logit_offsets: Sequence[float] | None = None
+    decision_offsets: Sequence[float] | None = None
 
     def outcomes(self, images: Tensor, labels: Tensor) -> ModelOutcomes:
         """Predict a batch, and return the outcomes before and after temperature scaling."""
         logits, task = self.predictor(images), self.predictor.task
-        scaled = task.outcomes(logits, labels, self.temperature) if self.temperature else None
-        return ModelOutcomes(task.outcomes(logits, labels), scaled)
+        if self.logit_offsets is not None:
+            logits = logits + logits.new_tensor(self.logit_offsets)
+        scaled = task.outcomes(logits, labels, self.temperature, self.decision_offsets) if self.temperature else None
+        return ModelOutcomes(task.outcomes(logits, labels, 1.0, self.decision_offsets), scaled)
 
 
 class ShiftedImages(NamedTuple):
@@ -111,10 +124,10 @@ def score_robustness(
             num_scored, num_correct = metrics.count_by_corruption(outcomes, index, suite)
         per_image = {}
         for name, images in shifted.items():
-            unscaled, labels = shifted_outcomes[name][position].unscaled, images.loader.images.labels
-            shifted_scores = metrics.shifted_scores(task, unscaled, labels, model.num_classes, images.notes)
+            unscaled, image_set = shifted_outcomes[name][position].unscaled, images.loader.images
+            shifted_scores = metrics.shifted_scores(task, unscaled, image_set, model.num_classes, images.notes)
             scores.setdefault("shifted", {})[name] = shifted_scores
-            per_image[name] = ShiftedOutcomes(labels, unscaled.correct.astype(np.float32))
+            per_image[name] = ShiftedOutcomes(image_set.labels, unscaled.correct.astype(np.float32), image_set.clusters)
         protocol = None if suite is None else suite.protocol
         results.append(Robustness(scores, protocol, num_scored, num_correct, per_image))
     return results

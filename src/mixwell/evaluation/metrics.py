@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixwell.checks import Array
+from mixwell.data.dataset import ImageSet
 from mixwell.evaluation.statistics import Estimate
 from mixwell.evaluation.suites import CorruptionSuite
 from mixwell.runs.scores import Errors, ShiftedScores
@@ -94,14 +95,18 @@ def count_by_corruption(outcomes: ModelOutcomes, index: CorruptedIndex, suite: C
     return num_scored.reshape(shape).astype(np.uint8), num_correct.reshape(shape).astype(np.float16)
 
 
-def shifted_scores(task: Task, outcomes: Outcomes, labels: Array, num_classes: int, notes: list[str]) -> ShiftedScores:
+def shifted_scores(
+    task: Task, outcomes: Outcomes, images: ImageSet, num_classes: int, notes: list[str]
+) -> ShiftedScores:
     """Return the scores on one set of shifted images."""
+    labels = images.labels
+    balanced = Estimate.of(outcomes.correct[None], task.balanced_weights(labels), images.clusters)
     scores = task.metrics(outcomes, labels, num_classes)
     return ShiftedScores(
         images=len(labels),
         accuracy=scores["accuracy"],
         balanced_accuracy=scores["balanced_accuracy"],
-        balanced_accuracy_interval=Estimate.of(outcomes.correct[None], task.balanced_weights(labels)).interval(),
+        balanced_accuracy_interval=balanced.interval(),
         ece=task.calibration_metrics(outcomes, labels, None)["ece"],
         recall=scores["recall"],
         notes=notes,

@@ -7,6 +7,8 @@ from scipy.optimize import brentq
 from scipy.special import stdtrit
 
 from mixwell.checks import Array
+from mixwell.runs.data_records import SplitRecord
+from mixwell.task import Task
 
 _MIN_P_VALUE = 1e-12
 
@@ -21,6 +23,12 @@ class Sampling(NamedTuple):
 
     weights: Array
     clusters: Array | None = None
+
+    @classmethod
+    def of_split(cls, task: Task, split: SplitRecord) -> "Sampling":
+        """Weigh every class of a stored split equally, and keep its clusters."""
+        clusters = None if split.clusters is None else np.array(split.clusters)
+        return cls(task.balanced_weights(np.array(split.labels)), clusters)
 
 
 class Estimate(NamedTuple):
@@ -48,7 +56,10 @@ class Estimate(NamedTuple):
         cluster_residuals = np.bincount(clusters, weights * (scores.mean(0) - seed_means.mean()))
         image_variance = np.square(cluster_residuals).sum() / num_images**2 * num_clusters / max(num_clusters - 1, 1)
         variances = [image_variance + 2 / (effective_clusters * num_clusters)]
-        degrees_of_freedom = [max(effective_clusters - 1, 1)]
+        # If a few heavy clusters, such as a rare class's, make up the variance, it is known only as well as they show.
+        # Satterthwaite's count is doubled, since the squares of bounded scores vary less than those of normal ones.
+        heavy_clusters = np.sum(cluster_weights**2) ** 2 / np.sum(cluster_weights**4)
+        degrees_of_freedom = [max(min(effective_clusters - 1, 2 * heavy_clusters), 1)]
         if num_seeds > 1:
             variances.append(seed_means.var(ddof=1) / num_seeds)
             degrees_of_freedom.append(num_seeds - 1)

@@ -18,6 +18,7 @@ from mixwell.experiments.gallery import make_gallery
 from mixwell.experiments.keywords import takes_settings
 from mixwell.experiments.lineup import Lineup, make_lineup
 from mixwell.experiments.members import requested_methods
+from mixwell.experiments.method_images import check_not_scored
 from mixwell.experiments.prepare import check_methods
 from mixwell.experiments.request import read_request
 from mixwell.experiments.robustness import Conditions, EvalSuite, make_suites, score_runs
@@ -65,6 +66,8 @@ def compare(
         check_methods(methods, request, runtime.progress)
         lineup = make_lineup(data, request, methods, folder, stored, runtime)
         suites = make_suites(list(lineup.models.values()), conditions, runtime)
+        for key, run in lineup.runs.items():
+            check_not_scored(run, {name: images.loader.images for name, images in suites[key.model].shifted.items()})
         setup = comparison_setup(lineup, request, conditions, suites, stored)
 
         def start() -> None:

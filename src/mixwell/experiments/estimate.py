@@ -28,6 +28,7 @@ def measure_model(model: ModelSpec, runtime: Runtime) -> ModelResult:
         start=model.settings.describe_initialisation(),
         parameters=sum(parameter.numel() for parameter in predictor.model.parameters()),
         seconds_per_image=statistics.median(times[1:]),
+        weights_license=model.setup.weights_license,
     )
 
 

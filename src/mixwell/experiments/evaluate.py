@@ -23,7 +23,7 @@ from mixwell.distributed import Runtime, World
 from mixwell.evaluation.classes import ClassMap, infer_class_map
 from mixwell.evaluation.conditions import Corrupter, Corruptions, parse_corruptions
 from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT, SEVERITIES
-from mixwell.evaluation.datasets import EvalDataOpener, parse_shifted, select_test_images, without_copies_of
+from mixwell.evaluation.datasets import EvalDataOpener, parse_shifted, without_copies_of
 from mixwell.evaluation.evaluator import EvalModel, ShiftedImages, score_clean, score_robustness, tune_temperature
 from mixwell.evaluation.mce import ALEXNET, ErrorRates, with_mce
 from mixwell.evaluation.predictor import Predictor
@@ -49,6 +49,10 @@ class _ModelInfo(NamedTuple):
     seen: SeenImages = SeenImages()
     temperature: float | None = None
     results: Results | None = None
+
+    @property
+    def decision_offsets(self) -> list[float] | None:
+        return None if self.results is None else self.results.runs[0].decision_offsets
 
     @property
     def protocol(self) -> Protocol:
@@ -79,6 +83,7 @@ def evaluate(
     seed: int = 0,
     baseline: str | Scores | None = None,
     restrict_classes: bool = False,
+    new_groups: bool = False,
     skip_unreadable: bool = False,
     batch_size: int | None = None,
     workers: int | None = None,
@@ -91,7 +96,7 @@ def evaluate(
     Args:
         model: Maps `(N, C, H, W)` floats to logits. If it and the data both have `classes`, they are matched by name.
         dataset: A torch Dataset of (image, label) that is not normalised, or anything that `train` takes, whose test
-            split is then used. Images that a loaded run was trained on are left out.
+            split is then used. Images and groups that a loaded run was trained on are left out.
         mean: Each channel's mean. With it and `std` the model is given normalised floats, and otherwise floats in
             [0, 1].
         std: Each channel's standard deviation.
@@ -108,6 +113,7 @@ def evaluate(
         seed: The seed of the corruptions, and of which image gets which.
         baseline: "alexnet" (for ImageNet), or another model's scores. Only then is there an mCE.
         restrict_classes: Let the model predict only the classes that the data holds, as for ImageNet-R.
+        new_groups: The data's groups are not those that a loaded run was trained on, even where their ids are equal.
         skip_unreadable: Leave out the images that cannot be read.
         batch_size: The most images in one forward pass. It does not change which images are scored.
         workers: The number of threads that load images.
@@ -134,18 +140,23 @@ def evaluate(
     runtime = Runtime(device, World.current() if distributed else World(), workers, Progress(progress))
 
     # Open the data, and match its classes to the model's outputs.
-    opener = _opener(info, runtime, skip_unreadable)
+    opener = _opener(info, runtime, skip_unreadable, checks.flag("new_groups", new_groups))
     data = opener.open(dataset, layout_settings)
     same_layout = opener.train_layout.replace(**layout_settings.given())
     opener = dataclasses.replace(opener, decode_options=data.decode_options, train_layout=same_layout)
     prepare, prepare_cropped = _preparers(info.preprocessing, preprocess, data.decode_options)
-    test, split = select_test_images(data, info.seen)
+    test, split, group_notes = opener.select_test_images(data)
     predictor = Predictor(model, mean, std, device, data.task, batch_size)
     class_map, class_notes = _match_classes(info, predictor, test, prepare, runtime)
     relabel = class_map.relabel if class_map else lambda images: images
     clean = EvalLoader(relabel(test), prepare)
     num_outputs = predictor.count_outputs(clean)
-    notes = [*data.notes, *class_notes, *_restrict(predictor, clean.images, num_outputs, restrict_classes)]
+    notes = [
+        *data.notes,
+        *group_notes,
+        *class_notes,
+        *_restrict(predictor, clean.images, num_outputs, restrict_classes),
+    ]
     heading = f"Data: {data.name}, {len(test):,} images ({split}), labelled by {data.schema.labels}."
     runtime.progress.log("\n  ".join([heading, *notes]))
 
@@ -182,7 +193,7 @@ def evaluate(
     # Score.
     protocol = Protocol(data=data.name, split=split, notes=notes, corruptions=None, baseline=None)
     protocol["competing_classes"] = len(predictor.allowed_classes or range(num_outputs))
-    eval_model = EvalModel(predictor, num_outputs, temperature, info.protocol)
+    eval_model = EvalModel(predictor, num_outputs, temperature, info.protocol, decision_offsets=info.decision_offsets)
     scores, _ = score_clean(eval_model, clean, runtime, protocol)
     [robustness] = score_robustness([eval_model], suite, shifted_images, runtime, "Scoring corrupted images")
     scores = scores.with_robustness(robustness)
@@ -219,13 +230,14 @@ def _parse_severities(severities: Sequence[int]) -> list[int]:
     return list(dict.fromkeys(checks.integer("severities", severity, 1, 5) for severity in severities))
 
 
-def _opener(info: _ModelInfo, runtime: Runtime, skip_unreadable: bool) -> EvalDataOpener:
+def _opener(info: _ModelInfo, runtime: Runtime, skip_unreadable: bool, new_groups: bool) -> EvalDataOpener:
     results = info.results
     return EvalDataOpener(
         runtime=runtime,
         skip_unreadable=skip_unreadable,
         decode_options=info.preprocessing.decode_options if info.preprocessing else None,
         seen=info.seen,
+        new_groups=new_groups,
         train_layout=LayoutSettings.from_values(results.settings.to_dict() if results else {}),
         train_data_name=results.data.name if results else None,
     )

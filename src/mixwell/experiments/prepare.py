@@ -1,8 +1,10 @@
 """From a request and the user's data to the models and runs that are to be trained."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import msgspec
+import numpy as np
 import torch
 from torch import nn
 
@@ -11,15 +13,17 @@ from mixwell.config import Request, Settings
 from mixwell.data.dataset import ImageDataset
 from mixwell.data.loader import TrainLoader, class_quotas
 from mixwell.data.prepare import PreparedData
-from mixwell.data.preprocessing import Preprocessing, describe_input
+from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.summary import summary_lines
 from mixwell.distributed import Runtime
 from mixwell.evaluation.corruptions import NAMES
+from mixwell.experiments.method_images import check_not_scored, scan_method_images
 from mixwell.experiments.stored import StoredRun
 from mixwell.methods.parsing import Term
 from mixwell.methods.spec import MethodSpec, check_options
 from mixwell.models.lookup import find_provider
 from mixwell.models.providers import Provider, default_model, provider_for
+from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 from mixwell.progress import Progress
 from mixwell.rng import fork_global_rngs
 from mixwell.training.defaults import median_side, resolve
@@ -67,7 +71,7 @@ def prepare_model(
         preprocessing = Preprocessing.of(earlier.input)
     described_input = earlier.data.understood.get("Input") if earlier else None
     understood = summary.understood | {
-        "Input": described_input or describe_input(preprocessing, settings.flip, flip_reason)
+        "Input": described_input or _describe_input(dataset, settings, preprocessing, flip_reason)
     }
     return ModelSpec(
         name=name or settings.model,
@@ -78,6 +82,26 @@ def prepare_model(
         data_summary=msgspec.structs.replace(summary, understood=understood),
         train_loader=_train_loader(dataset, settings, preprocessing, runtime),
     )
+
+
+def _describe_input(dataset: ImageDataset, settings: Settings, preprocessing: Preprocessing, flip_reason: str) -> str:
+    """Say how large the network's input is, what is cut from the images, and whether training mirrors them."""
+    height, width = preprocessing.shape
+    size = f"{height} px" if height == width else f"{height}×{width} px (height × width)"
+    visible = [preprocessing.visible_fractions(*image_size) for image_size in dataset.splits["train"].sizes]
+    cut_height, cut_width = 1 - np.mean(visible, axis=0)
+    if cut_height == cut_width == 0:
+        clauses = [f"{size}, the whole image"]
+    else:
+        clauses = [
+            f"{size}, cut from the centre, which on average leaves out {cut_width:.0%} of the width and "
+            f"{cut_height:.0%} of the height (--no-crop keeps the whole image)"
+        ]
+    if min(height, width) > SMALL_IMAGE_MAX_SIDE and settings.min_crop_area < 1:
+        clauses.append(f"training crops {settings.min_crop_area:.0%} to 100% of the area")
+    mirroring = "mirrored in training" if settings.flip else "not mirrored in training"
+    clauses.append(f"{mirroring} ({flip_reason})" if flip_reason else mirroring)
+    return "; ".join(clauses)
 
 
 def _train_loader(
@@ -115,6 +139,8 @@ def announce(models: Sequence[ModelSpec], stored: StoredRun | None, runtime: Run
 def prepare_run(model: ModelSpec, method: MethodSpec, progress: Progress, first_model: str | None = None) -> RunSpec:
     """Describe a run. A method that cannot work fails here, and not after other runs have been trained."""
     run = RunSpec.of(model, method, first_model)
+    run = dataclasses.replace(run, method_images=scan_method_images(run, Runtime(progress=progress)))
+    check_not_scored(run, {split: model.dataset.splits[split] for split in model.held_out_splits})
     run.objective(nn.Identity())  # This refuses a method that conflicts with the settings.
     if run.method.mixes and run.settings.mix_off_epochs >= run.settings.intervals:
         raise ValueError(

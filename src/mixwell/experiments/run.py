@@ -5,18 +5,19 @@ from contextlib import ExitStack
 
 import msgspec
 import torch
-from torch import nn
 
 from mixwell.distributed import Runtime
-from mixwell.evaluation.evaluator import EvalModel, score_clean, tune_temperature
+from mixwell.evaluation.evaluator import EvalModel, score_clean
+from mixwell.evaluation.predictor import Predictor
+from mixwell.experiments.calibrate import PRIORS_IN_PROTOCOL, calibrate
 from mixwell.experiments.compatibility import claim
 from mixwell.models.seen_images import write_seen_images
 from mixwell.nn.dual_norm import single_norm
 from mixwell.rng import fork_global_rngs
 from mixwell.runs import RunDir
 from mixwell.runs.data_records import SplitRecord
-from mixwell.runs.records import Epoch, Results, RunResult, fields_of
-from mixwell.runs.scores import EQUAL_PRIORS, TRAINING_PRIORS, Predictions, Protocol, Scores
+from mixwell.runs.records import ClassPriors, Epoch, Results, RunResult, fields_of
+from mixwell.runs.scores import Predictions, Protocol, Scores
 from mixwell.training.callbacks import Callback
 from mixwell.training.learner import precision_of
 from mixwell.training.spec import ModelSpec, RunSpec
@@ -42,24 +43,34 @@ def train_run(
         network = single_norm(trainer.fit())
         world.rank_zero(lambda: run_dir.write_weights(network.state_dict()))
 
-        clean = _score(run.model, _calibrate(run, network, runtime), runtime)
-        world.rank_zero(lambda: _write_predictions(run.model, run_dir, clean))
-        return world.rank_zero(lambda: _write_results(run, run_dir, _run_result(run, trainer.history, clean)))
+        predictor = run.model.predictor(run.model.with_cached_features(network), runtime)
+        temperature, priors = calibrate(run.model, predictor, runtime)
+        eval_model = _eval_model(run.model, predictor, _training_protocol(run, runtime), temperature, priors)
+        clean = _score(run.model, eval_model, runtime)
+        result = msgspec.structs.replace(_run_result(run, trainer.history, clean), class_priors=priors)
+        world.rank_zero(lambda: _write_predictions(run, run_dir, clean))
+        return world.rank_zero(lambda: _write_results(run, run_dir, result))
 
 
 def restore_eval_model(model: ModelSpec, run_dir: RunDir, runtime: Runtime) -> EvalModel:
-    """Load a finished run's model, with its temperature and its protocol."""
+    """Load a finished run's model, with its calibration and its protocol."""
     [result] = run_dir.read_results().runs
     network = model.with_cached_features(model.restore_network(run_dir).to(runtime.device))
-    return EvalModel(model.predictor(network, runtime), len(model.dataset.classes), result.temperature, result.protocol)
+    predictor = model.predictor(network, runtime)
+    return _eval_model(model, predictor, result.protocol, result.temperature, result.class_priors)
 
 
-def _calibrate(run: RunSpec, network: nn.Module, runtime: Runtime) -> EvalModel:
-    model, protocol, temperature = run.model, _training_protocol(run, runtime), None
-    predictor = model.predictor(model.with_cached_features(network), runtime)
-    if "val" in model.dataset.splits:
-        temperature = tune_temperature(predictor, model.eval_loader("val"), protocol["priors"], runtime)
-    return EvalModel(predictor, len(model.dataset.classes), temperature, protocol)
+def _eval_model(
+    model: ModelSpec, predictor: Predictor, protocol: Protocol, temperature: float | None, priors: ClassPriors | None
+) -> EvalModel:
+    return EvalModel(
+        predictor,
+        len(model.dataset.classes),
+        temperature,
+        protocol,
+        logit_offsets=priors.logit_offsets if priors else None,
+        decision_offsets=priors.decision_offsets(temperature) if priors else None,
+    )
 
 
 def _score(model: ModelSpec, eval_model: EvalModel, runtime: Runtime) -> CleanResults:
@@ -77,7 +88,7 @@ def _update_finished_run(run: RunSpec, run_dir: RunDir, runtime: Runtime, same_c
     if not run_dir.is_complete:
         clean = _score(run.model, restore_eval_model(run.model, run_dir, runtime), runtime)
         _write_splits(run.model, run_dir)
-        _write_predictions(run.model, run_dir, clean)
+        _write_predictions(run, run_dir, clean)
         result = msgspec.structs.replace(_run_result(run, result.history, clean), **fields_of(result))
     elif not same_code:  # With `same_code`, the folder learns the new fingerprints.
         run_dir.remove_checkpoint()
@@ -101,8 +112,9 @@ def _write_splits(model: ModelSpec, run_dir: RunDir) -> None:
     )
 
 
-def _write_predictions(model: ModelSpec, run_dir: RunDir, clean: CleanResults) -> None:
-    write_seen_images(run_dir, model.seen)
+def _write_predictions(run: RunSpec, run_dir: RunDir, clean: CleanResults) -> None:
+    model = run.model
+    write_seen_images(run_dir, run.seen)
     if "val" in clean:
         run_dir.write_validation_outcomes(clean["val"][1])
     task, classes, images = model.dataset.task, model.dataset.classes, model.dataset.splits["test"]
@@ -148,7 +160,7 @@ def _training_protocol(run: RunSpec, runtime: Runtime) -> Protocol:
     protocol = Protocol(
         overlapping_operations=list(resembles or ()),
         resembles=None if resembles is None else list(dict.fromkeys(corruptions)),
-        priors=EQUAL_PRIORS if run.settings.balance else TRAINING_PRIORS,
+        priors=PRIORS_IN_PROTOCOL[run.settings.priors],
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         threads=torch.get_num_threads(),
         ranks=runtime.world.size,

@@ -16,7 +16,6 @@ from mixwell.experiments.cautions import find_cautions
 from mixwell.experiments.scored_run import ScoredRun, read_scored_run
 from mixwell.experiments.verdict import Candidate, MajorityClass, judge
 from mixwell.runs import ComparisonDir
-from mixwell.runs.data_records import SplitRecord
 from mixwell.runs.records import MethodResult, Results, RunResult, Setup, ShiftedMean, fields_of
 from mixwell.task import TASKS, Task
 
@@ -50,7 +49,7 @@ def summarise(folder: ComparisonDir, setup: Setup, runs: Sequence[ScoredRun]) ->
     for run in runs:
         by_candidate[run.name].append(run)
     task, splits = TASKS[setup.data.task], runs[0].run_dir.read_splits()
-    samplings = {split: _sampling(task, splits[split]) for split in runs[0].robustness}
+    samplings = {split: Sampling.of_split(task, splits[split]) for split in runs[0].robustness}
     comparison = _Comparison(folder, setup, task, samplings, by_candidate)
 
     candidates = [_candidate(comparison, seeds) for seeds in by_candidate.values()]
@@ -67,10 +66,6 @@ def summarise(folder: ComparisonDir, setup: Setup, runs: Sequence[ScoredRun]) ->
         methods=[candidate.row for candidate in candidates],
         verdict=verdict,
     )
-
-
-def _sampling(task: Task, split: SplitRecord) -> Sampling:
-    return Sampling(task.balanced_weights(np.array(split.labels)), np.array(split.clusters))
 
 
 def _with_mce(run: ScoredRun, runs: Sequence[ScoredRun]) -> ScoredRun:
@@ -133,9 +128,9 @@ def _cost(setup: Setup, run: ScoredRun, row: MethodResult) -> float:
 
 def _shifted_means(task: Task, runs: Sequence[ScoredRun]) -> dict[str, ShiftedMean]:
     means = {}
-    for name, (labels, _) in runs[0].robustness["test"].shifted.items():
+    for name, (labels, _, clusters) in runs[0].robustness["test"].shifted.items():
         correct = np.stack([run.robustness["test"].shifted[name].correct for run in runs]).astype(float)
-        balanced = Estimate.of(correct, task.balanced_weights(labels))
+        balanced = Estimate.of(correct, task.balanced_weights(labels), clusters)
         means[name] = ShiftedMean(float(correct.mean()), balanced.value, balanced.interval())
     return means
 

@@ -216,7 +216,7 @@ def _what_would_settle(rival: Candidate, lead: Estimate, num_seeds: int, num_ima
         seeds_needed = max(num_seeds + 1, math.ceil(num_seeds * from_seeds / (1 - from_images)))
     seeds_needed = max(seeds_needed, SEEDS_FOR_A_WINNER)
     if seeds_needed > num_seeds:
-        needs.insert(0, f"--seeds {seeds_needed}")
+        needs.insert(0, f"{seeds_needed} seeds")
     points = f"{100 * gap:.1f} points" if gap > _MIN_GAP_TO_SETTLE else "one point"
     sentence = f"To confirm a gap of {points} to {rival.in_prose}, you would need {join_words(needs)}."
     return seeds_needed if seeds_needed > num_seeds else None, sentence

@@ -32,13 +32,14 @@ class Classifier(nn.Module):
         classes: The name of each logit.
         class_index: The logit that each name stands for. Add names to it to score data whose classes are named
             differently.
-        temperature: `(logits / temperature).softmax(1)` are calibrated probabilities.
+        temperature: `(logits / temperature).softmax(1)` are calibrated probabilities. `decide` gives the class.
         priors: How common those probabilities take the classes to be: "equal", or as in the "training data".
         run: The folder that it was loaded from.
     """
 
     mean: Tensor
     std: Tensor
+    logit_offsets: Tensor | None
 
     def __init__(
         self,
@@ -60,6 +61,8 @@ class Classifier(nn.Module):
         self.priors = None if results is None else results.runs[0].protocol.get("priors")
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(-1, 1, 1))
+        offsets = None if results is None else results.runs[0].logit_offsets
+        self.register_buffer("logit_offsets", None if offsets is None else torch.tensor(offsets), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         """Classify a batch.
@@ -73,7 +76,28 @@ class Classifier(nn.Module):
         if images.dtype == torch.uint8:
             images = images / 255
         logits = read_logits(self.network(((images - self.mean) / self.std).contiguous()))
-        return logits if logits.shape[1] == len(self.classes) else self.task.expand_logits(logits)
+        if logits.shape[1] != len(self.classes):
+            logits = self.task.expand_logits(logits)
+        return logits if self.logit_offsets is None else logits + self.logit_offsets
+
+    def decide(self, logits: Tensor) -> Tensor:
+        """Apply the run's decision rule, which its reported accuracy is for.
+
+        After training on unbalanced classes, the rule favours the rare ones. Otherwise it is `logits.argmax(1)`.
+
+        Args:
+            logits: `(N, K)` logits from this model.
+
+        Returns:
+            The `(N,)` indices of the predicted classes.
+        """
+        return self.task.decide(logits, None if self.results is None else self.results.runs[0].decision_offsets)
+
+    @property
+    def decision_weights(self) -> list[float]:
+        """The same rule for probabilities: the predicted class has the largest product of probability and weight."""
+        priors = None if self.results is None else self.results.runs[0].class_priors
+        return priors.decision_weights if priors and priors.decision_weights else [1.0] * len(self.classes)
 
     @property
     def result(self) -> dict[str, Any]:

@@ -34,8 +34,8 @@ def export(run: PathLike, out: PathLike | None = None, *, model: Any = None) -> 
     """Export a run's model to ONNX. The file is written only if onnxruntime gives the same logits as torch.
 
     Its input, `images`, is float32 `(N, 3, H, W)` RGB in [0, 1]. Its outputs are `logits` and calibrated
-    `probabilities`. Its metadata holds `classes` and `preprocess` as JSON. Weights of about 2 GB or more go into a
-    second file, `<out>.data`.
+    `probabilities`. Its metadata holds `classes`, `preprocess`, `priors`, `decision_weights` and `license` as JSON.
+    Weights of about 2 GB or more go into a second file, `<out>.data`.
 
     Args:
         run: A run's folder, or a comparison's for its recommended model.
@@ -60,7 +60,13 @@ def export(run: PathLike, out: PathLike | None = None, *, model: Any = None) -> 
     images = torch.rand(3, 3, *classifier.preprocessing.shape, generator=torch.Generator().manual_seed(0))
 
     program = _trace(module, images[:2].clone())
-    metadata = {"classes": classifier.classes, "preprocess": msgspec.to_builtins(classifier.preprocessing)}
+    metadata = {
+        "classes": classifier.classes,
+        "preprocess": msgspec.to_builtins(classifier.preprocessing),
+        "priors": classifier.priors,
+        "decision_weights": classifier.decision_weights,
+        "license": classifier.results.weights_license if classifier.results else None,
+    }
     program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
 
     with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:

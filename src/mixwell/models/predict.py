@@ -1,16 +1,20 @@
 """Class names and calibrated probabilities for image files."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from mixwell import checks
+from mixwell.checks import Array
 from mixwell.data.open import find_image_files
 from mixwell.devices import choose_device
 from mixwell.evaluation.predictor import Predictor
+from mixwell.evaluation.priors import class_shares, parse_priors
 from mixwell.files import PathLike
 from mixwell.models.classifier import Classifier, load
 from mixwell.models.threshold import Threshold, fit_threshold
@@ -25,10 +29,10 @@ class Prediction(NamedTuple):
 
     Attributes:
         path: The file.
-        probabilities: The calibrated probability of each class, the most probable first. It is empty if the file
-            cannot be read.
+        probabilities: The calibrated probability of each class: the predicted class first, and then the others from
+            the most probable down. It is empty if the file cannot be read.
         error: Why the file cannot be read, or None.
-        unsure: Whether the highest probability is under the threshold for `min_accuracy`.
+        unsure: Whether the predicted class's probability is under the threshold for `min_accuracy`.
     """
 
     path: str
@@ -38,7 +42,7 @@ class Prediction(NamedTuple):
 
     @property
     def label(self) -> str | None:
-        """The most probable class, or None if the file cannot be read."""
+        """The predicted class, or None if the file cannot be read. A rare class need not be the most probable."""
         return next(iter(self.probabilities), None)
 
 
@@ -48,6 +52,7 @@ def predict(
     *,
     model: Any = None,
     top: int | None = None,
+    priors: str | Mapping[str, float] | Sequence[float] | None = None,
     min_accuracy: float | None = None,
     skip_unreadable: bool = False,
     device: str | None = None,
@@ -59,6 +64,9 @@ def predict(
         files: A file or a folder, or a list of them. Folders are searched at any depth.
         model: Your own network, as for `load`.
         top: Keep only this many classes for each file. By default all are kept.
+        priors: How common the classes are among these files: "equal"; "data", for their shares in training; or a share
+            for each class, as a dict by name or a list. The probabilities are then for those shares, and the predicted
+            class is the most probable. By default the run's own priors and decision rule apply.
         min_accuracy: Mark predictions as `unsure` under a threshold above which the run's validation images were
             classified with at least this accuracy, such as 0.98.
         skip_unreadable: Return a prediction with an `error` for a file that cannot be read, and do not raise.
@@ -71,6 +79,9 @@ def predict(
         checks.integer("top", top, 1)
     paths = list(_list_files([files] if isinstance(files, str | os.PathLike) else files))
     classifier = run if isinstance(run, Classifier) else load(run, model=model).to(choose_device(device))
+    if priors is not None and min_accuracy is not None:
+        raise ValueError("min_accuracy holds only for the class shares of the validation images: leave out priors")
+    prior_offsets = None if priors is None else _prior_offsets(classifier, priors)
     threshold = 0.0 if min_accuracy is None else _threshold(classifier, min_accuracy).probability
     predictor = Predictor(classifier, None, None, classifier.mean.device, classifier.task)
     predictions = {}
@@ -86,20 +97,31 @@ def predict(
         if not images:
             continue
         logits = predictor(torch.stack(list(images.values()))).double()
-        for path, row in zip(images, classifier.task.probabilities(logits, classifier.temperature), strict=True):
-            ranking = row.argsort(descending=True, stable=True)[:top].tolist()
-            probabilities = {classifier.classes[index]: row[index].item() for index in ranking}
-            predictions[path] = Prediction(path, probabilities, unsure=row.max().item() < threshold - 1e-6)
+        if prior_offsets is None:
+            predicted = classifier.decide(logits)
+        else:
+            logits += prior_offsets
+            predicted = classifier.task.decide(logits)
+        rows = classifier.task.probabilities(logits, classifier.temperature)
+        for path, row, first in zip(images, rows, predicted.tolist(), strict=True):
+            others = [index for index in row.argsort(descending=True, stable=True)[:top].tolist() if index != first]
+            probabilities = {classifier.classes[index]: row[index].item() for index in [first, *others][:top]}
+            predictions[path] = Prediction(path, probabilities, unsure=row[first].item() < threshold - 1e-6)
     return [predictions[path] for path in paths]
 
 
-def describe_probabilities(classifier: Classifier, min_accuracy: float | None) -> list[str]:
+def describe_probabilities(classifier: Classifier, min_accuracy: float | None, priors: Any = None) -> list[str]:
     """Return what a person should know in order to read the probabilities."""
     notes = []
     if classifier.fitted_temperature is None:
         notes.append("This run had no validation images, so its probabilities are not calibrated.")
-    if classifier.priors == EQUAL_PRIORS:
+    if priors is None and classifier.priors == EQUAL_PRIORS:
         notes.append("The probabilities assume that all classes are equally common.")
+    if priors is None and len(set(classifier.decision_weights)) > 1:
+        notes.append(
+            "The predicted class favours rare classes, so it may not be the most probable one. For that, pass "
+            "--priors data."
+        )
     if min_accuracy is not None:
         threshold = _threshold(classifier, min_accuracy)
         notes.append(
@@ -119,10 +141,32 @@ def _list_files(paths: Iterable[PathLike]) -> Iterator[str]:
         yield from map(str, files)
 
 
+def _prior_offsets(classifier: Classifier, priors: Any) -> Tensor:
+    """Return what to add to the logits so that the probabilities assume these priors, by Bayes' rule."""
+    is_data = isinstance(priors, str) and priors == "data"
+    wanted = _training_shares(classifier) if is_data else parse_priors(priors, classifier.classes)
+    if classifier.priors == EQUAL_PRIORS:
+        assumed = parse_priors("equal", classifier.classes)
+    else:
+        assumed = _training_shares(classifier)
+    return torch.from_numpy(wanted / assumed).log() * classifier.temperature
+
+
+def _training_shares(classifier: Classifier) -> Array:
+    labels = None if classifier.run is None else RunDir(classifier.run).read_splits()["train"].labels
+    if labels is None:
+        raise ValueError(
+            "priors needs the class shares of the training images, and this run does not record them. Run its train "
+            "or compare command again, which adds them without training"
+        )
+    return class_shares(classifier.task.class_counts(np.array(labels), len(classifier.classes)))
+
+
 def _threshold(classifier: Classifier, min_accuracy: float) -> Threshold:
     if classifier.run is None or not RunDir(classifier.run).has_validation_outcomes:
         raise ValueError(
             "min_accuracy needs the model's predictions on validation images, and this run holds none. If it had a "
             "validation split, run its train or compare command again, which adds them without training"
         )
-    return fit_threshold(*RunDir(classifier.run).read_validation_outcomes(), min_accuracy)
+    run_dir = RunDir(classifier.run)
+    return fit_threshold(*run_dir.read_validation_outcomes(), min_accuracy, run_dir.read_splits()["val"].clusters)

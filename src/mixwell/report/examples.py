@@ -50,7 +50,7 @@ def augmented_examples(
 ) -> list[Example]:
     """Return the most strongly augmented view of each uint8 image, with its target as the caption."""
     objective = Objective(network, method.for_preview(), num_classes=len(classes), mean=mean, std=std)
-    views, targets = objective.views(images, labels, generator=generator)
+    views, targets = objective.views(images, labels, generator=generator, augment=True)
     floats = views[-1].detach() * torch.tensor(std).view(-1, 1, 1) + torch.tensor(mean).view(-1, 1, 1)
     pixels = (floats * 255).round().clamp(0, 255).to(torch.uint8)
     return [Example(to_pil(image), _caption(target, classes)) for image, target in zip(pixels, targets, strict=True)]

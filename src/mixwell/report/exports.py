@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from mixwell.report.tables import clean_calibration, corrupted_calibration, describe_seeds
+from mixwell.report.tables import clean_calibration, corrupted_calibration, describe_seeds, supports_rms_error
 from mixwell.runs.records import Results, RunResult
 from mixwell.text import format_csv, format_duration, format_interval, format_percent
 
@@ -26,6 +26,9 @@ def csv(results: Results) -> str:
 def _flatten(run: RunResult) -> dict[str, Any]:
     row: dict[str, Any] = {"method": run.method, "model": run.model, "seed": run.seed}
     row |= {name: value for name, value in run.to_dict().items() if not isinstance(value, dict | list)}
+    for name in [name for name in row if name.endswith("rms_calibration_error")]:
+        if not supports_rms_error(run, corrupted="corrupted" in name):
+            row[name] = None
     for name, shifted in (run.shifted or {}).items():
         row[f"shifted_{name}_balanced_accuracy"] = shifted.balanced_accuracy
     for corruption, errors in (run.errors or {}).items():
@@ -63,7 +66,6 @@ def _latex_row(cells: Sequence[str]) -> str:
 
 
 def _method_rows(results: Results) -> list[list[str]]:
-    balanced = results.runs[0].has_equal_priors
     return [
         [
             row.name,
@@ -71,8 +73,8 @@ def _method_rows(results: Results) -> list[list[str]]:
             format_interval(row.balanced_accuracy_interval),
             format_percent(row.corrupted_balanced_accuracy),
             format_interval(row.corrupted_balanced_accuracy_interval),
-            format_percent(clean_calibration(row, balanced).ece),
-            format_percent(corrupted_calibration(row, balanced).ece),
+            format_percent(clean_calibration(row, results.runs[0]).ece),
+            format_percent(corrupted_calibration(row, results.runs[0]).ece),
             format_duration(row.train_seconds),
         ]
         for row in results.methods

@@ -12,7 +12,7 @@ import jinja2
 from mixwell.report import advice, classes, figures, tables
 from mixwell.report.mistakes import Mistake
 from mixwell.runs.records import Results, RunResult, Thumbnail
-from mixwell.text import format_duration, format_interval, format_percent
+from mixwell.text import escape_control, format_duration, format_interval, format_percent
 
 RunsByName = Mapping[str, Sequence[RunResult]]
 """The seeds' runs of each method and model."""
@@ -59,6 +59,8 @@ def render(results: Results, runs: RunsByName, shown: RunResult, images: Images)
         definitions=results.definitions,
         verdict=verdict,
         models=results.models,
+        licenses={model.model: model.weights_license for model in results.models}
+        or {results.settings.model: results.weights_license},
         rows=rows,
         caps_validation=has_default_corruptions and baseline and any(run.protocol["resembles"] for run in results.runs),
         baseline=baseline,
@@ -67,8 +69,8 @@ def render(results: Results, runs: RunsByName, shown: RunResult, images: Images)
         seed_counts=tables.describe_seeds(results),
         shown=shown,
         shown_name=next(name for name, seeds in runs.items() if any(run is shown for run in seeds)),
-        clean_calibration=functools.partial(tables.clean_calibration, balanced=shown.has_equal_priors),
-        corrupted_calibration=functools.partial(tables.corrupted_calibration, balanced=shown.has_equal_priors),
+        clean_calibration=functools.partial(tables.clean_calibration, run=shown),
+        corrupted_calibration=functools.partial(tables.corrupted_calibration, run=shown),
         charts={name: _data_uri("svg+xml", svg) for name, svg in charts.items()},
         heat_map=_heat_map(runs, baseline) if verdict else {},
         class_rows=classes.class_rows(shown, results.data.classes),
@@ -81,10 +83,17 @@ def render(results: Results, runs: RunsByName, shown: RunResult, images: Images)
 @functools.cache
 def _template() -> jinja2.Template:
     loader = jinja2.PackageLoader("mixwell.report")
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, finalize=_escape_control
+    )
     environment.filters |= {"percent": format_percent, "interval": format_interval, "duration": format_duration}
     environment.globals["data_uri"] = _data_uri
     return environment.get_template("page.html")
+
+
+def _escape_control(value: object) -> object:
+    """Make the control characters in users' text visible. Markup stays markup."""
+    return type(value)(escape_control(value)) if isinstance(value, str) else value
 
 
 def _data_uri(image_format: str, content: bytes) -> str:

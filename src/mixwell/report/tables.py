@@ -7,6 +7,9 @@ from mixwell.runs.records import MethodResult, Results
 from mixwell.runs.scores import CorruptionProtocol, Scores
 from mixwell.text import count_of
 
+MIN_IMAGES_FOR_RMS_ERROR = 500
+"""Its bins hold 100 images each. In fewer than five, errors of opposite sign cancel, and it comes out too low."""
+
 
 class CalibrationRow(NamedTuple):
     """The calibration scores on one kind of image. `scaled_ece` is the ECE after temperature scaling."""
@@ -18,23 +21,38 @@ class CalibrationRow(NamedTuple):
     brier: float | None
 
 
-def clean_calibration(scores: Scores | MethodResult, balanced: bool) -> CalibrationRow:
-    """Return the calibration on clean images. With `balanced`, ECE weighs every class equally."""
+def supports_rms_error(run: Scores, *, corrupted: bool) -> bool:
+    """Return whether a run was scored on enough images for its RMS calibration error to be shown."""
+    num_images: float = run.protocol["images"]
+    protocol = run.protocol.get("corruptions")
+    if corrupted and protocol:  # The error is a mean over the conditions, so each of them needs that many.
+        num_conditions = len(protocol["names"]) * len(protocol["severities"])
+        num_images = protocol["images"] * min(protocol["per_image"] / num_conditions, 1)
+    return num_images >= MIN_IMAGES_FOR_RMS_ERROR
+
+
+def clean_calibration(scores: Scores | MethodResult, run: Scores) -> CalibrationRow:
+    """Return the calibration on clean images. `run` is one that was scored in the same way.
+
+    If its probabilities assume equal priors, ECE weighs every class equally.
+    """
+    balanced = run.has_equal_priors
     return CalibrationRow(
         ece=scores.balanced_ece if balanced else scores.ece,
         scaled_ece=scores.scaled_balanced_ece if balanced else scores.scaled_ece,
-        rms_error=scores.rms_calibration_error,
+        rms_error=scores.rms_calibration_error if supports_rms_error(run, corrupted=False) else None,
         nll=scores.nll,
         brier=scores.brier,
     )
 
 
-def corrupted_calibration(scores: Scores | MethodResult, balanced: bool) -> CalibrationRow:
+def corrupted_calibration(scores: Scores | MethodResult, run: Scores) -> CalibrationRow:
     """Return the same on corrupted images."""
+    balanced = run.has_equal_priors
     return CalibrationRow(
         ece=scores.corrupted_balanced_ece if balanced else scores.corrupted_ece,
         scaled_ece=scores.scaled_corrupted_balanced_ece if balanced else scores.scaled_corrupted_ece,
-        rms_error=scores.corrupted_rms_calibration_error,
+        rms_error=scores.corrupted_rms_calibration_error if supports_rms_error(run, corrupted=True) else None,
         nll=scores.corrupted_nll,
         brier=scores.corrupted_brier,
     )

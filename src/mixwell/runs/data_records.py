@@ -18,6 +18,7 @@ class Input(Struct, frozen=True):
     color_managed: bool = True
     mode: Literal["center", "squash", "border"] = "center"
     fill: list[int] | None = None
+    adaptive_background: bool = True
 
     @property
     def shape(self) -> tuple[int, int]:

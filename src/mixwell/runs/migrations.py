@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-FORMAT = 4
+FORMAT = 5
 """The version of run folders and results."""
 
 Content = dict[str, Any]
@@ -49,14 +49,20 @@ def _from_2(content: Content) -> Content:
     """Convert format 2. Its runs flipped at random and shifted by an eighth, and `robust` was one AugMix chain."""
     if "settings" not in content:
         return content
-    settings, defined = content["settings"], content.get("definitions", {})
+    settings = content["settings"]
     settings |= {"alternate_flip": False, "max_shift": 1 / 8}
-    names = [settings["method"], *content.get("plan", {}).get("methods", ())]
-    texts = [defined[name]["text"] or "" if name in defined else name for name in names]
-    if any(re.search(r"(^|\+)robust($|[(+])", text) for text in texts):
+    if _robust_texts(content):
         earlier = {"prime": 0, "all_ops": False, "depth": [2, 4]}
         settings["options"]["robust"] = earlier | settings["options"].get("robust", {})
     return content
+
+
+def _robust_texts(content: Content) -> list[str]:
+    """Return the texts of the folder's methods that include `robust`."""
+    defined = content.get("definitions", {})
+    names = [content["settings"]["method"], *content.get("plan", {}).get("methods", ())]
+    texts = [defined[name]["text"] or "" if name in defined else name for name in names]
+    return [text for text in texts if re.search(r"(^|\+)robust($|[(+])", text)]
 
 
 def _from_3(content: Content) -> Content:
@@ -100,7 +106,25 @@ def _list_members(plan: Content, settings: Content, network: Content) -> Content
     return {"members": members, "compared_models": compared}
 
 
-_MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_1, 2: _from_2, 3: _from_3}
+def _from_4(content: Content) -> Content:
+    """Convert format 4.
+
+    Its runs cropped, laid all transparency over white, and gave probabilities for equal priors after `balance`.
+    `robust` added its colour operations to any `ops`.
+    """
+    if "settings" not in content:
+        return content
+    content["input"]["adaptive_background"] = False
+    of_models = [model.get("settings") for model in content.get("compared_models", {}).values()]
+    for settings in filter(None, [content["settings"], *of_models]):
+        settings |= {"crop": True, "priors": "equal" if settings["balance"] else "data"}
+        options = settings["options"]
+        if "ops" in options.get("robust", {}) or any(re.search(r"\bops=", text) for text in _robust_texts(content)):
+            options["robust"] = {"all_ops": True} | options.get("robust", {})
+    return content
+
+
+_MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}
 
 
 def upgrade(content: Any, path: Path) -> Content:

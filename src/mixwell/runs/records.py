@@ -1,5 +1,6 @@
 """What a run or a comparison is, and what came of it. docs/run-folder.md describes the stored form."""
 
+import math
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
@@ -67,6 +68,7 @@ class ModelResult(Struct, frozen=True, kw_only=True):
     start: str
     parameters: int
     seconds_per_image: float
+    weights_license: str | None = None
 
 
 class ComparedModel(Struct, frozen=True, kw_only=True):
@@ -93,8 +95,8 @@ class Plan(ComparisonSettings):
 class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """`settings.json`: everything that is known before training starts.
 
-    A comparison has the `settings`, `input` and `network` of its first model. Only a run has `traits`, and only a
-    comparison has the fields after it.
+    A comparison has the `settings`, `input`, `network` and `weights_license` of its first model. Only a run has
+    `traits`, and only a comparison has the fields after it.
 
     Attributes:
         plan: Its methods and models, the number of seeds that was last asked for, and what is scored.
@@ -108,6 +110,7 @@ class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
     input: Input
     data: DataSummary
     network: Architecture | None = None
+    weights_license: str | None = None
     definitions: dict[str, MethodDefinition] = {}
     traits: MethodTraits | None = None
     plan: Plan | None = None
@@ -155,8 +158,29 @@ class Epoch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     val_loss: float | None = None
 
 
+class ClassPriors(Struct, frozen=True, kw_only=True):
+    """How a run's probabilities and decisions allow for how common each class is. Each list has an entry per class.
+
+    Attributes:
+        shares: The priors that its probabilities are calibrated for.
+        logit_offsets: What is added to the network's logits for that, or None if they need no correction.
+        decision_weights: The predicted class has the largest product of its probability and its weight. None means
+            that it is the most probable class.
+    """
+
+    shares: list[float]
+    logit_offsets: list[float] | None = None
+    decision_weights: list[float] | None = None
+
+    def decision_offsets(self, temperature: float | None) -> list[float] | None:
+        """Return the `decision_weights` as offsets to the logits, given the run's temperature."""
+        if self.decision_weights is None:
+            return None
+        return [(temperature or 1) * math.log(weight) for weight in self.decision_weights]
+
+
 class RunResult(Scores, frozen=True, kw_only=True, omit_defaults=True):
-    """One run's scores on the test split, and its training."""
+    """One run's scores on the test split, and its training. Folders before format 5 lack the `class_priors`."""
 
     method: str
     model: str
@@ -167,6 +191,17 @@ class RunResult(Scores, frozen=True, kw_only=True, omit_defaults=True):
     train_seconds: float
     steps: int
     history: list[Epoch]
+    class_priors: ClassPriors | None = None
+
+    @property
+    def logit_offsets(self) -> list[float] | None:
+        """What is added to the network's logits, if anything."""
+        return self.class_priors.logit_offsets if self.class_priors else None
+
+    @property
+    def decision_offsets(self) -> list[float] | None:
+        """What is added to the logits for the decision alone, if anything."""
+        return self.class_priors.decision_offsets(self.temperature) if self.class_priors else None
 
 
 class ShiftedMean(Struct, frozen=True):

@@ -163,10 +163,11 @@ class Predictions(NamedTuple):
 
 
 class ShiftedOutcomes(NamedTuple):
-    """For each shifted image: its label, and whether the prediction was correct."""
+    """For each shifted image: its label, whether the prediction was correct, and from format 5 its cluster."""
 
     labels: Array
     correct: Array
+    clusters: Array | None = None
 
 
 @dataclass(frozen=True)

@@ -105,8 +105,8 @@ class Task(ABC):
         """Return the `(N, K)` probabilities of the classes."""
 
     @abstractmethod
-    def decide(self, logits: Tensor) -> Tensor:
-        """Return the predicted labels."""
+    def decide(self, logits: Tensor, offsets: Sequence[float] | None = None) -> Tensor:
+        """Return the predicted labels. `offsets` favour some classes in the decision, and in no probability."""
 
     @abstractmethod
     def is_correct(self, predicted: Array, labels: Array) -> Array:
@@ -115,8 +115,10 @@ class Task(ABC):
     # Metrics
 
     @abstractmethod
-    def outcomes(self, logits: Tensor, labels: Tensor, temperature: float = 1.0) -> Outcomes:
-        """Reduce a batch of logits to what `metrics` needs."""
+    def outcomes(
+        self, logits: Tensor, labels: Tensor, temperature: float = 1.0, decision_offsets: Sequence[float] | None = None
+    ) -> Outcomes:
+        """Reduce a batch of logits to what `metrics` needs. The confidence is that of the label that `decide` gives."""
 
     @abstractmethod
     def metrics(self, outcomes: Outcomes, labels: Array, num_classes: int) -> dict[str, Any]:

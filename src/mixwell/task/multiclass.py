@@ -70,21 +70,25 @@ class MultiClass(Task):
     def probabilities(self, logits: Tensor, temperature: float = 1.0) -> Tensor:
         return (logits / temperature).softmax(1)
 
-    def decide(self, logits: Tensor) -> Tensor:
+    def decide(self, logits: Tensor, offsets: Sequence[float] | None = None) -> Tensor:
+        if offsets is not None:
+            logits = logits + logits.new_tensor(offsets)
         return logits.argmax(1)
 
     def is_correct(self, predicted: Array, labels: Array) -> Array:
         return predicted == labels
 
-    def outcomes(self, logits: Tensor, labels: Tensor, temperature: float = 1.0) -> Outcomes:
+    def outcomes(
+        self, logits: Tensor, labels: Tensor, temperature: float = 1.0, decision_offsets: Sequence[float] | None = None
+    ) -> Outcomes:
         logits = logits.double()
         if not logits.amax(1).isfinite().all():
             raise ValueError("the logits hold NaN or infinity, so there is no prediction to score")
         nll = self.nll(logits / temperature, labels)
         probabilities = self.probabilities(logits, temperature)
-        predicted = self.decide(logits)
+        predicted = self.decide(logits, decision_offsets)
         return Outcomes(
-            confidence=probabilities.amax(1).numpy(),
+            confidence=probabilities.gather(1, predicted[:, None])[:, 0].numpy(),
             correct=(predicted == labels).double().numpy(),
             nll=nll.numpy(),
             brier=(probabilities.square().sum(1) - 2 * (-nll).exp() + 1).numpy(),

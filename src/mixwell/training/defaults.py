@@ -10,15 +10,16 @@ import torch
 from mixwell.config import Request, Settings, Size, merge, shape_of
 from mixwell.data.dataset import ImageDataset, ImageSet
 from mixwell.data.loader import TrainLoader
-from mixwell.data.mirroring import mirroring_test
+from mixwell.data.mirroring import mirroring_evidence
 from mixwell.data.preprocessing import ELONGATED, Preprocessing
 from mixwell.distributed import World
 from mixwell.methods.registry import BASELINE
+from mixwell.models.grey import check_grey
 from mixwell.models.providers import NetworkConfig, Provider
 from mixwell.models.providers.base import ADAMW, SGD, ModelDefaults, TrainingData
 from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 
-_FALLBACKS = {"freeze": False, "min_crop_area": 0.35, "max_shift": 1 / 8, "alternate_flip": False}
+_FALLBACKS = {"freeze": False, "max_shift": 1 / 8, "alternate_flip": False}
 """The defaults of a model whose provider has no opinion."""
 _OPTIMIZER_DEFAULTS = {
     "sgd": {"lr": 0.01, "weight_decay": 1e-4},
@@ -26,6 +27,7 @@ _OPTIMIZER_DEFAULTS = {
     "muon": {"lr": 5e-3, "weight_decay": 0.05},
 }
 """For an optimizer other than the model's, for which the model's learning rate would be far off."""
+_MIN_CROP_AREA = 0.35
 _IMBALANCE_RATIO = 1.5
 _MIN_STEPS_PER_EPOCH = 8
 _MAX_ASPECT_RATIO = 16
@@ -51,21 +53,21 @@ def resolve(request: Request, provider: Provider, dataset: ImageDataset, ranks: 
     model = provider.defaults(request, TrainingData(dataset.classes, median_side(dataset), len(train)))
     defaults: dict[str, Any] = {**_FALLBACKS, **model.settings, **dataset.defaults, "balance": _is_unbalanced(train)}
 
+    crops = defaults["crop"] = request.get("crop", defaults.get("crop", model.has_own_crop and "model" in request))
+    image_size = _image_size(request, provider, model, dataset)
+    preprocessing = _preprocessing(model, image_size, crops, dataset)
+    if provider.base.is_grey:  # `_image_size` has built the network.
+        check_grey(train, preprocessing, provider.name)
+    defaults.setdefault("min_crop_area", _MIN_CROP_AREA if crops else 1.0)
+
     flip_reason = ""
-    if request.get("freeze", defaults["freeze"]) is True:
+    is_frozen = request.get("freeze", defaults["freeze"]) is True
+    if is_frozen:
         steps_per_epoch = len(train) // request.get("batch_size", defaults["batch_size"])
         defaults |= _linear_probe_recipe(model.head_lr, steps_per_epoch)
-        if "flip" not in request:
-            flip_reason = " (the backbone is frozen, and runs once for each image)"
-    elif "flip" not in request:
-        defaults["flip"], agreement, mirrored_agreement = mirroring_test(train)
-        flip_reason = (
-            f" (nearest neighbours share the label of {agreement:.0%} of images, and of {mirrored_agreement:.0%} once "
-            "mirrored)"
-        )
+    if "flip" not in request:
+        defaults["flip"], flip_reason = _choose_flip(request, is_frozen, dataset, preprocessing)
 
-    image_size = _image_size(request, provider, model, dataset)
-    preprocessing = _preprocessing(model, image_size, dataset)
     if "mean" not in defaults and "mean" not in request:
         min_crop_area = request.get("min_crop_area", defaults["min_crop_area"])
         defaults["mean"], defaults["std"] = _channel_statistics(train, preprocessing, min_crop_area)
@@ -91,7 +93,19 @@ def _is_unbalanced(train: ImageSet) -> bool:
 def _linear_probe_recipe(lr: float, steps_per_epoch: int) -> dict[str, Any]:
     """Without crops and flips the inputs repeat, so the backbone runs only once for each image."""
     epochs = min(max(math.ceil(_STEPS_TO_FIT_A_HEAD / max(steps_per_epoch, 1)), 5), 40)
-    return ADAMW | {"lr": lr, "epochs": epochs, "flip": False, "min_crop_area": 1.0}
+    return ADAMW | {"lr": lr, "epochs": epochs, "min_crop_area": 1.0}
+
+
+def _choose_flip(
+    request: Request, is_frozen: bool, dataset: ImageDataset, preprocessing: Preprocessing
+) -> tuple[bool, str]:
+    """Return whether to mirror training images where `flip` was not given, and the reason as a clause."""
+    if request.get("alternate_flip"):
+        return True, ""
+    if is_frozen:
+        return False, "the backbone is frozen, and runs once for each image"
+    keeps_labels, reason = mirroring_evidence(dataset.splits["train"], dataset.classes, preprocessing)
+    return keeps_labels, reason if keeps_labels else f"{reason}; if left and right do not matter, pass --flip"
 
 
 def _image_size(request: Request, provider: Provider, model: ModelDefaults, dataset: ImageDataset) -> Size:
@@ -108,10 +122,10 @@ def _image_size(request: Request, provider: Provider, model: ModelDefaults, data
     reason = why_refused(size)
     if reason is not None:
         height, width = shape_of(size)
-        raise ValueError(
-            f"{provider.name} cannot take images of {height}×{width} px ({reason}). If its size is the cause, "
-            "choose another --image-size"
-        )
+        advice = "If its size is the cause, choose another --image-size"
+        if "channels" in reason:
+            advice = "mixwell gives it 3 channels, or 1 if it takes only that"
+        raise ValueError(f"{provider.name} cannot take images of {height}×{width} px ({reason}). {advice}")
     return size
 
 
@@ -139,25 +153,24 @@ def _try_forward(provider: Provider, config: NetworkConfig) -> str | None:
     return None
 
 
-def _preprocessing(model: ModelDefaults, size: Size, dataset: ImageDataset) -> Preprocessing:
-    is_square = isinstance(size, int)
-    is_photograph = (
-        min(median_side(dataset), *shape_of(size)) > SMALL_IMAGE_MAX_SIDE
-    )  # Small images have no margin to crop.
+def _preprocessing(model: ModelDefaults, size: Size, crops: bool, dataset: ImageDataset) -> Preprocessing:
+    crops = crops and isinstance(size, int)  # A rectangular input always holds the whole image.
+    has_margin = min(median_side(dataset), *shape_of(size)) > SMALL_IMAGE_MAX_SIDE
     return msgspec.structs.replace(
         Preprocessing.of(model.input),
         size=size,
-        crop=model.input.crop if is_square and is_photograph else 1.0,
-        whole_from=ELONGATED if is_square else 1.0,
+        crop=model.input.crop if crops and has_margin else 1.0,
+        whole_from=ELONGATED if crops else 1.0,
         white=dataset.decode_options.white,
         color_managed=dataset.decode_options.color_managed,
+        adaptive_background=dataset.decode_options.adaptive_background,
     )
 
 
 def _channel_statistics(train: ImageSet, preprocessing: Preprocessing, min_crop_area: float) -> list[list[float]]:
     """Return each channel's mean and standard deviation, on a sample of the images.
 
-    Photographs are measured on training crops, for which they must be decoded anyway.
+    Photographs are measured on training crops, if there are any, for which they must be decoded anyway.
     """
     height, width = preprocessing.shape
     sample = train.sample(min(1000, max((1 << 23) // (height * width), 100)), seed=0)

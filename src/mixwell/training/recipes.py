@@ -2,7 +2,7 @@
 
 from typing import Any
 
-# The papers train on every training image, in float32, with no warm-up.
+# The papers train on every training image, flipped and cropped, in float32, with no warm-up.
 _PAPER = {
     "optimizer": "sgd",
     "lr": 0.1,
@@ -12,6 +12,8 @@ _PAPER = {
     "pretrained": False,
     "balance": False,
     "keep_leaks": True,
+    "flip": True,
+    "crop": True,
 }
 _HALF = {"mean": [0.5] * 3, "std": [0.5] * 3}
 
@@ -84,6 +86,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "batch_size": 512,
         "optimizer": "muon",
         "weight_decay": 0.002,
+        "flip": True,
         "alternate_flip": True,
         "options": {"robust": {"strength": 1.0, "consistency": 12}},
     },

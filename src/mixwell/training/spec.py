@@ -9,7 +9,7 @@ from torch import nn
 
 from mixwell.checks import Array
 from mixwell.config import Settings
-from mixwell.data.dataset import ImageDataset
+from mixwell.data.dataset import ImageDataset, ImageSet
 from mixwell.data.loader import EvalLoader, TrainLoader
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.seen import SeenImages
@@ -64,6 +64,7 @@ class ModelSpec:
             input=Input(**msgspec.structs.asdict(self.preprocessing)),
             data=self.data_summary,
             network=self.provider.architecture(self.network_config),
+            weights_license=self.provider.weights_license(self.network_config),
         )
 
     @functools.cached_property
@@ -122,6 +123,7 @@ class RunSpec:
         definition: What the folder stores to recognise the method, if its name is not enough.
         seed: The seed of the initial weights, the batches and every draw.
         first_model: The name of the comparison's first model, whose runs go by their method alone.
+        method_images: The scanned images that the method reads besides the training images, if there are any.
     """
 
     model: ModelSpec
@@ -130,6 +132,7 @@ class RunSpec:
     definition: MethodDefinition | None
     seed: int
     first_model: str
+    method_images: ImageSet | None = None
 
     @classmethod
     def of(cls, model: ModelSpec, method: MethodSpec, first_model: str | None = None) -> "RunSpec":
@@ -166,6 +169,11 @@ class RunSpec:
         loader = copy.copy(self.model.train_loader)
         loader.seed = self.seed
         return loader
+
+    @property
+    def seen(self) -> SeenImages:
+        """The images that the run will have been trained or tuned on."""
+        return self.model.seen if self.method_images is None else self.model.seen.including([self.method_images])
 
     @property
     def why_no_dual_norms(self) -> str | None:

@@ -175,13 +175,13 @@ class PixMix(ImageTransform[PixMixPlan]):
         self.mean, self.std = check_mean_std(mean, std)
 
     @property
-    def input_files(self) -> list[Path]:
+    def input_files(self) -> tuple[Path, ...]:
         """The files of the user's own mixing images. A run folder recognises the method by their content too."""
         from mixwell.transforms.mixing_images import list_images
 
         if not isinstance(self.pictures, str):
-            return []
-        return [file for file in list_images(self.pictures) if isinstance(file, Path)]
+            return ()
+        return tuple(file for file in list_images(self.pictures) if isinstance(file, Path))
 
     @property
     def resembles(self) -> Mapping[str, Sequence[str]]:
