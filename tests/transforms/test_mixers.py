@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -22,6 +23,11 @@ every_mixer = pytest.mark.parametrize("mixer_class", MIXERS)
 def constant_images(count, *shape, dtype=torch.uint8):
     """Return images in which every pixel of image i is i, so that a mixed pixel identifies its source."""
     return torch.arange(count).view(-1, *[1] * len(shape)).expand(count, *shape).to(dtype).contiguous()
+
+
+def is_cuttable(shape):
+    """Return whether one sample of this shape has room for a box, and does not look channels-last."""
+    return max(shape[-2:]) > 2 and (len(shape) == 2 or not shape[-1] <= 4 < min(shape[-3:-1]))
 
 
 @every_mixer
@@ -63,7 +69,7 @@ def test_a_drawn_box_is_clipped_not_shifted():
             lambda **k: mw.CutMix(side_range=(0.2, 0.9), **k),
         ]
     ),
-    shape=st.lists(st.integers(1, 13), min_size=2, max_size=4),
+    shape=st.lists(st.integers(1, 13), min_size=2, max_size=4).filter(is_cuttable),
     dtype=st.sampled_from([torch.uint8, torch.float16, torch.bfloat16, torch.float32]),
     per_sample=st.booleans(),
     partners=st.sampled_from(["derangement", "permutation", "pairs"]),
@@ -260,3 +266,38 @@ IMAGES, LABELS = noise(2, 3, 4, 4), torch.tensor([0, 1])
 def test_invalid_input_raises_a_clear_error(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_a_plan_takes_integers_as_flags():
+    assert f.MaskPlan([1, 0], [[[0, 1]]]) == f.MaskPlan([1, 0], [[[False, True]]])
+    plan = mw.PixMix().draw((2, 3, 8, 8))
+    fields = plan.to_dict()
+    flags = {name: np.array(value, np.int64) for name, value in fields.items() if np.array(value).dtype == bool}
+    assert flags
+    assert type(plan)(**fields | flags) == plan
+    with pytest.raises(ValueError, match="only True and False"):
+        f.MaskPlan([1, 0], [[[0, 2]]])
+
+
+def test_a_binary_target_is_smoothed_towards_one_half():
+    targets = mw.Mixup(p=0, label_smoothing=0.2)(IMAGES, LABELS[:, None].float())[1]
+    assert targets.flatten().tolist() == pytest.approx([0.1, 0.9])
+
+
+def test_a_second_mixer_refuses_to_smooth_again():
+    batch = mw.Mixup(num_classes=5, label_smoothing=0.1)(IMAGES, LABELS)
+    assert mw.CutMix()(batch)[1].min() == pytest.approx(0.02)
+    with pytest.raises(ValueError, match="smoothed twice"):
+        mw.CutMix(label_smoothing=0.1)(batch)
+
+
+@every_mixer
+def test_batches_of_one_image_give_one_warning(mixer_class, recwarn):
+    warnings.simplefilter("always")
+    mixer = mixer_class(num_classes=2)
+    for count in [2, 1] * 4:  # The last batch of each epoch is no cause for a warning.
+        mixer(IMAGES[:count], LABELS[:count])
+    assert not recwarn.list
+    for _ in range(48):
+        mixer(IMAGES[:1], LABELS[:1])
+    assert ["nothing is being mixed" in str(warning.message) for warning in recwarn] == [True]

@@ -19,7 +19,7 @@ import mixwell as mw
 from mixwell import functional as f
 
 PER_IMAGE = [mw.AugMix(), mw.Cutout(), mw.RandAugment(), mw.TrivialAugment()]
-MIXERS = [mw.Mixup(num_classes=4), mw.CutMix(num_classes=4), mw.ResizeMix(num_classes=4)]
+MIXERS = [mixer(num_classes=4, passthrough=["index"]) for mixer in (mw.Mixup, mw.CutMix, mw.ResizeMix)]
 MIXERS.append(mw.OneOf(MIXERS[:]))
 
 

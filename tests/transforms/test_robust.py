@@ -48,3 +48,19 @@ def test_floats_and_normalisation_agree_with_bytes(shape):
     expected = mw.Robust()(images, generator=seeded()) / 255
     torch.testing.assert_close(mw.Robust()(images / 255, generator=seeded()), expected)
     torch.testing.assert_close(mw.Robust(mean=0.5, std=0.25)(images, generator=seeded()), (expected - 0.5) / 0.25)
+
+
+def test_the_given_operations_are_the_only_ones():
+    assert len(mw.Robust().ops) == 13
+    assert set(mw.Robust(ops=["rotate"]).draw((99, 3, 8, 8)).augmix.ops.flat) == {F.Op.IDENTITY, F.Op.ROTATE}
+    assert len(mw.Robust(ops=["rotate"], all_ops=True).ops) == 5
+
+
+@pytest.mark.parametrize("make", [mw.AugMix, mw.AugMax, mw.Robust])
+@pytest.mark.parametrize("all_ops", [False, True])
+def test_setting_all_ops_later_takes_effect(make, all_ops):
+    transform = make(all_ops=not all_ops)
+    transform.all_ops = all_ops
+    assert transform.all_ops is all_ops
+    expected = make(all_ops=all_ops).draw(IMAGES.shape, generator=seeded())
+    assert transform.draw(IMAGES.shape, generator=seeded()) == expected

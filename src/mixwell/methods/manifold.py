@@ -13,6 +13,7 @@ from mixwell.nn.modules import run_eagerly, unwrap_compiled
 from mixwell.nn.stages import find_mixing_layers
 from mixwell.pixels import to_device
 from mixwell.rng import draw_rng
+from mixwell.transforms.mixer import warn_if_never_mixed
 from mixwell.transforms.mixup import Mixup, MixupPlan
 
 INPUT = "input"
@@ -60,6 +61,7 @@ class ManifoldMixup(Method):
         """Return the batch with mixed targets and a `FeaturePlan`. If the plan mixes the input, the views are mixed."""
         if not batch.mixing:
             return batch
+        warn_if_never_mixed(self, len(batch.targets))
         mixup = Mixup(alpha=self.alpha)
         rng = draw_rng(batch.generator)
         places = self._candidate_places(batch)

@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 from mixwell.methods.base import Batch, Method, Stage, carried_values
-from mixwell.transforms.mixer import Mixer
+from mixwell.transforms.mixer import Mixer, warn_if_never_mixed
 from mixwell.transforms.oneof import OneOf
 
 
@@ -39,7 +39,10 @@ class Mixing(Method):
         """Return the batch with mixed views and targets, or unchanged if mixing is turned off."""
         if not batch.mixing:
             return batch
-        mixer = _OneOfMixers(self.mixers) if len(self.mixers) > 1 else self.mixers[0]
+        mixer = self.mixers[0]
+        if len(self.mixers) > 1:
+            mixer = _OneOfMixers(self.mixers)
+            warn_if_never_mixed(self, len(batch.targets))  # This mixer lives for one batch, so it cannot count them.
         plan = mixer.draw(batch.views[0].shape, generator=batch.generator)
         views = [mixer.mix_images(view, plan) for view in batch.views]
         return batch.replace(views=views, targets=mixer.mix_targets(batch.targets, plan))

@@ -82,7 +82,16 @@ GROUPS = {
 
 _ENTRIES_BY_TYPE = (*METHODS.values(), RegistryEntry(Mixer, Mixing), RegistryEntry(object, Augmentation))
 """A transform object is trained with the first of these specs whose class it is an instance of."""
-_NOT_METHOD_OPTIONS = {"num_classes", "label_smoothing", "regression", "mask_fill", "mean", "std", "resembles"}
+_NOT_METHOD_OPTIONS = {
+    "num_classes",
+    "label_smoothing",
+    "regression",
+    "passthrough",
+    "mask_fill",
+    "mean",
+    "std",
+    "resembles",
+}
 """Constructor arguments that cannot be options of a named method, mostly because `Objective` controls them."""
 
 
@@ -207,7 +216,7 @@ def build(method: Any, options: Options | None = None, **weights: float | None) 
         if value is None:
             continue
         if name in _option_names(type(lead)) and not _was_passed_in(lead, method):
-            setattr(lead, name, checks.number(name, value, 0, 1 if name == "hard_weight" else math.inf))
+            setattr(lead, name, check_loss_weight(name, value))
             continue
         # A method without a consistency loss already behaves as consistency=0 asks.
         current_value = getattr(lead, name, 0 if name == "consistency" else None)
@@ -218,6 +227,19 @@ def build(method: Any, options: Options | None = None, **weights: float | None) 
                 reason = "has no such setting"
             raise ValueError(f"{name} is a setting of a method's loss. Got {name}={value}, but {combination} {reason}")
     return combination
+
+
+def check_loss_weight(name: str, value: Any) -> float:
+    """Check that a loss weight is in its range.
+
+    Args:
+        name: "hard_weight", which lies in [0, 1], or the name of a weight that is at least 0.
+        value: the value to check.
+
+    Returns:
+        The value as a float.
+    """
+    return checks.number(name, value, 0, 1 if name == "hard_weight" else math.inf)
 
 
 def _was_passed_in(part: Method, method: Any) -> bool:

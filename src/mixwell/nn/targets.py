@@ -35,6 +35,35 @@ def are_indices(labels: Tensor, num_classes: int | None) -> bool:
     return labels.ndim == 1 or (is_column and (num_classes or 1) > 1)
 
 
+def are_binary(labels: Tensor, num_classes: int | None) -> bool:
+    """Tell whether labels are the targets of a single logit, which are 0, 1 or a probability for each image.
+
+    Args:
+        labels: the labels of a batch.
+        num_classes: the number of classes, or None if it is unknown.
+
+    Returns:
+        True for `(N,)` or `(N, 1)` labels that are floats or bools with at most two classes, or integers with one.
+    """
+    if labels.shape[1:] not in ((), (1,)):
+        return False
+    if labels.dtype in _INDEX_DTYPES:
+        return num_classes == 1
+    return num_classes in (None, 1, 2)
+
+
+def expand_binary_targets(targets: Tensor) -> Tensor:
+    """Turn the target t of a single logit into the two targets (1 - t, t), to match `expand_binary_logits`.
+
+    Args:
+        targets: `(N, K)` float targets.
+
+    Returns:
+        `(N, 2)` targets if K is 1, and otherwise `targets` itself.
+    """
+    return torch.cat([1 - targets, targets], dim=1) if targets.shape[1] == 1 else targets
+
+
 def to_targets(labels: Tensor, num_classes: int | None, *, label_smoothing: float = 0.0) -> Tensor:
     """Convert labels to soft targets.
 
@@ -51,16 +80,35 @@ def to_targets(labels: Tensor, num_classes: int | None, *, label_smoothing: floa
         targets = _one_hot(labels.flatten(), num_classes)
     elif labels.ndim == 2:
         targets = _check_soft_targets(labels, num_classes)
+        check_not_smoothed(targets, label_smoothing)
     else:
         raise ValueError(f"labels must be (N,) class indices or (N, K) soft targets, got shape {tuple(labels.shape)}")
     return smoothed(targets, label_smoothing, None)
+
+
+def check_not_smoothed(targets: Tensor, label_smoothing: float) -> None:
+    """Raise if the same smoothing has been applied already, which leaves `label_smoothing / K` as each row's minimum.
+
+    Args:
+        targets: `(N, K)` float soft targets.
+        label_smoothing: the smoothing that is about to be applied, in [0, 1].
+    """
+    if not label_smoothing or not targets.numel():
+        return
+    targets = expand_binary_targets(targets)
+    floor = label_smoothing / targets.shape[1]
+    if ((targets.amin(1) - floor).abs() < 1e-4 * floor).all():
+        raise ValueError(
+            f"these labels have been smoothed by {label_smoothing:g} already, and would be smoothed twice. "
+            "Set label_smoothing in one place only."
+        )
 
 
 def smoothed(targets: Tensor, label_smoothing: float, priors: Tensor | None) -> Tensor:
     """Apply label smoothing.
 
     Args:
-        targets: `(N, K)` float soft targets.
+        targets: `(N, K)` float soft targets. A single column is the second of two classes.
         label_smoothing: the fraction of each row's sum that is spread over the classes, in [0, 1].
         priors: `(K,)` class frequencies that sum to 1 and weight the spread, or None to spread evenly.
 
@@ -74,6 +122,8 @@ def smoothed(targets: Tensor, label_smoothing: float, priors: Tensor | None) -> 
 
 def _smoothing_prior(targets: Tensor, priors: Tensor | None) -> Tensor:
     """Return the rows that smoothing moves the targets towards. They are the same before and after smoothing."""
+    if targets.shape[1] == 1:
+        return _smoothing_prior(expand_binary_targets(targets), priors)[:, 1:]
     if priors is None:
         return targets.mean(1, keepdim=True).expand_as(targets)
     return targets.sum(1, keepdim=True) * priors
@@ -97,7 +147,8 @@ def _one_hot(labels: Tensor, num_classes: int | None) -> Tensor:
     """Return `(N,)` class indices as float32 one-hot rows, with a row of zeros for `IGNORE_INDEX`."""
     if labels.dtype not in _INDEX_DTYPES:
         raise TypeError(
-            f"class indices must be integers, got {labels.dtype}. For regression targets, use Mixup(regression=True)"
+            f"class indices must be integers, got {labels.dtype}. For a single logit, pass labels of shape (N, 1). "
+            "For regression targets, use Mixup(regression=True)"
         )
     if num_classes is None:
         raise ValueError("num_classes is needed to turn class indices into one-hot targets")

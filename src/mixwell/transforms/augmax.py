@@ -16,7 +16,7 @@ from mixwell.nn.dual_norm import auxiliary
 from mixwell.nn.logits import expand_binary_logits, read_logits
 from mixwell.nn.losses import Criterion, Loss
 from mixwell.nn.modules import eval_mode, run_eagerly, unwrap_ddp
-from mixwell.nn.targets import check_labels, to_targets
+from mixwell.nn.targets import are_binary, check_labels, expand_binary_targets, to_targets
 from mixwell.pixels import Scale, check_images, check_mean_std, is_channels_last, move, to_device, to_uint8
 from mixwell.rng import draw_rng
 from mixwell.transforms.augmix import DEFAULT_OPS, AugMix, augmix_property
@@ -118,8 +118,8 @@ class AugMax(nn.Module):
         std: The standard deviation to divide by, in the same form as `mean`.
     """
 
-    severity, width, depth, ops, fill, interpolation = map(
-        augmix_property, ("severity", "width", "depth", "ops", "fill", "interpolation")
+    severity, width, depth, ops, all_ops, fill, interpolation = map(
+        augmix_property, ("severity", "width", "depth", "ops", "all_ops", "fill", "interpolation")
     )
 
     def __init__(
@@ -252,6 +252,8 @@ class AugMax(nn.Module):
         for _ in range(self.steps if len(m) else 0):
             active_m, active_q = m[active].requires_grad_(), q[active].requires_grad_()
             logits = read_logits(predict(active, active_m, active_q))
+            if logits.shape[1] == 1 and are_binary(labels, None):
+                labels = labels.reshape(-1, 1)
             if labels.shape[1:] != (1,):  # With one column of labels, a single logit stays a sigmoid logit.
                 logits = expand_binary_logits(logits)
             if targets is None:
@@ -259,8 +261,9 @@ class AugMax(nn.Module):
                 targets = move(to_targets(labels, logits.shape[1]), m.device)
             active_targets = targets[active]
             # An image is misclassified if the predicted class is not one of those with the largest target.
-            target_of_prediction = active_targets.gather(1, logits.argmax(1, keepdim=True))[:, 0]
-            misses[active] += target_of_prediction < active_targets.amax(1)
+            class_targets = expand_binary_targets(active_targets)
+            predictions = expand_binary_logits(logits).argmax(1, keepdim=True)
+            misses[active] += class_targets.gather(1, predictions)[:, 0] < class_targets.amax(1)
             to_update = torch.arange(len(active), device=m.device)
             if self.tau is not None:
                 not_stopped = (misses[active] < self.tau).nonzero()[:, 0]  # The step's only GPU synchronisation.

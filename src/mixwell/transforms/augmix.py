@@ -202,14 +202,27 @@ class AugMix(ImageTransform[AugMixPlan]):
         self.width = checks.integer("width", width, 1, 64)
         self.depth = check_depth(depth)
         self.alpha = checks.positive("alpha", alpha)
-        self.all_ops = checks.flag("all_ops", all_ops)
+        vars(self)["all_ops"] = False
         self.ops = check_ops(ops)
-        if all_ops:
-            self.ops += tuple(name for name in ENHANCEMENTS if name not in self.ops)
+        self.all_ops = all_ops
         check_fill(fill)
         self.fill = fill
         self.interpolation = checks.choice("interpolation", interpolation, INTERPOLATIONS)
         self.mean, self.std = check_mean_std(mean, std)
+
+    @property
+    def all_ops(self) -> bool:
+        """Whether the four enhancements have been added to `ops`. Changing it adds them or takes them out."""
+        # It is stored under its own name, because run folders recognise a transform by a hash of its attributes.
+        return vars(self)["all_ops"] and all(name in self.ops for name in ENHANCEMENTS)
+
+    @all_ops.setter
+    def all_ops(self, value: bool) -> None:
+        if checks.flag("all_ops", value):
+            self.ops = (*self.ops, *(name for name in ENHANCEMENTS if name not in self.ops))
+        elif self.all_ops:
+            self.ops = check_ops([name for name in self.ops if name not in ENHANCEMENTS])
+        vars(self)["all_ops"] = value
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> AugMixPlan:
         severity = checks.number("severity", self.severity, 0.1, 10)  # A schedule may have changed it.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -32,7 +33,10 @@ class Plan:
         """Replace each named field with a read-only, contiguous copy of the given dtype."""
         for name, dtype in dtypes.items():
             values = np.asarray(getattr(self, name))
-            if values.size and not np.can_cast(values.dtype, dtype, "same_kind"):
+            if dtype is np.bool_:
+                if values.dtype != np.bool_ and not np.isin(values, (0, 1)).all():
+                    raise ValueError(f"{type(self).__name__}.{name} must hold only True and False, or 1 and 0")
+            elif values.size and not np.can_cast(values.dtype, dtype, "same_kind"):
                 expected = "integers" if dtype is np.int64 else "numbers"
                 raise TypeError(f"{type(self).__name__}.{name} must hold {expected}, got {values.dtype}")
             array: Array = values.astype(dtype, order="C")
@@ -63,6 +67,7 @@ class Transform(nn.Module, Generic[P]):
     """
 
     takes_one_image: ClassVar[bool] = True
+    passthrough: tuple[str | int, ...] = ()
 
     def draw(self, shape: Sequence[int], *, generator: torch.Generator | None = None) -> P:
         """Draw the random choices for one batch.
@@ -87,10 +92,16 @@ class Transform(nn.Module, Generic[P]):
         Returns:
             The transformed inputs, in the structure and types in which they were passed.
         """
+        if not self.training and plan is None:
+            run_eagerly(warnings.warn)(
+                f"{type(self).__name__} is in eval mode, but a transform augments in every mode. Do not call it on "
+                "validation images. For test-time augmentation, call its train() first."
+            )
         return run_eagerly(self._call)(inputs, generator, plan)
 
     def _call(self, arguments: tuple[Any, ...], generator: torch.Generator | None, plan: P | None) -> Any:
-        inputs = Inputs(arguments, type(self).__name__, takes_one_image=self.takes_one_image)
+        name = type(self).__name__
+        inputs = Inputs(arguments, name, takes_one_image=self.takes_one_image, passthrough=self.passthrough)
         return self._draw_and_transform(inputs, generator) if plan is None else self._transform(inputs, plan)
 
     def _draw_and_transform(self, inputs: Inputs, generator: torch.Generator | None) -> Any:
@@ -105,7 +116,8 @@ class Transform(nn.Module, Generic[P]):
         raise NotImplementedError
 
     def extra_repr(self) -> str:
-        return format_settings(self, inspect.signature(type(self)).parameters)
+        names = inspect.signature(type(self)).parameters
+        return format_settings(self, [name for name in names if name != "passthrough" or self.passthrough])
 
 
 class ImageTransform(Transform[P]):

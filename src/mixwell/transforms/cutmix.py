@@ -1,5 +1,6 @@
 """CutMix (Yun et al. 2019): a box of the partner replaces the same box of the image."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ from mixwell import checks, kernels
 from mixwell.checks import Array
 from mixwell.transforms.base import Plan, check_plan_type
 from mixwell.transforms.mixer import Mixer, draw_lam
+
+_MAX_THIN_SIDE = 2  # A box reaches half its side from its centre, rounded down, so it never cuts so short a side.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +50,7 @@ class BoxPlan(Plan):
         """
         if not isinstance(images, Tensor):
             raise TypeError(f"images must be a torch.Tensor, got {type(images).__name__}")
+        image_size(tuple(images.shape))
         height, width = self.size.tolist()
         if images.ndim < 3 or images.shape[-2:] != (height, width):
             raise ValueError(f"this plan is for images of shape (N, ..., {height}, {width}), got {tuple(images.shape)}")
@@ -56,7 +60,24 @@ def image_size(shape: tuple[int, ...]) -> Array:
     """Return the (H, W) of a `(N, ..., H, W)` batch shape as an integer array."""
     if len(shape) < 3 or 0 in shape[1:]:
         raise ValueError(f"images must have shape (N, ..., H, W), got {shape}")
+    if len(shape) > 3 and shape[-1] <= 4 < min(shape[-3:-1]):  # Small feature maps, such as (N, 512, 4, 4), pass.
+        raise ValueError(
+            f"image tensors must have shape (N, ..., C, H, W), got {shape}. "
+            "If the channels are last, permute them to come before H and W."
+        )
     return np.array(shape[-2:])
+
+
+def thin_axes(size: Array) -> Array:
+    """Tell signals from images. A box on a signal, such as `(N, 1, T)` or `(N, 2, T)`, is a span along T.
+
+    Args:
+        size: The (H, W) of the batch.
+
+    Returns:
+        A bool array of shape `(2,)`, which is true for the short axis of a signal. Boxes cover all of that axis.
+    """
+    return (size <= _MAX_THIN_SIDE) & (size[::-1] > _MAX_THIN_SIDE)
 
 
 def draw_below(limits: Array, count: tuple[int, ...], rng: np.random.Generator) -> Array:
@@ -74,7 +95,7 @@ def draw_below(limits: Array, count: tuple[int, ...], rng: np.random.Generator) 
 
 
 def clip_boxes(start: Array, stop: Array, size: Array) -> Array:
-    """Build boxes from their corners, and clip them to the image.
+    """Build boxes from their corners, clip them to the image, and extend them across the short axis of a signal.
 
     Args:
         start: The (top, left) corners, integers of shape `(..., 2)`.
@@ -84,6 +105,9 @@ def clip_boxes(start: Array, stop: Array, size: Array) -> Array:
     Returns:
         The (top, left, bottom, right) boxes, of shape `(..., 4)`.
     """
+    if min(size.tolist()) <= _MAX_THIN_SIDE:
+        is_thin = thin_axes(size)
+        start, stop = np.where(is_thin, 0, start), np.where(is_thin, size, stop)
     return np.concatenate([np.maximum(start, 0), np.minimum(stop, size)], axis=-1)
 
 
@@ -106,7 +130,7 @@ class CutMix(Mixer[BoxPlan]):
     """Paste a box from another sample into each sample of a `(N, ..., H, W)` batch. Masks move with the pixels.
 
     The box has a uniformly drawn centre and is clipped at the borders. The labels are mixed in proportion to the area
-    of the clipped box.
+    of the clipped box. On signals, whose H or W is 1 or 2, the box is a span of the long axis.
 
     Args:
         num_classes: The number of classes. Required for class indices, but not for `(N, K)` labels.
@@ -118,6 +142,7 @@ class CutMix(Mixer[BoxPlan]):
         per_sample: Whether to draw for each sample instead of once for the batch.
         partners: How samples are paired, "derangement", "permutation" or "pairs". See `Mixer`.
         label_smoothing: The fraction of each label that is spread over all classes, in [0, 1].
+        passthrough: The keys or positions of inputs to return unmixed, such as `["index"]`. See `Mixer`.
     """
 
     def __init__(
@@ -131,9 +156,15 @@ class CutMix(Mixer[BoxPlan]):
         per_sample: bool = False,
         partners: str = "derangement",
         label_smoothing: float = 0.0,
+        passthrough: Sequence[str | int] = (),
     ) -> None:
         super().__init__(
-            num_classes=num_classes, p=p, per_sample=per_sample, partners=partners, label_smoothing=label_smoothing
+            num_classes=num_classes,
+            p=p,
+            per_sample=per_sample,
+            partners=partners,
+            label_smoothing=label_smoothing,
+            passthrough=passthrough,
         )
         self.alpha = checks.number("alpha", alpha, 0)
         self.margin = checks.number("margin", margin, 0, 0.5)
@@ -147,7 +178,11 @@ class CutMix(Mixer[BoxPlan]):
         size = image_size(shape)
         partners, draw_index, applied = self._draw_pairs(shape[0], rng)
         if self.side_range is None:
-            sides = (size * np.sqrt(1 - draw_lam(self.alpha, applied, rng))[:, None]).astype(np.int64)
+            if max(shape[-2:]) <= _MAX_THIN_SIDE:
+                raise ValueError(f"CutMix cannot cut a box from a batch of shape {shape}, whose H and W are too small")
+            area = 1 - draw_lam(self.alpha, applied, rng)
+            side_fraction = area if min(shape[-2:]) <= _MAX_THIN_SIDE else np.sqrt(area)
+            sides = (size * side_fraction[:, None]).astype(np.int64)
             margins = (sides * self.margin).astype(np.int64)
             centre, half_sides = margins + draw_below(size - 2 * margins, applied.shape, rng), sides // 2
             boxes = clip_boxes(centre - half_sides, centre + half_sides, size)

@@ -11,7 +11,7 @@ from mixwell import checks, kernels
 from mixwell.checks import Array, PerChannel
 from mixwell.pixels import check_channels_first
 from mixwell.transforms.base import Plan, Transform, check_plan_type
-from mixwell.transforms.cutmix import clip_boxes, draw_below, image_size
+from mixwell.transforms.cutmix import clip_boxes, draw_below, image_size, thin_axes
 from mixwell.transforms.inputs import Inputs
 
 
@@ -44,6 +44,7 @@ def cutout(images: Tensor, plan: CutoutPlan, *, fill: PerChannel = 0) -> Tensor:
     check_plan_type(plan, CutoutPlan)
     if not isinstance(images, Tensor) or images.ndim < 3:
         raise ValueError(f"images must be a (N, ..., H, W) tensor, got {getattr(images, 'shape', type(images))}")
+    image_size(tuple(images.shape))
     values = checks.per_channel("fill", fill, images.shape[-3] if images.ndim > 3 else 1)
     if not images.is_floating_point():
         if images.dtype == torch.bool:
@@ -63,7 +64,8 @@ class Cutout(Transform[CutoutPlan]):
     A hole may extend past any border, and is clipped there.
 
     Args:
-        size: The side of a hole, or its (height, width), in pixels. Defaults to half the image's shorter side.
+        size: The side of a hole, or its (height, width), in pixels. Defaults to half the image's shorter side. On
+            signals, whose H or W is 1 or 2, a hole is a span of the long axis, by default half of it.
         holes: The number of holes in each image.
         fill: One number or one per channel, in the units of the images. The paper fills with 0 *after* normalisation,
             which is the mean colour.
@@ -94,7 +96,7 @@ class Cutout(Transform[CutoutPlan]):
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> CutoutPlan:
         size = image_size(shape)
-        sides = np.asarray(min(shape[-2:]) // 2 if self.size is None else self.size)
+        sides = np.asarray(size[~thin_axes(size)].min() // 2 if self.size is None else self.size)
         start = draw_below(size, (shape[0], self.holes), rng) - sides // 2
         boxes = clip_boxes(start, start + sides, size)
         if self.p != 1:

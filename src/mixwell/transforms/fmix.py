@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from mixwell.transforms.cutmix import image_size
 from mixwell.transforms.mixer import Mixer, draw_lam
 
 _PIXELS_PER_CHUNK = 1 << 16  # Random fields are computed in chunks that fit in the CPU cache.
+_MAX_MATRIX_SIZE = 1 << 20  # The waves of a long axis would fill a matrix of side × side, so an FFT sums them instead.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,33 +65,63 @@ def fmix(images: Tensor, plan: MaskPlan) -> Tensor:
         got = getattr(images, "shape", type(images))
         _, height, width = plan.masks.shape
         raise ValueError(f"this plan is for images of shape (N, ..., {height}, {width}), got {got}")
+    image_size(tuple(images.shape))
     return kernels.select(images, plan.partners, plan.masks)
 
 
-@functools.lru_cache(maxsize=16)
-def _fourier_basis(height: int, width: int, decay: float) -> tuple[Array, Array, Array]:
-    """Return `(rows, amplitudes, columns)` such that rows @ (amplitudes · noise) @ columns is a random field.
+def _cycles(size: int, max_frequency: float) -> tuple[Array, Array]:
+    """Return the number of cycles of each wave along an axis, for the cosines and for the sines."""
+    cosine_cycles = np.arange(min(math.ceil(max_frequency * size), size // 2) + 1)
+    return cosine_cycles, cosine_cycles[(cosine_cycles > 0) & (2 * cosine_cycles < size)]
 
-    `rows` and `columns` hold cosines and sines. The field has the distribution of FMix's inverse real FFT, except that
-    it omits the frequencies that would move a mask's edge by less than about a tenth of a pixel.
+
+@functools.lru_cache(maxsize=16)
+def _amplitudes(height: int, width: int, decay: float) -> tuple[Array, float]:
+    """Return the amplitude of each product of a vertical and a horizontal wave, and the highest frequency.
+
+    Waves with these amplitudes times normal noise sum to a field with the distribution of FMix's inverse real FFT,
+    except that it omits the frequencies that would move a mask's edge by less than about a tenth of a pixel.
     """
     side = max(height, width)
     max_frequency = (2 * side) ** (1 / (decay - 1)) / side if decay > 2 else 0.5  # In cycles per pixel.
-
-    def axis_basis(size: int) -> tuple[Array, Array]:
-        cycles = np.arange(min(math.ceil(max_frequency * size), size // 2) + 1)
-        angles = 2 * np.pi * np.arange(size)[:, None] * cycles / size
-        is_unpaired = (cycles == 0) | (2 * cycles == size)
-        # Every other frequency also stands for its negative, which doubles its variance.
-        gains = np.where([*is_unpaired, *is_unpaired[~is_unpaired]], 1, 2**0.5)
-        waves = np.concatenate([np.cos(angles), np.sin(angles[:, ~is_unpaired])], axis=1) * gains
-        return waves.astype(np.float32), np.concatenate([cycles, cycles[~is_unpaired]]) / size
-
-    (rows, frequencies_y), (columns, frequencies_x) = axis_basis(height), axis_basis(width)
+    frequencies_y, frequencies_x = (np.concatenate(_cycles(size, max_frequency)) / size for size in (height, width))
     amplitudes = np.maximum(np.hypot(frequencies_y[:, None], frequencies_x) * side, 1) ** -decay
     # The inverse real FFT drops the imaginary parts of these columns.
     amplitudes[:, (frequencies_x == 0) | (frequencies_x == 0.5)] /= 2**0.5
-    return rows, amplitudes.astype(np.float32), np.ascontiguousarray(columns.T)
+    return amplitudes.astype(np.float32), max_frequency
+
+
+@functools.lru_cache(maxsize=16)
+def _wave_matrices(height: int, width: int, max_frequency: float) -> tuple[Array, Array]:
+    """Return `(rows, columns)` such that rows @ coefficients @ columns is the sum of the waves."""
+
+    def waves(size: int) -> Array:
+        cosine_cycles, sine_cycles = _cycles(size, max_frequency)
+        phases = 2 * np.pi * np.arange(size)[:, None]
+        # A frequency that has a sine also stands for its negative, which doubles its variance.
+        cosines = np.cos(phases * cosine_cycles / size) * np.where(np.isin(cosine_cycles, sine_cycles), 2**0.5, 1)
+        return np.concatenate([cosines, np.sin(phases * sine_cycles / size) * 2**0.5], axis=1).astype(np.float32)
+
+    return waves(height), np.ascontiguousarray(waves(width).T)
+
+
+def _sum_waves_by_fft(coefficients: Array, size: int, max_frequency: float) -> Array:
+    """Sum the waves along the last axis, as a product with their matrix would."""
+    cosine_cycles, sine_cycles = _cycles(size, max_frequency)
+    spectrum = coefficients[..., : len(cosine_cycles)].astype(np.complex128)
+    spectrum[..., sine_cycles] -= 1j * coefficients[..., len(cosine_cycles) :]
+    spectrum[..., sine_cycles] /= 2**0.5
+    return np.fft.irfft(spectrum, size, norm="forward")
+
+
+def _sum_waves(coefficients: Array, height: int, width: int, max_frequency: float) -> Array:
+    """Return the `(N, H, W)` fields that have these coefficients. Matrix products are the faster way for images."""
+    matrix_size = max(height * coefficients.shape[1], width * coefficients.shape[2])
+    if matrix_size <= max(_MAX_MATRIX_SIZE, 4 * height * width):
+        rows, columns = _wave_matrices(height, width, max_frequency)
+        return rows @ (coefficients @ columns)
+    summed_along_x = _sum_waves_by_fft(coefficients, width, max_frequency)
+    return _sum_waves_by_fft(summed_along_x.swapaxes(1, 2), height, max_frequency).swapaxes(1, 2)
 
 
 def draw_masks(lam: Array, height: int, width: int, decay: float, rng: np.random.Generator) -> Array:
@@ -105,7 +137,7 @@ def draw_masks(lam: Array, height: int, width: int, decay: float, rng: np.random
     Returns:
         A bool array of shape `(N, H, W)`.
     """
-    rows, amplitudes, columns = _fourier_basis(height, width, decay)
+    amplitudes, max_frequency = _amplitudes(height, width, decay)
     area = height * width
     masks = np.empty((len(lam), height, width), bool)
     round_up = rng.random(len(lam)) < 0.5
@@ -114,7 +146,7 @@ def draw_masks(lam: Array, height: int, width: int, decay: float, rng: np.random
     chunk_size = max(_PIXELS_PER_CHUNK // area, 1)
     for start in range(0, len(lam), chunk_size):
         chunk = slice(start, start + chunk_size)
-        fields = rows @ (coefficients[chunk] @ columns)
+        fields = _sum_waves(coefficients[chunk], height, width, max_frequency)
         flat = fields.reshape(len(fields), area)
         ranks = num_dropped[chunk].clip(max=area - 1)
         ordered = np.sort(flat) if len(fields) > 1 else np.partition(flat, ranks[0])
@@ -134,6 +166,7 @@ class FMix(Mixer[MaskPlan]):
         per_sample: Whether to draw for each sample instead of once for the batch.
         partners: How samples are paired, "derangement", "permutation" or "pairs". See `Mixer`.
         label_smoothing: The fraction of each label that is spread over all classes, in [0, 1].
+        passthrough: The keys or positions of inputs to return unmixed, such as `["index"]`. See `Mixer`.
     """
 
     def __init__(
@@ -146,9 +179,15 @@ class FMix(Mixer[MaskPlan]):
         per_sample: bool = False,
         partners: str = "derangement",
         label_smoothing: float = 0.0,
+        passthrough: Sequence[str | int] = (),
     ) -> None:
         super().__init__(
-            num_classes=num_classes, p=p, per_sample=per_sample, partners=partners, label_smoothing=label_smoothing
+            num_classes=num_classes,
+            p=p,
+            per_sample=per_sample,
+            partners=partners,
+            label_smoothing=label_smoothing,
+            passthrough=passthrough,
         )
         self.alpha = checks.number("alpha", alpha, 0)
         self.decay_power = checks.number("decay_power", decay_power, 0, 10)

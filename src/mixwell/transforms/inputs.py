@@ -1,17 +1,22 @@
 """Find the images, labels and masks among a transform's inputs, and rebuild the same structure afterwards."""
 
-import copy
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+import functools
+import os
+import re
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
 from torch.utils.data import default_collate
 
 from mixwell.pixels import check_images
 from mixwell.transforms.conversions import kind_of, restore_type, to_tensor
+from mixwell.transforms.structure import ItemPath, children, flatten, unflatten
 
 _IMAGE_KINDS = {"Tensor", "NumPy", "PIL", "Image", "Video"}
 _COORDINATE_KINDS = {"BoundingBoxes", "KeyPoints"}
+_COORDINATE_WORD = re.compile(r"(b|bounding)?box(es)?|(keypoint|kpt?|landmark|joint|point|polygon|roi)s?", re.I)
 _IMAGE_KEYS = {"image", "images", "img", "pixel_values", "video"}
 
 
@@ -25,17 +30,21 @@ class Inputs:
         inputs: The positional arguments of the call.
         method: The name of the transform, for error messages.
         takes_one_image: Whether the transform accepts a single image as well as a batch.
+        passthrough: The keys, and the positions in the outermost tuple or list, of the items to leave alone.
     """
 
-    def __init__(self, inputs: tuple[Any, ...], method: str, *, takes_one_image: bool) -> None:
+    def __init__(
+        self, inputs: tuple[Any, ...], method: str, *, takes_one_image: bool, passthrough: Sequence[str | int] = ()
+    ) -> None:
         self.method = method
         self._tree: Any = inputs[0] if len(inputs) == 1 else inputs
         is_sample_list = _is_list_of_samples(self._tree)
         if is_sample_list:
             self._tree = default_collate(list(self._tree))
-        self._leaves = [_Leaf(key, value, kind_of(value)) for key, value in _flatten(self._tree, "")]
+        self._leaves = [_Leaf.of(path, value) for path, value in flatten(self._tree)]
+        self._indices = [index for index, leaf in enumerate(self._leaves) if not self._is_named(leaf, passthrough)]
         self._image_index = self._find_image()
-        _, image, kind = self._leaves[self._image_index]
+        image, kind = self[self._image_index], self._leaves[self._image_index].kind
         if kind == "PIL" and image.mode not in ("L", "RGB"):
             raise ValueError(
                 f'{method} takes PIL images of mode L or RGB, got mode {image.mode}. Call convert("RGB") first.'
@@ -48,16 +57,22 @@ class Inputs:
             raise TypeError(f"{method} mixes a batch of tensors, got a {kind} input. Use it after the DataLoader.")
         check_images(tensor)
         self.images = tensor[None] if self.is_single else tensor
-        self._other_indices = [index for index in range(len(self._leaves)) if index != self._image_index]
+        self._other_indices = [index for index in self._indices if index != self._image_index]
         self._mask_indices = [index for index in self._other_indices if self._is_mask(self._leaves[index])]
+
+    def _is_named(self, leaf: "_Leaf", names: Sequence[str | int]) -> bool:
+        """Return whether one of `names` is a key on the way to a leaf, or its position or field in the inputs."""
+        if not names or not leaf.path:
+            return False
+        steps = [leaf.path[0], *leaf.keys]
+        if hasattr(self._tree, "_fields"):
+            steps.append(self._tree._fields[leaf.path[0]])
+        return any(step in names for step in steps)
 
     def _find_image(self) -> int:
         """Return the index of the leaf that holds the images."""
-        candidates = [
-            (index, leaf)
-            for index, leaf in enumerate(self._leaves)
-            if leaf.kind in _IMAGE_KINDS and "mask" not in leaf.key
-        ]
+        leaves = [(index, self._leaves[index]) for index in self._indices]
+        candidates = [(index, leaf) for index, leaf in leaves if leaf.kind in _IMAGE_KINDS and "mask" not in leaf.key]
         if not candidates:
             got = ", ".join(type(leaf.value).__name__ for leaf in self._leaves[:3]) or "nothing"
             raise TypeError(f"{self.method} needs images (a tensor, PIL image or NumPy array), got {got}")
@@ -65,7 +80,7 @@ class Inputs:
             if leaf.key in _IMAGE_KEYS:
                 return index
         for index, leaf in candidates:
-            if getattr(leaf.value, "ndim", 2) > 1:  # A PIL image has no ndim.
+            if getattr(leaf.value, "ndim", 2) > 1 and not leaf.has_coordinate_key:  # A PIL image has no ndim.
                 return index
         return candidates[0][0]
 
@@ -79,6 +94,44 @@ class Inputs:
         is_positional_image = not leaf.key and len(shape) > 2
         has_image_size = size in (shape[-2:], shape[-3:-1])
         return "mask" in leaf.key or is_positional_image or has_image_size
+
+    def _is_coordinates(self, leaf: "_Leaf") -> bool:
+        """Return whether a leaf is part of plain boxes or key points, and not one number such as their count."""
+        if not leaf.has_coordinate_key or _is_text(leaf.value):
+            return False
+        is_in_list = isinstance(leaf.path[-1], int)
+        shape = tuple(getattr(leaf.value, "shape", ()))
+        is_one_number = not shape or (not self.is_single and shape == (len(self.images),))
+        return is_in_list or not is_one_number
+
+    def _is_like_images(self, leaf: "_Leaf", *, any_floats: bool = False) -> bool:
+        """Return whether a leaf is another batch of images, and not masks, whose values may be class indices."""
+        if leaf.kind not in ("Tensor", "Image", "Video") or "mask" in leaf.key or leaf.has_coordinate_key:
+            return False
+        batch = leaf.value
+        if batch.ndim != self.images.ndim or batch.ndim < 3 or len(batch) != len(self.images):
+            return False
+        channel_axis = -1 if batch.shape[-1] <= 4 < batch.shape[1] else 1
+        is_alike = batch.shape[channel_axis] == self.images.shape[channel_axis] and batch.dtype == self.images.dtype
+        return leaf.kind != "Tensor" or is_alike or (any_floats and batch.is_floating_point())
+
+    def take_other_images(self, labels_index: int, *, blend: bool) -> dict[int, Tensor]:
+        """Find any further batches of images. From then on they count neither as masks nor as unmixed rows.
+
+        Args:
+            labels_index: The index of the labels, which are never taken.
+            blend: Whether the transform blends pixels, which is valid for floats with any number of channels.
+
+        Returns:
+            Each batch as a plain tensor, by its index.
+        """
+        batches = {}
+        for index in self._other_indices:
+            if index != labels_index and self._is_like_images(self._leaves[index], any_floats=blend):
+                batches[index] = to_tensor(self[index])
+        self._other_indices = [index for index in self._other_indices if index not in batches]
+        self._mask_indices = [index for index in self._mask_indices if index not in batches]
+        return batches
 
     @property
     def masks(self) -> list[Tensor]:
@@ -102,18 +155,59 @@ class Inputs:
     def reject_spatial_targets(self, reason: str, *, masks: bool = True, labels_index: int | None = None) -> None:
         """Raise a TypeError for targets that the transform cannot keep aligned with the images.
 
-        Bounding boxes and key points are always rejected.
+        Bounding boxes and key points are always rejected, whether their type or their key shows what they are.
 
         Args:
             reason: The clause that follows "because" in the error message.
             masks: Whether to reject masks too.
             labels_index: The index of the labels, which may have the shape of a mask unless they are a `Mask`.
         """
-        for index, leaf in enumerate(self._leaves):
+        for index in self._other_indices:
+            leaf = self._leaves[index]
             if leaf.kind in _COORDINATE_KINDS:
                 raise TypeError(f"{self.method} does not take {leaf.kind}, because {reason}")
+            if index != labels_index and index not in self._mask_indices and self._is_coordinates(leaf):
+                raise TypeError(
+                    f"{self.method} does not take boxes or key points, such as those under {leaf.keys[-1]!r}, "
+                    f"because {reason}"
+                )
             if masks and index in self._mask_indices and (index != labels_index or leaf.kind == "Mask"):
                 raise TypeError(f"{self.method} does not take masks or a second image, because {reason}")
+
+    def reject_unmixed_rows(self, labels_index: int | None) -> None:
+        """Raise a ValueError if anything but the images, masks and labels has numbers for each image.
+
+        Args:
+            labels_index: The index of the labels, or None if there are none.
+        """
+        for index in self._other_indices:
+            leaf = self._leaves[index]
+            if index == labels_index or index in self._mask_indices or _is_text(leaf.value):
+                continue
+            if not _has_rows(leaf.value, len(self.images)) and not self._is_in_list_of_rows(leaf):
+                continue
+            names = [leaf.name]
+            if labels_index is not None and not leaf.keys and not self._leaves[labels_index].keys:
+                names = sorted({self._leaves[labels_index].name, leaf.name}, key=str)  # Either could be the labels.
+            raise ValueError(
+                f"{self.method} mixes the images, their masks and one tensor of labels, but input {leaf.name!r} also "
+                f"has a row for each image. Say which input stays unmixed, with "
+                f"{' or '.join(f'passthrough=[{name!r}]' for name in names)}. To mix that input too, get a plan from "
+                "draw(), pass it to the call as plan=, and call mix_targets(rows, plan)."
+            )
+
+    def _is_in_list_of_rows(self, leaf: "_Leaf") -> bool:
+        """Return whether a leaf is inside a tuple or list with an item for each image, other than the batch itself."""
+        image_path, container = self._leaves[self._image_index].path, self._tree
+        for depth, step in enumerate(leaf.path):
+            holds_images = image_path[:depth] == leaf.path[:depth]
+            if isinstance(step, int):
+                if len(container) == len(self.images) and not holds_images:
+                    return True
+                container = container[step]
+            else:
+                container = {str(name): item for name, item in (children(container) or {}).items()}[step]
+        return False
 
     def find_labels(self, *, dense: bool = False) -> int | None:
         """Find the labels, which are under a key that contains "label" or "target", or follow the images.
@@ -128,15 +222,23 @@ class Inputs:
         for index in self._other_indices:
             if not dense and index in self._mask_indices:
                 continue
-            key, value, _ = self._leaves[index]
+            key = self._leaves[index].key
+            if _is_text(self[index]):
+                continue
             if not key:
                 positional.append(index)
-            elif ("label" in key or "target" in key) and not isinstance(value, str):
+            elif "label" in key or "target" in key:
                 named.append(index)
         if len(named) > 1:
-            keys = sorted({self._leaves[index].key for index in named})
-            raise ValueError(f"{self.method} needs one tensor of labels, got {len(named)} items under the keys {keys}")
-        candidates = named or positional
+            keys = sorted({self._leaves[index].keys[-1] for index in named})
+            raise ValueError(
+                f"{self.method} needs one tensor of labels, got {len(named)} items under the keys {keys}. "
+                "Name those that should stay unmixed in passthrough=."
+            )
+        tensors = [index for index in positional if isinstance(self[index], Tensor)]
+        # Regression targets may look like a second batch of images, but any other tensor is the likelier choice.
+        likely = [index for index in tensors if not self._is_like_images(self._leaves[index], any_floats=True)]
+        candidates = named or likely or tensors or positional
         return candidates[0] if candidates else None
 
     def __getitem__(self, index: int) -> Any:
@@ -160,23 +262,47 @@ class Inputs:
             leaves[index] = restore_type(batch[0] if self.is_single else batch, leaves[index])
         for index, value in (replace or {}).items():
             leaves[index] = value
-        return _unflatten(self._tree, iter(leaves).__next__)
+        return unflatten(self._tree, iter(leaves).__next__)
 
 
 class _Leaf(NamedTuple):
-    """One item of the inputs, with its lower-case dict key (empty outside a dict) and its `kind_of`."""
+    """One item of the inputs.
 
+    Attributes:
+        path: Where it is in the inputs.
+        keys: The dict keys and field names in `path`.
+        key: The last of them in lower case, or "" if there is none.
+        value: The item.
+        kind: Its `kind_of`.
+        has_coordinate_key: Whether one of `keys` names boxes or key points.
+    """
+
+    path: ItemPath
+    keys: list[str]
     key: str
     value: Any
     kind: str
+    has_coordinate_key: bool
+
+    @classmethod
+    def of(cls, path: ItemPath, value: Any) -> "_Leaf":
+        keys = [step for step in path if isinstance(step, str)]
+        return cls(
+            path, keys, keys[-1].lower() if keys else "", value, kind_of(value), any(map(_is_coordinate_key, keys))
+        )
+
+    @property
+    def name(self) -> str | int:
+        """What `passthrough` calls the item: its key, or else its position in the outermost container."""
+        return self.keys[-1] if self.keys else self.path[0]
 
 
 def _is_list_of_samples(item: Any) -> bool:
     """Return whether this is what a DataLoader passes to `collate_fn`. `[images, labels]` is a batch instead."""
     if not isinstance(item, list) or not item:
         return False
-    if all(isinstance(sample, tuple | list | Mapping) for sample in item):
-        for _, leaf in _flatten(item[0], ""):
+    if all(children(sample) is not None for sample in item):
+        for _, leaf in flatten(item[0]):
             kind = kind_of(leaf)
             # Collating would turn these into plain tensors, which would be mistaken for labels or NCHW images.
             if kind in _COORDINATE_KINDS or (kind == "NumPy" and leaf.ndim > 2):
@@ -198,25 +324,25 @@ def _is_list_of_samples(item: Any) -> bool:
     return True
 
 
-def _flatten(tree: Any, key: str) -> Iterator[tuple[str, Any]]:
-    """Yield each leaf of nested tuples, lists and mappings, with the key of the innermost mapping around it."""
-    if isinstance(tree, tuple | list):
-        for item in tree:
-            yield from _flatten(item, key)
-    elif not isinstance(tree, Tensor) and isinstance(tree, Mapping):
-        for name, item in tree.items():
-            yield from _flatten(item, str(name).lower())
-    else:
-        yield key, tree
+@functools.lru_cache(maxsize=256)
+def _is_coordinate_key(key: str) -> bool:
+    """Return whether a key such as "gt_bboxes" or "keyPoints" has a word for coordinates in it."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", key)
+    return any(_COORDINATE_WORD.fullmatch(word) for word in words)
 
 
-def _unflatten(tree: Any, next_leaf: Callable[[], Any]) -> Any:
-    """Return a copy of `tree` in which each leaf is replaced by the result of `next_leaf()`."""
-    if isinstance(tree, tuple | list):
-        items = [_unflatten(item, next_leaf) for item in tree]
-        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
-    if not isinstance(tree, Tensor) and isinstance(tree, Mapping):
-        mapping = copy.copy(tree) if isinstance(tree, MutableMapping) else {}
-        mapping.update({name: _unflatten(item, next_leaf) for name, item in tree.items()})
-        return mapping
-    return next_leaf()
+def _is_text(value: Any) -> bool:
+    """Return whether a leaf is text, an array of text, a file's path or None. No loss can read those."""
+    if isinstance(value, np.ndarray):
+        return all(map(_is_text, value.flat)) if value.dtype == object else value.dtype.kind in "SU"
+    return value is None or isinstance(value, str | bytes | os.PathLike)
+
+
+def _has_rows(value: Any, count: int) -> bool:
+    """Return whether a leaf has `count` rows, or is an object that holds an array with so many."""
+    if isinstance(value, Tensor | np.ndarray):
+        return value.shape[:1] == (count,)
+    if isinstance(value, Collection) and len(value) == count:  # Such as a pandas column.
+        return not all(map(_is_text, value))
+    attributes = getattr(value, "__dict__", {}).values()
+    return any(isinstance(item, Tensor | np.ndarray) and _has_rows(item, count) for item in attributes)

@@ -1,18 +1,26 @@
 """The base class of the methods that mix two samples. It handles partners, probability and targets."""
 
+import warnings
+import weakref
+from collections.abc import Sequence
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from mixwell import checks, kernels
 from mixwell.checks import Array
 from mixwell.nn.targets import check_labels, to_targets
 from mixwell.transforms.base import P, Transform
+from mixwell.transforms.conversions import restore_type
 from mixwell.transforms.inputs import Inputs
 
 PARTNERS = ("derangement", "permutation", "pairs")
 _BLENDING_REASON = "a blend of two of them has no meaning. For segmentation masks, use CutMix."
+_UNMIXED_BATCHES_BEFORE_WARNING = 3  # The last batch of an epoch may well have one image.
+# The counts are kept outside the mixers, so that using a mixer never changes its state.
+_unmixed_batches: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
 
 
 class Pairing(Protocol):
@@ -51,7 +59,8 @@ class Mixer(Transform[P]):
     """The base class of transforms that mix the samples of a batch: `images, targets = mixer(images, labels)`.
 
     Labels are class indices of shape `(N,)`, or soft or multi-hot labels of shape `(N, K)`. The targets are float32 of
-    shape `(N, K)`.
+    shape `(N, K)`. A second batch of images is mixed like the first. Any other input that has numbers for each image is
+    rejected, unless `passthrough` names it. Text, such as file names, passes through.
 
     Args:
         num_classes: The number of classes. Required for class indices, but not for `(N, K)` labels.
@@ -61,6 +70,7 @@ class Mixer(Transform[P]):
             shuffle, which pairs one sample per batch with itself on average. "pairs" mixes sample i with sample N - 1 -
             i, and the two share a draw.
         label_smoothing: The fraction of each label that is spread over all classes, in [0, 1].
+        passthrough: The inputs to return unmixed, each as a dict key, a field name or a position counted from 0.
     """
 
     takes_one_image: ClassVar[bool] = False
@@ -68,7 +78,14 @@ class Mixer(Transform[P]):
     regression: bool = False
 
     def __init__(
-        self, *, num_classes: int | None, p: float, per_sample: bool, partners: str, label_smoothing: float
+        self,
+        *,
+        num_classes: int | None,
+        p: float,
+        per_sample: bool,
+        partners: str,
+        label_smoothing: float,
+        passthrough: Sequence[str | int] = (),
     ) -> None:
         super().__init__()
         self.num_classes = None if num_classes is None else checks.integer("num_classes", num_classes, 1)
@@ -76,6 +93,14 @@ class Mixer(Transform[P]):
         self.per_sample = checks.flag("per_sample", per_sample)
         self.partners = checks.choice("partners", partners, PARTNERS)
         self.label_smoothing = checks.number("label_smoothing", label_smoothing, 0, 1)
+        if check_passthrough(passthrough):  # The default stays on the class, which keeps the hashes in run folders.
+            self.passthrough = tuple(passthrough)
+
+    def draw(self, shape: Sequence[int], *, generator: torch.Generator | None = None) -> P:
+        plan = super().draw(shape, generator=generator)
+        if self.p:
+            warn_if_never_mixed(self, shape[0])
+        return plan
 
     def mix_images(self, images: Tensor, plan: P) -> Tensor:
         """Mix a batch of images according to a plan.
@@ -130,8 +155,11 @@ class Mixer(Transform[P]):
         return partners, index, rng.random(batch_size if self.per_sample else 1) < self.p
 
     def _transform(self, inputs: Inputs, plan: P) -> Any:
-        reason = "it cannot cut them along with the images" if self.moves_masks else _BLENDING_REASON
         labels_index = inputs.find_labels(dense=self.regression)
+        other_images = (
+            {} if labels_index is None else inputs.take_other_images(labels_index, blend=not self.moves_masks)
+        )
+        reason = "it cannot cut them along with the images" if self.moves_masks else _BLENDING_REASON
         inputs.reject_spatial_targets(reason, masks=not self.moves_masks, labels_index=labels_index)
         masks = inputs.masks if self.moves_masks else []
         # Masks alone need no labels, unless num_classes and another tensor suggest labels under an unknown key.
@@ -140,15 +168,45 @@ class Mixer(Transform[P]):
                 f"{inputs.method} needs labels. Pass them after the images, or in a dict under 'labels'. "
                 "To mix images alone, draw a plan with draw() and apply it with mixwell.functional."
             )
+        if labels_index is not None:
+            check_labels(inputs[labels_index], len(inputs.images))
+        inputs.reject_unmixed_rows(labels_index)
         images = self.mix_images(inputs.images, plan)
-        replace = {}
+        replace = {
+            index: restore_type(self.mix_images(batch, plan), inputs[index]) for index, batch in other_images.items()
+        }
         if labels_index is not None:
             labels = inputs[labels_index]
-            check_labels(labels, len(images))
             if not self.regression:
                 labels = to_targets(labels, self.num_classes, label_smoothing=self.label_smoothing)
             replace[labels_index] = self.mix_targets(labels.float(), plan)
         return inputs.rebuild(images, masks=[self.mix_masks(mask, plan) for mask in masks], replace=replace)
+
+
+def check_passthrough(passthrough: Sequence[str | int]) -> tuple[str | int, ...]:
+    """Validate the `passthrough` argument of a mixer, and return it as a tuple."""
+    if not isinstance(passthrough, list | tuple) or not all(type(name) in (str, int) for name in passthrough):
+        raise TypeError(f"passthrough must be a list of keys or positions, such as ['index'], got {passthrough!r}")
+    return tuple(passthrough)
+
+
+def warn_if_never_mixed(method: object, batch_size: int) -> None:
+    """Warn once if a method gets one batch of a single image after another, since no image then has a partner.
+
+    Args:
+        method: The mixer or training method, for which the batches are counted.
+        batch_size: The number of images in the current batch.
+    """
+    count = _unmixed_batches.get(method, 0)
+    if count == _UNMIXED_BATCHES_BEFORE_WARNING:
+        return
+    _unmixed_batches[method] = count + 1 if batch_size == 1 else 0
+    if _unmixed_batches[method] == _UNMIXED_BATCHES_BEFORE_WARNING:
+        warnings.warn(
+            "every batch has one image, so nothing is being mixed. Images are mixed only within a batch, and not "
+            "across steps of gradient accumulation: use a batch size of at least 2.",
+            stacklevel=3,
+        )
 
 
 def draw_lam(alpha: float, applied: Array, rng: np.random.Generator) -> Array:

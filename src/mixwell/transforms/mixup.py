@@ -1,5 +1,6 @@
 """Mixup (Zhang et al. 2018): x̃ = λ·xᵢ + (1 - λ)·xⱼ, and the same for the labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,6 +55,7 @@ class Mixup(Mixer[MixupPlan]):
         partners: How samples are paired, "derangement", "permutation" or "pairs". See `Mixer`.
         label_smoothing: The fraction of each label that is spread over all classes, in [0, 1].
         regression: Whether the labels are regression targets of any shape and range, which are mixed as they are.
+        passthrough: The keys or positions of inputs to return unmixed, such as `["index"]`. See `Mixer`.
     """
 
     moves_masks = False
@@ -68,9 +70,15 @@ class Mixup(Mixer[MixupPlan]):
         partners: str = "derangement",
         label_smoothing: float = 0.0,
         regression: bool = False,
+        passthrough: Sequence[str | int] = (),
     ) -> None:
         super().__init__(
-            num_classes=num_classes, p=p, per_sample=per_sample, partners=partners, label_smoothing=label_smoothing
+            num_classes=num_classes,
+            p=p,
+            per_sample=per_sample,
+            partners=partners,
+            label_smoothing=label_smoothing,
+            passthrough=passthrough,
         )
         self.alpha = checks.number("alpha", alpha, 0)
         self.regression = checks.flag("regression", regression)

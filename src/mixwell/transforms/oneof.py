@@ -12,7 +12,7 @@ from mixwell import checks
 from mixwell.checks import Array
 from mixwell.pixels import to_device
 from mixwell.transforms.base import Plan, check_plan_type
-from mixwell.transforms.mixer import Mixer
+from mixwell.transforms.mixer import Mixer, check_passthrough
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +55,19 @@ class OneOf(Mixer[OneOfPlan]):
         weights: The probability of each mixer, equal by default. If they sum to less than 1, the remainder is the
             probability of no mixing.
         p: The probability of choosing a mixer at all.
+        passthrough: The keys or positions of inputs to return unmixed, besides those that the mixers name.
     """
 
     agreed: tuple[str, ...] = ("num_classes", "label_smoothing", "regression")
 
-    def __init__(self, mixers: Sequence[Mixer[Any]], *, weights: Sequence[float] | None = None, p: float = 1.0) -> None:
+    def __init__(
+        self,
+        mixers: Sequence[Mixer[Any]],
+        *,
+        weights: Sequence[float] | None = None,
+        p: float = 1.0,
+        passthrough: Sequence[str | int] = (),
+    ) -> None:
         if not isinstance(mixers, Sequence) or not mixers or not all(isinstance(m, Mixer) for m in mixers):
             raise TypeError(f"mixers must be a list of mixers, such as Mixup and CutMix, got {mixers!r}")
         for name in self.agreed:
@@ -72,6 +80,7 @@ class OneOf(Mixer[OneOfPlan]):
             per_sample=all(mixer.per_sample for mixer in mixers),
             partners="pairs" if all(mixer.partners == "pairs" for mixer in mixers) else "derangement",
             label_smoothing=mixers[0].label_smoothing,
+            passthrough=[*check_passthrough(passthrough), *(name for mixer in mixers for name in mixer.passthrough)],
         )
         self.mixers = tuple(mixers)
         self.moves_masks = all(mixer.moves_masks for mixer in mixers)

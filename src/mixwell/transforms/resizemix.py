@@ -1,5 +1,7 @@
 """ResizeMix (Qin et al. 2020): CutMix with the whole partner shrunk into the box."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -63,6 +65,7 @@ class ResizeMix(Mixer[BoxPlan]):
         per_sample: Whether to draw for each sample instead of once for the batch.
         partners: How samples are paired, "derangement", "permutation" or "pairs". See `Mixer`.
         label_smoothing: The fraction of each label that is spread over all classes, in [0, 1].
+        passthrough: The keys or positions of inputs to return unmixed, such as `["index"]`. See `Mixer`.
     """
 
     def __init__(
@@ -74,9 +77,15 @@ class ResizeMix(Mixer[BoxPlan]):
         per_sample: bool = False,
         partners: str = "derangement",
         label_smoothing: float = 0.0,
+        passthrough: Sequence[str | int] = (),
     ) -> None:
         super().__init__(
-            num_classes=num_classes, p=p, per_sample=per_sample, partners=partners, label_smoothing=label_smoothing
+            num_classes=num_classes,
+            p=p,
+            per_sample=per_sample,
+            partners=partners,
+            label_smoothing=label_smoothing,
+            passthrough=passthrough,
         )
         self.scale = checks.fraction_range("scale", scale)
 

@@ -51,8 +51,9 @@ class Robust(ImageTransform[RobustPlan]):
         width: The number of AugMix chains.
         depth: The number of operations in an AugMix chain, or a (min, max) range to draw it from.
         alpha: The concentration of AugMix's Dirichlet and Beta mixing weights.
-        ops: The names of the AugMix operations to draw from.
-        all_ops: Whether to add color, contrast, brightness and sharpness to `ops`.
+        ops: The names of the AugMix operations to draw from. Defaults to all 13.
+        all_ops: Whether to add color, contrast, brightness and sharpness to `ops`. By default they are added only if
+            `ops` is not given.
         fill: The colour of the area that a geometric operation uncovers, as one integer or one per channel. It is in
             [0, 255], also for float images.
         interpolation: How geometric operations resample, "bilinear" or "nearest".
@@ -75,8 +76,8 @@ class Robust(ImageTransform[RobustPlan]):
         width: int = 1,
         depth: int | tuple[int, int] = (1, 3),
         alpha: float = 1.0,
-        ops: Sequence[str] = DEFAULT_OPS,
-        all_ops: bool = True,
+        ops: Sequence[str] | None = None,
+        all_ops: bool | None = None,
         fill: PerChannel = 0,
         interpolation: str = "bilinear",
         mean: PerChannel | None = None,
@@ -95,8 +96,8 @@ class Robust(ImageTransform[RobustPlan]):
             width=width,
             depth=depth,
             alpha=alpha,
-            ops=ops,
-            all_ops=all_ops,
+            ops=DEFAULT_OPS if ops is None else ops,
+            all_ops=ops is None if all_ops is None else all_ops,
             fill=fill,
             interpolation=interpolation,
             mean=mean,
