@@ -78,7 +78,7 @@ class Adversarial(Method):
         """Return a copy without early stopping, so that the search also changes images that are misclassified."""
         search = copy.copy(self.search)
         search.tau = None
-        return Adversarial(search, consistency=self.consistency)
+        return Adversarial(search, consistency=self.consistency, hard_weight=self.hard_weight)
 
     def __repr__(self) -> str:
         return " ".join(f"{self.search}, consistency={self.consistency:g}, hard_weight={self.hard_weight:g}".split())

@@ -1,5 +1,6 @@
 """`Objective` turns a batch into a loss, for any method or combination of methods."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import torch
@@ -8,13 +9,22 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from mixwell import checks
 from mixwell.checks import PerChannel
-from mixwell.methods.base import Batch
+from mixwell.methods.base import Batch, Method
 from mixwell.methods.combination import Combination
-from mixwell.methods.registry import Options, build, registered_names
+from mixwell.methods.registry import Options, build, check_loss_weight, registered_names
 from mixwell.nn.logits import is_softmax
-from mixwell.nn.losses import Criterion, Loss
-from mixwell.nn.modules import run_eagerly, unwrap_ddp
-from mixwell.nn.targets import IGNORE_INDEX, are_indices, check_labels, smoothed, to_targets, unsmoothed
+from mixwell.nn.losses import Criterion, Loss, applies_softmax
+from mixwell.nn.modules import run_eagerly, unwrap_compiled, unwrap_ddp
+from mixwell.nn.targets import (
+    IGNORE_INDEX,
+    are_binary,
+    are_indices,
+    check_labels,
+    check_not_smoothed,
+    smoothed,
+    to_targets,
+    unsmoothed,
+)
 from mixwell.pixels import check_images, check_mean_std, move
 
 _BASELINE = Combination([])
@@ -53,9 +63,9 @@ def _loss_weight_property(name: str) -> Any:
     def get_weight(self: "Objective") -> float:
         return getattr(self.method.lead, name, 0.0)
 
-    def set_weight(self: "Objective", value: float) -> None:
+    def set_weight(self: "Objective", value: float | Tensor) -> None:
         getattr(self.method.lead, name)  # Raise AttributeError for a method that would ignore the weight.
-        setattr(self.method.lead, name, value)
+        setattr(self.method.lead, name, check_loss_weight(name, value.item() if isinstance(value, Tensor) else value))
 
     return property(get_weight, set_weight)
 
@@ -74,7 +84,11 @@ class Objective(nn.Module):
     """Compute a method's whole training loss: `step = objective(images, labels)`, then `step.loss.backward()`.
 
     Images are `(N, C, H, W)`, uint8 or floats in [0, 1]. Every forward pass of a step happens inside this module's
-    forward, so wrap the objective, not the model, in DDP. In eval mode nothing is augmented, mixed or smoothed.
+    forward, so wrap the objective, not the model, in DDP.
+
+    Nothing is augmented, mixed or smoothed if the objective is in eval mode, or if the model is in eval mode and
+    gradients are off. Where the modes leave it unclear whether a call is training or validation, the objective follows
+    its own mode and warns once. Passing `augment=` to the call settles it.
 
     A combination runs in a fixed order: augmentations of single images; the views of AugMix or AugMax;
     normalisation; then Cutout and the mixers, with one draw for all views. Of several mixers, one is chosen at random
@@ -90,10 +104,12 @@ class Objective(nn.Module):
             channel. Without it and `std`, the model gets floats in [0, 1].
         std: the standard deviation that they are normalised with, in the same form.
         loss: a function from `(logits, labels)` to a scalar, in place of cross-entropy. It may take `(N, K)` soft
-            targets or `(N,)` class indices.
+            targets or `(N,)` class indices. For a single logit, or with `multi_label`, the default is binary
+            cross-entropy.
         multi_label: whether each logit goes through a sigmoid, which changes the consistency loss. By default it is
             true if `loss` is torch's binary cross-entropy.
-        label_smoothing: the fraction of each label that is spread over all classes, in [0, 1].
+        label_smoothing: the fraction of each label that is spread over all classes, in [0, 1]. It cannot be combined
+            with a `loss` that smooths.
         consistency: the weight of the Jensen-Shannon term. The default is 12 for AugMix, 10 for AugMax, and 0 for
             other augmentations. At 0, training uses one augmented view.
         hard_weight: the fraction of AugMax's classification loss that is taken on the hard image, in [0, 1]. It is 0.5
@@ -137,6 +153,8 @@ class Objective(nn.Module):
         self.method = build(method, options, consistency=consistency, hard_weight=hard_weight)
         is_binary_loss = loss is binary_cross_entropy_with_logits or isinstance(loss, nn.BCEWithLogitsLoss)
         self.multi_label = is_binary_loss if multi_label is None else checks.flag("multi_label", multi_label)
+        if self.multi_label and loss is cross_entropy:
+            self.loss = binary_cross_entropy_with_logits
         self.num_classes = None if num_classes is None else checks.integer("num_classes", num_classes, 1)
         self.label_smoothing = label_smoothing and checks.number("label_smoothing", label_smoothing, 0, 1)
         self.mean, self.std = check_mean_std(mean, std)
@@ -151,6 +169,7 @@ class Objective(nn.Module):
             self._setting(name)  # Raise now if the objective and its transforms disagree.
         self._criteria: dict[bool, Criterion] = {}
         self._has_checked_the_model = False
+        self._given_warnings: set[str] = set()
 
     def forward(
         self, images: Tensor, labels: Tensor, *, generator: torch.Generator | None = None, augment: bool | None = None
@@ -159,27 +178,28 @@ class Objective(nn.Module):
 
         Args:
             images: `(N, C, H, W)` images, uint8 or floats in [0, 1], on the model's device.
-            labels: `(N,)` integer class indices, or `(N, K)` soft or multi-hot targets in [0, 1]. They may be on the
-                CPU or on the images' device.
+            labels: `(N,)` integer class indices, or `(N, K)` soft or multi-hot targets in [0, 1]. For a single
+                logit they may also be `(N,)` floats or bools. They may be on the CPU or on the images' device.
             generator: the source of all random draws. By default it is torch's global generator.
             augment: whether to augment, mix and smooth this batch. By default the modes decide, as the class describes.
 
         Returns:
             A `Step` with the scalar loss, its terms, and the logits and targets of the first view.
         """
-        augment = run_eagerly(self._should_augment)(augment)
-        batch = run_eagerly(self._batch)(images, labels, generator, augment)
-        method = self.method if augment else _BASELINE
+        method = self.method if run_eagerly(self._should_augment)(augment) else _BASELINE
+        batch = run_eagerly(self._batch)(method, images, labels, generator)
         logits = method.logits(batch)
         if logits[0].shape != batch.targets.shape:
             message = (
                 f"the model must return logits of shape {tuple(batch.targets.shape)}, got {tuple(logits[0].shape)}"
             )
             if logits[0].shape[1] == 1:
-                message += ". For a single logit with a binary loss, pass float labels of shape (N, 1)"
+                message += ". For a single logit with a binary loss, pass num_classes=1 and labels of 0 and 1"
+            elif batch.targets.shape[1] == 1:
+                message += ". One float or bool for each image is the target of a single logit: pass integer labels"
             raise ValueError(message)
         if not self._has_checked_the_model:
-            run_eagerly(self._check_not_softmax)(logits)
+            run_eagerly(self._check_logits)(logits)
         loss, terms = method.loss(logits, batch)
         return Step(loss, logits[0], batch.targets, {name: term.detach() for name, term in terms.items()})
 
@@ -198,7 +218,8 @@ class Objective(nn.Module):
             A list of normalised `(N, C, H, W)` float views, and the `(N, K)` float32 targets. With a consistency loss,
             the clean view comes first.
         """
-        batch = self._batch(images, labels, generator, self._should_augment(augment))
+        method = self.method if self._should_augment(augment) else _BASELINE
+        batch = self._batch(method, images, labels, generator)
         return list(batch.views), batch.targets
 
     def unsmoothed_accuracy(self, step: Step) -> Tensor:
@@ -217,14 +238,44 @@ class Objective(nn.Module):
 
     def _should_augment(self, augment: bool | None) -> bool:
         """Return whether this call is a training step."""
-        return self.training if augment is None else checks.flag("augment", augment)
+        if augment is not None:
+            return checks.flag("augment", augment)
+        model, has_gradients = unwrap_compiled(self.model), torch.is_grad_enabled()
+        if not model.training and not has_gradients:
+            return False
+        # A frozen backbone may leave the model itself in eval mode, with only its head in training mode.
+        model_is_training = any(module.training for module in model.modules())
+        if not self.training:
+            if model_is_training:
+                self._warn_once(
+                    "the Objective is in eval mode but its model is in training mode, so this batch is not augmented. "
+                    "To train, call objective.train(). To keep augmentation off, pass augment=False to the call."
+                )
+        elif not model_is_training:
+            self._warn_once(
+                "the model is in eval mode but the Objective is in training mode, so this batch is augmented. "
+                "To validate, call objective.eval(). To train a model in eval mode, pass augment=True to the call."
+            )
+        elif not has_gradients:
+            self._warn_once(
+                "gradients are off but the Objective and its model are in training mode, so this batch is augmented. "
+                "To validate, call objective.eval(). To keep augmentation on, pass augment=True to the call."
+            )
+        return self.training
 
-    def _batch(self, images: Tensor, labels: Tensor, generator: torch.Generator | None, augment: bool) -> Batch:
-        """Check the inputs and build the batch. With `augment`, its targets are smoothed and the method runs."""
+    def _warn_once(self, message: str) -> None:
+        if message not in self._given_warnings:
+            warnings.warn(message, stacklevel=3)
+            self._given_warnings.add(message)
+
+    def _batch(self, method: Method, images: Tensor, labels: Tensor, generator: torch.Generator | None) -> Batch:
+        """Check the inputs, build the smoothed targets, and return the batch after `method` has made its views."""
         num_classes, mean = self._setting("num_classes"), self._setting("mean")
         allow_any_shape = mean is None and all(part.mixes for part in self.method.parts)
         check_images(images, None if allow_any_shape else (4, 5), "(N, C, H, W)")
         check_labels(labels, len(images))
+        if are_binary(labels, num_classes):
+            labels, num_classes = labels.reshape(-1, 1), 1
         has_indices = are_indices(labels, num_classes)
         if self.multi_label and has_indices and (labels == IGNORE_INDEX).any():
             raise ValueError(
@@ -232,22 +283,24 @@ class Objective(nn.Module):
                 "for every class: remove those images from the batch"
             )
 
-        smoothing = (self._setting("label_smoothing") or 0.0) if augment else 0.0
+        smoothing = 0.0 if method is _BASELINE else self._setting("label_smoothing") or 0.0
         criterion = self._criteria.get(has_indices)
         if criterion is None or criterion.loss is not self.loss:
             criterion = self._criteria[has_indices] = Criterion(self.loss, indices=has_indices)
         priors = None if self.priors is None else self.priors.to(images.device)
         criterion.smoothing, criterion.priors = smoothing, priors
         if priors is not None:
-            expected = num_classes or labels.shape[-1]
+            expected = max(num_classes or labels.shape[-1], 2)
             if len(priors) != expected:
                 raise ValueError(f"class_counts must have an entry for each of {expected} classes, got {len(priors)}")
 
-        targets = move(to_targets(labels, num_classes), images.device)
+        targets = to_targets(labels, num_classes)
+        if not has_indices:
+            check_not_smoothed(targets, smoothing)
         images = images if type(images) is Tensor else images.as_subclass(Tensor)
         batch = Batch(
             views=[images],
-            targets=smoothed(targets, smoothing, priors),
+            targets=smoothed(move(targets, images.device), smoothing, priors),
             model=self.model,
             criterion=criterion,
             generator=generator,
@@ -257,7 +310,7 @@ class Objective(nn.Module):
             mixing=self.mixing,
             multi_label=self.multi_label,
         )
-        return (self.method if augment else _BASELINE).views(batch)
+        return method.views(batch)
 
     def _setting(self, name: str) -> Any:
         """Return a setting that the objective or any of its transforms holds, or None. All that hold it must agree."""
@@ -266,8 +319,8 @@ class Objective(nn.Module):
             raise ValueError(f"{name} is given twice, with different values: {values}")
         return next(iter(values), None)
 
-    def _check_not_softmax(self, logits: list[Tensor]) -> None:
-        """Raise if the model returns probabilities, unless a custom loss may want them.
+    def _check_logits(self, logits: list[Tensor]) -> None:
+        """Raise if the loss cannot use what the model returns, such as probabilities where it needs logits.
 
         The check runs only once, because it synchronises with the GPU.
         """
@@ -275,3 +328,11 @@ class Objective(nn.Module):
         wants_logits = self.loss is cross_entropy or isinstance(self.loss, nn.CrossEntropyLoss) or len(logits) > 1
         if wants_logits and is_softmax(logits[0]):
             raise ValueError("the model returns probabilities, but the loss needs logits: remove its last softmax")
+        if self.loss is cross_entropy or logits[0].shape[1] != 2:
+            return
+        is_expanded_logit = not logits[0][:, 0].any() and logits[0][:, 1].any()
+        if is_expanded_logit and applies_softmax(self.loss, logits[0]) is False:
+            raise ValueError(
+                "the model returns a single logit and the loss is binary, but num_classes=2 would give that loss two "
+                "columns: pass num_classes=1"
+            )

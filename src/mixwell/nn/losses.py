@@ -8,11 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
+from mixwell.nn.logits import expand_binary_logits
 from mixwell.nn.modules import run_eagerly
-from mixwell.nn.targets import are_indices, unsmoothed
+from mixwell.nn.targets import are_indices, expand_binary_targets, unsmoothed
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """A function from `(logits, labels)` to a loss, where the labels are `(N, K)` soft targets or `(N,)` class indices."""
+_PROBE_MARGINS = (5, 10, 20, 40, 80)
+_PROBE_TOLERANCE = 1e-3
 
 
 def js_divergence(*logits: Tensor, multi_label: bool = False) -> Tensor:
@@ -47,8 +50,8 @@ def js_divergence(*logits: Tensor, multi_label: bool = False) -> Tensor:
 class Criterion:
     """Adapt a user's loss to soft targets, so that on unmixed labels it gives what the user's own loop would.
 
-    A signature does not show whether a loss takes soft targets or class indices, so the first call probes the loss
-    with a small synthetic batch.
+    A signature does not show whether a loss takes soft targets or class indices, applies a softmax, or smooths labels.
+    So the first call that needs to know probes the loss with a small synthetic batch.
 
     Args:
         loss: a function from `(logits, labels)` to a loss.
@@ -65,6 +68,8 @@ class Criterion:
         self.loss, self.indices, self.smoothing = loss, indices, 0.0
         self.priors: Tensor | None = None
         self._takes_soft_targets = True if loss is cross_entropy else None
+        self._applies_softmax = True if loss is cross_entropy else None
+        self._smooths_labels = False if loss is cross_entropy else None
 
     @classmethod
     def of(cls, loss: Loss, labels: Tensor, classes: int) -> "Criterion":
@@ -84,16 +89,24 @@ class Criterion:
         """Compute the loss.
 
         Args:
-            logits: `(N, K)` float logits.
+            logits: `(N, K)` float logits. A loss that applies a softmax gets a single logit z as (0, z).
             targets: `(N, K)` float32 soft targets in [0, 1].
 
         Returns:
             The loss, with the reduction of the wrapped function.
         """
         loss = self.loss
+        if self.smoothing:
+            self._check_smooths_once(logits)
+        if logits.shape[1] == 1:
+            if self._applies_softmax is None:
+                self._applies_softmax = bool(run_eagerly(applies_softmax)(loss, logits))
+            if self._applies_softmax:  # The softmax of one logit is 1, whatever the logit is.
+                logits, targets = expand_binary_logits(logits), expand_binary_targets(targets)
         if self.priors is not None:
             # A class with no images gets the largest prior. With log(0), no gradient would push its logit down.
-            logits = logits + torch.where(self.priors > 0, self.priors, self.priors.max()).log()
+            log_priors = torch.where(self.priors > 0, self.priors, self.priors.max()).log()
+            logits = logits + (log_priors.diff() if logits.shape[1] == 1 else log_priors)
         if self.indices and type(loss) is nn.CrossEntropyLoss and loss.weight is not None and loss.reduction == "mean":
             # torch divides by the sum of the labels' weights for class indices, but by N for soft targets.
             weight = (unsmoothed(targets, self.smoothing, self.priors) * loss.weight).sum().clamp(min=1e-12)
@@ -102,6 +115,18 @@ class Criterion:
         if self._takes_soft_targets is None:
             self._takes_soft_targets = run_eagerly(self._probe_soft_targets)(logits)
         return loss(logits, targets) if self._takes_soft_targets else expected_loss(loss, logits, targets)
+
+    def _check_smooths_once(self, example_logits: Tensor) -> None:
+        """Raise if the loss would smooth the targets again."""
+        if self._smooths_labels is None:
+            self._smooths_labels = run_eagerly(_smooths_labels)(
+                Criterion(self.loss, indices=self.indices), example_logits
+            )
+        if self._smooths_labels:
+            raise ValueError(
+                f"labels would be smoothed twice: by label_smoothing={self.smoothing:g}, and again by the loss. "
+                "Remove label_smoothing from the objective and its mixers, or turn smoothing off in the loss."
+            )
 
     @torch.no_grad()
     def _probe_soft_targets(self, example_logits: Tensor) -> bool:
@@ -127,6 +152,46 @@ class Criterion:
         if soft_loss is None:
             return False
         return soft_loss.shape == index_loss.shape and soft_loss.allclose(index_loss, rtol=1e-4)
+
+
+@torch.no_grad()
+def applies_softmax(loss: Loss, example_logits: Tensor) -> bool | None:
+    """Find out whether a loss compares logits with each other, as a softmax does, or takes each by itself.
+
+    Args:
+        loss: a function from `(logits, labels)` to a loss.
+        example_logits: any logits, which give the dtype and device of the probe.
+
+    Returns:
+        Whether adding a constant to two logits leaves the loss unchanged, or None if the loss rejects two logits.
+    """
+    criterion = Criterion(loss, indices=False)
+    logits = torch.arange(10.0).sin().view(5, 2).to(example_logits)
+    targets = one_hot(torch.arange(5) % 2).to(example_logits)
+    value = _try_loss(lambda: criterion(logits, targets))
+    shifted_value = _try_loss(lambda: criterion(logits + 1, targets))
+    if value is None or shifted_value is None:
+        return None
+    return value.allclose(shifted_value, rtol=1e-4)
+
+
+@torch.no_grad()
+def _smooths_labels(criterion: Criterion, example_logits: Tensor) -> bool:
+    """Return whether a loss smooths labels, which makes it rise in proportion to the margin of a correct prediction.
+
+    An ordinary loss keeps falling as the margin grows, and a penalty on the squares of the logits rises faster.
+    """
+    num_classes = example_logits.shape[1]
+    labels = torch.arange(7 if num_classes == 5 else 5) % max(num_classes, 2)
+    targets = one_hot(labels, max(num_classes, 2))[:, -num_classes:].to(example_logits)
+    signs = 2 * targets - 1 if num_classes == 1 else targets - 1  # Valid as logits and as log-probabilities.
+    values = _try_loss(lambda: torch.stack([criterion(signs * margin, targets).mean() for margin in _PROBE_MARGINS]))
+    if values is None:
+        return False
+    losses = values.tolist()
+    *_, quarter, half, full = losses
+    rises = full - min(losses) > _PROBE_TOLERANCE
+    return rises and full - half < 2.2 * (half - quarter) + _PROBE_TOLERANCE
 
 
 def _try_loss(call: Callable[[], Tensor]) -> Tensor | None:
