@@ -1,17 +1,19 @@
 """Write a small data set into the folder `d`, and read it back."""
 
+import functools
 import io
+import itertools
 import json
 import shlex
-import sys
 import tarfile
 from pathlib import Path
 
 import pytest
+import typer
 from helpers import ALONE, noise, tinted, to_pil
 
-from mixwell.cli import main
-from mixwell.config import LayoutSettings
+from mixwell.cli.commands import app
+from mixwell.config import LAYOUT_SETTINGS, LayoutSettings, Request
 from mixwell.data.grouping import find_links
 from mixwell.data.open import open_dataset
 from mixwell.data.scan import scan
@@ -87,16 +89,44 @@ def open_and_split(source, val=None, test=None, seed=0, **options):
     return complete_splits(data, find_links(data.pooled()[0]), val, test, seed, **options).data
 
 
-def follow_the_advice(source, monkeypatch, capsys):
-    """Check that the data is refused, and that the suggested command finds the two pets."""
-    with pytest.raises(ValueError, match="mixwell check") as refusal:
-        open_dataset(source)
-    message = str(refusal.value)
-    monkeypatch.setattr(sys, "argv", shlex.split(message[message.index("mixwell check") :].split(". If")[0]))
-    with pytest.raises(SystemExit) as stop:
-        main()
-    assert not stop.value.code
-    assert "2: cat (" in capsys.readouterr().out
+def refusal(source="d", **layout):
+    with pytest.raises(ValueError, match=r"\.") as error:
+        open_dataset(source, LayoutSettings(**layout))
+    return str(error.value)
+
+
+def advice(source="d", **layout):
+    """Return the classes of each suggested command, after checking that it gives what the message says.
+
+    The commands go through a shell's rules for quotes, and through the command line's own parser.
+    """
+    lines = [line.strip() for line in refusal(source, **layout).splitlines()]
+    found = {}
+    for command, promise in itertools.pairwise(lines):
+        if not command.startswith("mixwell check"):
+            continue
+        values = _check_command().make_context("check", shlex.split(command)[2:]).params
+        given = Request.parse({name: values[name] for name in LAYOUT_SETTINGS if values[name] is not None})
+        data = open_checked(values["data"], **given)
+        assert promise.startswith(f"gives {sum(map(len, data.splits.values())):,} images")
+        assert f"in {len(data.classes)} classes: {data.classes[0]!r}" in promise
+        found[command.removeprefix("mixwell check ")] = data.classes
+    return found
+
+
+@functools.cache
+def _check_command():
+    return typer.main.get_command(app).commands["check"]
+
+
+def first_advice(source="d", **layout):
+    return next(iter(advice(source, **layout).values()))
+
+
+def touch(*names):
+    """Write files that are listed as images, for tests that never decode them."""
+    for name in names:
+        write(name, name)
 
 
 def labels_of(data, split="train"):

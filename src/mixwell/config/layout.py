@@ -32,12 +32,21 @@ class LayoutSettings(BaseSettings):
     class_level: Count | None = _layout(
         "The folder level that names the classes: 1 for the outer folders, 2 for those inside them.", None
     )
+    label_pattern: str | None = _layout(
+        "Take the labels from file names: a regular expression whose one group is the class, such as ^(.+)_.",
+        None,
+        metavar="REGEX",
+    )
+    exclude: str | None = _layout("Folders inside the data to leave out, separated by commas.", None, metavar="DIRS")
     keep_masks: bool = _layout("Treat files such as x_mask.png beside x.png as images too.", False)
     na_classes: list[str] = _layout(
         "Labels such as NA or null that are real classes. Otherwise they mean that the label is missing.",
         [],
         normalise=normalise_names,
         metavar="NAMES",
+    )
+    exact_labels: bool = _layout(
+        "Make each distinct label one class, even if labels differ only in case or look like several tags.", False
     )
 
     def given(self) -> dict[str, Any]:
@@ -49,11 +58,14 @@ class LayoutSettings(BaseSettings):
         """Return the command-line arguments that give these settings."""
         arguments = []
         for name, value in self.given().items():
-            arguments.append(LAYOUT_SETTINGS[name].flag)
-            if isinstance(value, list):
-                arguments.append(",".join(value))
-            elif value is not True:
-                arguments.append(str(value))
+            flag = LAYOUT_SETTINGS[name].flag
+            text = ",".join(value) if isinstance(value, list) else str(value)
+            if value is True:
+                arguments.append(flag)
+            elif text.startswith("-"):
+                arguments.append(f"{flag}={text}")
+            else:
+                arguments += [flag, text]
         return arguments
 
 

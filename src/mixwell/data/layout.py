@@ -2,11 +2,8 @@
 
 import csv
 import io
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
-
-from mixwell.config import LayoutSettings
 
 NONE = "none"
 """The value of a table or column setting which says that there is no such table or column."""
@@ -48,6 +45,9 @@ def require_path(setting: str, data_folder: Path, kind: str) -> Path:
     return path
 
 
-def suggest_command(layout: LayoutSettings, data: object, **changes: object) -> str:
-    """Return a command that reads `data` with these settings and changes, for an error message to suggest."""
-    return shlex.join(["mixwell", "check", str(data), *layout.replace(**changes).to_flags()])
+def require_paths(setting: str, data_folder: Path, kind: str) -> list[Path]:
+    """Return the paths that a setting lists, as `require_path` finds them. The name of one path may hold commas."""
+    if setting == NONE:
+        return []
+    names = [setting] if find_path(setting, data_folder) else split_names(setting)
+    return [require_path(name, data_folder, kind) for name in names]

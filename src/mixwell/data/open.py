@@ -1,15 +1,19 @@
 """Open whatever the user gives as data: a source lists it, the schema step interprets it, and it is indexed."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from mixwell.config import LayoutSettings
+from mixwell.data.advice import advise
 from mixwell.data.dataset import ImageDataset, ImageSet, check_known_classes
 from mixwell.data.decode import is_image_file
 from mixwell.data.layout import NONE
+from mixwell.data.questions import LayoutError
 from mixwell.data.schema import infer_schema
 from mixwell.data.schema.labels import require_task
 from mixwell.data.schema.missing import MISSING_MARKERS
@@ -20,6 +24,7 @@ from mixwell.data.sources.base import DataInput
 from mixwell.data.sources.listing import Listing
 from mixwell.data.sources.tree import walk
 from mixwell.data.words import SPLITS
+from mixwell.runs.data_records import DataSummary
 from mixwell.task import Task
 
 
@@ -35,11 +40,42 @@ def open_dataset(source: Any, layout: LayoutSettings = LayoutSettings()) -> Imag
         The data with the splits that it has itself. Its `schema.layout` opens the same data in the same way.
 
     Raises:
-        ValueError: If the data cannot be found, can be read in several ways, or has missing or doubtful labels.
+        ValueError: If the data cannot be found, can be read in several ways, or has missing or doubtful labels. Any
+            command in the message has been tried on the data.
         TypeError: If a Python object is not a Dataset of images and labels.
     """
     layout = LayoutSettings.from_values(layout.to_dict())  # The schema must not record the fields of a subclass.
-    return _build_dataset(list_data(source, layout), layout, in_python=DataInput(source).in_python)
+    data = DataInput(source)
+    reader = _Reader()
+    try:
+        return reader.read(data, layout)
+    except LayoutError as error:
+        raise ValueError(advise(error, data, layout, reader.read)) from None
+
+
+def reopen_dataset(source: Any, layout: LayoutSettings, stored: DataSummary) -> ImageDataset:
+    """Open the data of a stored run, even if it would be refused or named otherwise for a new run.
+
+    If `layout` is refused, the settings that the run recorded are used, or else those that switch off an inference.
+    They count only if they give the run's classes.
+    """
+    try:
+        dataset = open_dataset(source, layout)
+    except ValueError:
+        recorded = stored.schema.layout if stored.schema else LayoutSettings(label_column=NONE, class_level=1)
+        candidates = [recorded.replace(**layout.given()), layout]
+        for candidate in *candidates, *(candidate.replace(exact_labels=True) for candidate in candidates):
+            with suppress(ValueError):
+                dataset = _Reader().read(DataInput(source), candidate)
+                if sorted(dataset.classes) == sorted(stored.classes):
+                    return dataset
+        raise
+    # A run may know the classes of a ConcatDataset only by their indices.
+    has_indices = stored.classes == [str(index) for index in range(len(dataset.classes))]
+    if dataset.in_python and has_indices and sorted(dataset.classes) != sorted(stored.classes):
+        splits = {name: dataclasses.replace(images, classes=None) for name, images in dataset.splits.items()}
+        return dataclasses.replace(dataset, splits=splits)
+    return dataset
 
 
 def open_class_folders(folder: Path) -> ImageSet:
@@ -58,6 +94,19 @@ def find_image_files(folder: Path) -> list[Path]:
 def dataset_name(source: Any) -> str:
     """Return the name of the data without opening it: the path or name as given, or the type of a Dataset."""
     return DataInput(source).name
+
+
+class _Reader:
+    """Reads data under several layouts. Tables that embed their images are listed once, as no setting changes them."""
+
+    def __init__(self) -> None:
+        self._listings: dict[DataInput, Listing] = {}
+
+    def read(self, data: DataInput, layout: LayoutSettings) -> ImageDataset:
+        listing = self._listings.get(data) or list_data(data, layout)
+        if listing.files is None:
+            self._listings[data] = listing
+        return _build_dataset(listing, layout, in_python=data.in_python)
 
 
 def _build_dataset(listing: Listing, layout: LayoutSettings, *, in_python: bool) -> ImageDataset:

@@ -29,6 +29,18 @@ _SPLIT_WORDS = (
 _GENERIC_WORDS = {"set", "data", "dataset", "split", "image", "images", "img", "imgs", "photos", "pictures", "files"}
 _UNLABELLED_WORDS = {"unknown", "unlabeled", "unlabelled"}
 _DOWNLOAD_PART_WORDS = {"annotations", "trimaps", "samples", "shard", "chunk"}
+_PROJECT_WORD = re.compile(
+    "src|results?|outputs?|figs|assets|scripts|utils|checkpoints|predictions|thumbnails|visuali[sz]ations|readme|venv|"
+    "unlabell?ed"
+)
+_PROJECT_OR_CLASS_WORD = re.compile(
+    "docs?|documentation|fig|figures?|plots?|graphs|charts|diagrams|tools|models?|code|logs|runs|notebooks|examples?|"
+    "samples?|demo|media|static|resources|screenshots|workflow|reports?|paper|misc|tmp|temp|backup|old|tests?|testing|"
+    "val|validation"
+)
+_FILE_NAME_WORDS = {"dsc", "dscn", "dscf", "pxl", "pic", "picture", "photo", "frame", "scan", "screenshot", "file"}
+_TAGS_WORDS = frozenset({"tags", "keywords", "genres", "attributes"})
+_PERSON_WORDS = ("person", "subject", "subj", "individual", "participant")
 _GROUP_WORDS = (
     "patient|subject|lesion|video|group|case|participant|person|individual|session|scene|study|specimen|slide|clip|"
     "sequence|series|burst|subj"
@@ -89,6 +101,38 @@ def is_download_part(name: str) -> bool:
     words = set(tokenize(name))
     is_numbered_part = name[-1].isdigit() and bool(words & _GENERIC_WORDS)
     return is_generic_name(name) or bool(words & _DOWNLOAD_PART_WORDS) or is_numbered_part
+
+
+def is_never_a_class(name: str) -> bool:
+    """Return whether a folder is named like a part of a project, as "results" and "validation_images" are."""
+    words = set(tokenize(name))
+    if words & _GENERIC_WORDS and parse_split(name) in ("val", "test"):
+        return True
+    others = [word for word in words if not _PROJECT_WORD.fullmatch(word)]
+    return len(others) < len(words) and all(map(is_seldom_a_class, others))
+
+
+def is_seldom_a_class(name: str) -> bool:
+    """Return whether a folder's name could be a part of a project as well as a class, as "fig" and "tools" could."""
+    words = set(tokenize(name))
+    return bool(words) and all(map(_PROJECT_OR_CLASS_WORD.fullmatch, words - _GENERIC_WORDS))
+
+
+def is_generic_file_name(name: str) -> bool:
+    """Return whether the start of a file's name, such as "IMG" or "train", says nothing about its class."""
+    words = {word for word in tokenize(name) if not word.isdecimal()}
+    is_split = parse_split(name) is not None
+    return is_split or is_group_name(name) or (bool(words) and words <= _FILE_NAME_WORDS | _GENERIC_WORDS)
+
+
+def names_a_person(name: str) -> bool:
+    """Return whether a group's folder is a person's, which makes it a class when faces are to be recognised."""
+    return tokenize(name)[0] in _PERSON_WORDS
+
+
+def is_tags_header(header: str) -> bool:
+    """Return whether a column's header, such as "tags", announces several labels in each cell."""
+    return bool(_TAGS_WORDS.intersection(tokenize(header)))
 
 
 def to_nfc(text: str) -> str:

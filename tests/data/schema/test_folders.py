@@ -2,7 +2,7 @@
 
 import pytest
 from helpers import write_classes
-from layouts import follow_the_advice, labelled, open_checked, put, read, rows, write
+from layouts import first_advice, labelled, open_checked, put, read, rows, write
 from layouts import here as here
 
 
@@ -21,19 +21,19 @@ def test_splits_under_other_names(train, test):
     assert read() == wanted
 
 
-def test_a_repository_with_one_data_folder(monkeypatch, capsys):
+def test_a_repository_with_one_data_folder():
     wanted = labelled("dataset/{pet}/{i}.png")
     put(*wanted, "banner.png")
     write("README.txt", "See banner.png for more")
     assert read() == wanted
     put("docs/figure.png")
-    follow_the_advice("d", monkeypatch, capsys)
+    assert first_advice("d") == ["cat", "dog"]
 
 
-def test_folders_that_hold_the_same_names_are_not_taken_for_classes(monkeypatch, capsys):
+def test_folders_that_hold_the_same_names_are_not_taken_for_classes():
     wanted = labelled("day/{pet}/{i}.png") | labelled("night/{pet}/{i}.png")
     put(*wanted)
-    follow_the_advice("d", monkeypatch, capsys)
+    assert first_advice("d") == ["cat", "dog"]
     assert read(class_level=2) == wanted
     assert {label for label, _ in read(class_level=1).values()} == {"day", "night"}
 

@@ -1,7 +1,10 @@
 """Which column holds the labels, and which labels are refused."""
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from layouts import PETS, labelled, open_checked, put, read, rows, write, write_columns
+from helpers import noise
+from layouts import PETS, advice, labelled, open_checked, png, put, read, refusal, rows, touch, write, write_columns
 from layouts import here as here
 
 
@@ -83,3 +86,81 @@ def test_ambiguous_csv_is_refused(tmp_path, content, message):
     (tmp_path / "x.csv").write_bytes(content)
     with pytest.raises(ValueError, match=message):
         open_checked(tmp_path / "x.csv")
+
+
+TAGS = [["clear", "primary", "water"], ["clear", "primary"], ["haze", "primary"], ["cloudy"], ["clear", "road"]]
+
+
+def write_labels(header, labels, repeats=3):
+    cells = list(labels) * repeats
+    touch(*(f"train-jpg/train_{i}.jpg" for i in range(len(cells))))
+    write("x.csv", f"image_name,{header}", *(f'train_{i},"{cell}"' for i, cell in enumerate(cells)))
+
+
+@pytest.mark.parametrize("header", ["tags", "labels", "category"])
+@pytest.mark.parametrize("join", [" ".join, ",".join, ", ".join, ";".join, "; ".join, "|".join, str])
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_tags_are_refused_however_they_are_joined(header, join, repeats):
+    write_labels(header, map(join, TAGS), repeats)
+    assert "multi-label data, which is not supported yet" in refusal()
+
+
+@pytest.mark.parametrize(
+    ("header", "labels"),
+    [
+        ("tags", ["clear primary water", "haze primary", "cloudy"]),
+        ("tags", ["red round", "red square", "blue round", "blue square"]),
+        ("Target", ["16 0", "7 1 2 0", "5"]),
+        ("genre", ["Drama, War", "Comedy, Drama", "Drama", "Horror"]),
+        ("label", ["cat dog", "dog cat", "cat bird", "bird fish"]),
+    ],
+)
+def test_other_tags_are_refused(header, labels):
+    write_labels(header, labels)
+    assert "multi-label" in refusal()
+    assert advice() == {"d --exact-labels": sorted(labels)}
+
+
+@pytest.mark.parametrize("join", [" ".join, list])
+def test_tags_in_other_sources(join):
+    tags = [join(row) for row in TAGS * 3]
+    pq.write_table(pa.table({"image": [{"bytes": png()}] * len(tags), "tags": tags}), "x.parquet")
+    assert "multi-label" in refusal("x.parquet")
+    assert "multi-label" in refusal([{"image": noise(3, 4, 4), "tags": row} for row in tags])
+    touch(*(f"{'ab'[i % 2]}/{i}.png" for i in range(len(tags))))
+    pq.write_table(pa.table({"file_name": [f"{i}.png" for i in range(len(tags))], "tags": tags}), "d/metadata.parquet")
+    assert "multi-label" in refusal()
+
+
+@pytest.mark.parametrize("header", ["label", "labels", "tags"])
+def test_breeds_are_classes_under_any_header(header):
+    breeds = ["german shepherd", "golden retriever", "labrador retriever", "poodle"]
+    write_labels(header, breeds)
+    assert open_checked().classes == breeds
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [f"{crop} {state}" for crop in ("tomato", "potato", "corn") for state in ("early blight", "late blight", "ok")],
+        [f"{rank} of {suit}" for rank in ("ace", "two", "ten", "king") for suit in ("clubs", "hearts")] + ["joker"],
+        ["iPhone 12", "iPhone 12 Pro", "iPhone 13", "iPhone 13 Pro", "iPhone 13 Pro Max", "iPhone 12 Pro Max"],
+        ["poodle", "toy poodle", "miniature poodle", "schnauzer", "miniature schnauzer", "giant schnauzer"],
+        ["bull terrier", "staffordshire bull terrier", "pug"],
+        ["Paris, France", "Lyon, France", "Rome, Italy"],
+        ["Speed limit (20km/h)", "Speed limit (30km/h)", "End of speed limit", "1,5", "2,4-D damage"],
+        ["dog", "hot dog", "no dog"],
+    ],
+)
+def test_names_of_several_words_are_classes(labels):
+    write_labels("label", labels)
+    assert open_checked().classes == sorted(labels)
+
+
+@pytest.mark.parametrize("labels", [list("ABCabc"), ["Polish", "polish"], ["1", "1.0", "2"], ["É", "é"]])
+def test_labels_that_differ_only_in_case_are_classes_with_a_setting(labels):
+    write_labels("label", labels)
+    assert advice() == {"d --exact-labels": labels}
+    pairs = [(noise(3, 4, 4), label) for label in labels * 2]
+    assert "pass exact_labels=True" in refusal(pairs)
+    assert open_checked(pairs, exact_labels=True).classes == labels

@@ -89,7 +89,7 @@ ALL = UNTYPED + TYPED + FOLDERS
 def test_a_marker_is_refused_unless_it_is_declared_a_class(store, marker):
     labels = ["EU", marker, "SA", marker, "EU"]
     source = store(train=labels)
-    with pytest.raises(ValueError, match=rf"2 labels are missing: \S+.* has no label.*--na-classes '?{marker}"):
+    with pytest.raises(ValueError, match=rf"(?s)2 labels are missing: \S+.* has no label.*na.classes[ =]\[?'?{marker}"):
         open_checked(source)
     data = open_checked(source, na_classes=[marker])
     assert sorted(labels_of(data)) == sorted(labels)
@@ -108,8 +108,8 @@ def test_other_missing_values_are_refused(store, labels):
 
 @pytest.mark.parametrize("store", ALL)
 def test_declaring_one_marker_leaves_the_others_missing(store):
-    with pytest.raises(ValueError, match=r"1 label is missing.*--na-classes nan"):
-        open_checked(store(train=["EU", "NA", "nan"]), na_classes=["NA"])
+    with pytest.raises(ValueError, match=r"(?s)1 label is missing.*(--na-classes NA,nan|\['NA', 'nan'\])"):
+        open_checked(store(train=["EU", "EU", "NA", "nan"]), na_classes=["NA"])
 
 
 @pytest.mark.parametrize("store", ALL)
@@ -133,8 +133,8 @@ def test_a_split_of_minus_ones_is_left_out(store):
 
 @pytest.mark.parametrize("store", TYPED)
 def test_minus_one_is_missing_in_any_integer_column(store):
-    source = store(train=[-1, 1])
-    with pytest.raises(ValueError, match="--na-classes=-1"):
+    source = store(train=[-1, 1, 1])
+    with pytest.raises(ValueError, match=r"--na-classes=-1|na_classes=\['-1'\]"):
         open_checked(source)
     assert open_checked(source, na_classes=["-1"]).classes == ["-1", "1"]
 

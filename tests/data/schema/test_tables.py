@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from layouts import PETS, follow_the_advice, labelled, open_checked, put, read, rows, write
+from layouts import PETS, first_advice, labelled, open_checked, put, read, rows, write
 from layouts import here as here
 from PIL import Image
 
@@ -34,7 +34,7 @@ def test_ids_with_no_suffix_and_a_label_of_any_name(source):
     assert read(source) == wanted
 
 
-def test_a_table_in_a_sibling_folder(monkeypatch, capsys):
+def test_a_table_in_a_sibling_folder():
     wanted = labelled("images/f{i}.jpg")
     put(*wanted, "test/x.jpg", "test/y.jpg")
     write(
@@ -43,9 +43,9 @@ def test_a_table_in_a_sibling_folder(monkeypatch, capsys):
         *(f"{628 + i // 3},{row}" for i, row in enumerate(rows("f{i}.jpg,{pet}"))),
     )
     assert read() == wanted
-    follow_the_advice("d/data/legend.csv", monkeypatch, capsys)
+    assert first_advice("d/data/legend.csv") == ["cat", "dog"]
     put(*rows("thumbs/f{i}.jpg"))
-    follow_the_advice("d", monkeypatch, capsys)
+    assert first_advice("d") == ["cat", "dog"]
 
 
 def test_one_hot_tables_in_split_folders():
@@ -95,13 +95,13 @@ def test_lists_of_names_give_the_splits_and_a_table_the_groups():
     assert set(open_checked("d").splits["test"].groups) == {"Patient ID=p4", "Patient ID=p5"}
 
 
-def test_a_models_answers_never_overrule_class_folders(monkeypatch, capsys):
+def test_a_models_answers_never_overrule_class_folders():
     wanted = labelled("{pet}/{i}.png")
     put(*wanted)
     write("labels.csv", "path,label,probability", *rows("d/{pet}/{i}.png,{pet},0.9")[:3])
     assert read() == wanted
     write("labels.csv", "path,label,probability", *rows("d/{pet}/{i}.png,cat,0.9"))
-    follow_the_advice("d", monkeypatch, capsys)
+    assert first_advice("d") == ["cat", "dog"]
     assert read(table="none") == wanted
     assert {label for label, _ in read(table="labels.csv").values()} == {"cat"}
 

@@ -4,10 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mixwell.data.layout import NONE
+from mixwell.data.questions import Answer, LayoutError
 from mixwell.data.schema.columns import check_named_columns, column_setting, select_columns
 from mixwell.data.schema.context import DatasetContext
 from mixwell.data.schema.groups import RowGroups, read_groups
-from mixwell.data.schema.label_columns import find_label_candidates, find_one_hot_columns, has_label_header
+from mixwell.data.schema.label_columns import (
+    find_label_candidates,
+    find_one_hot_columns,
+    has_label_header,
+    label_column_answers,
+)
 from mixwell.data.schema.labels import RowLabels, read_labels
 from mixwell.data.schema.missing import Partition, check_unlabelled
 from mixwell.data.schema.paths import choose_paths, find_candidates, find_path_column, narrow_candidates
@@ -66,14 +73,15 @@ def annotate(table: Table, context: DatasetContext) -> Annotations | None:
         raise ValueError(f"{table.locate(path_column.cells.index(''))} has no path.")
 
     # The columns that are certainly labels are set aside first, since classes may be called "train" or "valid".
-    if layout.label_column:
-        label_columns = select_columns(table, layout.label_column, Role.LABEL)
+    label_setting = NONE if layout.label_pattern else layout.label_column
+    if label_setting:
+        label_columns = select_columns(table, label_setting, Role.LABEL)
     else:
         label_columns = find_one_hot_columns(table, path_column)
     taken = [path_column, *label_columns, *filter(has_label_header, table.columns)]
     splits = read_splits(table, column_setting(layout, Role.SPLIT), taken)
     candidates = find_candidates(table, path_column, files)
-    if not label_columns and not layout.label_column:
+    if not label_columns and not label_setting:
         taken = [path_column, *(splits.columns if splits else ())]
         if layout.group_column:
             taken += select_columns(table, layout.group_column, Role.GROUP)
@@ -81,10 +89,10 @@ def annotate(table: Table, context: DatasetContext) -> Annotations | None:
     groups = read_groups(table, column_setting(layout, Role.GROUP), [path_column, *label_columns])
     labels = None
     if label_columns:
-        labels = read_labels(table, label_columns, layout.na_classes)
-        _check_missing_labels(table, labels, splits)
+        labels = read_labels(table, label_columns, layout)
+        _check_missing_labels(table, labels, splits, layout.na_classes)
 
-    file_split = _find_file_split(table.file, files)
+    file_split = find_file_split(table.file, files)
     row_splits = splits.values if splits else [file_split or mentioned_split(table.file.stem)] * table.num_rows
     narrowed = narrow_candidates(candidates, labels.values if labels else [None] * table.num_rows, row_splits)
     paths = choose_paths(table, path_column, narrowed, context)
@@ -92,7 +100,7 @@ def annotate(table: Table, context: DatasetContext) -> Annotations | None:
     return Annotations(table, path_column, paths, labels, splits, groups, file_split, had_ambiguous_paths)
 
 
-def _find_file_split(file: Path, files: ImageFiles) -> str | None:
+def find_file_split(file: Path, files: ImageFiles) -> str | None:
     """Return the split that a table's name or folder mentions. A table that is the whole data has none."""
     if file == files.data_path:
         return None
@@ -108,19 +116,28 @@ def _infer_label_columns(
     if not readings:
         return []
     columns, first = readings[0], readings[0][0]
+    has_class_folders = context.files.is_folder and _may_be_in_class_folders(candidates)
+    answers = label_column_answers([reading[0] for reading in readings])
+    if has_class_folders:
+        answers += _folder_name_answers(table, candidates, context)
     if len(readings) > 1:
         names = quote_some([reading[0].name for reading in readings])
-        problem = f"Cannot infer the label column of {table.name}: any of {names} could be the label."
-        raise context.table_error(table, problem, label_column=first.name)
+        raise LayoutError(f"Cannot infer the label column of {table.name}: any of {names} could be the label.", answers)
     # A column with an unusual header may name a camera or a site, so it never silently overrules class folders.
     is_certain = len(columns) > 1 or has_label_header(first) or set(first.cells) <= folder_names
-    if not is_certain and context.files.is_folder and _may_be_in_class_folders(candidates):
-        problem = (
-            f"The labels could be in the column {first.name!r} of {table.name}, or in the folder names. "
-            "To use the folder names, pass --table none."
-        )
-        raise context.table_error(table, problem, label_column=first.name)
+    if not is_certain and has_class_folders:
+        problem = f"The labels could be in the column {first.name!r} of {table.name}, or in the folder names."
+        raise LayoutError(problem, answers)
     return columns
+
+
+def _folder_name_answers(table: Table, candidates: list[list[Path]], context: DatasetContext) -> list[Answer]:
+    """Return the answer that takes the labels from folders. A list of a split's images still gives that split."""
+    condition = "the folder names are the labels"
+    if find_file_split(table.file, context.files) is None:
+        return [Answer(condition, {"table": NONE})]
+    parents = {folder.parent for folder in group_by_folder([paths[0] for paths in candidates if paths])}
+    return [Answer(condition, {"label_column": NONE})] if len(parents) == 1 else []
 
 
 def _may_be_in_class_folders(candidates: list[list[Path]]) -> bool:
@@ -130,10 +147,10 @@ def _may_be_in_class_folders(candidates: list[list[Path]]) -> bool:
     return len({name.rstrip("0123456789") for name in names}) > 1
 
 
-def _check_missing_labels(table: Table, labels: RowLabels, splits: RowSplits | None) -> None:
+def _check_missing_labels(table: Table, labels: RowLabels, splits: RowSplits | None, na_classes: Sequence[str]) -> None:
     """Refuse rows without a label, unless their whole split has none. Those images are counted in a note later."""
     must_have_labels = table.is_explicit and splits is None
     if not labels.markers or not (labels.has_any or must_have_labels):
         return
     partitions = [Partition(split) for split in (splits.values if splits else ["train"] * table.num_rows)]
-    check_unlabelled(labels.unlabelled(table, partitions), labels.labelled_partitions(partitions))
+    check_unlabelled(labels.unlabelled(table, partitions), labels.labelled_partitions(partitions), na_classes)

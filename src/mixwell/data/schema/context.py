@@ -1,13 +1,13 @@
-"""What the interpretation of a table needs to know about the data around it."""
+"""What the interpretation of a table or a folder needs to know about the data around it."""
 
-import os
-from typing import NamedTuple
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from mixwell.config import LayoutSettings
-from mixwell.data.layout import suggest_command
+from mixwell.data.layout import join_names
+from mixwell.data.questions import Answer
 from mixwell.data.sources.image_files import ImageFiles
-from mixwell.data.sources.listing import Table
-from mixwell.text import quote_some
 
 
 class DatasetContext(NamedTuple):
@@ -16,15 +16,18 @@ class DatasetContext(NamedTuple):
     files: ImageFiles
     layout: LayoutSettings
 
-    def suggest(self, **changes: object) -> str:
-        """Return a command that reads the data with some settings changed."""
-        return suggest_command(self.layout, self.files.data_path, **changes)
+    def setting_for(self, path: Path) -> str:
+        """Return a path as a setting spells it, which is relative to the data if it lies inside it."""
+        is_inside = path.is_relative_to(self.files.data_folder) and path != self.files.data_folder
+        return path.relative_to(self.files.data_folder).as_posix() if is_inside else str(path)
 
-    def table_error(self, table: Table, problem: str, **changes: object) -> ValueError:
-        """Return an error that states a problem, lists what was found, and ends with a command to try."""
-        found = f"Its columns are {quote_some(table.column_names, 12)}"
-        folders = dict.fromkeys(path.parent for path in self.files.paths)
-        if folders:
-            names = [os.path.relpath(folder, table.file.parent) for folder in folders]
-            found += f", and there are images in {quote_some(names)}"
-        return ValueError(f"{problem} {found}. Try: {self.suggest(**changes)}")
+    def only(self, folder: Path, condition: str, **changes: Any) -> Answer:
+        """Return the answer that reads only the images in one folder."""
+        if self.files.images_folder or self.layout.exclude:  # The paths in these settings are relative to the data.
+            return Answer(condition, {"images": self.setting_for(folder), **changes})
+        return Answer(condition, changes, data=folder)
+
+    def without(self, folders: Iterable[Path], condition: str, **changes: Any) -> Answer:
+        """Return the answer that leaves out some more folders."""
+        names = [self.setting_for(folder) for folder in (*self.files.excluded, *folders)]
+        return Answer(condition, {"exclude": join_names(names) if names else None, **changes})

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from mixwell.config import LayoutSettings
 from mixwell.data.layout import NONE
+from mixwell.data.questions import LayoutError
 from mixwell.data.schema.columns import (
     ColumnChoices,
     check_named_columns,
@@ -15,9 +16,10 @@ from mixwell.data.schema.columns import (
     select_columns,
 )
 from mixwell.data.schema.groups import RowGroups, find_group_columns, read_groups
-from mixwell.data.schema.label_columns import find_embedded_label_columns
+from mixwell.data.schema.label_columns import find_embedded_label_columns, suggest_label_columns
 from mixwell.data.schema.labels import RowLabels, read_labels
 from mixwell.data.schema.missing import Partition, Unlabelled, check_unlabelled, find_missing, is_na_class
+from mixwell.data.schema.paths import path_column_answers
 from mixwell.data.schema.samples import LabelledSamples, Sample
 from mixwell.data.schema.splits import RowSplits, read_splits
 from mixwell.data.sources.listing import Column, ColumnType, Listing, Table, to_cell
@@ -70,7 +72,7 @@ def read_embedded_images(listing: Listing, layout: LayoutSettings) -> LabelledSa
         _read_table(table, columns, untyped_labels, is_only_split, listing, layout)
         for table, columns in label_columns.items()
     ]
-    notes = _check_missing_labels(readings)
+    notes = _check_missing_labels(readings, layout.na_classes)
     if not listing.infers_splits_and_groups and layout.group_column is None:
         notes += _note_unused_groups(readings[0])
     labelled = [reading for reading in readings if reading.labels.has_any]
@@ -112,14 +114,12 @@ def _is_untyped(columns: Sequence[Column]) -> bool:
     return len(columns) == 1 and columns[0].type is ColumnType.UNTYPED
 
 
-def _no_label_column_error(table: Table) -> ValueError:
-    message = (
-        f"Cannot infer the label column of {table.name}. Its columns are {quote_some(table.column_names, 12)}. "
-        "Name the label with --label-column (label_column= in Python)."
-    )
+def _no_label_column_error(table: Table) -> LayoutError:
+    problem = f"Cannot infer the label column of {table.name}. Its columns are {quote_some(table.column_names, 12)}."
+    otherwise = "If one of them holds the classes, name it with --label-column (label_column= in Python)."
     if table.name.lower().endswith(".tar"):
-        message += " If this is an archive of folders rather than a WebDataset shard, unpack it first."
-    return ValueError(message)
+        otherwise += " If this is an archive of folders rather than a WebDataset shard, unpack it first."
+    return LayoutError(problem, suggest_label_columns(table, ()), otherwise)
 
 
 def _choose_image_columns(table: Table, layout: LayoutSettings) -> list[Column]:
@@ -132,9 +132,10 @@ def _choose_image_columns(table: Table, layout: LayoutSettings) -> list[Column]:
         columns = preferred[:1] or columns
     is_ambiguous = len(columns) > 1 and not all(column.is_sparse for column in columns)
     if is_ambiguous or not columns:
-        raise ValueError(
-            f"Cannot infer the image column of {table.name}. Its columns are {quote_some(table.column_names, 12)}. "
-            "Name one that holds images with --path-column (path_column= in Python)."
+        raise LayoutError(
+            f"Cannot infer the image column of {table.name}. Its columns are {quote_some(table.column_names, 12)}.",
+            path_column_answers([column for column in table.columns if column.type is ColumnType.IMAGE]),
+            otherwise="Name one that holds images with --path-column (path_column= in Python).",
         )
     return columns
 
@@ -153,7 +154,7 @@ def _read_table(
     image_columns = _choose_image_columns(table, layout)
     if listing.numbers_are_indices and label_columns[0].type is ColumnType.INTEGER and len(label_columns) == 1:
         _check_class_indices(table, label_columns[0], layout.na_classes)
-    labels = read_labels(table, label_columns, layout.na_classes, untyped_labels if _is_untyped(label_columns) else ())
+    labels = read_labels(table, label_columns, layout, untyped_labels if _is_untyped(label_columns) else ())
 
     default = None if listing.infers_splits_and_groups else NONE
     split_setting = column_setting(layout, Role.SPLIT) or default
@@ -180,7 +181,7 @@ def _check_class_indices(table: Table, column: Column, na_classes: Sequence[str]
         raise TypeError(f"Labels must be class indices or class names, but {table.locate(row)} has {value!r}.")
 
 
-def _check_missing_labels(readings: Sequence[_TableReading]) -> list[str]:
+def _check_missing_labels(readings: Sequence[_TableReading], na_classes: Sequence[str]) -> list[str]:
     if not any(reading.labels.markers for reading in readings):
         return []
     unlabelled: list[Unlabelled] = []
@@ -189,7 +190,7 @@ def _check_missing_labels(readings: Sequence[_TableReading]) -> list[str]:
         partitions = [Partition(split or "train", reading.table.split) for split in reading.row_splits()]
         unlabelled += reading.labels.unlabelled(reading.table, partitions)
         labelled |= reading.labels.labelled_partitions(partitions)
-    return check_unlabelled(unlabelled, labelled)
+    return check_unlabelled(unlabelled, labelled, na_classes)
 
 
 def _note_unused_groups(reading: _TableReading) -> list[str]:
@@ -244,14 +245,14 @@ def _make_samples(reading: _TableReading, indices: dict[str, int] | None) -> lis
             continue
         labels = names if indices is None else tuple(indices[name] for name in names)
         location = table.locate(row)
-        samples.append(Sample(_only_image(candidates, location), location, labels, split, group))
+        samples.append(Sample(_only_image(candidates, reading.image_columns, location), location, labels, split, group))
     return samples
 
 
-def _only_image(candidates: Sequence[Any], location: str) -> Any:
+def _only_image(candidates: Sequence[Any], columns: Sequence[Column], location: str) -> Any:
     images = [image for image in candidates if image is not None]
     if not images:
         raise ValueError(f"{location} has no image.")
     if len(images) > 1:
-        raise ValueError(f"{location} has several images. Name the one to read with --path-column.")
+        raise LayoutError(f"{location} has several images.", path_column_answers(columns), "Keep one in each row.")
     return images[0]

@@ -4,23 +4,22 @@ The usual layout is `<class>/**/<image>`. Splits may lie above or below the clas
 """
 
 import os
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mixwell.config import LayoutSettings
-from mixwell.data.layout import NONE, suggest_command
+from mixwell.data.layout import NONE
+from mixwell.data.questions import LayoutError
+from mixwell.data.schema.context import DatasetContext
 from mixwell.data.schema.samples import Sample
 from mixwell.data.words import (
-    is_download_part,
+    SPLITS,
     is_generic_name,
     is_group_name,
     mentioned_split,
     parse_split,
     to_nfc,
 )
-from mixwell.text import quote_some
 
 MIN_OUTER_GROUPS = 10
 """With this many folders that each hold the classes, each of them is a group, such as a site or a writer."""
@@ -29,11 +28,12 @@ ImagesByFolder = Mapping[Path, Sequence[Path]]
 
 
 class FolderMeaning(NamedTuple):
-    """The class, split and group of the images in one folder."""
+    """The class, split and group of the images in one folder, and the names on its path other than the split."""
 
     label: str
     split: str | None
     group: str | None
+    names: tuple[str, ...]
 
 
 class FolderReading(NamedTuple):
@@ -58,28 +58,23 @@ class _Position(NamedTuple):
 _Positions = dict[Path, _Position]
 
 
-def read_folders(root: Path, images: ImagesByFolder, layout: LayoutSettings) -> FolderReading:
-    """Interpret the names of the folders between `root` and its images."""
+def read_folders(root: Path, images: ImagesByFolder, context: DatasetContext) -> FolderReading:
+    """Interpret the names of the folders between `root` and its images. `folder_checks` judges the result."""
+    layout = context.layout
     if not images:
         raise ValueError(f"{root} must hold one folder of images for each class, but it holds no images.")
     positions = {folder: _Position(None, folder.relative_to(root).parts) for folder in images}
     wrappers: tuple[str, ...] = ()
     if layout.class_level is None:
         positions, wrappers = _remove_wrappers(positions)
-    positions = _find_splits(root, positions, layout)
+    positions = _find_splits(root.joinpath(*wrappers), positions, context)
     level = layout.class_level or 1
     positions = {folder: position for folder, position in positions.items() if len(position.names) >= level}
-    if not positions:
-        raise ValueError(
-            f"{root} must hold one folder of images for each class, but its {sum(map(len, images.values())):,} images "
-            "are in no class folder. If a table holds their labels, run: "
-            f"{suggest_command(layout, 'TABLE.csv', images=next(iter(images)))}"
-        )
-    if layout.class_level is None:
-        _check_classes_are_clear(root, positions, images, layout)
+    if level > 1:
+        positions = _find_deep_splits(positions, level)
     groups = {} if layout.group_column == NONE else _find_groups(positions, level)
     meanings = {
-        folder: FolderMeaning(to_nfc(position.names[level - 1]), position.split, groups.get(folder))
+        folder: FolderMeaning(to_nfc(position.names[level - 1]), position.split, groups.get(folder), position.names)
         for folder, position in positions.items()
     }
     return FolderReading(meanings, wrappers)
@@ -88,7 +83,7 @@ def read_folders(root: Path, images: ImagesByFolder, layout: LayoutSettings) -> 
 def make_samples(reading: FolderReading, images: ImagesByFolder) -> list[Sample]:
     """Return the images of the class folders, sorted by path."""
     samples = []
-    for folder, (label, split, group) in reading.meanings.items():
+    for folder, (label, split, group, _) in reading.meanings.items():
         labels = (label,)
         samples += [Sample(name, name, labels, split, group) for name in map(str, images[folder])]
     samples.sort(key=lambda sample: sample.name.split(os.sep))  # noqa: PTH206 (making a Path of each is slow)
@@ -108,7 +103,7 @@ def _remove_wrappers(positions: _Positions) -> tuple[_Positions, tuple[str, ...]
         positions = {folder: _Position(None, position.names[1:]) for folder, position in positions.items()}
 
 
-def _find_splits(root: Path, positions: _Positions, layout: LayoutSettings) -> _Positions:
+def _find_splits(root: Path, positions: _Positions, context: DatasetContext) -> _Positions:
     """Move the names of split folders from each position's `names` to its `split`.
 
     A class may be called "test" or "train". A split differs from it in that it holds folders, or has only splits
@@ -131,16 +126,23 @@ def _find_splits(root: Path, positions: _Positions, layout: LayoutSettings) -> _
         # Images to predict and second copies are left out. A folder that holds the same classes is not.
         classes = {names[1] for names in paths if len(names) > 1 and names[0] in splits} - splits.keys()
         strays &= {names[0] for names in paths if classes.intersection(names[:2])}
-    elif strays and layout.class_level:
+    elif strays and context.layout.class_level:
         return positions
     if strays:
-        raise ValueError(
-            f"{root} holds the split {next(iter(splits))!r} beside {min(strays)!r}, which is not train, val or test. "
-            "Put all classes inside the splits, or move the other folder away."
+        split = next(iter(splits))
+        raise LayoutError(
+            f"{root} holds the split {split!r} beside {min(strays)!r}, which is not train, val or test.",
+            [context.without([root / name for name in sorted(strays)], "only the splits are the data")],
+            otherwise="Put all classes inside the splits.",
         )
-    for split, count in Counter(splits[name] for name in nested_splits).items():
-        if count > 1:
-            raise ValueError(f"{root} has two folders for the {split} split. Keep only one of them.")
+    for split in SPLITS:
+        rivals = {name for name in nested_splits if splits[name] == split}
+        if len(rivals) > 1:
+            answers = []
+            for name in sorted(rivals):
+                others = [root / other for other in sorted(rivals - {name})]
+                answers.append(context.without(others, f"{name!r} is the {split} split"))
+            raise LayoutError(f"{root} has two folders for the {split} split.", answers, "Keep only one of them.")
 
     result = dict.fromkeys(positions, _Position(None, ()))
     for split in set(splits.values()):
@@ -163,6 +165,17 @@ def _find_splits_below_classes(positions: _Positions) -> _Positions:
     return {folder: _Position(splits.get(folder), names[:1] + names[2:]) for folder, (_, names) in positions.items()}
 
 
+def _find_deep_splits(positions: _Positions, level: int) -> _Positions:
+    """Read splits that lie deeper, as in `<set>/<domain>/<split>/<class>`. They count towards the class level."""
+    splits = {}
+    for folder, (split, names) in positions.items():
+        others = names[: level - 1] + names[level:]
+        splits[folder] = None if split else next(filter(None, map(parse_split, others)), None)
+    if None in splits.values() or len(set(splits.values())) < 2:
+        return positions
+    return {folder: _Position(splits[folder], names) for folder, (_, names) in positions.items()}
+
+
 def _remove_split_wrappers(paths: dict[Path, tuple[str, ...]], split: str) -> _Positions:
     """Look inside a split's only folder if that is no class, as in `seg_train/seg_train/<class>` or `test/images`."""
     while True:
@@ -183,44 +196,3 @@ def _find_groups(positions: _Positions, level: int) -> dict[Path, str]:
         if group:
             groups[folder] = group
     return groups
-
-
-def _check_classes_are_clear(root: Path, positions: _Positions, images: ImagesByFolder, layout: LayoutSettings) -> None:
-    """Raise an error, with a command to try, if the outer folders are probably not the classes."""
-    subfolders: dict[str, set[str]] = defaultdict(set)
-    sizes: Counter[str] = Counter()
-    for folder, (_, names) in positions.items():
-        subfolders[names[0]] |= {name for name in names[1:2] if not (is_generic_name(name) or is_group_name(name))}
-        sizes[names[0]] += len(images[folder])
-    if len(sizes) < 2:
-        return
-
-    # Folders that hold the same names may be classes by site or sites by class. Nothing on disk says which.
-    occurrences = Counter(name for names in subfolders.values() for name in names)
-    shared = sorted(name for name, count in occurrences.items() if count > len(subfolders) / 2)
-    if len(shared) > 1:
-        raise ValueError(
-            f"In {root}, the folders {quote_some(list(subfolders))} hold the same names, {quote_some(shared)}. "
-            f"If those are the classes, run: {suggest_command(layout, root, class_level=2)}. "
-            "If the outer folders are the classes, pass --class-level 1."
-        )
-
-    (largest, largest_size), *others = sizes.most_common()
-    others_are_minor = all(size < largest_size / 4 and (size < 5 or not subfolders[name]) for name, size in others)
-    if len(subfolders[largest]) > 1 and (is_generic_name(largest) or others_are_minor):
-        raise ValueError(
-            f"In {root}, {largest!r} seems to hold all the classes, and {quote_some([name for name, _ in others])} to "
-            f"hold other images. If so, run: {suggest_command(layout, root / largest)}. "
-            "If they are all classes, pass --class-level 1."
-        )
-
-    parts = list(filter(is_download_part, sizes))
-    split_like = list(filter(mentioned_split, sizes))
-    if len(set(map(mentioned_split, split_like))) > 1:
-        parts += split_like
-    if 2 * len(parts) >= len(sizes):
-        raise ValueError(
-            f"In {root}, the folders {quote_some(parts)} do not look like classes, and no table gives the labels. "
-            f"If you have the labels in a CSV file, run: {suggest_command(layout, 'TABLE.csv', images=root / largest)}"
-            ". If the folders are classes, pass --class-level 1."
-        )

@@ -3,15 +3,21 @@
 import re
 from collections.abc import Collection, Sequence
 
+from mixwell.data.questions import Answer
 from mixwell.data.schema.booleans import count_true, is_boolean
+from mixwell.data.schema.joined_labels import split_joined_labels
+from mixwell.data.schema.missing import parse_number
 from mixwell.data.sources.listing import Column, ColumnType, Table
-from mixwell.data.words import ID_WORDS, Role, header_role, mentioned_split, tokenize
+from mixwell.data.words import ID_WORDS, Role, header_role, is_tags_header, mentioned_split, tokenize
 
 CONVENTIONAL_NAMES = ("cls", "label", "labels", "fine_label", "class", "target")
 """The usual names of the label column in tables with embedded images, best first."""
 _MEASUREMENT_WORDS = {"width", "height", "size", "date", "time"}
 _PERSON_WORDS = {"user", "author", "annotator", "worker", "rater", "photographer"}
 _FRACTION = re.compile(r"-?\d*\.\d*[1-9]\d*")
+_MAX_GRADES = 10  # A column with a few distinct fractions holds grades rather than measurements.
+_BOX_COLUMNS = 4
+_MAX_SUGGESTED_COLUMNS = 6
 
 
 def has_label_header(column: Column) -> bool:
@@ -70,12 +76,36 @@ def find_label_candidates(table: Table, taken: Collection[Column], folder_names:
         return [booleans]
 
     categorical = [column for column, cells in values.items() if _is_categorical(column, cells)]
-    if len(values) > 1:  # Columns without headers may be the corners of a box.
+    if sum(map(_holds_unnamed_numbers, values)) >= _BOX_COLUMNS:  # They are probably the corners of a box.
         categorical = [column for column in categorical if not column.name.isdecimal()]
-    # A column such as `species_id` or `lesion` is never the label on its own, but it makes another column doubtful.
-    if all(map(_is_id_or_group, categorical)):
+    # A column such as `species_id`, `lesion` or `grade` is never the label on its own, but makes another one doubtful.
+    if all(_is_id_or_group(column) or _holds_fractions(values[column]) for column in categorical):
         return []
     return [[column] for column in categorical]
+
+
+def suggest_label_columns(table: Table, taken: Collection[Column]) -> list[Answer]:
+    """Return an answer for each column that could hold classes or tags, although it would not be inferred."""
+    columns = []
+    for column in table.columns:
+        if column in taken or column.type is ColumnType.IMAGE:
+            continue
+        if column.type is ColumnType.LIST:
+            is_plausible = is_tags_header(column.name) or has_label_header(column)
+        else:
+            values = set(column.cells)
+            is_plausible = _is_categorical(column, values) or split_joined_labels(values, column.name) is not None
+        if is_plausible:
+            columns.append(column)
+    return label_column_answers(columns)
+
+
+def label_column_answers(columns: Sequence[Column]) -> list[Answer]:
+    """Return an answer that names each of these columns as the label."""
+    return [
+        Answer(f"the column {column.name!r} holds the labels", {"label_column": column.name}, reports_failure=True)
+        for column in columns[:_MAX_SUGGESTED_COLUMNS]
+    ]
 
 
 def _find_evident_label_column(table: Table) -> Column | None:
@@ -112,12 +142,22 @@ def _is_categorical(column: Column, values: Collection[str]) -> bool:
     words = tokenize(column.name)
     if _MEASUREMENT_WORDS.intersection(words[-1:]) or _PERSON_WORDS.intersection(words):
         return False
+    if is_tags_header(column.name) and split_joined_labels(values, column.name):
+        return True
     if not 1 < len(values) <= max(len(column.cells) / 2, 2):
         return False
-    if any(_FRACTION.fullmatch(value) for value in values):
+    if _holds_fractions(values) and len(values) > _MAX_GRADES:
         return False
     is_numbered_group = header_role(column.name) is Role.GROUP and any(re.search(r"\d", value) for value in values)
     return not is_numbered_group
+
+
+def _holds_fractions(values: Collection[str]) -> bool:
+    return any(_FRACTION.fullmatch(value) for value in values)
+
+
+def _holds_unnamed_numbers(column: Column) -> bool:
+    return column.name.isdecimal() and parse_number(column.cells[0]) is not None
 
 
 def _is_id_or_group(column: Column) -> bool:

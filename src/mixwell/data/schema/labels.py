@@ -1,12 +1,14 @@
 """Read each row's labels from the label columns of a table, and refuse labels that are probably mistakes."""
 
-import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
+from mixwell.config import LayoutSettings
+from mixwell.data.questions import Answer, LayoutError
 from mixwell.data.schema.booleans import read_booleans
+from mixwell.data.schema.joined_labels import split_joined_labels
 from mixwell.data.schema.missing import Partition, Unlabelled, find_missing, parse_number
 from mixwell.data.sources.listing import Column, ColumnType, Table, to_cell
 from mixwell.data.words import to_nfc
@@ -16,8 +18,7 @@ from mixwell.text import quote_some
 Labels = tuple[str, ...]
 """The names of one image's classes."""
 _SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?")
-_SEPARATOR = re.compile(r"[,;|+]")
-_TOKEN = re.compile(r"[^\s,;|+\[\]'\"]+")
+_EXACT_LABELS = {"exact_labels": True}
 
 
 class RowLabels(NamedTuple):
@@ -47,19 +48,20 @@ class RowLabels(NamedTuple):
         return {partition for row, partition in enumerate(partitions) if row not in self.markers}
 
 
-def require_task(label_counts: Collection[int], example: str) -> Task:
+def require_task(label_counts: Collection[int], example: str, answers: Sequence[Answer] = ()) -> Task:
     """Return the task for images with these numbers of labels. If there is none, raise an error with the `example`."""
     task = find_task(label_counts)
     if task is None:
-        raise ValueError(
-            f"{example}. This is multi-label data, but train and compare need exactly one class for each image. "
-            "Train on it in your own loop, with mw.Objective and a binary loss."
+        raise LayoutError(
+            f"{example}. This is multi-label data, which is not supported yet: train and compare need exactly one "
+            "class for each image. Train on it in your own loop, with mw.Objective and a binary loss.",
+            answers,
         )
     return task
 
 
 def read_labels(
-    table: Table, columns: Sequence[Column], na_classes: Collection[str], other_labels: Collection[str] = ()
+    table: Table, columns: Sequence[Column], layout: LayoutSettings, other_labels: Collection[str] = ()
 ) -> RowLabels:
     """Read the labels from one column, or from the headers of several columns of 0 and 1.
 
@@ -69,23 +71,31 @@ def read_labels(
     first_rows: dict[Labels, int] = {}
     for row, raw in enumerate(rows):
         first_rows.setdefault(raw, row)
-    missing = find_missing({label for raw in first_rows for label in raw}.union(other_labels), value_type, na_classes)
+    distinct = {label for raw in first_rows for label in raw}.union(other_labels)
+    missing = find_missing(distinct, value_type, layout.na_classes)
     parsed = {raw: tuple(map(to_nfc, raw)) for raw in first_rows if missing.isdisjoint(raw)}
 
     has_class_names = len(columns) == 1 and columns[0].class_names is not None
     is_one_text_per_row = columns[0].type is not ColumnType.LIST and all(len(raw) <= 1 for raw in parsed)
+    answers = []
     if is_one_text_per_row and not has_class_names:
         texts = {raw: labels[0] for raw, labels in parsed.items() if labels}
-        if _holds_joined_labels(set(texts.values())):
-            parsed = dict(zip(texts, _split_joined_labels(list(texts.values())), strict=True))
+        is_list = any("|" in text for text in texts.values())  # This is how `to_cell` writes the lists of JSON.
+        joined = split_joined_labels(set(texts.values()), columns[0].name)
+        if joined and (is_list or not layout.exact_labels):
+            parsed = {raw: joined[text] for raw, text in texts.items()}
+            answers = [Answer("each whole cell is the name of one class", _EXACT_LABELS, is_last_resort=True)]
     longest = max(parsed, key=lambda raw: len(parsed[raw]), default=())
     if len(parsed.get(longest, ())) > 1:
         example = f"{table.locate(first_rows[longest])} has several labels: {quote_some(parsed[longest])}"
-        require_task({len(labels) for labels in parsed.values()}, example)
+        require_task({len(labels) for labels in parsed.values()}, example, answers)
     else:
         parsed.pop((), None)  # Only multi-label data can say that an image belongs to no class.
     if not has_class_names:
-        _check_spelling(table, ((label, first_rows[raw]) for raw, labels in parsed.items() for label in labels))
+        labels_and_rows = [(label, first_rows[raw]) for raw, labels in parsed.items() for label in labels]
+        _check_undamaged(table, labels_and_rows)
+        if not layout.exact_labels:
+            _check_spelling(table, labels_and_rows)
 
     values = [parsed.get(raw) for raw in rows]
     markers = {
@@ -139,52 +149,24 @@ def _class_name(table: Table, row: int, value: Any, class_names: Sequence[str]) 
     )
 
 
-def _holds_joined_labels(labels: Collection[str]) -> bool:
-    """Return whether some label joins several others.
-
-    "golden retriever" is one class, unless "golden" and "retriever" are classes too.
-    """
-    tokens = {label: _TOKEN.findall(label) for label in labels}
-    compounds = [label for label in labels if len(tokens[label]) > 1]
-    for label in compounds:
-        pieces = _split_at_separators(label)
-        joins_tokens = all(token in labels for token in tokens[label])
-        joins_pieces = len(pieces) > 1 and all(piece in labels for piece in pieces)
-        if "|" in label or joins_tokens or joins_pieces:
-            return True
-    # A few tags in many combinations of different lengths are several labels too.
-    vocabulary = {token for label in labels for token in tokens[label]}
-    lengths = {len(tokens[label]) for label in labels}
-    if not compounds or len(vocabulary) >= len(labels) or len(lengths) < 2:
-        return False
-    return len(lengths) > 2 or any(token in labels for label in compounds for token in tokens[label])
-
-
-def _split_joined_labels(labels: Sequence[str]) -> list[Labels]:
-    """Split each label at its separators or, if no label has any, at its spaces."""
-    pieces = [tuple(filter(None, _split_at_separators(label))) for label in labels]
-    if any(len(label_pieces) > 1 for label_pieces in pieces):
-        return pieces
-    return [tuple(_TOKEN.findall(label)) for label in labels]
-
-
-def _split_at_separators(label: str) -> list[str]:
-    return [piece.strip(" '\"") for piece in _SEPARATOR.split(label.strip("[]"))]
-
-
-def _check_spelling(table: Table, labels_and_rows: Iterable[tuple[str, int]]) -> None:
-    """Raise an error for a damaged label, and for two labels that are probably spellings of one class."""
-    spellings: dict[str | float, str] = {}
+def _check_undamaged(table: Table, labels_and_rows: Iterable[tuple[str, int]]) -> None:
     for label, row in labels_and_rows:
         if "\n" in label:
             raise ValueError(f"{table.locate(row)}: the label {label[:40]!r} spans lines. Is a quote left open?")
         if label in _SPREADSHEET_ERRORS:
             raise ValueError(f"{table.locate(row)}: the label {label!r} is a spreadsheet's error value.")
+
+
+def _check_spelling(table: Table, labels_and_rows: Iterable[tuple[str, int]]) -> None:
+    """Raise an error for two labels that are probably spellings of one class."""
+    spellings: dict[str | float, str] = {}
+    for label, row in labels_and_rows:
         earlier = spellings.setdefault(_normalise(label), label)
         if earlier != label:
-            raise ValueError(
+            raise LayoutError(
                 f"{table.locate(row)}: labels {label!r} and {earlier!r} {_describe_difference(label, earlier)}. "
-                "If they are the same class, spell them the same way. Otherwise rename one of them."
+                "If they are the same class, spell them the same way.",
+                [Answer(f"{label!r} and {earlier!r} are different classes", _EXACT_LABELS)],
             )
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mixwell.config import LayoutSettings
-from mixwell.data.layout import NONE
+from mixwell.data.layout import NONE, join_names
+from mixwell.data.questions import Answer, LayoutError
 from mixwell.data.schema.annotations import Annotations
 from mixwell.data.schema.columns import describe_columns, join_origins
 from mixwell.data.schema.context import DatasetContext
@@ -49,6 +50,8 @@ def label_from_tables(tables: Sequence[Annotations], context: DatasetContext) ->
     files = context.files
     labelled = [table for table in tables if table.has_labels]
     labels = _merge_labels(labelled, context)
+    if files.excluded:
+        labels = {path: alternatives for path, alternatives in labels.items() if not files.is_excluded(path)}
     images = files.paths if files.is_folder else []
     paths_by_folder = group_by_folder(list(labels))
     images_by_folder = group_by_folder(images)
@@ -57,7 +60,7 @@ def label_from_tables(tables: Sequence[Annotations], context: DatasetContext) ->
 
     num_from_tables = len(labels)
     if files.is_folder and context.layout.table is None and folder_classes:
-        _check_folders_agree(labels, folder_classes, labelled[0], context)
+        _check_folders_agree(labels, folder_classes, tables, context)
         for path in images:
             if path not in labels and path.parent in folder_classes:
                 labels[path] = [(folder_classes[path.parent],)]
@@ -152,9 +155,11 @@ def _merge_labels(tables: Sequence[Annotations], context: DatasetContext) -> dic
     for table in tables:
         for path, alternatives in _labels_by_path(table).items():
             if alternatives and merged.setdefault(path, alternatives) != alternatives:
-                raise ValueError(
-                    f"{quote_some([str(other.file) for other in tables])} disagree on the label of {path}. "
-                    f"Name the table to read: {context.suggest(table=tables[0].file)}"
+                names = [context.setting_for(other.file) for other in tables if path in other.paths]
+                rest = [context.setting_for(other.file) for other in tables if path not in other.paths]
+                raise LayoutError(
+                    f"{quote_some(names)} disagree on the label of {path}.",
+                    [Answer(f"{name} is right", {"table": join_names([name, *rest])}) for name in names],
                 )
     return merged
 
@@ -207,7 +212,10 @@ def _folders_between(root: Path, folder: Path) -> list[Path]:
 
 
 def _check_folders_agree(
-    labels: dict[Path, list[Labels]], folder_classes: dict[Path, str], table: Annotations, context: DatasetContext
+    labels: dict[Path, list[Labels]],
+    folder_classes: dict[Path, str],
+    tables: Sequence[Annotations],
+    context: DatasetContext,
 ) -> None:
     conflicts = []
     for path, alternatives in labels.items():
@@ -215,10 +223,16 @@ def _check_folders_agree(
         if folder_class is not None and folder_class not in _join_labels(alternatives):
             conflicts.append(path)
     if conflicts:
-        raise ValueError(
+        table = next(table for table in tables if table.has_labels and conflicts[0] in table.paths)
+        raise LayoutError(
             f"{table.file} and the folder names disagree on the class of {len(conflicts):,} images, such as "
-            f"{conflicts[0]}. The table may hold a model's predictions. If the folders are right, run: "
-            f"{context.suggest(table=NONE)}. If the table is right, pass --table {table.file}"
+            f"{conflicts[0]}. The table may hold a model's predictions.",
+            [
+                Answer("the folders are right", {"table": NONE}),
+                Answer(
+                    "the table is right", {"table": join_names([context.setting_for(each.file) for each in tables])}
+                ),
+            ],
         )
 
 

@@ -1,18 +1,13 @@
 """Missing labels: how they are recognised, and what happens to their images. The rules hold for every source."""
 
-import json
-import shlex
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from mixwell.data.questions import Answer, LayoutError
 from mixwell.data.sources.listing import ColumnType
 
 MISSING_MARKERS = frozenset({"nan", "na", "<na>", "n/a", "null"})
 """What scripts write for a missing value, in lower case. "none" is not among them, since it is often a class."""
-
-
-class MissingLabelsError(ValueError):
-    """Some images of a split have labels and others do not."""
 
 
 class Partition(NamedTuple):
@@ -56,30 +51,31 @@ def parse_number(label: str) -> float | None:
     return float(text) if text.removeprefix("-").replace(".", "", 1).isdecimal() else None
 
 
-def check_unlabelled(unlabelled: Sequence[Unlabelled], labelled_partitions: Collection[Partition]) -> list[str]:
+def check_unlabelled(
+    unlabelled: Sequence[Unlabelled], labelled_partitions: Collection[Partition], na_classes: Collection[str]
+) -> list[str]:
     """Return a note for each split that is left out because it has no labels, as a competition's test split has none.
 
     Raises:
-        MissingLabelsError: If an image without a label shares its split with labelled images, or no image has a label.
+        LayoutError: If an image without a label shares its split with labelled images, or no image has a label.
     """
     refused = unlabelled
     if labelled_partitions:
         refused = [image for image in unlabelled if image.partition in labelled_partitions]
     if refused:
-        raise MissingLabelsError(_describe_refusal(refused))
+        raise _missing_labels_error(refused, na_classes)
     splits = dict.fromkeys(image.partition.split for image in unlabelled)
     return [f"Left out the {split} split, which has no labels." for split in splits]
 
 
-def _describe_refusal(images: Sequence[Unlabelled]) -> str:
+def _missing_labels_error(images: Sequence[Unlabelled], na_classes: Collection[str]) -> LayoutError:
     count = "1 label is missing" if len(images) == 1 else f"{len(images):,} labels are missing"
-    example = next((image for image in images if image.marker), images[0])
+    example = next((image for image in images if not image.marker), images[0])
     message = f"{count}: {example.location} has no label"
     if not example.marker:
-        return f"{message}. Label or remove every such image. An empty label is never a class, even with --na-classes."
+        return LayoutError(f"{message}. Label or remove every such image.")
     marker = example.marker.strip()
-    flag = f"--na-classes={marker}" if marker.startswith("-") else f"--na-classes {shlex.quote(marker)}"
-    return (
-        f"{message}, since {marker!r} marks a missing value. Label or remove every such image. "
-        f"If {marker!r} is a real class, pass {flag} (na_classes={json.dumps([marker])} in Python)."
+    return LayoutError(
+        f"{message}, since {marker!r} marks a missing value. Label or remove every such image.",
+        [Answer(f"{marker!r} is a real class", {"na_classes": [*na_classes, marker]})],
     )

@@ -1,11 +1,16 @@
-"""Read samples from image files. Tables that name the images give the labels, and otherwise their folders do."""
+"""Read samples from image files. The labels come from tables that name them, their folders or their names."""
 
 from collections.abc import Collection, Sequence
 
 from mixwell.config import LayoutSettings
+from mixwell.data.questions import Answer
 from mixwell.data.schema import folders, merging
+from mixwell.data.schema.annotations import Annotations
 from mixwell.data.schema.columns import join_origins
 from mixwell.data.schema.context import DatasetContext
+from mixwell.data.schema.file_names import label_from_file_names
+from mixwell.data.schema.folder_checks import check_class_folders
+from mixwell.data.schema.label_columns import suggest_label_columns
 from mixwell.data.schema.missing import Partition, Unlabelled, check_unlabelled, find_missing
 from mixwell.data.schema.resolving import resolve_folders, resolve_tables
 from mixwell.data.schema.samples import LabelledSamples, Sample
@@ -24,11 +29,15 @@ def read_image_files(tables: Sequence[Table], files: ImageFiles, layout: LayoutS
     context = DatasetContext(files, layout)
     selection = select_tables(tables, context) if files.is_folder else select_only_table(tables, context)
     folder_reading, num_from_folders, folder_group_origin = None, 0, ""
-    if any(table.has_labels for table in selection.used):
+    if layout.label_pattern:
+        samples, notes = label_from_file_names(files.root, group_by_folder(files.paths), layout)
+        label_origin = "the file names"
+    elif any(table.has_labels for table in selection.used):
         samples, label_origin, num_from_folders, notes = merging.label_from_tables(selection.used, context)
     else:
         images = group_by_folder(files.paths)
-        folder_reading = folders.read_folders(files.root, images, layout)
+        folder_reading = folders.read_folders(files.root, images, context)
+        check_class_folders(folder_reading, images, context, _table_answers(selection.used, layout))
         samples, label_origin = folders.make_samples(folder_reading, images), _FOLDER_NAMES
         notes = _note_images_outside_classes(folder_reading, images)
         if folder_reading.first_group:
@@ -37,7 +46,7 @@ def read_image_files(tables: Sequence[Table], files: ImageFiles, layout: LayoutS
     splits = merging.merge_splits(selection.used, samples, layout)
     groups, table_group_origin = merging.merge_groups(selection.used)
     samples = merging.apply_to_samples(samples, splits.by_name, groups)
-    if folder_reading or num_from_folders:
+    if folder_reading or num_from_folders or layout.label_pattern:
         samples = _drop_unlabelled_folders(samples, layout.na_classes, notes)
 
     resolved = resolve_tables(
@@ -54,6 +63,16 @@ def read_image_files(tables: Sequence[Table], files: ImageFiles, layout: LayoutS
     return LabelledSamples(samples, schema, [*selection.notes, *notes])
 
 
+def _table_answers(tables: Sequence[Annotations], layout: LayoutSettings) -> list[Answer]:
+    """Return the ways to take labels from the largest table, in which no label column was inferred."""
+    if not tables or layout.label_column:
+        return []
+    largest = max(tables, key=lambda table: len(table.paths))
+    return suggest_label_columns(
+        largest.table, [largest.path_column, *(largest.splits.columns if largest.splits else ())]
+    )
+
+
 def _note_images_outside_classes(reading: folders.FolderReading, images: folders.ImagesByFolder) -> list[str]:
     outside = [folder for folder in images if folder not in reading.meanings]
     if not outside:
@@ -63,7 +82,7 @@ def _note_images_outside_classes(reading: folders.FolderReading, images: folders
 
 
 def _drop_unlabelled_folders(samples: list[Sample], na_classes: Collection[str], notes: list[str]) -> list[Sample]:
-    """Apply the rules for missing labels to class folders with names such as "nan"."""
+    """Apply the rules for missing labels to folders and files with names such as "nan"."""
     names = {str(label) for labels in {sample.labels for sample in samples} for label in labels}
     missing = find_missing(names, ColumnType.TEXT, na_classes)
     if missing.isdisjoint(names):
@@ -74,7 +93,7 @@ def _drop_unlabelled_folders(samples: list[Sample], na_classes: Collection[str],
             labelled.append(sample)
         else:
             unlabelled.append(Unlabelled(sample.name, str(sample.labels[0]), _partition(sample)))
-    notes += check_unlabelled(unlabelled, set(map(_partition, labelled)))
+    notes += check_unlabelled(unlabelled, set(map(_partition, labelled)), na_classes)
     return labelled
 
 

@@ -1,10 +1,13 @@
 """Find the column of a table that names image files, and the file that each of its cells means."""
 
+import glob
+import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from mixwell.data.decode import has_image_suffix
+from mixwell.data.questions import Answer, LayoutError
 from mixwell.data.schema.columns import select_columns
 from mixwell.data.schema.context import DatasetContext
 from mixwell.data.schema.labels import Labels
@@ -16,6 +19,8 @@ from mixwell.text import quote_some
 _SAMPLED_CELLS = 200
 _MIN_DISTINCT_RATIO = 5  # A path column has more than one distinct value for this many rows.
 _ID_HEADER_WORDS = {"id", "image", "file", "name"}
+_MAX_SUGGESTED_FOLDERS = 4
+_NAME_THE_FOLDER = "Correct its paths, or name the folder that holds the images with --images."
 
 
 def find_path_column(table: Table, context: DatasetContext) -> Column | None:
@@ -29,8 +34,18 @@ def find_path_column(table: Table, context: DatasetContext) -> Column | None:
     if len(best) > 1 and len({tuple(Path(cell).stem for cell in column.cells) for column in best}) > 1:
         names = [column.name for column in best]
         problem = f"Cannot infer the path column of {table.name}: any of {quote_some(names)} could be the path."
-        raise context.table_error(table, problem, path_column=names[0])
+        raise LayoutError(problem, path_column_answers(best))
     return best[0] if best else None
+
+
+def names_images(table: Table, files: ImageFiles) -> bool:
+    """Return whether any column of a table could be its path column."""
+    return any(_rank_as_path(column, table, files) for column in table.columns)
+
+
+def path_column_answers(columns: Sequence[Column]) -> list[Answer]:
+    """Return an answer that names each of these columns as that of the images."""
+    return [Answer(f"the column {column.name!r} holds the images", {"path_column": column.name}) for column in columns]
 
 
 def find_candidates(table: Table, column: Column, files: ImageFiles) -> list[list[Path]]:
@@ -70,13 +85,15 @@ def choose_paths(table: Table, column: Column, candidates: list[list[Path]], con
     for cell, paths in zip(column.cells, candidates, strict=True):
         if len(paths) > 1:
             problem = f"{table.name} names {cell!r}, which could be {paths[0]} or {paths[1]}."
-            raise context.table_error(table, problem, images=paths[0].parent)
+            raise LayoutError(problem, _images_answers(_distinct_ancestors(paths), context), _NAME_THE_FOLDER)
     if not candidates:
         raise ValueError(f"{table.name} has no rows.")
     if not any(candidates):
         example = column.cells[0]
         problem = f"Cannot find the images that {table.name} names, such as {example!r}."
-        raise context.table_error(table, problem, images=_guess_images_folder(table.file, example))
+        raise LayoutError(
+            problem, _images_answers(_guess_images_folders(table.file, example), context), _NAME_THE_FOLDER
+        )
     base_folder = context.files.base_folder(table.file)
     rows = zip(column.cells, candidates, strict=True)
     return [paths[0] if paths else join_cell(base_folder, cell) for cell, paths in rows]
@@ -98,9 +115,19 @@ def _rank_as_path(column: Column, table: Table, files: ImageFiles) -> tuple[bool
     return has_suffixes, has_path_header, column.name.lower() == "path", bool(column.name.strip())
 
 
-def _guess_images_folder(table_file: Path, cell: str) -> Path | str:
-    """Return a folder beside the table's own that holds the image which a cell names, or else a placeholder."""
-    for folder in sorted(table_file.absolute().parent.parent.iterdir()):
-        if any(folder.glob(f"{Path(cell).name}*")):
-            return folder
-    return "FOLDER"
+def _images_answers(folders: Sequence[Path], context: DatasetContext) -> list[Answer]:
+    settings = map(context.setting_for, folders[:_MAX_SUGGESTED_FOLDERS])
+    return [Answer(f"the images are in {setting}", {"images": setting}) for setting in settings]
+
+
+def _distinct_ancestors(paths: Sequence[Path]) -> list[Path]:
+    """Return the outermost folders that tell these files apart."""
+    depth = len(Path(os.path.commonpath(paths)).parts)
+    return list(dict.fromkeys(Path(*path.parent.parts[: depth + 1]) for path in paths))
+
+
+def _guess_images_folders(table_file: Path, cell: str) -> list[Path]:
+    """Return the folders beside the table's own that hold the image which a cell names."""
+    folders = sorted(table_file.absolute().parent.parent.iterdir())
+    patterns = [f"{glob.escape(name)}*" for name in {cell.strip("/"), Path(cell).name}]
+    return [folder for folder in folders if any(any(folder.glob(pattern)) for pattern in patterns)]

@@ -13,7 +13,7 @@ from mixwell.data.layout import NONE, join_names
 from mixwell.data.schema.annotations import Annotations
 from mixwell.data.schema.columns import ColumnChoices, resolve_columns
 from mixwell.data.schema.context import DatasetContext
-from mixwell.data.schema.folders import FolderReading, ImagesByFolder, read_folders
+from mixwell.data.schema.folders import FolderMeaning, FolderReading, ImagesByFolder, read_folders
 from mixwell.data.schema.table_selection import TableSelection
 from mixwell.data.sources.image_files import ImageFiles
 from mixwell.data.sources.listing import Table
@@ -77,21 +77,26 @@ def resolve_folders(
 
     root = context.files.root
     deeper = layout.replace(class_level=len(reading.wrappers) + 1)
-    if _reads_alike(root, images, deeper, reading):
+    if _reads_alike(root, images, context._replace(layout=deeper), reading):
         return deeper
     # A class level cannot reach past splits inside a wrapper. Naming the wrapper can, but it moves a table's paths.
     wrapper = root.joinpath(*reading.wrappers)
     inside = {folder: paths for folder, paths in images.items() if folder.is_relative_to(wrapper)}
     rooted = layout.replace(images=Path(layout.images or "", *reading.wrappers).as_posix(), class_level=1)
-    if layout.table == NONE and _reads_alike(wrapper, inside, rooted, reading):
+    if layout.table == NONE and _reads_alike(wrapper, inside, context._replace(layout=rooted), reading):
         return rooted
     return layout
 
 
-def _reads_alike(root: Path, images: ImagesByFolder, layout: LayoutSettings, expected: FolderReading) -> bool:
+def _reads_alike(root: Path, images: ImagesByFolder, context: DatasetContext, expected: FolderReading) -> bool:
     with suppress(ValueError):
-        return read_folders(root, images, layout).meanings == expected.meanings
+        meanings = read_folders(root, images, context).meanings
+        return _without_names(meanings) == _without_names(expected.meanings)
     return False
+
+
+def _without_names(meanings: dict[Path, FolderMeaning]) -> dict[Path, FolderMeaning]:
+    return {folder: meaning._replace(names=()) for folder, meaning in meanings.items()}
 
 
 def _table_setting(tables: Sequence[Annotations], files: ImageFiles, layout: LayoutSettings) -> str | None:

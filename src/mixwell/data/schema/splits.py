@@ -6,6 +6,8 @@ from collections.abc import Collection, Sequence
 from itertools import compress
 from typing import NamedTuple
 
+from mixwell.data.layout import NONE
+from mixwell.data.questions import Answer, LayoutError
 from mixwell.data.schema.booleans import is_boolean, is_true, read_booleans
 from mixwell.data.schema.columns import describe_columns, select_columns
 from mixwell.data.sources.listing import Column, Table
@@ -97,9 +99,9 @@ def _read_split_column(table: Table, column: Column) -> RowSplits:
     for row, cell in enumerate(column.cells):
         split = meanings[cell]
         if split is None:
-            raise ValueError(
-                f"{table.locate(row)}: the split must be train, val or test, got {cell!r}. "
-                f"If the column {column.name!r} does not hold splits, pass --split-column none."
+            raise LayoutError(
+                f"{table.locate(row)}: the split must be train, val or test, got {cell!r}.",
+                [Answer(f"the column {column.name!r} does not hold splits", {"split_column": NONE})],
             )
         values.append(split)
     return RowSplits(values, [column], describe_columns([column]))

@@ -6,17 +6,21 @@ from typing import NamedTuple
 
 from mixwell.data.decode import is_image_file
 from mixwell.data.layout import NONE
-from mixwell.data.schema.annotations import Annotations, annotate
+from mixwell.data.questions import Answer, LayoutError
+from mixwell.data.schema.annotations import Annotations, annotate, find_file_split
 from mixwell.data.schema.columns import check_named_columns, column_setting
 from mixwell.data.schema.context import DatasetContext
-from mixwell.data.schema.missing import MissingLabelsError
+from mixwell.data.schema.label_columns import has_label_header, suggest_label_columns
+from mixwell.data.schema.paths import names_images
 from mixwell.data.sources.image_files import ImageFiles
 from mixwell.data.sources.listing import Table
-from mixwell.data.words import Role, tokenize
+from mixwell.data.sources.table_formats import is_named_for_labels
+from mixwell.data.words import Role, header_role, tokenize
 from mixwell.text import join_words, quote_some
 
 _PREDICTION_WORDS = {"prediction", "predictions", "preds", "submit"}
 _SPLIT_LIST_WORDS = {"split", "test", "val"}
+_MIN_USED_CLASSES = 0.8
 
 
 class TableSelection(NamedTuple):
@@ -32,25 +36,31 @@ def select_only_table(tables: Sequence[Table], context: DatasetContext) -> Table
     file = context.files.data_path
     annotations = annotate(tables[0], context) if tables else None
     if annotations is None:
-        command = context.suggest(images="FOLDER", path_column="NAME", label_column="NAME")
         raise ValueError(
             f"Cannot infer the path column of {file}. It needs a header with the columns 'path' and 'label', or cells "
-            f"that name images beside it. Try: {command}"
+            "that name images beside it. If the images are elsewhere, name their folder with --images."
         )
     if not annotations.has_labels:
-        raise ValueError(f"Cannot infer the label column of {file}. Try: {context.suggest(label_column='NAME')}")
+        answers = suggest_label_columns(annotations.table, [annotations.path_column])
+        answers.append(Answer("it only lists images", {}, data=file.parent))
+        columns = quote_some(annotations.table.column_names, 12)
+        raise LayoutError(f"Cannot infer the label column of {file}. Its columns are {columns}.", answers)
     return TableSelection([annotations], [], [])
 
 
 def select_tables(tables: Sequence[Table], context: DatasetContext) -> TableSelection:
     """Interpret the tables in a folder. Unless the user named them, ignore those that do not describe the data."""
     files, layout = context
+    class_lists = _find_class_lists(tables, files) if layout.table is None else []
+    notes = [f"Ignored {table.file.name}, which lists the classes rather than the images." for table in class_lists]
+    tables = [table for table in tables if table not in class_lists]
     found = list(filter(None, (_annotate_if_relevant(table, context) for table in tables)))
-    found_files = {table.file for table in found}
+    found_files = {table.file for table in found} | {table.file for table in class_lists}
     unread = [file for file in files.table_files if file not in found_files]
     if layout.table is not None and unread:
         raise ValueError(f"{unread[0]} names none of the images in {files.root}.")
-    notes = []
+    if layout.table is None and not layout.label_pattern and not any(table.has_labels for table in found):
+        _check_unread_tables([table for table in tables if table.file in unread], files)
     split_lists = [file.name for file in unread if _SPLIT_LIST_WORDS.intersection(tokenize(file.stem))]
     if split_lists:
         notes.append(f"Ignored {quote_some(split_lists)}, in which no column names the images. No split there is used.")
@@ -68,17 +78,42 @@ def _annotate_if_relevant(table: Table, context: DatasetContext) -> Annotations 
     """Interpret a table. A table that the user did not name causes an error only if it mentions the images."""
     try:
         return annotate(table, context)
-    except ValueError as error:
-        if context.layout.table is not None or context.files.are_mentioned_in(table.file):
-            raise
+    except ValueError:
+        files = context.files
         # The raw text of some formats shows no file names, and other labels must not silently replace the table's.
-        if isinstance(error, MissingLabelsError) and _names_several_images(table, context.files):
+        if context.layout.table is not None or files.are_mentioned_in(table.file) or names_images(table, files):
             raise
         return None
 
 
-def _names_several_images(table: Table, files: ImageFiles) -> bool:
-    return any(sum(map(files.has_name, column.cells)) > 1 for column in table.columns)
+def _check_unread_tables(tables: Sequence[Table], files: ImageFiles) -> None:
+    """Refuse to pass over the data's own table of paths and labels because its paths are wrong."""
+    for table in tables:
+        belongs_to_data = table.file.parent == files.data_path or find_file_split(table.file, files)
+        paths = [column for column in table.columns if header_role(column.name) is Role.PATH]
+        has_labels = any(map(has_label_header, table.columns))
+        if is_named_for_labels(table.file) and belongs_to_data and paths and has_labels and table.num_rows:
+            example = next((cell for cell in paths[0].cells if not files.has_name(cell)), paths[0].cells[0])
+            raise LayoutError(
+                f"Cannot find most of the images that {table.name} names, such as {example!r}.",
+                [Answer("that file does not hold the labels", {"table": NONE})],
+                otherwise="Correct its paths, or name the folder that holds the images with --images.",
+            )
+
+
+def _find_class_lists(tables: Sequence[Table], files: ImageFiles) -> list[Table]:
+    """Return the tables with one row for each class of a larger table. They may name an icon for each class."""
+    naming_images = [table for table in tables if names_images(table, files)] if len(tables) > 1 else []
+    class_lists = []
+    for table in naming_images:
+        larger = [other for other in naming_images if other.num_rows >= 2 * table.num_rows]
+        if find_file_split(table.file, files) or not larger:
+            continue
+        keys = [set(column.cells) for column in table.columns if len(set(column.cells)) == table.num_rows]
+        labels = [set(column.cells) for other in larger for column in other.columns]
+        if any(values <= key and len(values) >= _MIN_USED_CLASSES * len(key) for key in keys for values in labels):
+            class_lists.append(table)
+    return class_lists
 
 
 def _drop_alternative_splits(tables: list[Annotations], notes: list[str]) -> list[Annotations]:

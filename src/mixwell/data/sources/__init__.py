@@ -9,8 +9,6 @@ The other modules here are shared by the sources: `base` and `listing` define wh
 `masks` and `image_files` find images on disk, `table_formats` parses tables, and `shards` sorts shards into splits.
 """
 
-from typing import Any
-
 from mixwell.config import LayoutSettings
 from mixwell.data.sources import datasets, digits, folder, hub, parquet, table_file, webdataset
 from mixwell.data.sources.base import DataInput, Source
@@ -28,9 +26,8 @@ SOURCES: list[Source] = [
 """Every source. The first one that matches the input lists it."""
 
 
-def list_data(given: Any, layout: LayoutSettings) -> Listing:
+def list_data(data: DataInput, layout: LayoutSettings) -> Listing:
     """List what the user gave as data, with the first source that matches it."""
-    data = DataInput(given)
     for source in SOURCES:
         if source.matches(data):
             return source.list_data(data, layout)

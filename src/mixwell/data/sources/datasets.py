@@ -11,12 +11,13 @@ from typing import Any
 
 import torch
 from PIL import Image
-from torch.utils.data import IterableDataset, Subset
+from torch.utils.data import IterableDataset
 
 from mixwell.config import LayoutSettings
 from mixwell.data.sources.base import DataInput
+from mixwell.data.sources.dataset_classes import match_classes
 from mixwell.data.sources.listing import Column, ColumnType, LazyValues, Listing, Table
-from mixwell.data.words import SPLITS, parse_split, unique_class_names
+from mixwell.data.words import SPLITS, parse_split
 
 _IMAGE_KEYS = ("image", "img", "pixel_values")
 _LABEL_KEYS = ("label", "labels", "fine_label", "target")
@@ -34,13 +35,20 @@ def matches(data: DataInput) -> bool:
 def list_data(data: DataInput, layout: LayoutSettings) -> Listing:
     """Read every row once. A Dataset's `targets` would be faster, but a `target_transform` can make them wrong."""
     datasets = _datasets_by_split(data.value)
-    first_class_names = _class_names(next(iter(datasets.values())))
-    tables, has_dict_rows = [], False
+    tables: list[Table] = []
+    has_dict_rows, first_class_names = False, None
     for split, dataset in datasets.items():
         rows = [_summarise_row(_read_row(dataset, index)) for index in range(len(dataset))]
         has_dict_rows |= not all(isinstance(row, _Pair) for row in rows)
+        keys = [_label_key(row) for row in rows]
+        class_names, labels = match_classes(dataset, [row.get(key) for row, key in zip(rows, keys, strict=True)])
+        if not tables:
+            first_class_names = class_names
         # Names can be matched between splits only if the first split has them.
-        class_names = (_class_names(dataset) or first_class_names) if first_class_names else None
+        class_names = (class_names or first_class_names) if first_class_names else None
+        for row, key, label in zip(rows, keys, labels, strict=True):
+            if key is not None:
+                row[key] = label
         start = 0
         # The parts of a ConcatDataset may have different keys, so each run of rows with equal keys is one table.
         for _, run in itertools.groupby(rows, key=set):
@@ -71,16 +79,6 @@ def _datasets_by_split(source: Any) -> dict[str, Any]:
         if len(dataset) == 0:
             raise ValueError(f"The Dataset of the {split} split is empty.")
     return {split: datasets[split] for split in SPLITS if split in datasets}
-
-
-def _class_names(dataset: Any) -> list[str] | None:
-    """Return the `classes` of a Dataset, or those of the Dataset of which it is a Subset."""
-    while isinstance(dataset, Subset):
-        dataset = dataset.dataset
-    names = getattr(dataset, "classes", None)
-    if names is None or getattr(dataset, "target_transform", None):
-        return None
-    return unique_class_names(names)
 
 
 def _read_row(dataset: Any, index: int) -> Mapping[Any, Any]:
@@ -144,8 +142,7 @@ def _make_table(
             columns.append(Column(str(key), readers, ColumnType.IMAGE))
             continue
         # A Dataset's `classes` describe its usual label, and not every number in its rows.
-        is_label = key == next((name for name in _LABEL_KEYS if name in rows[0]), None)
-        names = class_names if is_label else None
+        names = class_names if key == _label_key(rows[0]) else None
         if ColumnType.LIST in values:
             lists = LazyValues(functools.partial(_read_lists, dataset, indices, key))
             columns.append(Column(str(key), lists, ColumnType.LIST, names))
@@ -162,6 +159,10 @@ def _make_table(
         preferred_images=_IMAGE_KEYS,
         preferred_labels=_LABEL_KEYS,
     )
+
+
+def _label_key(row: Mapping[Any, Any]) -> str | None:
+    return next((key for key in _LABEL_KEYS if key in row), None)
 
 
 def _is_number(value: Any) -> bool:

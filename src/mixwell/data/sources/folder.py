@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mixwell.config import LayoutSettings
-from mixwell.data.layout import NONE, find_path, require_path, split_names
+from mixwell.data.layout import NONE, join_names, require_paths
+from mixwell.data.questions import Answer, LayoutError
 from mixwell.data.sources.base import DataInput
 from mixwell.data.sources.image_files import ImageFiles
 from mixwell.data.sources.listing import Listing
-from mixwell.data.sources.table_formats import METADATA_STEM, TABLE_SUFFIXES, read_table
+from mixwell.data.sources.table_formats import is_named_for_labels, may_be_table, read_table
 from mixwell.text import count_of
 
 MAX_TABLES_PER_FOLDER = 50
@@ -27,18 +28,22 @@ def list_data(data: DataInput, layout: LayoutSettings) -> Listing:
     if layout.table is None:
         images.table_files = _find_table_files(images.other_files)
     else:
-        images.table_files = _named_table_files(layout.table, data.path)
+        images.table_files = require_paths(layout.table, data.path, "table")
     is_explicit = layout.table is not None and len(images.table_files) == 1
-    tables = []
+    tables, errors = [], []
     for file in images.table_files:
         try:
             table = read_table(file, images, is_explicit=is_explicit)
-        except ValueError:
-            if layout.table is not None or images.are_mentioned_in(file):
+        except ValueError as error:
+            if layout.table is not None:
                 raise
-            continue  # The file has nothing to do with the images.
+            if is_named_for_labels(file) or images.are_mentioned_in(file):
+                errors.append(error)
+            continue
         if table is not None:
             tables.append(table)
+    if errors:
+        raise LayoutError(str(errors[0]), _answers_without_table([table.file for table in tables], data.path))
     notes = []
     if images.masks:
         notes.append(
@@ -48,20 +53,14 @@ def list_data(data: DataInput, layout: LayoutSettings) -> Listing:
     return Listing(name=str(data.path), tables=tables, files=images, notes=notes)
 
 
-def _named_table_files(setting: str, folder: Path) -> list[Path]:
-    if setting == NONE:
-        return []
-    names = [setting] if find_path(setting, folder) else split_names(setting)
-    return [require_path(name, folder, "table") for name in names]
+def _answers_without_table(readable: Sequence[Path], folder: Path) -> list[Answer]:
+    settings = [NONE]
+    if readable:
+        settings.insert(0, join_names([file.relative_to(folder).as_posix() for file in readable]))
+    return [Answer("that file does not hold the labels", {"table": setting}) for setting in settings]
 
 
 def _find_table_files(files: Sequence[Path]) -> list[Path]:
-    candidates = list(filter(_may_be_table, files))
+    candidates = list(filter(may_be_table, files))
     counts = Counter((file.parent, file.suffix) for file in candidates)
     return [file for file in candidates if counts[file.parent, file.suffix] <= MAX_TABLES_PER_FOLDER]
-
-
-def _may_be_table(file: Path) -> bool:
-    if file.suffix.lower() == ".parquet":
-        return file.stem == METADATA_STEM
-    return file.suffix.lower() in TABLE_SUFFIXES and "submission" not in file.stem.lower()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mixwell.config import LayoutSettings
 from mixwell.data.decode import has_image_suffix, is_image_file
-from mixwell.data.layout import require_path
+from mixwell.data.layout import require_path, require_paths
 from mixwell.data.sources.masks import find_masks
 from mixwell.data.sources.tree import walk
 from mixwell.data.words import to_nfc
@@ -28,6 +28,7 @@ class ImageFiles:
         data_folder: That folder, or the table's folder.
         images_folder: The folder that the `images` setting names, if it is set.
         root: The folder that is searched for images.
+        excluded: The folders that the `exclude` setting leaves out.
         other_files: The files in a given folder that have no image suffix.
         table_files: Those of them that were tried as tables, whether or not they could be parsed.
     """
@@ -38,7 +39,8 @@ class ImageFiles:
         self.data_folder = data_path.parent if files is None else data_path
         self.images_folder = None if layout.images is None else require_path(layout.images, self.data_folder, "folder")
         self.root = self.images_folder or self.data_folder
-        self.other_files = [file for file in files or () if not has_image_suffix(str(file))]
+        self.excluded = require_paths(layout.exclude, self.data_folder, "folder") if layout.exclude else []
+        self.other_files = [file for file in self._included(files or ()) if not has_image_suffix(str(file))]
         self.table_files: Sequence[Path] = ()
         self._files_in_root = None if self.images_folder else files
         self._keep_masks = layout.keep_masks
@@ -80,7 +82,11 @@ class ImageFiles:
         with file.open("rb") as stream:
             text = stream.read(_SNIFFED_BYTES).replace(b"\0", b"").decode(errors="ignore")
         cells = text.translate(_SEPARATORS_TO_NEWLINES).split("\n")
-        return sum(self.has_name(cell.strip()) for cell in cells) > 1
+        return sum(self._is_in_cell(cell.strip()) for cell in cells) > 1
+
+    def has_path_ending_in(self, cell: str) -> bool:
+        """Return whether the path of any image ends in all the folders and the name that `cell` spells."""
+        return bool(self._ending_in(_normalised_parts(cell)))
 
     def search(self, cells: Sequence[str]) -> list[list[Path]]:
         """Return the images whose paths end in each cell, ignoring the suffix, letter case and Unicode form.
@@ -100,7 +106,18 @@ class ImageFiles:
     @functools.cached_property
     def _images_and_masks(self) -> list[Path]:
         files = walk(self.root) if self._files_in_root is None else self._files_in_root
-        return list(filter(is_image_file, files))
+        return list(filter(is_image_file, self._included(files)))
+
+    def is_excluded(self, path: Path) -> bool:
+        """Return whether a file lies in a folder that is left out."""
+        return os.path.abspath(path).startswith(self._excluded_prefixes)  # noqa: PTH100 (links must not be resolved)
+
+    def _included(self, files: Sequence[Path]) -> Sequence[Path]:
+        return [file for file in files if not self.is_excluded(file)] if self.excluded else files
+
+    @functools.cached_property
+    def _excluded_prefixes(self) -> tuple[str, ...]:
+        return tuple(os.path.abspath(folder) + os.sep for folder in self.excluded)  # noqa: PTH100
 
     @functools.cached_property
     def _by_name(self) -> dict[str, list[Path]]:
@@ -109,6 +126,10 @@ class ImageFiles:
             for name in {path.name, path.stem}:
                 by_name[to_nfc(name).casefold()].append(path)
         return by_name
+
+    def _is_in_cell(self, cell: str) -> bool:
+        """The cell may be a whole line, if spaces separate the columns."""
+        return self.has_name(cell) or any(has_image_suffix(word) and self.has_name(word) for word in cell.split())
 
     def _ending_in(self, parts: tuple[str, ...]) -> list[Path]:
         if not parts:

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,13 +16,18 @@ import pyarrow.parquet as pq
 from mixwell.data.decode import has_image_suffix
 from mixwell.data.sources.image_files import ImageFiles
 from mixwell.data.sources.listing import Column, ColumnType, Table, to_cell
-from mixwell.data.words import Role, header_role
+from mixwell.data.words import Role, header_role, tokenize
+from mixwell.text import count_of
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".parquet")
 METADATA_STEM = "metadata"
 """`metadata.parquet` is a table that names image files. Any other Parquet file is a shard that embeds its images."""
 _DELIMITERS = ",;\t| "
 _SNIFFED_ROWS = 20  # A title may stand above the header, within this many rows.
+_PROSE_WORDS = {"readme", "license", "licence", "credits", "attribution", "attributions", "notice", "citation"}
+_LABEL_FILE_WORDS = {METADATA_STEM, "labels"}
+_FUNCTION_WORDS = {"a", "an", "the", "of", "by", "with", "in", "on", "from", "is"}
+_MIN_SENTENCE_WORDS = 5
 
 
 class _Row(NamedTuple):
@@ -35,6 +41,21 @@ class _Dialect(NamedTuple):
     delimiter: str
     header_row: int | None
     first_row: int
+
+
+def may_be_table(file: Path) -> bool:
+    """Return whether a file's name allows it to be a table that describes the images beside it."""
+    suffix = file.suffix.lower()
+    if suffix == ".parquet":
+        return file.stem == METADATA_STEM
+    if suffix == ".txt" and _PROSE_WORDS.intersection(tokenize(file.stem)):
+        return False
+    return suffix in TABLE_SUFFIXES and "submission" not in file.stem.lower()
+
+
+def is_named_for_labels(file: Path) -> bool:
+    """Return whether a table has a name that labels usually have. A labels.txt may only list the classes."""
+    return file.stem.lower() in _LABEL_FILE_WORDS and file.suffix.lower() != ".txt"
 
 
 def read_table(file: Path, images: ImageFiles, *, is_explicit: bool) -> Table | None:
@@ -86,7 +107,10 @@ def _read_text(file: Path) -> str:
 
 
 def _read_parquet(file: Path) -> Table:
-    content = pq.read_table(file)
+    try:
+        content = pq.read_table(file)
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"Cannot read the Parquet file {file}: {error}") from error
     columns = []
     for field, array in zip(content.schema, content.columns, strict=True):
         column_type = arrow_column_type(field.type)
@@ -114,15 +138,17 @@ def _read_json_lines(file: Path) -> Table:
 
 def _read_delimited(file: Path, images: ImageFiles, is_explicit: bool) -> Table | None:
     text = _read_text(file)
-    heads = {delimiter: _parse_rows(text, delimiter, _SNIFFED_ROWS) for delimiter in _DELIMITERS}
+    heads = {delimiter: _parse_rows(text, delimiter, images, _SNIFFED_ROWS) for delimiter in _DELIMITERS}
     explicit_dialect = _sniff_dialect(heads, lambda cell: has_image_suffix(cell) or images.is_named_by(cell, file))
     dialect = explicit_dialect if is_explicit else _sniff_dialect(heads, lambda cell: images.is_named_by(cell, file))
     if dialect is None:
         return None
-    rows = _parse_rows(text, dialect.delimiter)
+    rows = _parse_rows(text, dialect.delimiter, images)
     body = rows[dialect.first_row :]
-    if dialect.delimiter == " " and any(len(row.cells) != 2 for row in body):
-        return None  # The file is prose, such as a list of credits.
+    if dialect.delimiter == " ":
+        if _is_prose(body, images):
+            return None
+        _check_equal_lengths(file, body)
     if dialect.header_row is None:
         names = [str(index + 1) for index in range(len(body[0].cells))]
     else:
@@ -146,17 +172,59 @@ def _read_delimited(file: Path, images: ImageFiles, is_explicit: bool) -> Table 
     )
 
 
-def _parse_rows(text: str, delimiter: str, limit: int | None = None) -> list[_Row]:
+def _parse_rows(text: str, delimiter: str, images: ImageFiles, limit: int | None = None) -> list[_Row]:
     """Return the rows that are not empty, with the spaces around each cell removed."""
+    if delimiter == " ":
+        text = text.replace("\t", " ")
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     rows = []
     for raw_cells in reader:
         cells = [cell.strip() for cell in raw_cells]
+        if delimiter == " ":
+            cells = _join_path(list(filter(None, cells)), images)
         if any(cells):
             rows.append(_Row(reader.line_num, cells))
         if len(rows) == limit:
             break
     return rows
+
+
+def _join_path(words: list[str], images: ImageFiles) -> list[str]:
+    """Return the cells of a line that spaces separate. Its path may hold spaces too, and a comment has no cells."""
+    if words and words[0].startswith("#") and not has_image_suffix(words[0]):
+        return []
+    end = next((index + 1 for index, word in enumerate(words) if has_image_suffix(word)), 0)
+    for start in range(end - 1):
+        path = " ".join(words[start:end])
+        if images.has_path_ending_in(path):
+            return [*words[:start], path, *words[end:]]
+    return words
+
+
+def _is_prose(rows: Sequence[_Row], images: ImageFiles) -> bool:
+    """Return whether lines that were split at their spaces are notes, credits or captions rather than a table."""
+    if 2 * sum(_is_sentence(row.cells) for row in rows) > len(rows):
+        return True
+    lengths = {len(row.cells) for row in rows}
+    if lengths == {2} or (len(lengths) == 1 and len(rows) > 1):
+        return False
+    num_listed = sum(any(map(images.has_name, row.cells[:2])) for row in rows)
+    return num_listed < max(len(rows) / 2, 2)
+
+
+def _is_sentence(words: Sequence[str]) -> bool:
+    return len(words) >= _MIN_SENTENCE_WORDS and not _FUNCTION_WORDS.isdisjoint(map(str.lower, words))
+
+
+def _check_equal_lengths(file: Path, rows: Sequence[_Row]) -> None:
+    [(usual, _)] = Counter(len(row.cells) for row in rows).most_common(1)
+    for line, cells in rows:
+        if len(cells) != usual:
+            raise ValueError(
+                f"{file}, line {line} has {count_of(len(cells), 'cell')} separated by spaces, but most lines have "
+                f"{usual}. Give every image one label, and put quotes around a label that holds spaces. "
+                "Multi-label data, with several labels for an image, is not supported yet."
+            )
 
 
 def _sniff_dialect(heads: dict[str, list[_Row]], names_image: Callable[[str], bool]) -> _Dialect | None:

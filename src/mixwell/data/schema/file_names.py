@@ -1,0 +1,77 @@
+"""Take labels from the names of image files, as in `cat.12.jpg` or `american_bulldog_7.jpg`."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from mixwell.config import LayoutSettings
+from mixwell.data.schema.folders import ImagesByFolder
+from mixwell.data.schema.missing import Partition, Unlabelled, check_unlabelled
+from mixwell.data.schema.samples import Sample
+from mixwell.data.words import is_generic_file_name, mentioned_split, to_nfc
+
+COMMON_PATTERNS = (r"^(\D+?)[-_. (]*\d", r"^(.+)[-_. ]", r"^(.+?)[-_. ]")
+"""The text before the first number, before the last separator, and before the first separator."""
+_MIN_IMAGES_PER_CLASS = 3
+_MAX_SMALL_FRACTION = 0.2
+_MIN_MATCHED_FRACTION = 0.9
+
+
+def label_from_file_names(root: Path, images: ImagesByFolder, layout: LayoutSettings) -> tuple[list[Sample], list[str]]:
+    """Return the images with the labels that `label_pattern` finds, and notes. Folders may name the splits."""
+    expression = _compile(str(layout.label_pattern))
+    splits = {folder: _folder_split(folder.relative_to(root)) for folder in images}
+    has_splits = len({split or "train" for split in splits.values()}) > 1
+    samples, unlabelled = [], []
+    for folder, paths in images.items():
+        split = (splits[folder] or "train") if has_splits else None
+        for path in paths:
+            label = _find_label(expression, path)
+            if label:
+                samples.append(Sample(str(path), str(path), (label,), split))
+            else:
+                location = f"{path}, whose name does not match the label pattern,"
+                unlabelled.append(Unlabelled(location, "", Partition(split or "train")))
+    classes = sorted({str(sample.labels[0]) for sample in samples})
+    if len(classes) == 1 and is_generic_file_name(classes[0]):
+        raise ValueError(f"The label pattern finds only {classes[0]!r} in the file names of {root}, which is no class.")
+    labelled = {Partition(sample.split or "train") for sample in samples}
+    return samples, check_unlabelled(unlabelled, labelled, layout.na_classes)
+
+
+def suggest_patterns(paths: Sequence[Path]) -> dict[str, set[str]]:
+    """Return those of the `COMMON_PATTERNS` that divide these files into plausible classes, with their classes."""
+    found: dict[str, set[str]] = {}
+    for pattern in COMMON_PATTERNS:
+        expression = _compile(pattern)
+        counts = Counter(filter(None, (_find_label(expression, path) for path in paths)))
+        matches_most = counts.total() >= _MIN_MATCHED_FRACTION * len(paths)
+        num_small = sum(count < _MIN_IMAGES_PER_CLASS for count in counts.values())
+        has_classes = len(counts) > 1 and num_small <= _MAX_SMALL_FRACTION * len(counts)
+        is_generic = 2 * sum(map(is_generic_file_name, counts)) >= len(counts)
+        if matches_most and has_classes and not is_generic and set(counts) not in found.values():
+            found[pattern] = set(counts)
+    return found
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    try:
+        expression = re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"label_pattern must be a regular expression, got {pattern!r}: {error}.") from error
+    if expression.groups != 1:
+        raise ValueError(
+            f"label_pattern must have exactly one group in parentheses, around the class, got {pattern!r}. "
+            "For example, ^(.+)_ finds the text before the last underscore."
+        )
+    return expression
+
+
+def _find_label(expression: re.Pattern[str], path: Path) -> str | None:
+    match = expression.search(to_nfc(path.stem))
+    return match[1] if match else None
+
+
+def _folder_split(folder: Path) -> str | None:
+    return next(filter(None, map(mentioned_split, reversed(folder.parts))), None)

@@ -1,0 +1,307 @@
+"""Refuse folder names that are probably not the classes, and propose other readings of the folders."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from statistics import median
+
+from mixwell.data.layout import join_names
+from mixwell.data.questions import Answer, LayoutError
+from mixwell.data.schema.context import DatasetContext
+from mixwell.data.schema.file_names import suggest_patterns
+from mixwell.data.schema.folder_copies import find_copied_folder
+from mixwell.data.schema.folders import FolderReading, ImagesByFolder
+from mixwell.data.sources.table_formats import may_be_table
+from mixwell.data.words import (
+    is_download_part,
+    is_generic_name,
+    is_group_name,
+    is_never_a_class,
+    is_seldom_a_class,
+    mentioned_split,
+    names_a_person,
+    parse_split,
+    tokenize,
+)
+from mixwell.text import count_of, quote_some
+
+MINOR_FRACTION = 0.25
+"""A folder with fewer images than this fraction of a typical class needs less evidence against it."""
+_FEW_IMAGES = 5
+_MAX_NEIGHBOURING_TABLES = 5
+_CODE_SUFFIXES = (".py", ".ipynb", ".m", ".r", ".c", ".cpp", ".java", ".js", ".tex")
+_ANNOTATION_SUFFIXES = (".txt", ".xml", ".json")
+_WHAT_IS_NEEDED = "Put the images in one folder for each class, or add a table with the columns 'path' and 'label'."
+
+
+def check_class_folders(
+    reading: FolderReading, images: ImagesByFolder, context: DatasetContext, table_answers: Sequence[Answer]
+) -> None:
+    """Raise a `LayoutError` if there are no class folders or, unless the user chose their level, if they are doubtful.
+
+    `table_answers` are the ways in which the data's tables could give the labels instead.
+    """
+    tree = _ClassTree(reading, images, context, table_answers)
+    if not reading.meanings:
+        raise tree.no_classes_error()
+    if context.layout.class_level is None:
+        tree.check_copies()
+        tree.check_levels()
+        tree.check_main_folder()
+        tree.check_names()
+        tree.check_hierarchy()
+
+
+class _ClassTree:
+    """The folders that would be the classes, and what lies in them.
+
+    Attributes:
+        paths: The images of each class, with the largest class first.
+        chains: The names that lead to each folder of images, from its class downwards and without splits.
+        subfolders: The names of the folders directly in each class, other than generic names and groups.
+    """
+
+    def __init__(
+        self, reading: FolderReading, images: ImagesByFolder, context: DatasetContext, table_answers: Sequence[Answer]
+    ) -> None:
+        self.reading, self.images, self.context, self.table_answers = reading, images, context, table_answers
+        self.root = context.files.root.joinpath(*reading.wrappers)
+        self.chains = {folder: meaning.names for folder, meaning in reading.meanings.items()}
+        paths: dict[str, list[Path]] = defaultdict(list)
+        self.subfolders: dict[str, set[str]] = defaultdict(set)
+        for folder, names in self.chains.items():
+            paths[names[0]] += images[folder]
+            self.subfolders[names[0]].update(filter(_may_name_a_class, names[1:2]))
+        self.paths = dict(sorted(paths.items(), key=lambda item: -len(item[1])))
+
+    def no_classes_error(self) -> LayoutError:
+        """Return the error for images that lie in no class folder."""
+        count = count_of(len(self.context.files.paths), "image")
+        problem = f"{self.context.files.root} holds {count} in no class folder, and no table gives their labels."
+        return self._error(problem, [*self._whole_data_answers(), *self._neighbouring_table_answers()])
+
+    def check_copies(self) -> None:
+        """Refuse a class that repeats the files of others, or that holds folders named after the other classes."""
+        copy = find_copied_folder(self.paths)
+        if copy is not None and not self._shared_levels():
+            folders = self._folders_of([copy])
+            problem = f"{folders[0]} is a copy of images in the other folders, so it is probably not a class."
+            answers = [self.context.without(folders, "the copy is to be left out"), *self._inside_answers(copy)]
+            raise self._error(problem, answers)
+        for parent, names in self._nested_classes().items():
+            problem = f"{parent} holds the folders {quote_some(names)} again, and may be a second copy of the data."
+            condition = f"{parent.name!r} is"
+            answers = [self.context.without([parent / name for name in names], f"{condition} to be left out")]
+            if parent not in self.images and parent.name not in names:
+                answers = [self.context.without([parent], f"{condition} to be left out")]
+            raise self._error(problem, [*answers, self.context.only(parent, f"{condition} the data")])
+
+    def check_levels(self) -> None:
+        """Refuse folders that hold the same names. They may be classes by site or sites by class."""
+        levels = self._shared_levels()
+        if not levels:
+            return
+        likely = [level for level in sorted(levels, reverse=True) if not all(map(parse_split, levels[level]))]
+        problem = (
+            f"In {self.root}, the folders {quote_some(sorted(self.paths))} hold the same names, "
+            f"{quote_some(levels[max(likely or levels)])}. Which folders are the classes?"
+        )
+        raise self._error(problem, map(self._level_answer, [*likely, 1]))
+
+    def check_main_folder(self) -> None:
+        """Refuse one folder that holds nearly all the images, if its own folders or file names look like classes."""
+        largest, *others = self.paths
+        size = len(self.paths[largest])
+        are_minor = all(len(self.paths[name]) < MINOR_FRACTION * size for name in others)
+        are_flat = all(len(self.paths[name]) < _FEW_IMAGES or not self.subfolders[name] for name in others)
+        if others and len(self.subfolders[largest]) > 1 and (is_generic_name(largest) or (are_minor and are_flat)):
+            problem = (
+                f"In {self.root}, {largest!r} seems to hold all the classes, and {quote_some(others)} other images."
+            )
+            raise self._error(problem, self._inside_answers(largest))
+
+        loose = self.images.get(self.root, [])
+        if MINOR_FRACTION * len(loose) > sum(map(len, self.paths.values())):
+            problem = f"Most images lie directly in {self.root}, and only a few in {quote_some(list(self.paths))}."
+            answer = self.context.without(self._folders_of(self.paths), "those folders are to be left out")
+            raise self._error(problem, [answer])
+
+        has_odd_others = not others or any(len(self.paths[n]) < _FEW_IMAGES or mentioned_split(n) for n in others)
+        if are_minor and has_odd_others and self._has_classes_in_file_names(largest):
+            problem = (
+                f"In {self.root}, the file names in {largest!r} seem to give the classes, rather than the folders."
+            )
+            raise self._error(problem, self._inside_answers(largest))
+
+    def check_names(self) -> None:
+        """Refuse folders whose names or contents belong to a download or a repository rather than to a class."""
+        suspects = self._find_suspects()
+        if not suspects:
+            return
+        largest = next(iter(self.paths))
+        answers = []
+        has_other_classes = len(self.paths) - len(suspects) > 1
+        if largest in suspects or not has_other_classes:
+            answers += [*self._whole_data_answers(), *self._inside_answers(largest)]
+        if has_other_classes:
+            answers.append(self.context.without(self._folders_of(suspects), "the other folders are the classes"))
+        subject = (
+            "folder {} does not look like a class" if len(suspects) == 1 else "folders {} do not look like classes"
+        )
+        problem = f"In {self.root}, the {subject.format(quote_some(suspects))}, and no table gives the labels."
+        raise self._error(problem, answers)
+
+    def check_hierarchy(self) -> None:
+        """Refuse broad classes that are divided into finer ones, after which the files are named."""
+        if len(self.paths) < 2 or any(len(names) < 2 for names in self.subfolders.values()):
+            return
+        for folder, names in self.chains.items():
+            words = tokenize(names[-1])
+            is_class_name = len(names) > 1 and not any(map(str.isdecimal, words))
+            if not is_class_name or tokenize(self.images[folder][0].stem)[: len(words)] != words:
+                return
+        finer = sorted(name for names in self.subfolders.values() for name in names)
+        problem = (
+            f"In {self.root}, the folders {quote_some(sorted(self.paths))} are divided into others such as "
+            f"{quote_some(finer)}, after which the files are named. Which folders are the classes?"
+        )
+        levels = range(min(map(len, self.chains.values())), 0, -1)
+        raise self._error(problem, [*map(self._level_answer, levels), *self._whole_data_answers()])
+
+    def _error(self, problem: str, answers: Iterable[Answer]) -> LayoutError:
+        """Return an error whose last answer takes the folders for classes after all, unless the data has boxes."""
+        answers = [*self.table_answers, *answers]
+        annotations = self._annotation_files()
+        if annotations:
+            problem += (
+                f" There are {len(annotations):,} files such as {annotations[0]} that seem to annotate one image each, "
+                "as in data for object detection. mixwell needs one class for each whole image."
+            )
+        if self.paths:
+            last_resort = self._level_answer(1)._replace(condition="the folders are classes after all")
+            if not (annotations and self._find_suspects()):
+                answers.append(last_resort._replace(is_last_resort=True))
+        return LayoutError(problem, answers, otherwise=_WHAT_IS_NEEDED)
+
+    def _shared_levels(self) -> dict[int, list[str]]:
+        """Return the levels below the first at which different folders hold the same names, with those names."""
+        levels = {}
+        for level in range(2, max(map(len, self.chains.values())) + 1):
+            chains = {names[:level] for names in self.chains.values() if len(names) >= level}
+            chains = {names for names in chains if _may_name_a_class(names[-1])}
+            counts = Counter(names[-1] for names in chains)
+            num_parents = len({names[: level - 1] for names in self.chains.values()})
+            in_most_parents = [name for name, count in counts.items() if count > max(num_parents / 2, 1)]
+            repeated = [name for name, count in counts.items() if count > 1]
+            num_repeated = sum(counts[name] for name in repeated)
+            is_mostly_repeated = len(repeated) > 1 and 2 * num_repeated > max(len(chains), num_parents)
+            spans_classes = len({names[0] for names in chains}) > 1
+            if spans_classes and (len(in_most_parents) > 1 or is_mostly_repeated):
+                levels[level] = sorted(repeated)
+        return levels
+
+    def _nested_classes(self) -> dict[Path, list[str]]:
+        """Return the folders inside a class that hold several folders named after classes, with those names."""
+        nested: dict[Path, set[str]] = defaultdict(set)
+        for folder, names in self.chains.items():
+            for depth, name in enumerate(names[1:], 1):
+                # Numbers may name both the classes and the batches or writers inside them.
+                if name in self.paths and not (name.isdecimal() and names[0].isdecimal()):
+                    nested[folder.parents[len(names) - 1 - depth]].add(name)
+        return {parent: sorted(names) for parent, names in nested.items() if len(names) > 1}
+
+    def _find_suspects(self) -> list[str]:
+        """Return the folders that do not look like classes."""
+        if all(is_group_name(name) and not names_a_person(name) for name in self.paths) and len(self.paths) > 1:
+            return list(self.paths)
+        parts = set(filter(is_download_part, self.paths))
+        if len(set(map(mentioned_split, self.paths)) - {None}) > 1:
+            parts.update(filter(mentioned_split, self.paths))
+        if 2 * len(parts) < len(self.paths):
+            parts = set()
+        code = [file for file in self.context.files.other_files if file.suffix.lower() in _CODE_SUFFIXES]
+        with_code = {file.relative_to(self.root).parts[0] for file in code if file.is_relative_to(self.root)}
+        suspects = []
+        for name in self.paths:
+            is_doubtful = is_seldom_a_class(name) or name in with_code
+            if name in parts or is_never_a_class(name) or (is_doubtful and self._has_unusual_size(name)):
+                suspects.append(name)
+        return suspects
+
+    def _has_unusual_size(self, name: str) -> bool:
+        """Return whether a folder is far smaller than the likelier classes, or has a generic name and is far larger."""
+        others = [other for other in self.paths if other != name]
+        likelier = [other for other in others if not (is_seldom_a_class(other) or is_never_a_class(other))]
+        if not others:
+            return False
+        ratio = len(self.paths[name]) / median(len(self.paths[other]) for other in likelier or others)
+        return ratio < MINOR_FRACTION or (is_generic_name(name) and ratio > 1 / MINOR_FRACTION)
+
+    def _has_classes_in_file_names(self, name: str) -> bool:
+        paths = self.paths[name]
+        if any(tokenize(paths[index].stem)[:1] == tokenize(name)[:1] for index in (0, -1)):
+            return False
+        return any(not label.isdecimal() for labels in suggest_patterns(paths).values() for label in labels)
+
+    def _annotation_files(self) -> list[Path]:
+        """Return the text files, if there are about as many as images."""
+        files = [file for file in self.context.files.other_files if file.suffix.lower() in _ANNOTATION_SUFFIXES]
+        return files if len(files) >= max(len(self.context.files.paths) / 3, _FEW_IMAGES) else []
+
+    def _folders_of(self, classes: Collection[str]) -> list[Path]:
+        """Return the folders of these classes. A class has one in each split that lies above it."""
+        folders = set()
+        for folder, names in self.chains.items():
+            if names[0] in classes:
+                has_split_inside = folder.parts[-len(names) :] != names
+                folders.add(self.root / names[0] if has_split_inside else (folder, *folder.parents)[len(names) - 1])
+        return sorted(folders)
+
+    def _level_answer(self, level: int) -> Answer:
+        example = min(names[level - 1] for names in self.chains.values() if len(names) >= level)
+        condition = f"folders such as {example!r} are the classes"
+        has_splits = any(meaning.split for meaning in self.reading.meanings.values())
+        if self.reading.wrappers and has_splits:  # A class level does not reach past splits inside a wrapper.
+            return Answer(condition, {"images": self.context.setting_for(self.root), "class_level": level})
+        return Answer(condition, {"class_level": len(self.reading.wrappers) + level})
+
+    def _inside_answers(self, name: str) -> list[Answer]:
+        """Return the answers for which one folder is the data, alone or beside folders that are named after splits."""
+        answers = []
+        folders = self._folders_of([name])
+        if len(folders) == 1:
+            answers.append(self.context.only(folders[0], f"the data is in {name!r}"))
+        held_out = [other for other in self.paths if other != name and mentioned_split(other)]
+        if held_out and not self.subfolders[name]:
+            rest = self._folders_of(self.paths.keys() - {name, *held_out})
+            for pattern in suggest_patterns(self.paths[name]):
+                condition = f"the file names give the classes, and {quote_some(held_out)} is held out"
+                answers.append(self.context.without(rest, condition, label_pattern=pattern))
+        return answers
+
+    def _whole_data_answers(self) -> list[Answer]:
+        """Return the answers that take the label of every image from its file name."""
+        has_extras = any(not (is_download_part(name) or mentioned_split(name)) for name in self._find_suspects())
+        if has_extras:
+            return []
+        training = [folder for folder in self.images if mentioned_split(folder.name) in (None, "train")]
+        paths = [path for folder in training or self.images for path in self.images[folder]]
+        return [
+            Answer("the file names give the classes", {"label_pattern": pattern, "class_level": None})
+            for pattern in suggest_patterns(paths)
+        ]
+
+    def _neighbouring_table_answers(self) -> list[Answer]:
+        """Return the answers that take the labels from tables which lie beside the data's folder."""
+        folder = self.context.files.data_folder
+        parent = folder.parent if folder.name else folder / ".."
+        tables = sorted(filter(may_be_table, parent.glob("*")))[:_MAX_NEIGHBOURING_TABLES]
+        return [
+            Answer(f"{table} holds the labels", {"table": join_names([str(table)]), "images": "."})
+            for table in tables
+            if self.context.layout.table is None and self.context.files.are_mentioned_in(table)
+        ]
+
+
+def _may_name_a_class(name: str) -> bool:
+    return not (is_generic_name(name) or is_group_name(name))

@@ -1,0 +1,86 @@
+"""Every command in a refusal has been tried. `advice` runs each one, and checks the classes that it promises."""
+
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import noise
+from layouts import PETS, advice, png, refusal, rows, touch, write, write_columns
+from layouts import here as here
+
+
+def test_each_answer_is_shown_with_its_classes():
+    write_columns("species,site", PETS, "nnnsss")
+    assert advice() == {"d --label-column species": ["cat", "dog"], "d --label-column site": ["n", "s"]}
+
+
+def test_an_answer_that_fails_is_not_suggested_but_explained():
+    write_columns("species,site", PETS, ["n", "n", "n", "s", "s", ""])
+    assert list(advice()) == ["d --label-column species"]
+    assert "line 7 has no label" in refusal()
+
+
+def test_an_answer_that_leads_to_a_question_is_combined_with_its_answers():
+    write_columns("species,region", PETS, ["EU", "NA", "nan"] * 2)
+    assert advice()["d --label-column region --na-classes NA,nan"] == ["EU", "NA", "nan"]
+
+
+def test_a_marker_is_not_offered_as_a_class_beside_an_empty_label():
+    write_columns("label", ["EU", "NA", "EU", "NA", "SA", ""])
+    assert advice() == {}
+
+
+def test_no_command_has_a_placeholder():
+    touch(*rows("{i}.png"))
+    assert advice() == {}
+    assert "one folder for each class" in refusal()
+
+
+def test_an_answer_with_one_image_in_each_class_is_dropped():
+    touch(*(f"{site}/{name}/{site}.png" for site in ("x", "y") for name in "ab"))
+    write("labels.csv", "path,class,category", "x/a/x.png,p,q", "y/a/y.png,r,s")
+    assert list(advice("d/labels.csv")) == []
+
+
+def test_commands_keep_the_given_flags_and_quote_odd_names():
+    touch(*rows("it's $here/{i}.png"))
+    write("it's $here/x.csv", "path,Pet (kind),-side", *(f"{i}.png,{PETS[i]},{i // 3}" for i in range(6)))
+    found = advice("d/it's $here", keep_masks=True)
+    assert list(found.values()) == [["cat", "dog"], ["0", "1"]]
+    assert all("--keep-masks" in command for command in found)
+
+
+def test_commands_are_quoted_for_windows(monkeypatch):
+    write_columns("pet kind,site", PETS, "nnnsss")
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert 'mixwell check d --label-column "pet kind"' in refusal()
+
+
+def test_parquet_columns_are_tried():
+    pq.write_table(pa.table({"image": [{"bytes": png()}] * 6, "pet": PETS, "id": range(6)}), "d/train.parquet")
+    assert advice() == {"d --label-column pet": ["cat", "dog"]}
+
+
+def test_a_dataset_gets_keywords_and_is_read_once():
+    class Rows:
+        reads = 0
+
+        def __len__(self):
+            return 6
+
+        def __getitem__(self, index):
+            self.reads += 1
+            return {"image": noise(3, 4, 4), "pet": PETS[index], "side": index // 3}
+
+    dataset = Rows()
+    assert "pass label_column='pet'\n    gives 6 images in 2 classes: 'cat' and 'dog'" in refusal(dataset)
+    assert dataset.reads == 6
+
+
+@pytest.mark.parametrize("source", ["d", "d/images"])
+def test_tables_that_disagree(source):
+    touch(*rows("images/{i}.png"))
+    write("first.csv", "path,label", *rows("images/{i}.png,{pet}"))
+    write("second.csv", "path,label", *(f"images/{i}.png,{'xy'[i // 3]}" for i in range(6)))
+    assert list(advice(source).values()) == [["cat", "dog"], ["x", "y"]]
