@@ -129,6 +129,7 @@ def test_mixup_blends_other_sizes_and_depth_maps_but_never_class_masks():
 def test_plain_boxes_and_key_points_are_refused(transform):
     for annotations in (
         {"boxes": FEATURES},
+        {"target_boxes": FEATURES},
         {"bboxes": FEATURES.numpy()},
         {"gt_bboxes": [[1, 2, 3, 4]]},
         {"objects": [{"bbox": torch.ones(2, 4)}] * 4},

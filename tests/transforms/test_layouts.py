@@ -40,7 +40,7 @@ def test_small_feature_maps_and_many_channels_are_accepted(shape):
         assert transform(torch.rand(shape), TARGETS)[0].shape == shape
 
 
-@pytest.mark.parametrize("shape", [(1, 500), (2, 500), (500, 1), (3, 1, 500)])
+@pytest.mark.parametrize("shape", [(1, 500), (2, 500), (3, 500), (500, 1), (3, 1, 500)])
 @pytest.mark.parametrize(
     "mixer", [mw.CutMix(alpha=1e9), mw.CutMix(side_range=(0.25, 0.5)), mw.ResizeMix(scale=(0.25, 0.5))]
 )
@@ -61,8 +61,8 @@ def test_cutout_erases_a_span_of_a_signal():
     assert erased.max() == 250
 
 
-def test_cutmix_refuses_what_it_could_never_cut():
-    with pytest.raises(ValueError, match="too small"):
+def test_cutmix_warns_where_it_could_never_cut():
+    with pytest.warns(UserWarning, match="too small"):
         mw.CutMix()(torch.rand(2, 512, 1, 1), TARGETS)
 
 

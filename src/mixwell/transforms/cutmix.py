@@ -1,5 +1,6 @@
 """CutMix (Yun et al. 2019): a box of the partner replaces the same box of the image."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,8 @@ from mixwell.checks import Array
 from mixwell.transforms.base import Plan, check_plan_type
 from mixwell.transforms.mixer import Mixer, draw_lam
 
-_MAX_THIN_SIDE = 2  # A box reaches half its side from its centre, rounded down, so it never cuts so short a side.
+_MAX_UNCUT_SIDE = 2  # A box reaches half its side from its centre, rounded down, so it never cuts so short a side.
+_MAX_SIGNAL_CHANNELS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,16 +70,19 @@ def image_size(shape: tuple[int, ...]) -> Array:
     return np.array(shape[-2:])
 
 
-def thin_axes(size: Array) -> Array:
-    """Tell signals from images. A box on a signal, such as `(N, 1, T)` or `(N, 2, T)`, is a span along T.
+def is_signal(size: Array) -> bool:
+    """Tell signals, such as `(N, 1, T)` or `(N, 3, T)`, from images. A box on a signal is a span along T.
 
     Args:
         size: The (H, W) of the batch.
 
     Returns:
-        A bool array of shape `(2,)`, which is true for the short axis of a signal. Boxes cover all of that axis.
+        Whether one side is so short that it can only be channels. A feature map of 4 × 6 is not a signal.
     """
-    return (size <= _MAX_THIN_SIDE) & (size[::-1] > _MAX_THIN_SIDE)
+    short_side, long_side = sorted(size.tolist())
+    if short_side <= _MAX_UNCUT_SIDE:
+        return long_side > _MAX_UNCUT_SIDE
+    return short_side <= _MAX_SIGNAL_CHANNELS and long_side > 4 * short_side
 
 
 def draw_below(limits: Array, count: tuple[int, ...], rng: np.random.Generator) -> Array:
@@ -105,9 +110,9 @@ def clip_boxes(start: Array, stop: Array, size: Array) -> Array:
     Returns:
         The (top, left, bottom, right) boxes, of shape `(..., 4)`.
     """
-    if min(size.tolist()) <= _MAX_THIN_SIDE:
-        is_thin = thin_axes(size)
-        start, stop = np.where(is_thin, 0, start), np.where(is_thin, size, stop)
+    if is_signal(size):
+        is_short = size == size.min()
+        start, stop = np.where(is_short, 0, start), np.where(is_short, size, stop)
     return np.concatenate([np.maximum(start, 0), np.minimum(stop, size)], axis=-1)
 
 
@@ -130,7 +135,7 @@ class CutMix(Mixer[BoxPlan]):
     """Paste a box from another sample into each sample of a `(N, ..., H, W)` batch. Masks move with the pixels.
 
     The box has a uniformly drawn centre and is clipped at the borders. The labels are mixed in proportion to the area
-    of the clipped box. On signals, whose H or W is 1 or 2, the box is a span of the long axis.
+    of the clipped box. On signals of up to four channels, `(N, C, T)`, the box is a span of the long axis.
 
     Args:
         num_classes: The number of classes. Required for class indices, but not for `(N, K)` labels.
@@ -178,10 +183,10 @@ class CutMix(Mixer[BoxPlan]):
         size = image_size(shape)
         partners, draw_index, applied = self._draw_pairs(shape[0], rng)
         if self.side_range is None:
-            if max(shape[-2:]) <= _MAX_THIN_SIDE:
-                raise ValueError(f"CutMix cannot cut a box from a batch of shape {shape}, whose H and W are too small")
+            if max(shape[-2:]) <= _MAX_UNCUT_SIDE:
+                warnings.warn(f"CutMix mixes nothing in a batch of shape {shape}: H and W are too small", stacklevel=2)
             area = 1 - draw_lam(self.alpha, applied, rng)
-            side_fraction = area if min(shape[-2:]) <= _MAX_THIN_SIDE else np.sqrt(area)
+            side_fraction = area if is_signal(size) else np.sqrt(area)
             sides = (size * side_fraction[:, None]).astype(np.int64)
             margins = (sides * self.margin).astype(np.int64)
             centre, half_sides = margins + draw_below(size - 2 * margins, applied.shape, rng), sides // 2

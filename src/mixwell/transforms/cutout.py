@@ -11,7 +11,7 @@ from mixwell import checks, kernels
 from mixwell.checks import Array, PerChannel
 from mixwell.pixels import check_channels_first
 from mixwell.transforms.base import Plan, Transform, check_plan_type
-from mixwell.transforms.cutmix import clip_boxes, draw_below, image_size, thin_axes
+from mixwell.transforms.cutmix import clip_boxes, draw_below, image_size, is_signal
 from mixwell.transforms.inputs import Inputs
 
 
@@ -65,7 +65,7 @@ class Cutout(Transform[CutoutPlan]):
 
     Args:
         size: The side of a hole, or its (height, width), in pixels. Defaults to half the image's shorter side. On
-            signals, whose H or W is 1 or 2, a hole is a span of the long axis, by default half of it.
+            signals, such as `(N, 1, 1, T)`, a hole is a span of the long axis, by default half of it.
         holes: The number of holes in each image.
         fill: One number or one per channel, in the units of the images. The paper fills with 0 *after* normalisation,
             which is the mean colour.
@@ -96,7 +96,8 @@ class Cutout(Transform[CutoutPlan]):
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> CutoutPlan:
         size = image_size(shape)
-        sides = np.asarray(size[~thin_axes(size)].min() // 2 if self.size is None else self.size)
+        default_side = (max(shape[-2:]) if is_signal(size) else min(shape[-2:])) // 2
+        sides = np.asarray(default_side if self.size is None else self.size)
         start = draw_below(size, (shape[0], self.holes), rng) - sides // 2
         boxes = clip_boxes(start, start + sides, size)
         if self.p != 1:

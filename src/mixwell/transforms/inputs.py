@@ -223,13 +223,13 @@ class Inputs:
             if not dense and index in self._mask_indices:
                 continue
             key = self._leaves[index].key
-            if _is_text(self[index]):
+            if _is_text(self[index]) or (not dense and self._is_coordinates(self._leaves[index])):
                 continue
             if not key:
                 positional.append(index)
             elif "label" in key or "target" in key:
                 named.append(index)
-        if len(named) > 1:
+        if len(named) > 1 and any(isinstance(self[index], Tensor) for index in named):
             keys = sorted({self._leaves[index].keys[-1] for index in named})
             raise ValueError(
                 f"{self.method} needs one tensor of labels, got {len(named)} items under the keys {keys}. "
