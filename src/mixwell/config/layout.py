@@ -37,7 +37,9 @@ class LayoutSettings(BaseSettings):
         None,
         metavar="REGEX",
     )
-    exclude: str | None = _layout("Folders inside the data to leave out, separated by commas.", None, metavar="DIRS")
+    exclude: str | None = _layout(
+        "Folders or files to leave out of the data, separated by commas.", None, metavar="PATHS"
+    )
     keep_masks: bool = _layout("Treat files such as x_mask.png beside x.png as images too.", False)
     na_classes: list[str] = _layout(
         "Labels such as NA or null that are real classes. Otherwise they mean that the label is missing.",

@@ -30,13 +30,12 @@ _GENERIC_WORDS = {"set", "data", "dataset", "split", "image", "images", "img", "
 _UNLABELLED_WORDS = {"unknown", "unlabeled", "unlabelled"}
 _DOWNLOAD_PART_WORDS = {"annotations", "trimaps", "samples", "shard", "chunk"}
 _PROJECT_WORD = re.compile(
-    "src|results?|outputs?|figs|assets|scripts|utils|checkpoints|predictions|thumbnails|visuali[sz]ations|readme|venv|"
-    "unlabell?ed"
+    "src|docs|documentation|readme|results?|outputs?|experiments|figs|assets|resources|scripts|utils|examples|demo|"
+    "workflow|checkpoints|predictions|thumbnails|visuali[sz]ations|venv|tmp|backup|unlabell?ed"
 )
 _PROJECT_OR_CLASS_WORD = re.compile(
-    "docs?|documentation|fig|figures?|plots?|graphs|charts|diagrams|tools|models?|code|logs|runs|notebooks|examples?|"
-    "samples?|demo|media|static|resources|screenshots|workflow|reports?|paper|misc|tmp|temp|backup|old|tests?|testing|"
-    "val|validation"
+    "doc|fig|figures?|plots?|graphs|charts|diagrams|tools|models?|code|logs|runs|notebooks|example|samples?|media|"
+    "static|screenshots|reports?|paper|misc|temp|tests?|testing|val|validation"
 )
 _FILE_NAME_WORDS = {"dsc", "dscn", "dscf", "pxl", "pic", "picture", "photo", "frame", "scan", "screenshot", "file"}
 _TAGS_WORDS = frozenset({"tags", "keywords", "genres", "attributes"})

@@ -46,11 +46,11 @@ def test_a_nested_copy_is_named(copy, classes):
     grow("{c}/{i}.png", classes=classes)
     for name in classes:
         shutil.copytree(f"d/{name}", f"d/{copy}/{name}")
-    assert f"d/{copy.split('/')[0]} is a copy" in refusal()
+    assert refusal().startswith(f"d/{copy} holds {classes[0]!r} and {classes[1]!r} again")
     assert first_advice() == classes
 
 
-@pytest.mark.parametrize("copy", ["fern - Copy", "backup_of_one/fern", "favourites"])
+@pytest.mark.parametrize("copy", ["fern - Copy", "backup_of_one/fern", "favourites", "moss/fern"])
 def test_a_copy_of_one_class(copy):
     grow("{c}/{i}.png")
     shutil.copytree("d/fern", f"d/{copy}")
@@ -81,7 +81,14 @@ def test_a_repository_with_the_class_in_each_file_name(name):
 
 @pytest.mark.parametrize(
     ("folder", "others"),
-    [("", []), ("images/", []), ("leaves/", []), ("Leaves/", ["Overview/a.png"]), ("", ["a/x.png", "b/y.png"])],
+    [
+        ("", []),
+        ("images/", []),
+        ("leaves/", []),
+        ("Leaves/", [f"Overview/{k}.png" for k in range(5)]),
+        ("images/", ["images/logo.png"]),
+        ("", ["a/x.png", "b/y.png"]),
+    ],
 )
 def test_other_places_for_files_named_by_class(folder, others):
     grow(folder + "{c}_{i}.jpg", classes=["sea_fern", "moss"], count=12)
@@ -117,6 +124,17 @@ def test_the_folders_of_a_repository_are_not_classes(folder, data):
     assert first_advice() == PLANTS
 
 
+def test_a_repository_without_data():
+    grow("{c}/{i}.png", classes=["doc", "fig", "tools"])
+    write("tools/main.py", "")
+    assert "do not look like classes" in refusal()
+
+
+def test_domains_whose_classes_lie_at_different_depths():
+    grow("amazon/images/{c}/{i}.png", "webcam/{c}/{i}.png")
+    assert advice() == {"d/amazon": PLANTS, "d/webcam": PLANTS, "d --class-level 1": ["amazon", "webcam"]}
+
+
 def test_data_for_detection_gets_no_command():
     for group in "group01", "group02":
         touch(*(f"PCBData/{group}/boards/{group[-1]}{i}_test.jpg" for i in range(9)))
@@ -146,6 +164,7 @@ def test_broad_classes_whose_files_are_named_after_finer_ones():
         {"bus": 20, "train": 3},
         {"0/1": 4, "0/2": 4, "1/3": 4, "2/4": 4},
         {"cat/indoor": 4, "cat/garden": 4, "dog/park": 4, "dog/beach": 4},
+        {"cat/2020/01": 3, "cat/2020/02": 3, "dog/2021/01": 3, "dog/2021/02": 3},
         {"orange": 6, "pepper/orange": 3, "pepper/red": 3},
     ],
 )
@@ -161,7 +180,7 @@ def test_excluded_folders_are_left_out_of_tables_too():
     grow("{c}/{i}.png", classes=[*PLANTS, "reed"], count=2)
     write("labels.csv", "path,label", *(f"{c}/{i}.png,{c}" for c in [*PLANTS, "reed"] for i in range(2)))
     assert open_checked(exclude="reed").classes == PLANTS
-    assert "no folder 'rede'" in refusal(exclude="rede")
+    assert "no folder or file 'rede'" in refusal(exclude="rede")
 
 
 def test_two_folders_for_one_split():

@@ -81,9 +81,23 @@ def test_a_damaged_table_is_never_passed_over_for_folder_names(damage):
         ("captions.txt", "{pet}/{i}.png a photo of a {pet} number {i}"),
         ("boxes.txt", "{pet}/{i}.png 0 {i} 10 1{i}"),
         ("labels.txt", "{pet}"),
+        ("log.txt", "{i} 1 {pet}"),
+        ("cat/0.txt", "0 0.5 0.5 0.{i} 0.1"),
     ],
 )
 def test_notes_and_boxes_leave_the_folder_names_alone(name, line):
     touch(*rows("{pet}/{i}.png"))
     write(name, *rows(line))
     assert open_checked().schema.labels == "the folder names"
+
+
+def test_aligned_columns_may_hold_single_spaces():
+    touch(*rows("{i}.png"))
+    write("list.txt", *(f"{i}.png   {('golden retriever', 'pug')[i % 2]}" for i in range(6)))
+    assert open_checked().classes == ["golden retriever", "pug"]
+
+
+def test_a_table_of_icons_is_not_the_data():
+    touch(*rows("train/{pet}/{i}.png"), *rows("test/{pet}/{i}.png"), "icons/a.png", "icons/b.png")
+    write("classes.csv", "class,icon", "Tabby,icons/a.png", "Hound,icons/b.png")
+    assert open_checked().classes == ["cat", "dog"]

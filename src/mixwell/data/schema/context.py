@@ -27,7 +27,7 @@ class DatasetContext(NamedTuple):
             return Answer(condition, {"images": self.setting_for(folder), **changes})
         return Answer(condition, changes, data=folder)
 
-    def without(self, folders: Iterable[Path], condition: str, **changes: Any) -> Answer:
-        """Return the answer that leaves out some more folders."""
-        names = [self.setting_for(folder) for folder in (*self.files.excluded, *folders)]
+    def without(self, paths: Iterable[Path], condition: str, **changes: Any) -> Answer:
+        """Return the answer that leaves out some more folders or files."""
+        names = [self.setting_for(path) for path in (*self.files.excluded, *paths)]
         return Answer(condition, {"exclude": join_names(names) if names else None, **changes})

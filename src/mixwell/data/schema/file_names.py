@@ -5,39 +5,48 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from mixwell.config import LayoutSettings
-from mixwell.data.schema.folders import ImagesByFolder
+from mixwell.data.questions import LayoutError
+from mixwell.data.schema.context import DatasetContext
 from mixwell.data.schema.missing import Partition, Unlabelled, check_unlabelled
 from mixwell.data.schema.samples import Sample
+from mixwell.data.sources.tree import group_by_folder
 from mixwell.data.words import is_generic_file_name, mentioned_split, to_nfc
 
 COMMON_PATTERNS = (r"^(\D+?)[-_. (]*\d", r"^(.+)[-_. ]", r"^(.+?)[-_. ]")
 """The text before the first number, before the last separator, and before the first separator."""
 _MIN_IMAGES_PER_CLASS = 3
+_MAX_EXCLUDED_FILES = 5
 _MAX_SMALL_FRACTION = 0.2
 _MIN_MATCHED_FRACTION = 0.9
 
 
-def label_from_file_names(root: Path, images: ImagesByFolder, layout: LayoutSettings) -> tuple[list[Sample], list[str]]:
+def label_from_file_names(context: DatasetContext) -> tuple[list[Sample], list[str]]:
     """Return the images with the labels that `label_pattern` finds, and notes. Folders may name the splits."""
-    expression = _compile(str(layout.label_pattern))
-    splits = {folder: _folder_split(folder.relative_to(root)) for folder in images}
-    has_splits = len({split or "train" for split in splits.values()}) > 1
-    samples, unlabelled = [], []
+    files, layout = context
+    expression, images = _compile(str(layout.label_pattern)), group_by_folder(files.paths)
+    splits = {folder: _folder_split(folder.relative_to(files.root)) or "train" for folder in images}
+    has_splits = len(set(splits.values())) > 1
+    samples, unmatched = [], {}
     for folder, paths in images.items():
-        split = (splits[folder] or "train") if has_splits else None
+        split = splits[folder] if has_splits else None
         for path in paths:
             label = _find_label(expression, path)
             if label:
                 samples.append(Sample(str(path), str(path), (label,), split))
             else:
                 location = f"{path}, whose name does not match the label pattern,"
-                unlabelled.append(Unlabelled(location, "", Partition(split or "train")))
+                unmatched[path] = Unlabelled(location, "", Partition(split or "train"))
     classes = sorted({str(sample.labels[0]) for sample in samples})
     if len(classes) == 1 and is_generic_file_name(classes[0]):
-        raise ValueError(f"The label pattern finds only {classes[0]!r} in the file names of {root}, which is no class.")
+        raise ValueError(f"The label pattern finds only {classes[0]!r} in the file names of {files.root}.")
     labelled = {Partition(sample.split or "train") for sample in samples}
-    return samples, check_unlabelled(unlabelled, labelled, layout.na_classes)
+    try:
+        return samples, check_unlabelled(list(unmatched.values()), labelled, layout.na_classes)
+    except LayoutError as error:
+        strays = [path for path, image in unmatched.items() if image.partition in labelled]
+        if 0 < len(strays) <= _MAX_EXCLUDED_FILES:
+            error.answers.append(context.without(strays, "files with other names are to be left out"))
+        raise
 
 
 def suggest_patterns(paths: Sequence[Path]) -> dict[str, set[str]]:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from statistics import median
 
@@ -28,7 +29,7 @@ from mixwell.text import count_of, quote_some
 MINOR_FRACTION = 0.25
 """A folder with fewer images than this fraction of a typical class needs less evidence against it."""
 _FEW_IMAGES = 5
-_MAX_NEIGHBOURING_TABLES = 5
+_MAX_ANSWERS = 5
 _CODE_SUFFIXES = (".py", ".ipynb", ".m", ".r", ".c", ".cpp", ".java", ".js", ".tex")
 _ANNOTATION_SUFFIXES = (".txt", ".xml", ".json")
 _WHAT_IS_NEEDED = "Put the images in one folder for each class, or add a table with the columns 'path' and 'label'."
@@ -59,6 +60,7 @@ class _ClassTree:
         paths: The images of each class, with the largest class first.
         chains: The names that lead to each folder of images, from its class downwards and without splits.
         subfolders: The names of the folders directly in each class, other than generic names and groups.
+        code_files: The source code that lies with the data, as it does in a repository.
     """
 
     def __init__(
@@ -73,40 +75,51 @@ class _ClassTree:
             paths[names[0]] += images[folder]
             self.subfolders[names[0]].update(filter(_may_name_a_class, names[1:2]))
         self.paths = dict(sorted(paths.items(), key=lambda item: -len(item[1])))
+        self.code_files = [file for file in context.files.other_files if file.suffix.lower() in _CODE_SUFFIXES]
 
     def no_classes_error(self) -> LayoutError:
         """Return the error for images that lie in no class folder."""
         count = count_of(len(self.context.files.paths), "image")
         problem = f"{self.context.files.root} holds {count} in no class folder, and no table gives their labels."
-        return self._error(problem, [*self._whole_data_answers(), *self._neighbouring_table_answers()])
+        answers = [*self._whole_data_answers(), *self._neighbouring_table_answers()]
+        return self._error(problem, [Answer("the class level is to be inferred", {"class_level": None}), *answers])
 
     def check_copies(self) -> None:
         """Refuse a class that repeats the files of others, or that holds folders named after the other classes."""
         copy = find_copied_folder(self.paths)
-        if copy is not None and not self._shared_levels():
+        for parent, names in self._nested_classes(copy).items():
+            problem = f"{parent} holds {quote_some(names)} again, and may be a second copy of the data."
+            is_class_too = parent in self.images or parent.name in names
+            folders = [parent / name for name in names] if is_class_too else [parent]
+            answers = [self.context.without(folders, f"the copy in {parent.name!r} is to be left out")]
+            if not is_class_too:
+                answers.append(self.context.only(parent, f"the data is in {parent.name!r}"))
+            raise self._error(problem, answers)
+        if copy is not None:
             folders = self._folders_of([copy])
             problem = f"{folders[0]} is a copy of images in the other folders, so it is probably not a class."
-            answers = [self.context.without(folders, "the copy is to be left out"), *self._inside_answers(copy)]
-            raise self._error(problem, answers)
-        for parent, names in self._nested_classes().items():
-            problem = f"{parent} holds the folders {quote_some(names)} again, and may be a second copy of the data."
-            condition = f"{parent.name!r} is"
-            answers = [self.context.without([parent / name for name in names], f"{condition} to be left out")]
-            if parent not in self.images and parent.name not in names:
-                answers = [self.context.without([parent], f"{condition} to be left out")]
-            raise self._error(problem, [*answers, self.context.only(parent, f"{condition} the data")])
+            raise self._error(problem, [self.context.without(folders, f"{copy!r} is to be left out")])
 
     def check_levels(self) -> None:
         """Refuse folders that hold the same names. They may be classes by site or sites by class."""
-        levels = self._shared_levels()
+        levels = _shared_levels(self.chains.values())
+        likely = [level for level in sorted(levels, reverse=True) if not all(map(parse_split, levels[level]))]
+        answers = list(map(self._level_answer, likely))
+        if not levels:  # With `a/images/<class>` beside `b/<class>`, no one level holds the classes.
+            chains = [(top, *filterfalse(is_generic_name, rest)) for top, *rest in self.chains.values()]
+            levels = _shared_levels(chains)
+            answers = (
+                [answer for name in list(self.paths)[:_MAX_ANSWERS] for answer in self._inside_answers(name)]
+                if levels
+                else []
+            )
         if not levels:
             return
-        likely = [level for level in sorted(levels, reverse=True) if not all(map(parse_split, levels[level]))]
         problem = (
             f"In {self.root}, the folders {quote_some(sorted(self.paths))} hold the same names, "
             f"{quote_some(levels[max(likely or levels)])}. Which folders are the classes?"
         )
-        raise self._error(problem, map(self._level_answer, [*likely, 1]))
+        raise self._error(problem, [*answers, self._level_answer(1)])
 
     def check_main_folder(self) -> None:
         """Refuse one folder that holds nearly all the images, if its own folders or file names look like classes."""
@@ -114,7 +127,8 @@ class _ClassTree:
         size = len(self.paths[largest])
         are_minor = all(len(self.paths[name]) < MINOR_FRACTION * size for name in others)
         are_flat = all(len(self.paths[name]) < _FEW_IMAGES or not self.subfolders[name] for name in others)
-        if others and len(self.subfolders[largest]) > 1 and (is_generic_name(largest) or (are_minor and are_flat)):
+        are_extras = are_minor and (are_flat or bool(self.code_files))
+        if others and len(self.subfolders[largest]) > 1 and (is_generic_name(largest) or are_extras):
             problem = (
                 f"In {self.root}, {largest!r} seems to hold all the classes, and {quote_some(others)} other images."
             )
@@ -126,8 +140,7 @@ class _ClassTree:
             answer = self.context.without(self._folders_of(self.paths), "those folders are to be left out")
             raise self._error(problem, [answer])
 
-        has_odd_others = not others or any(len(self.paths[n]) < _FEW_IMAGES or mentioned_split(n) for n in others)
-        if are_minor and has_odd_others and self._has_classes_in_file_names(largest):
+        if are_minor and self._has_classes_in_file_names(largest):
             problem = (
                 f"In {self.root}, the file names in {largest!r} seem to give the classes, rather than the folders."
             )
@@ -183,44 +196,37 @@ class _ClassTree:
                 answers.append(last_resort._replace(is_last_resort=True))
         return LayoutError(problem, answers, otherwise=_WHAT_IS_NEEDED)
 
-    def _shared_levels(self) -> dict[int, list[str]]:
-        """Return the levels below the first at which different folders hold the same names, with those names."""
-        levels = {}
-        for level in range(2, max(map(len, self.chains.values())) + 1):
-            chains = {names[:level] for names in self.chains.values() if len(names) >= level}
-            chains = {names for names in chains if _may_name_a_class(names[-1])}
-            counts = Counter(names[-1] for names in chains)
-            num_parents = len({names[: level - 1] for names in self.chains.values()})
-            in_most_parents = [name for name, count in counts.items() if count > max(num_parents / 2, 1)]
-            repeated = [name for name, count in counts.items() if count > 1]
-            num_repeated = sum(counts[name] for name in repeated)
-            is_mostly_repeated = len(repeated) > 1 and 2 * num_repeated > max(len(chains), num_parents)
-            spans_classes = len({names[0] for names in chains}) > 1
-            if spans_classes and (len(in_most_parents) > 1 or is_mostly_repeated):
-                levels[level] = sorted(repeated)
-        return levels
+    def _nested_classes(self, copy: str | None) -> dict[Path, list[str]]:
+        """Return the folders inside a class that hold folders named after classes, with those names.
 
-    def _nested_classes(self) -> dict[Path, list[str]]:
-        """Return the folders inside a class that hold several folders named after classes, with those names."""
+        One such name may be chance, as in `pepper/orange`, unless it is the `copy` or all that its class holds.
+        """
         nested: dict[Path, set[str]] = defaultdict(set)
+        repeats = set()
         for folder, names in self.chains.items():
             for depth, name in enumerate(names[1:], 1):
                 # Numbers may name both the classes and the batches or writers inside them.
-                if name in self.paths and not (name.isdecimal() and names[0].isdecimal()):
-                    nested[folder.parents[len(names) - 1 - depth]].add(name)
-        return {parent: sorted(names) for parent, names in nested.items() if len(names) > 1}
+                if name not in self.paths or (name.isdecimal() and names[0].isdecimal()):
+                    continue
+                parent = folder.parents[len(names) - 1 - depth]
+                nested[parent].add(name)
+                is_whole_class = len(self.images[folder]) == len(self.paths[names[0]])
+                if name != names[0] and (name == copy or is_whole_class):
+                    repeats.add(parent)
+        return {parent: sorted(names) for parent, names in nested.items() if len(names) > 1 or parent in repeats}
 
     def _find_suspects(self) -> list[str]:
         """Return the folders that do not look like classes."""
         if all(is_group_name(name) and not names_a_person(name) for name in self.paths) and len(self.paths) > 1:
+            return list(self.paths)
+        if self.code_files and all(is_seldom_a_class(name) or is_never_a_class(name) for name in self.paths):
             return list(self.paths)
         parts = set(filter(is_download_part, self.paths))
         if len(set(map(mentioned_split, self.paths)) - {None}) > 1:
             parts.update(filter(mentioned_split, self.paths))
         if 2 * len(parts) < len(self.paths):
             parts = set()
-        code = [file for file in self.context.files.other_files if file.suffix.lower() in _CODE_SUFFIXES]
-        with_code = {file.relative_to(self.root).parts[0] for file in code if file.is_relative_to(self.root)}
+        with_code = {file.relative_to(self.root).parts[0] for file in self.code_files if file.is_relative_to(self.root)}
         suspects = []
         for name in self.paths:
             is_doubtful = is_seldom_a_class(name) or name in with_code
@@ -235,7 +241,8 @@ class _ClassTree:
         if not others:
             return False
         ratio = len(self.paths[name]) / median(len(self.paths[other]) for other in likelier or others)
-        return ratio < MINOR_FRACTION or (is_generic_name(name) and ratio > 1 / MINOR_FRACTION)
+        threshold = 2 * MINOR_FRACTION if self.code_files else MINOR_FRACTION
+        return ratio <= threshold or (is_generic_name(name) and ratio > 1 / MINOR_FRACTION)
 
     def _has_classes_in_file_names(self, name: str) -> bool:
         paths = self.paths[name]
@@ -295,12 +302,30 @@ class _ClassTree:
         """Return the answers that take the labels from tables which lie beside the data's folder."""
         folder = self.context.files.data_folder
         parent = folder.parent if folder.name else folder / ".."
-        tables = sorted(filter(may_be_table, parent.glob("*")))[:_MAX_NEIGHBOURING_TABLES]
+        tables = sorted(filter(may_be_table, parent.glob("*")))[:_MAX_ANSWERS]
         return [
             Answer(f"{table} holds the labels", {"table": join_names([str(table)]), "images": "."})
             for table in tables
             if self.context.layout.table is None and self.context.files.are_mentioned_in(table)
         ]
+
+
+def _shared_levels(all_chains: Collection[tuple[str, ...]]) -> dict[int, list[str]]:
+    """Return the levels below the first at which different folders hold the same names, with those names."""
+    levels = {}
+    for level in range(2, max(map(len, all_chains)) + 1):
+        chains = {names[:level] for names in all_chains if len(names) >= level and _may_name_a_class(names[level - 1])}
+        are_dates = level > 2 and all(names[-1].isdecimal() and names[-2].isdecimal() for names in chains)
+        if are_dates or len({names[0] for names in chains}) < 2:
+            continue
+        counts = Counter(names[-1] for names in chains)
+        repeated = sorted(name for name, count in counts.items() if count > 1)
+        num_parents = len({names[: level - 1] for names in all_chains})
+        num_in_most_parents = sum(2 * counts[name] > num_parents for name in repeated)
+        is_mostly_repeated = 2 * sum(counts[name] for name in repeated) > max(len(chains), num_parents)
+        if num_in_most_parents > 1 or (len(repeated) > 1 and is_mostly_repeated):
+            levels[level] = repeated
+    return levels
 
 
 def _may_name_a_class(name: str) -> bool:

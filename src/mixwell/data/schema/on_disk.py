@@ -30,7 +30,7 @@ def read_image_files(tables: Sequence[Table], files: ImageFiles, layout: LayoutS
     selection = select_tables(tables, context) if files.is_folder else select_only_table(tables, context)
     folder_reading, num_from_folders, folder_group_origin = None, 0, ""
     if layout.label_pattern:
-        samples, notes = label_from_file_names(files.root, group_by_folder(files.paths), layout)
+        samples, notes = label_from_file_names(context)
         label_origin = "the file names"
     elif any(table.has_labels for table in selection.used):
         samples, label_origin, num_from_folders, notes = merging.label_from_tables(selection.used, context)

@@ -15,6 +15,7 @@ from mixwell.data.schema.paths import names_images
 from mixwell.data.sources.image_files import ImageFiles
 from mixwell.data.sources.listing import Table
 from mixwell.data.sources.table_formats import is_named_for_labels
+from mixwell.data.sources.tree import group_by_folder
 from mixwell.data.words import Role, header_role, tokenize
 from mixwell.text import join_words, quote_some
 
@@ -52,9 +53,12 @@ def select_tables(tables: Sequence[Table], context: DatasetContext) -> TableSele
     """Interpret the tables in a folder. Unless the user named them, ignore those that do not describe the data."""
     files, layout = context
     class_lists = _find_class_lists(tables, files) if layout.table is None else []
-    notes = [f"Ignored {table.file.name}, which lists the classes rather than the images." for table in class_lists]
     tables = [table for table in tables if table not in class_lists]
     found = list(filter(None, (_annotate_if_relevant(table, context) for table in tables)))
+    if layout.table is None:
+        class_lists += [table.table for table in found if _has_one_image_per_class(table, files)]
+        found = [table for table in found if table.table not in class_lists]
+    notes = [f"Ignored {table.file.name}, which lists the classes rather than the images." for table in class_lists]
     found_files = {table.file for table in found} | {table.file for table in class_lists}
     unread = [file for file in files.table_files if file not in found_files]
     if layout.table is not None and unread:
@@ -114,6 +118,18 @@ def _find_class_lists(tables: Sequence[Table], files: ImageFiles) -> list[Table]
         if any(values <= key and len(values) >= _MIN_USED_CLASSES * len(key) for key in keys for values in labels):
             class_lists.append(table)
     return class_lists
+
+
+def _has_one_image_per_class(table: Annotations, files: ImageFiles) -> bool:
+    """Return whether a small table gives another label to each image of some folders, and no label names a folder."""
+    if table.labels is None or table.file_split or not 1 < len(table.paths) <= len(files.paths) / 2:
+        return False
+    labels = {label for row_labels in table.labels.values for label in row_labels or ()}
+    if len(labels) < len(table.paths):
+        return False
+    images = group_by_folder(files.paths)
+    num_neighbours = sum(len(images.get(folder, ())) for folder in group_by_folder(table.paths))
+    return num_neighbours == len(table.paths) and labels.isdisjoint(folder.name for folder in images)
 
 
 def _drop_alternative_splits(tables: list[Annotations], notes: list[str]) -> list[Annotations]:

@@ -28,7 +28,7 @@ class ImageFiles:
         data_folder: That folder, or the table's folder.
         images_folder: The folder that the `images` setting names, if it is set.
         root: The folder that is searched for images.
-        excluded: The folders that the `exclude` setting leaves out.
+        excluded: The folders and files that the `exclude` setting leaves out.
         other_files: The files in a given folder that have no image suffix.
         table_files: Those of them that were tried as tables, whether or not they could be parsed.
     """
@@ -39,7 +39,7 @@ class ImageFiles:
         self.data_folder = data_path.parent if files is None else data_path
         self.images_folder = None if layout.images is None else require_path(layout.images, self.data_folder, "folder")
         self.root = self.images_folder or self.data_folder
-        self.excluded = require_paths(layout.exclude, self.data_folder, "folder") if layout.exclude else []
+        self.excluded = require_paths(layout.exclude, self.data_folder, "folder or file") if layout.exclude else []
         self.other_files = [file for file in self._included(files or ()) if not has_image_suffix(str(file))]
         self.table_files: Sequence[Path] = ()
         self._files_in_root = None if self.images_folder else files
@@ -109,15 +109,15 @@ class ImageFiles:
         return list(filter(is_image_file, self._included(files)))
 
     def is_excluded(self, path: Path) -> bool:
-        """Return whether a file lies in a folder that is left out."""
-        return os.path.abspath(path).startswith(self._excluded_prefixes)  # noqa: PTH100 (links must not be resolved)
+        """Return whether a file is left out, or lies in a folder that is."""
+        return _as_prefix(path).startswith(self._excluded_prefixes)
 
     def _included(self, files: Sequence[Path]) -> Sequence[Path]:
         return [file for file in files if not self.is_excluded(file)] if self.excluded else files
 
     @functools.cached_property
     def _excluded_prefixes(self) -> tuple[str, ...]:
-        return tuple(os.path.abspath(folder) + os.sep for folder in self.excluded)  # noqa: PTH100
+        return tuple(map(_as_prefix, self.excluded))
 
     @functools.cached_property
     def _by_name(self) -> dict[str, list[Path]]:
@@ -148,6 +148,10 @@ def join_cell(folder: Path, cell: str) -> Path:
 def is_exact_path(cell: str, path: Path) -> bool:
     """Return whether the `path` that a cell spells out is a file. A bare number is an id and never a path."""
     return len(cell) < _MAX_PATH_LENGTH and not cell.isdecimal() and os.path.isfile(path)  # noqa: PTH113 (never raises)
+
+
+def _as_prefix(path: Path) -> str:
+    return os.path.abspath(path) + os.sep  # noqa: PTH100 (links must not be resolved)
 
 
 def _normalised_parts(path: str) -> tuple[str, ...]:

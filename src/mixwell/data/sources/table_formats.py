@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -146,8 +147,9 @@ def _read_delimited(file: Path, images: ImageFiles, is_explicit: bool) -> Table 
     rows = _parse_rows(text, dialect.delimiter, images)
     body = rows[dialect.first_row :]
     if dialect.delimiter == " ":
-        if _is_prose(body, images):
+        if _is_prose(body, images, must_be_table=is_explicit or dialect.header_row is not None):
             return None
+        body = _split_at_wide_gaps(text, body)
         _check_equal_lengths(file, body)
     if dialect.header_row is None:
         names = [str(index + 1) for index in range(len(body[0].cells))]
@@ -201,15 +203,27 @@ def _join_path(words: list[str], images: ImageFiles) -> list[str]:
     return words
 
 
-def _is_prose(rows: Sequence[_Row], images: ImageFiles) -> bool:
-    """Return whether lines that were split at their spaces are notes, credits or captions rather than a table."""
+def _is_prose(rows: Sequence[_Row], images: ImageFiles, must_be_table: bool) -> bool:
+    """Return whether lines that were split at their spaces are notes, captions or a log rather than a table."""
     if 2 * sum(_is_sentence(row.cells) for row in rows) > len(rows):
         return True
     lengths = {len(row.cells) for row in rows}
-    if lengths == {2} or (len(lengths) == 1 and len(rows) > 1):
+    if lengths == {2} or (len(lengths) == 1 and must_be_table):
         return False
-    num_listed = sum(any(map(images.has_name, row.cells[:2])) for row in rows)
+    # The numbers in a log or a box would otherwise name 1.jpg, 2.jpg and so on.
+    num_listed = sum(any(images.has_name(cell) and not cell.isdecimal() for cell in row.cells) for row in rows)
     return num_listed < max(len(rows) / 2, 2)
+
+
+def _split_at_wide_gaps(text: str, rows: list[_Row]) -> list[_Row]:
+    """Return the rows with "golden retriever" as one cell, if only the wider gaps give them equal lengths."""
+    if len({len(row.cells) for row in rows}) == 1:
+        return rows
+    lines = io.StringIO(text, newline="").readlines()
+    aligned = [_Row(row.line, re.split(r"\s{2,}", lines[row.line - 1].strip())) for row in rows]
+    lengths = {len(row.cells) for row in aligned}
+    joins_numbers = any(re.search(r"\d \S|\S \d", cell) for row in aligned for cell in row.cells[1:])
+    return aligned if len(lengths) == 1 and lengths != {1} and not joins_numbers else rows
 
 
 def _is_sentence(words: Sequence[str]) -> bool:
