@@ -115,6 +115,15 @@ def test_a_binary_loss_is_never_given_one_logit_as_two(loss):
         mw.Objective(small_net(1), "none", num_classes=2, loss=loss)(IMAGES, BINARY)
 
 
+@pytest.mark.parametrize("method", ["mixup", "augmix"])
+@pytest.mark.parametrize("loss", [cross_entropy, nn.BCEWithLogitsLoss()])
+def test_a_sigmoid_is_not_applied_twice(method, loss):
+    model = small_net(1).extend([nn.Sigmoid(), nn.Flatten(0)])
+    with pytest.raises(ValueError, match="remove its last sigmoid"):
+        mw.Objective(model, method, loss=loss)(IMAGES, BINARY.float())
+    assert mw.Objective(model, "mixup", loss=nn.BCELoss())(IMAGES, BINARY.float()).loss > 0
+
+
 def test_multi_label_defaults_to_binary_cross_entropy():
     targets = torch.tensor([[1.0, 1, 0]] * 6)
     step = mw.Objective(small_net(), "none", multi_label=True)(IMAGES, targets)

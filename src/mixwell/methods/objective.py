@@ -12,7 +12,7 @@ from mixwell.checks import PerChannel
 from mixwell.methods.base import Batch, Method
 from mixwell.methods.combination import Combination
 from mixwell.methods.registry import Options, build, check_loss_weight, registered_names
-from mixwell.nn.logits import is_softmax
+from mixwell.nn.logits import ends_in_sigmoid, is_softmax
 from mixwell.nn.losses import Criterion, Loss, applies_softmax
 from mixwell.nn.modules import run_eagerly, unwrap_compiled, unwrap_ddp
 from mixwell.nn.targets import (
@@ -68,6 +68,11 @@ def _loss_weight_property(name: str) -> Any:
         setattr(self.method.lead, name, check_loss_weight(name, value.item() if isinstance(value, Tensor) else value))
 
     return property(get_weight, set_weight)
+
+
+def _is_binary_loss(loss: Loss) -> bool:
+    """Return whether `loss` is torch's binary cross-entropy of logits."""
+    return loss is binary_cross_entropy_with_logits or isinstance(loss, nn.BCEWithLogitsLoss)
 
 
 def _class_priors(class_counts: Any) -> Tensor:
@@ -151,8 +156,7 @@ class Objective(nn.Module):
             )
         self.model, self.loss, self.mixing = model, loss, True
         self.method = build(method, options, consistency=consistency, hard_weight=hard_weight)
-        is_binary_loss = loss is binary_cross_entropy_with_logits or isinstance(loss, nn.BCEWithLogitsLoss)
-        self.multi_label = is_binary_loss if multi_label is None else checks.flag("multi_label", multi_label)
+        self.multi_label = _is_binary_loss(loss) if multi_label is None else checks.flag("multi_label", multi_label)
         if self.multi_label and loss is cross_entropy:
             self.loss = binary_cross_entropy_with_logits
         self.num_classes = None if num_classes is None else checks.integer("num_classes", num_classes, 1)
@@ -328,6 +332,9 @@ class Objective(nn.Module):
         wants_logits = self.loss is cross_entropy or isinstance(self.loss, nn.CrossEntropyLoss) or len(logits) > 1
         if wants_logits and is_softmax(logits[0]):
             raise ValueError("the model returns probabilities, but the loss needs logits: remove its last softmax")
+        applies_sigmoid = _is_binary_loss(self.loss) or (wants_logits and logits[0].shape[1] == 1)
+        if applies_sigmoid and ends_in_sigmoid(logits[0]):
+            raise ValueError("the model returns probabilities, but the loss needs logits: remove its last sigmoid")
         if self.loss is cross_entropy or logits[0].shape[1] != 2:
             return
         is_expanded_logit = not logits[0][:, 0].any() and logits[0][:, 1].any()

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+_RESHAPING_NODES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "ToCopy")
+
 
 def read_logits(output: Any) -> Tensor:
     """Extract the logits from a model's output.
@@ -38,6 +40,21 @@ def expand_binary_logits(logits: Tensor) -> Tensor:
         `(N, 2)` logits of the same dtype if K is 1, and otherwise `logits` itself.
     """
     return torch.cat([torch.zeros_like(logits), logits], dim=1) if logits.shape[1] == 1 else logits
+
+
+def ends_in_sigmoid(outputs: Tensor) -> bool:
+    """Detect a model that ends in a sigmoid. Its values could be small logits, so this reads autograd's graph.
+
+    Args:
+        outputs: the model's outputs, computed with gradients on.
+
+    Returns:
+        Whether the last operation that changed their values is a sigmoid.
+    """
+    node = outputs.grad_fn
+    while node is not None and node.name().startswith(_RESHAPING_NODES):
+        node = node.next_functions[0][0]
+    return node is not None and node.name().startswith("Sigmoid")
 
 
 def is_softmax(outputs: Tensor) -> bool:
