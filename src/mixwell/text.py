@@ -2,21 +2,58 @@
 
 import csv
 import io
-import unicodedata
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-_CONTROL_CATEGORIES = ("Cc", "Cs")
 _FORMULA_PREFIXES = ("=", "+", "-", "@")
+
+# Controls other than newline, line separators, surrogates, and Unicode's default ignorable code points, which include
+# the bidirectional controls.
+_INVISIBLE = re.compile(
+    r"[\x00-\t\x0b-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u2028-\u202e"
+    r"\u2060-\u206f\u3164\ud800-\udfff\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb\U0001bca0-\U0001bca3"
+    r"\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
+)
+_JOINING_SCRIPT = r"[\u0620-\u0dff\u0f00-\u109f\u1780-\u17ff\u1820-\u18af\ufb50-\ufdff\ufe70-\ufefc]"  # Arabic, Indic…
+_EMOJI = r"[\xa9\xae\u203c\u2049\u2122-\u2bff\u3030\u303d\u3297\u3299\U0001f000-\U0001faff]"
+_IDEOGRAPH = r"[\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"
+# The invisible characters that are part of ordinary spelling, where they stand.
+_SPELLING = re.compile(
+    "|".join(
+        [
+            rf"(?<={_JOINING_SCRIPT})[\u200c\u200d]|[\u200c\u200d](?={_JOINING_SCRIPT})",  # Joiners, as in Persian.
+            rf"(?<={_EMOJI})[\ufe0e\ufe0f]?\u200d(?={_EMOJI})",  # Emoji that are joined into one.
+            rf"(?<={_EMOJI})[\ufe0e\ufe0f]|\ufe0f(?=\u20e3)",  # The coloured form of an emoji, and keycaps.
+            r"(?<=\U0001f3f4)[\U000e0061-\U000e007a]{5}\U000e007f",  # The flags of England, Scotland and Wales.
+            rf"(?<={_IDEOGRAPH})[\ufe00-\ufe02\U000e0100-\U000e01ef]",  # Variants of ideographs.
+            r"(?<=[\u1820-\u18af])[\u180b-\u180f]",  # Variants of Mongolian letters.
+        ]
+    )
+)
+_SPELLING_OR_INVISIBLE = re.compile(f"(?P<spelling>{_SPELLING.pattern})|{_INVISIBLE.pattern}")
 
 
 def escape_control(text: str) -> str:
-    """Escape control characters other than newline, so that a file name cannot send commands to a terminal."""
-    escaped = []
-    for character in text:
-        is_control = character != "\n" and unicodedata.category(character) in _CONTROL_CATEGORIES
-        escaped.append(repr(character)[1:-1] if is_control else character)
-    return "".join(escaped)
+    """Show invisible characters other than newline as Python's escapes, unless they are part of ordinary spelling.
+
+    A name can then neither send commands to a terminal, nor reverse the text around it, nor pass for another name.
+    """
+    if not _INVISIBLE.search(text):
+        return text
+    return _SPELLING_OR_INVISIBLE.sub(lambda match: match["spelling"] or ascii(match[0])[1:-1], text)
+
+
+def escape_line(text: str) -> str:
+    """Escape as `escape_control` does, and also newlines, for text that must stay on one line."""
+    return escape_control(text).replace("\n", "\\n")
+
+
+def quote(name: str) -> str:
+    """Quote a name as `repr` does, but keep the joiners of Persian words and emoji."""
+    if _SPELLING.search(name) and _SPELLING.sub("", name).isprintable():
+        return f"'{name}'"
+    return repr(name)
 
 
 def join_words(words: Sequence[str], conjunction: str = "and") -> str:
@@ -28,7 +65,7 @@ def join_words(words: Sequence[str], conjunction: str = "and") -> str:
 
 def quote_some(names: Sequence[str], limit: int = 4, conjunction: str = "and") -> str:
     """Quote the first `limit` names and count the rest, as in "'a', 'b' and 3 more"."""
-    words = [repr(name) for name in names[:limit]]
+    words = [quote(name) for name in names[:limit]]
     if len(names) > limit:
         words.append(f"{len(names) - limit:,} more")
     return join_words(words, conjunction)

@@ -11,13 +11,17 @@ import numpy as np
 from mixwell.checks import Array
 from mixwell.data.dataset import ImageDataset, ImageSet
 from mixwell.data.grouping import Links
-from mixwell.data.leaks import count_shared_groups, find_leaks
+from mixwell.data.leaks import find_group_leaks, find_leaks
 from mixwell.data.words import SPLITS
 from mixwell.text import count_of, quote_some
 
 _LEFT_OUT = "-"
 _DEFAULT_FRACTIONS = {"test": 0.2, "val": 0.1}
 _DEFAULT_MAX_IMAGES = {"test": 10_000, "val": 2_000}
+_SHARED_GROUPS_ADVICE = (
+    "If they are not real groups, pass --group-column none. If each split numbers its groups anew, or they are meant "
+    "to be shared, pass --keep-leaks."
+)
 
 
 class SplitResult(NamedTuple):
@@ -45,7 +49,7 @@ def complete_splits(
         val_fraction: The share of the training images to hold out for val. By default a tenth, and at most 2,000.
         test_fraction: The share to hold out for test, before val. By default a fifth, and at most 10,000.
         seed: The seed that decides which images are held out.
-        keep_leaks: Whether to keep the images that are also in a later split.
+        keep_leaks: Whether to keep the images that have a copy, or their group, in a later split.
         seen: Whether a model has been trained on each pooled image before. Those may be trained on but never scored.
     """
     if "train" not in data.splits:
@@ -60,16 +64,10 @@ def complete_splits(
         splits[splits == "val"] = "test"  # Other tools report the score on this split.
         origins["test"] = f"the data's validation split, {origins.pop('val')}"
 
-    leaked = find_leaks(pool, splits, links)[:, 0]
-    notes += _describe_leaks(splits[leaked], keep_leaks)
+    leaked, leak_notes = _find_and_describe_leaks(data, pool, splits, links, keep_leaks)
+    notes += leak_notes
     if not keep_leaks:
         splits[leaked] = _LEFT_OUT
-    num_shared_groups = count_shared_groups(given_splits, links)
-    if num_shared_groups:
-        notes.append(
-            f"The data's own splits share {num_shared_groups:,} of the groups in {data.schema.groups}, which makes "
-            "the scores too optimistic."
-        )
     is_seen_and_scored = seen & np.isin(splits, ("val", "test"))
     if is_seen_and_scored.any():
         count = count_of(int(is_seen_and_scored.sum()), "image")
@@ -78,7 +76,7 @@ def complete_splits(
 
     train_classes = _classes_in(pool, splits == "train")
     if len(train_classes) < 2:
-        found = f"only {train_classes[0]!r}" if train_classes else "no images that are not also in val or test"
+        found = f"only {quote_some(train_classes)}" if train_classes else "none"
         raise ValueError(f"Training needs images of two or more classes, but {data.name} has {found}.")
 
     for split, fraction in ("test", test_fraction), ("val", val_fraction):
@@ -153,18 +151,57 @@ def _classes_in(pool: ImageSet, mask: Array) -> list[str]:
     return [pool.classes[index] for index in np.flatnonzero(pool.task.class_counts(pool.labels[mask])).tolist()]
 
 
-def _describe_leaks(leaking_splits: Array, keep_leaks: bool) -> list[str]:
+def _find_and_describe_leaks(
+    data: ImageDataset, pool: ImageSet, splits: Array, links: Links, keep_leaks: bool
+) -> tuple[Array, list[str]]:
+    """Return the rows that have a copy or their group in a later split, and notes that count them.
+
+    Raises:
+        ValueError: If they are to be left out, and a class would then have no training images.
+    """
+    copies = find_leaks(pool, splits, links)[:, 0]
+    members = np.setdiff1d(find_group_leaks(splits, links)[:, 0], copies)
+    leaked = np.concatenate([copies, members])
     notes = []
     for split, later_splits in ("val", "test"), ("train", "val or test"):
-        count = int(np.sum(leaking_splits == split))
-        if not count:
-            continue
-        images = count_of(count, "image")
-        if keep_leaks:
-            notes.append(f"Kept {images} in {split} with a duplicate or near-duplicate in {later_splits}.")
-        else:
-            notes.append(f"Left {images} out of {split} because of a duplicate or near-duplicate in {later_splits}.")
-    return notes
+        reasons = {
+            f"a duplicate or near-duplicate in {later_splits}": copies,
+            f"a group that is also in {later_splits}, going by {data.schema.groups}": members,
+        }
+        for reason, rows in reasons.items():
+            count = int(np.sum(splits[rows] == split))
+            if count and keep_leaks:
+                notes.append(f"Kept {count_of(count, 'image')} in {split} with {reason}.")
+            elif count:
+                notes.append(f"Left {count_of(count, 'image')} out of {split} because of {reason}.")
+    if keep_leaks:
+        if len(members):
+            notes[-1] += " Shared groups make the scores too optimistic."
+        return leaked, notes
+    if len(members):
+        notes[-1] += f" {_SHARED_GROUPS_ADVICE}"
+
+    is_train = splits == "train"
+    remaining = set(_classes_in(pool, is_train & ~np.isin(np.arange(len(pool)), leaked)))
+    lost = [name for name in _classes_in(pool, is_train) if name not in remaining]
+    if lost:
+        raise _nothing_left_error(data, lost if remaining else None, is_train[members].any())
+    return leaked, notes
+
+
+def _nothing_left_error(data: ImageDataset, lost_classes: list[str] | None, shares_groups: bool) -> ValueError:
+    """Return the error for leaks that take all training images of some classes, or of all if they are None."""
+    which = f"{quote_some(lost_classes)} in {data.name}" if lost_classes else data.name
+    if shares_groups:
+        return ValueError(
+            f"No training image of {which} is left without those whose group is also in val or test, going by "
+            f"{data.schema.groups}. Split the data by group, or remove its splits and mixwell will do so. "
+            f"{_SHARED_GROUPS_ADVICE}"
+        )
+    return ValueError(
+        f"No training image of {which} is left without those that are also in val or test. Add other images, or pass "
+        "--keep-leaks (keep_leaks=True in Python) to accept scores that are too optimistic."
+    )
 
 
 def _no_test_split_error(data: ImageDataset, links: Links, seen: Array) -> ValueError:

@@ -1,13 +1,14 @@
 """Describe how the data was read, in a few lines that a person can check."""
 
-import shlex
 from collections.abc import Mapping
 
 import numpy as np
 
 from mixwell.data.dataset import ImageDataset
 from mixwell.data.dedup import cluster_ids
+from mixwell.data.findings import find_copies
 from mixwell.data.grouping import Links
+from mixwell.files import shell_command
 from mixwell.runs.data_records import DataSummary
 from mixwell.text import count_of, quote_some
 
@@ -45,13 +46,15 @@ def describe_splits(
 
 
 def find_warnings(data: ImageDataset, links: Links) -> list[str]:
-    """Return notes on duplicates with conflicting labels, and on classes in which near-duplicates are hard to find."""
+    """Return notes on copies with conflicting labels, and on classes in which near-duplicates are hard to find."""
     pool, _ = data.pooled()
     notes = []
-    conflicts = links.duplicates[~pool.have_same_label(links.duplicates), 0]
-    if len(conflicts):
-        count = count_of(len(set(conflicts)), "image")
-        notes.append(f"Found {count} under more than one label, such as {pool.names[conflicts[0]]}.")
+    conflicts, _ = find_copies(pool, links)
+    if conflicts:
+        notes.append(
+            f"Found {count_of(len(conflicts), 'image')} under more than one label, such as "
+            f"{pool.names[conflicts[0][0]]}. This counts near-duplicates, and `mixwell check` lists them all."
+        )
     if len(links.look_alike) and not len(links.groups):
         strata, first_rows = np.unique(pool.strata, return_index=True)
         examples, classes = pool.labels[first_rows[np.isin(strata, links.look_alike)]], data.classes
@@ -74,7 +77,7 @@ def _describe_labels(data: ImageDataset) -> dict[str, str]:
 
 def _describe_flags(data: ImageDataset) -> dict[str, str]:
     flags = data.schema.layout.to_flags()
-    return {"Flags": shlex.join(flags)} if flags else {}
+    return {"Flags": shell_command(flags)} if flags else {}
 
 
 def _describe_links(data: ImageDataset, links: Links) -> str:

@@ -16,22 +16,25 @@ from mixwell.runs.data_records import DataSummary
 
 
 class CheckResult(NamedTuple):
-    """The lines that `train` would begin with, and the problems that were found."""
+    """The lines that `train` would begin with, the problems that were found, and whether `train` accepts the rest."""
 
     summary: list[str]
     findings: Findings
+    is_trainable: bool
 
 
 def check(data: Any, **settings: Any) -> CheckResult:
-    """Check data that is laid out as the keywords of `LayoutSettings` say."""
+    """Check data that is laid out and split as the keywords of `DataSettings` say."""
     request, runtime = Request.parse(settings | {"skip_unreadable": True}), Runtime(progress=Progress())
     scanned = scan(open_dataset(data, LayoutSettings.from_values(request)), runtime)
     images, _ = scanned.data.pooled()
     links = find_links(images)
+    is_trainable = True
     try:
         prepared = split_dataset(scanned, links, DataSettings.from_values(request))
         summary = prepare_model(prepared, request, None, None, runtime).data_summary
     except ValueError as error:  # Data that cannot be trained on may still be there to be scored.
+        is_trainable = False
         summary = DataSummary(
             name=scanned.data.name,
             fingerprint="",
@@ -41,4 +44,4 @@ def check(data: Any, **settings: Any) -> CheckResult:
             notes=[*scanned.data.notes, f"It cannot be trained on: {str(error).rstrip('.')}."],
             understood=describe_classes(scanned.data),
         )
-    return CheckResult(summary_lines(summary), find_problems(scanned, links))
+    return CheckResult(summary_lines(summary), find_problems(scanned, links), is_trainable)
