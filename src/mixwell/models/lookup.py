@@ -14,7 +14,7 @@ from mixwell.models.classifier import Classifier, load
 from mixwell.models.providers import Provider, provider_for
 from mixwell.models.providers.checkpoint import FromCheckpoint
 from mixwell.models.providers.custom import Custom
-from mixwell.models.providers.timm import SOURCE_PREFIXES, Timm, input_of
+from mixwell.models.providers.timm import Timm, input_of, is_timm_location
 
 
 def find_provider(model: Any, weights: str | None) -> Provider:
@@ -32,7 +32,7 @@ def find_provider(model: Any, weights: str | None) -> Provider:
 
 def open_classifier(name: str, class_map: Path | None = None, network: str | None = None) -> Classifier:
     """Open a run's folder or a pretrained timm model, with a JSON file that maps the data's classes to its own."""
-    is_path = Path(name).exists() or (Path(name).name != name and not name.startswith(SOURCE_PREFIXES))
+    is_path = Path(name).exists() or (Path(name).name != name and not is_timm_location(name))
     classifier = load(name, model=network) if is_path else _load_pretrained(name)
     if class_map is not None:
         _add_class_names(classifier, class_map)

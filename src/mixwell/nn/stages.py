@@ -75,7 +75,7 @@ def find_mixing_layers(model: nn.Module, like: Tensor, named: Sequence[str] | No
     """Return the modules whose outputs Manifold Mixup can mix.
 
     Every path to the logits must pass through such a module, or the labels would be mixed while some features were
-    not. Each candidate is therefore tested on two random images, and the result is cached for the model.
+    not. Each candidate is therefore tested on two random images. The result is cached for the model and the image size.
 
     Args:
         model: the network, not compiled.
@@ -87,7 +87,7 @@ def find_mixing_layers(model: nn.Module, like: Tensor, named: Sequence[str] | No
         The named modules, or the last block of each of the first `count` stages.
     """
     cache = _layer_name_cache.setdefault(model, {})
-    key = (None if named is None else tuple(named), count)
+    key = (None if named is None else tuple(named), count, tuple(like.shape[1:]))
     if key not in cache:
         with (
             torch.no_grad(),

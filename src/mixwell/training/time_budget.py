@@ -71,7 +71,7 @@ class TimeBudget:
             size_before = len(cache)
             for step, (images, labels) in zip(steps, iterate_batches(loader, steps, self.runtime.workers), strict=True):
                 with torch.no_grad(), learner.autocast():
-                    [inputs], _ = learner.objective.views(learner.to_device(images), labels)
+                    [inputs], _ = learner.objective.views(learner.to_device(images), labels, augment=True)
                     if model.features(inputs) is None or not cache.has_room_for(num_inputs):
                         return False
                 if time.perf_counter() > deadline:

@@ -12,7 +12,7 @@ from mixwell.models.providers.builtin import Builtin
 from mixwell.models.providers.checkpoint import FromCheckpoint
 from mixwell.models.providers.custom import IMPORT_PATH, Custom
 from mixwell.models.providers.dinov2_convnext import Dinov2ConvNext
-from mixwell.models.providers.timm import SOURCE_PREFIXES, Timm
+from mixwell.models.providers.timm import SOURCE_PREFIXES, Timm, is_timm_location
 from mixwell.models.providers.transformers import Transformers
 from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 from mixwell.runs import RunDir, open_model_run
@@ -45,7 +45,7 @@ def _provider_for(model: Any) -> Provider:
     if not isinstance(model, str | os.PathLike):
         return Custom(model)
     name, folder = os.fspath(model), Path(model).expanduser()
-    if isinstance(model, str) and (name in (*NETWORKS, Dinov2ConvNext.name) or name.startswith(SOURCE_PREFIXES)):
+    if isinstance(model, str) and (name in (*NETWORKS, Dinov2ConvNext.name) or is_timm_location(name)):
         return _provider_named(name)
     if RunDir(folder).has_setup:
         base = stored_provider(open_model_run(folder).read_setup(), None, "--model ... --weights RUN")

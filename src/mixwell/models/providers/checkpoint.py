@@ -1,15 +1,16 @@
 """Another provider's network, started from a file of weights or from an earlier run."""
 
-import pickle
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
 import torch
 from torch import Tensor, nn
 
 from mixwell.config import Request
+from mixwell.files import shell_command
+from mixwell.models.matching import Match, find_matches
 from mixwell.models.providers.base import (
     MUON,
     ModelDefaults,
@@ -21,29 +22,38 @@ from mixwell.models.providers.base import (
     weights_checksum,
 )
 from mixwell.models.seen_images import read_seen_images
+from mixwell.models.weights_file import NESTING, read_weights_file
 from mixwell.nn.dual_norm import dual_norm, single_norm
 from mixwell.runs import RunDir, open_model_run
 from mixwell.runs.records import Architecture, Setup
-from mixwell.runs.storage import read_tensors
-from mixwell.text import quote_some
+from mixwell.text import join_words, quote_some
 
-_KEY_PREFIXES = ("", "module.", "_orig_mod.", "model.", "network.")
 _INHERITED_SETTINGS = ("mean", "std", "freeze", "head", "optimizer", "alternate_flip", "max_shift")
 
 
+class _Loaded(NamedTuple):
+    network: nn.Module
+    summary: str
+    match: Match
+
+
 class FromCheckpoint(Provider):
-    """From a run, it also takes the input, the head's rows for classes of the same name, and the seen images."""
+    """From a run, it also takes the input, the head's rows for classes of the same name, and the seen images.
+
+    A path such as "file.pt:teacher" names one of several networks in a file.
+    """
 
     def __init__(
         self, base: Provider, path: Path, name: str | None = None, state_dict: dict[str, Tensor] | None = None
     ) -> None:
         self._base, self.name, self.channels_last = base, name or base.name, base.channels_last
         self.run: Setup | None = None
+        path, self._part = _split_part(path)
         run_dir = open_model_run(path) if path.is_dir() else RunDir.holding_weights(path)
         if run_dir is not None:
             self.run, self.seen, path = run_dir.read_setup(), read_seen_images(run_dir), run_dir.weights_path
             self.trained_input = self.run.input
-        self.path, self.state_dict = path, state_dict or read_state_dict(path)
+        self.path, self.state_dict = path, state_dict or read_weights_file(path)
 
     @property
     def base(self) -> Provider:
@@ -66,15 +76,19 @@ class FromCheckpoint(Provider):
         return defaults._replace(settings={**defaults.settings, **recipe, "pretrained": True})
 
     def build(self, config: NetworkConfig, *, load_weights: bool) -> nn.Module:
-        network, _ = self._load(config)
-        return network
+        return self._load(config).network
 
     def default_head(self, network: nn.Module, config: NetworkConfig) -> nn.Module:
         return self.base.default_head(network, config)
 
     def architecture(self, config: NetworkConfig) -> Architecture:
         base = self.base.architecture(config) or Architecture("named", {"name": self.base.name})
-        return msgspec.structs.replace(base, start=weights_checksum(self.state_dict))
+        with torch.random.fork_rng([]):
+            keys = list(self._load(config).match.keys.values())
+        if self._part is None:  # Stored runs have the checksum of the whole state dict, with its unused tensors.
+            state_dicts = {key.rpartition(NESTING)[0] for key in keys}
+            keys = [key for key in self.state_dict if key.rpartition(NESTING)[0] in state_dicts]
+        return msgspec.structs.replace(base, start=weights_checksum({key: self.state_dict[key] for key in keys}))
 
     def weights_license(self, config: NetworkConfig) -> str | None:
         if self.run is None:
@@ -89,17 +103,13 @@ class FromCheckpoint(Provider):
 
     def notes(self, config: NetworkConfig) -> list[str]:
         with torch.random.fork_rng([]):
-            _, summary = self._load(config)
-        return [summary]
+            return [self._load(config).summary]
 
-    def _load(self, config: NetworkConfig) -> tuple[nn.Module, str]:
-        """Return the network, and a summary of what was loaded into it."""
+    def _load(self, config: NetworkConfig) -> _Loaded:
         network = build_for_state_dict(self.base, config, self.state_dict)
         target = network.state_dict()
-        without_prefix = [
-            {key.removeprefix(prefix): tensor for key, tensor in self.state_dict.items()} for prefix in _KEY_PREFIXES
-        ]
-        source = max(without_prefix, key=lambda state_dict: len(state_dict.keys() & target.keys()))
+        match, others = self._choose_match(target)
+        source = {key: self.state_dict[file_key] for key, file_key in match.keys.items()}
         if self.run is not None and self.run.data.classes != list(config.classes):
             source |= _head_for_new_classes(
                 network, self.head(network, config), source, self.run.data.classes, config.classes
@@ -115,11 +125,46 @@ class FromCheckpoint(Provider):
             "unexpected, and not used": [key for key in source if key not in target],
         }
         summary = f"{len(matching)} of the network's {len(target)} tensors from {self.path.name}"
+        if match.prefix:
+            summary += f", under {match.name!r}"
         summary += "".join(f"; {len(keys)} {reason}: {quote_some(keys)}" for reason, keys in unmatched.items() if keys)
         if 2 * len(matching) < len(target):
             raise ValueError(f"{self.path} does not hold weights of {self.base.name}. It fits {summary}")
         network.load_state_dict(matching, strict=False)
-        return network, f"Loaded {summary}."
+        summary = f"Loaded {summary}."
+        if others:
+            summary += f" To start from its averaged weights, give {self._flags_for(others)}."
+        return _Loaded(network, summary, match)
+
+    def _choose_match(self, target: Mapping[str, Tensor]) -> tuple[Match, list[Match]]:
+        """Return the file's one network, and any moving averages of it that the file holds too."""
+        matches = find_matches(self.state_dict, target)
+        if self._part is not None:
+            named = [match for match in matches if match.name == self._part]
+            named = named or [match for match in matches if f".{self._part}." in f".{match.prefix}"]
+            if len(named) != 1:
+                raise ValueError(
+                    f"{self._part!r} does not name one set of weights in {self.path} that fits {self.base.name}. "
+                    f"Give {self._flags_for(matches)}"
+                )
+            return named[0], []
+        trained = [match for match in matches if not match.is_averaged] or matches
+        if len(trained) > 1:
+            raise ValueError(
+                f"{self.path} holds {len(matches)} sets of weights that fit {self.base.name}. Which should training "
+                f"start from? Give {self._flags_for(matches)}"
+            )
+        return trained[0], [match for match in matches if match is not trained[0]]
+
+    def _flags_for(self, matches: Sequence[Match]) -> str:
+        names = [f"{self.path}:{match.name}" for match in matches]
+        return join_words([shell_command(["--weights", name]) for name in names], "or")
+
+
+def _split_part(path: Path) -> tuple[Path, str | None]:
+    """Return the file that a path names, and the part of it that follows a colon, if there is one."""
+    file, colon, part = str(path).rpartition(":")
+    return (Path(file), part) if colon and not path.exists() and Path(file).is_file() else (path, None)
 
 
 def _head_for_new_classes(
@@ -151,26 +196,3 @@ def build_for_state_dict(provider: Provider, config: NetworkConfig, state_dict: 
     if provider.instance_norms and any(".instance." in key for key in state_dict):
         network = single_norm(dual_norm(network, instance=provider.instance_norms))
     return network
-
-
-def read_state_dict(path: Path) -> dict[str, Tensor]:
-    """Read a safetensors file, or a state dict that torch saved alone or in a checkpoint. No code is unpickled."""
-    if not path.is_file():
-        raise ValueError(f"there is no file of weights {path}")
-    if path.suffix == ".safetensors":
-        return read_tensors(path)
-    try:
-        content: Any = torch.load(path, "cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError) as error:
-        raise ValueError(
-            f"{path} is not a file of tensors alone: save model.state_dict(), and not the model"
-        ) from error
-    if not isinstance(content, Mapping):
-        raise ValueError(f"{path} holds no state dict")
-    for key in ("state_dict", "model_state_dict", "model"):
-        if isinstance(content.get(key), Mapping):
-            content = content[key]
-    tensors = {key: value for key, value in content.items() if isinstance(value, Tensor)}
-    if not tensors:
-        raise ValueError(f"{path} holds no state dict")
-    return tensors

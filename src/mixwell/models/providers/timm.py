@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -25,6 +26,12 @@ from mixwell.runs.data_records import Input
 from mixwell.runs.records import Architecture
 
 SOURCE_PREFIXES = ("hf-hub:", "hf_hub:", "local-dir:")
+HUB_ORGANISATION = "timm/"
+
+
+def is_timm_location(name: str) -> bool:
+    """Return whether a name that looks like a path is that of a timm model on the hub or in a folder."""
+    return name.startswith(SOURCE_PREFIXES) or (name.startswith(HUB_ORGANISATION) and not Path(name).exists())
 
 
 class Timm(Provider):
@@ -50,6 +57,11 @@ class Timm(Provider):
 
         if name.startswith(SOURCE_PREFIXES):
             return cls._from_source(name)
+        if name.startswith(HUB_ORGANISATION):
+            repository, name = name, name.removeprefix(HUB_ORGANISATION)
+            is_registered = name in timm.list_pretrained() or ("." not in name and timm.is_model(name))
+            if not is_registered:
+                return cls._from_source(f"hf-hub:{repository}")
         name = timm.models.get_deprecated_models().get(name) or name
         if not timm.is_model(name):
             hint = checks.did_you_mean(name, [*NETWORKS, *timm.list_models()])

@@ -5,10 +5,10 @@ import inspect
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from mixwell.config import Request
@@ -23,7 +23,8 @@ from mixwell.models.providers.base import (
     reset_head,
 )
 from mixwell.models.providers.licenses import WeightsLicense, read_model_card
-from mixwell.runs.data_records import Input
+from mixwell.models.providers.processors import Processing, measure_processor
+from mixwell.models.providers.timm import Timm
 from mixwell.runs.records import Architecture
 
 
@@ -49,7 +50,7 @@ def _quiet_transformers() -> Iterator[Any]:
     except ImportError as error:
         raise ValueError(
             'this model needs the transformers library: install mixwell with its extra, pip install ".[transformers]". '
-            "For a timm model on the hub, write hf-hub: in front of its name"
+            "For a timm model, write hf-hub: in front of its repository, or local-dir: in front of its folder"
         ) from error
     level, had_progress_bars = library.logging.get_verbosity(), library.logging.is_progress_bar_enabled()
     library.logging.set_verbosity_error()
@@ -80,30 +81,41 @@ class Transformers(Provider):
         name: str,
         config: dict[str, Any],
         channels: list[int],
-        processor: Any = None,
+        processing: Processing | None = None,
         card: WeightsLicense | None = None,
     ) -> None:
-        self.name, self.config, self.channels, self.processor = name, _without_code(config), channels, processor
+        self.name, self.config, self.channels, self.processing = name, _without_code(config), channels, processing
         self.card = card or WeightsLicense()
 
     @classmethod
-    def named(cls, name: str) -> "Transformers":
-        """Read a model's configuration and preprocessing. Its weights are read when they are needed."""
+    def named(cls, name: str) -> Provider:
+        """Read a model's configuration and preprocessing. Its weights are read when they are needed.
+
+        transformers also opens timm's repositories and folders. Those are left to timm.
+        """
+        is_folder = Path(name).is_dir()
         with _quiet_transformers() as library:
             try:
                 config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
                 processor = library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
             except Exception as error:
+                if is_folder:
+                    raise ValueError(
+                        f"{name} must hold a model's configuration and image processor: {error}"
+                    ) from error
                 raise download_error(name, [name], error) from error
+            if config.model_type == "timm_wrapper":
+                return Timm.named(f"local-dir:{name}" if is_folder else f"hf-hub:{name}")
             if type(config) not in library.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
                 raise ValueError(
                     f"{name} is a {config.model_type} model, which transformers has no image classifier for"
                 )
-        black = _process_plain_image(processor, "black")
-        primaries = [_process_plain_image(processor, colour) - black for colour in ("red", "lime", "blue")]
-        positions = [primary.mean((1, 2)).argmax().item() for primary in primaries]
-        channels = [positions.index(position) for position in range(3)]
-        return cls(name, json.loads(config.to_json_string(use_diff=False)), channels, processor, read_model_card(name))
+        try:
+            processing = measure_processor(processor)
+        except ValueError as error:
+            raise ValueError(f"mixwell cannot train {name}: {error}") from error
+        fields = json.loads(config.to_json_string(use_diff=False))
+        return cls(name, fields, processing.channels, processing, read_model_card(name))
 
     def architecture(self, config: NetworkConfig) -> Architecture:
         left_out = ("id2label", "label2id", "transformers_version")
@@ -114,33 +126,15 @@ class Transformers(Provider):
         return self.card.describe(self.name) if config.pretrained else None
 
     def defaults(self, request: Request, data: TrainingData) -> ModelDefaults:
-        model_input, pretrained = self._input(), request.get("pretrained", True)
+        assert self.processing is not None  # A stored run's provider only rebuilds the layers.
+        model_input, pretrained = self.processing.input, request.get("pretrained", True)
         recipe = ADAMW | {"epochs": 30}
         if pretrained:
             with torch.random.fork_rng([]):
                 network = self.build(NetworkConfig(data.classes, model_input.size), load_weights=False)
             recipe = fine_tuning_recipe(network)
-        recipe |= {"pretrained": pretrained, "batch_size": 32} | self._normalisation()
+        recipe |= {"pretrained": pretrained, "batch_size": 32, "mean": self.processing.mean, "std": self.processing.std}
         return ModelDefaults(recipe, model_input, size_multiple=32, has_own_crop=pretrained)
-
-    def _normalisation(self) -> dict[str, list[float]]:
-        """Processors normalise in several ways, so the mean and standard deviation are read off black and white."""
-        rgb = [self.channels.index(channel) for channel in range(3)]
-        black, white = (_process_plain_image(self.processor, colour) for colour in ("black", "white"))
-        std = 1 / (white - black).double().mean((1, 2))[rgb]
-        mean = (-black.double().mean((1, 2))[rgb] * std).clamp(0, 1)
-        return {"mean": mean.round(decimals=5).tolist(), "std": std.round(decimals=5).tolist()}
-
-    def _input(self) -> Input:
-        _, height, width = _process_plain_image(self.processor, "black").shape
-        sizes, crop_fraction = dict(self.processor.size), getattr(self.processor, "crop_pct", None)
-        # ConvNeXt's processor has a crop fraction, but squashes images from 384 px on.
-        squashes = not sizes.get("shortest_edge") or (crop_fraction is not None and height >= 384)
-        if squashes or not crop_fraction:
-            crop_fraction = min(height / (sizes.get("shortest_edge") or sizes.get("height") or height), 1.0)
-        interpolation = Image.Resampling(int(self.processor.resample)).name.lower()
-        size = height if height == width else [height, width]
-        return Input(size, crop_fraction, interpolation, mode="squash" if squashes else "center")
 
     def build(self, config: NetworkConfig, *, load_weights: bool) -> nn.Module:
         fields = self.config | {"id2label": dict(enumerate(config.classes)), "label2id": None, "dtype": "float32"}
@@ -160,7 +154,3 @@ class Transformers(Provider):
 
     def default_head(self, network: Any, config: NetworkConfig) -> nn.Module:
         return getattr(network.model, "classifier", None) or super().default_head(network, config)
-
-
-def _process_plain_image(processor: Any, colour: str) -> Tensor:
-    return processor(Image.new("RGB", (96, 64), colour), return_tensors="pt")["pixel_values"][0]
