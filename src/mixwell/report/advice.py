@@ -1,7 +1,6 @@
 """What to say first about one run, and which command to run next."""
 
 import os
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -10,11 +9,16 @@ import numpy as np
 
 from mixwell.evaluation.conditions import are_built_in
 from mixwell.evaluation.statistics import Estimate
+from mixwell.files import shell_command
+from mixwell.methods.spec import parse_methods
 from mixwell.models.providers import is_import_path
 from mixwell.runs import RunDir
-from mixwell.runs.records import Results, Verdict, VerdictKind
+from mixwell.runs.records import MethodResult, Results, Verdict, VerdictKind
 from mixwell.task import TASKS
 from mixwell.text import quote_classes
+
+MAX_SUGGESTED_SEEDS = 10
+"""A gap that so many seeds cannot show is too small to be worth the training."""
 
 
 class Headline(NamedTuple):
@@ -60,54 +64,103 @@ def shorten_path(path: str) -> str:
 
 
 def next_commands(results: Results, format_path: Callable[[str], str] = str) -> list[NextCommand]:
-    """Suggest what to do with a run or a comparison."""
-    folder, verdict = format_path(results.folder), results.verdict
+    """Suggest what to do with a run or a comparison. What was given as a Python object gets a line of Python."""
+    folder, verdict = _path_argument(results.folder, format_path), results.verdict
     data = results.data.name
     if Path(data).is_absolute() or Path(data).exists():
-        data = format_path(data)
-    model_flag = _model_flag(results)
-    predict = NextCommand("Classify new images", shlex.join(["mixwell", "predict", folder, "new-images/", *model_flag]))
+        data = _path_argument(data, format_path)
     if verdict is None:
-        evaluate = shlex.join(["mixwell", "evaluate", folder, data, *model_flag])
-        return [predict, NextCommand("Score it on corrupted images", evaluate)]
-
+        return [_predict(results, folder), _evaluate(results, folder, data)]
     if verdict.kind in (VerdictKind.TRIVIAL, VerdictKind.MISSING_CLASSES):
         return []
-    commands = [predict] if verdict.run else []
-    if verdict.more_seeds and _needs_python(results):
-        commands.append(NextCommand("Run more seeds", f"mw.compare(..., seeds={verdict.more_seeds}, same_code=True)"))
-    elif verdict.more_seeds:
-        words = ["mixwell", "compare", data, "--out", folder, "--seeds", str(verdict.more_seeds)]
-        commands.append(NextCommand("Run more seeds", shlex.join([*words, *_finalists_flag(results, verdict)])))
+    commands = [_predict(results, folder)] if verdict.run else []
+    if verdict.more_seeds:
+        seeds, finalists = min(verdict.more_seeds, MAX_SUGGESTED_SEEDS), _finalists(results, verdict)
+        if any(row.seeds < seeds for row in finalists):
+            commands.append(_more_seeds(results, folder, data, seeds, finalists))
     return commands
 
 
-def _finalists_flag(results: Results, verdict: Verdict) -> list[str]:
-    """Return the flag that leaves out the methods which are clearly behind, if there are any."""
+def _path_argument(path: str, format_path: Callable[[str], str]) -> str:
+    """A path that has lost its parents must not look complete, and no path may look like a flag."""
+    formatted = format_path(path)
+    if Path(formatted).resolve() != Path(path).resolve():
+        return f"path/to/{formatted}"
+    return f"./{formatted}" if formatted.startswith("-") else formatted
+
+
+def _predict(results: Results, folder: str) -> NextCommand:
+    purpose, network = "Classify new images", _custom_network(results)
+    if network is not None and not is_import_path(network):
+        return NextCommand(purpose, f"mw.predict({folder!r}, 'new-images/', model=model)")
+    model_flag = [] if network is None else ["--model", network]
+    return NextCommand(purpose, shell_command(["mixwell", "predict", folder, "new-images/", *model_flag]))
+
+
+def _evaluate(results: Results, folder: str, data: str) -> NextCommand:
+    purpose, network = "Score it on corrupted images", _custom_network(results)
+    if results.data.in_python or (network is not None and not is_import_path(network)):
+        model = "" if network is None else f", model={repr(network) if is_import_path(network) else 'model'}"
+        skip = ", skip_unreadable=True" if results.data.skipped else ""
+        dataset = "data" if results.data.in_python else repr(data)
+        return NextCommand(purpose, f"mw.evaluate(mw.load({folder!r}{model}), {dataset}{skip})")
+    arguments = ["mixwell", "evaluate", folder, data]
+    if network is not None:
+        arguments += ["--model", network]
+    if results.data.skipped:
+        arguments.append("--skip-unreadable")
+    return NextCommand(purpose, shell_command(arguments))
+
+
+def _more_seeds(results: Results, folder: str, data: str, seeds: int, finalists: list[MethodResult]) -> NextCommand:
+    custom_models = [name for name, model in results.compared_models.items() if model.source is None]
+    has_python_method = any(definition.text is None for definition in results.definitions.values())
+    has_own_code = has_python_method or bool(custom_models)
+    purpose = "Run more seeds, if your code has not changed" if has_own_code else "Run more seeds"
+    if has_python_method or not all(map(is_import_path, custom_models)) or _has_python_data(results):
+        same_code = ", same_code=True" if has_own_code else ""
+        return NextCommand(purpose, f"mw.compare(..., seeds={seeds}{same_code})")
+
+    arguments = ["mixwell", "compare", data, "--out", folder, "--seeds", str(seeds), *_methods_flag(results, finalists)]
+    if custom_models and results.plan is not None and results.plan.models:
+        arguments += ["--models", ",".join(results.plan.models), "--same-code"]
+    elif custom_models:
+        arguments += ["--model", results.first_model, "--same-code"]
+    return NextCommand(purpose, shell_command(arguments))
+
+
+def _finalists(results: Results, verdict: Verdict) -> list[MethodResult]:
+    """Return the selected method, its closest rival, and any other that is not clearly behind."""
     closest_gap = min(verdict.gaps, key=lambda gap: gap.gap)
     rivals = [gap.against for gap in verdict.gaps if gap is closest_gap or gap.interval[0] <= 0]
-    finalists = dict.fromkeys(row.method for row in results.methods if row.name in (verdict.name, *rivals))
-    if len(finalists) == len({row.method for row in results.methods}):
+    return [row for row in results.methods if row.name in (verdict.name, *rivals)]
+
+
+def _methods_flag(results: Results, finalists: list[MethodResult]) -> list[str]:
+    """Return the flag that leaves out the other methods, if there are any, and if it would be read as it is meant."""
+    names = list(dict.fromkeys(row.method for row in finalists))
+    if len(names) == len({row.method for row in results.methods}):
         return []
-    return ["--methods", ",".join(finalists)]
+    texts = {name: definition.text for name, definition in results.definitions.items()}
+    try:
+        is_understood = [method.name for method in parse_methods(",".join(names), texts)] == names
+    except ValueError:  # The user may have chosen a name with a comma or a bracket.
+        is_understood = False
+    return ["--methods", ",".join(names)] if is_understood else []
 
 
-def _model_flag(results: Results) -> list[str]:
-    """Return the flag that names the user's own network again, if the run has one."""
-    model = results.verdict.model if results.verdict else None
-    is_custom = results.compared_models[model].source is None if model else results.has_custom_network
-    if not is_custom:
-        return []
-    name = model or results.settings.model
-    return ["--model", name if is_import_path(name) else "package.module:function"]
+def _custom_network(results: Results) -> str | None:
+    """Return the name of the run's or the recommended network, if it is the user's own."""
+    if results.verdict is None or results.verdict.model is None:
+        return results.settings.model if results.has_custom_network else None
+    model = results.compared_models[results.verdict.model]
+    if model.source is not None:
+        return None
+    return model.settings.model if model.settings else results.verdict.model
 
 
-def _needs_python(results: Results) -> bool:
-    """Return whether a comparison was given anything that a command line cannot name or a folder cannot remember."""
-    has_python_method = any(definition.text is None for definition in results.definitions.values())
-    has_python_model = any(model.source is None for model in results.compared_models.values())
+def _has_python_data(results: Results) -> bool:
+    """Return whether a comparison was given images or test conditions that a command line cannot name."""
     has_python_shifted = results.plan is not None and None in results.plan.shifted.values()
     has_python_corruption = results.plan is not None and not are_built_in(results.plan.corruptions or ())
-    return (
-        results.data.in_python or has_python_method or has_python_model or has_python_shifted or has_python_corruption
-    )
+    return results.data.in_python or has_python_shifted or has_python_corruption

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from mixwell import checks
 from mixwell.config import Request
@@ -136,11 +136,26 @@ class Timm(Provider):
                 return timm.models.model_entrypoint(self.entrypoint)(pretrained=False, **self.arguments | arguments)
             return timm.create_model(self.name, pretrained=False, **arguments)
         try:
-            return timm.create_model(self.name, pretrained=True, **arguments)
+            state_dict = self._weights_saved_by_transformers()
+            if not state_dict:
+                return timm.create_model(self.name, pretrained=True, **arguments)
+            config = dataclasses.replace(self.config, source=None, state_dict=state_dict)
+            build = timm.models.model_entrypoint(self.entrypoint)
+            return build(pretrained=True, pretrained_cfg=config, **self.arguments | arguments)
         except Exception as error:
             if self.name.startswith("local-dir:"):
                 raise ValueError(f"the weights of {self.name} cannot be read: {error}") from error
             raise download_error(self.name, [self.config.hf_hub_id or self.name], error) from error
+
+    def _weights_saved_by_transformers(self) -> dict[str, Tensor]:
+        """transformers puts a prefix on the keys. timm would load none of them, and would only log that."""
+        if not self.name.startswith(SOURCE_PREFIXES) or self.config.custom_load or self.config.hf_hub_filename:
+            return {}
+        source, _, location = self.name.partition(":")
+        hub = importlib.import_module("timm.models._hub")
+        read = hub.load_state_dict_from_path if source == "local-dir" else hub.load_state_dict_from_hf
+        state_dict, prefix = read(location, weights_only=True), "timm_model."
+        return {key.removeprefix(prefix): tensor for key, tensor in state_dict.items() if key.startswith(prefix)}
 
     def build(self, config: NetworkConfig, *, load_weights: bool) -> nn.Module:
         size, pretrained = config.image_size, config.pretrained and load_weights
