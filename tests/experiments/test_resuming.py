@@ -81,6 +81,27 @@ def test_a_rate_from_an_enclosing_function_is_not_missed(folder, tmp_path):
         mw.train(folder, model=with_dropout(0.5), out=tmp_path, **TINY)
 
 
+DROPOUT = 0.0
+
+
+def with_a_global_rate(classes):
+    return small_net(classes).insert(3, nn.Dropout(DROPOUT))
+
+
+def with_a_hook(classes):
+    network = small_net(classes)
+    network[2].register_forward_hook(lambda layer, inputs, output: functional.dropout(output, DROPOUT, layer.training))
+    return network
+
+
+@pytest.mark.parametrize("model", [with_a_global_rate, with_a_hook])
+def test_nor_is_a_global_constant(model, folder, tmp_path, monkeypatch):
+    mw.train(folder, model=model, out=tmp_path, **TINY)
+    monkeypatch.setitem(globals(), "DROPOUT", 0.5)
+    with pytest.raises(ValueError, match=r"not those of that run|--same-code"):
+        mw.train(folder, model=model, out=tmp_path, **TINY)
+
+
 def test_library_objects_need_no_confirmation_until_they_change(folder, tmp_path):
     def train(p=0.5, **more):
         return mw.train(
@@ -118,6 +139,7 @@ def test_the_users_own_corruptions_are_scored_again(folder, tmp_path):
 def test_a_folder_remembers_every_setting(folder, tmp_path, monkeypatch):
     settings = {"label_smoothing": 0.1, "ema": 0.9, "clip_grad": 2.0, "nesterov": False, "split_seed": 3, "seed": 5}
     settings |= {"mix_off_epochs": 1, "precision": "fp32", "schedule": "step", "milestones": [0.5], "gamma": 0.5}
+    settings |= {"crop": True, "flip": True, "priors": "equal", "balance": True}
     first = mw.compare(folder, methods="none", seeds=2, out=tmp_path, **TINY, **CHEAP, **settings)
     trained = record_training(monkeypatch)
     assert mw.compare(folder, out=tmp_path, **QUIET)["runs"] == first["runs"]
@@ -262,8 +284,10 @@ class SlowBackbone(nn.Module):
         return images.mean((2, 3))
 
 
-@pytest.mark.parametrize("share_for_features", [0.05, 0.5, 0.85, 1.5])
-def test_a_timed_baseline_on_a_frozen_backbone_keeps_to_its_time(share_for_features, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("share_for_features", "flip"), [(0.05, False), (0.5, False), (0.85, False), (1.5, False), (0.7, True)]
+)
+def test_a_timed_baseline_on_a_frozen_backbone_keeps_to_its_time(share_for_features, flip, tmp_path, monkeypatch):
     data = {"train": [(tinted(i % 2, i), i % 2) for i in range(320)], "test": [(tinted(0, 999), 0)]}
     seconds, step = 320 / share_for_features, Learner.step
 
@@ -274,7 +298,7 @@ def test_a_timed_baseline_on_a_frozen_backbone_keeps_to_its_time(share_for_featu
     monkeypatch.setattr(Learner, "step", slow_step)
     monkeypatch.setattr(time, "perf_counter", lambda: SlowBackbone.now)
     model = nn.Sequential(SlowBackbone(), nn.Linear(3, 2))
-    settings = {"model": model, "freeze": True, "val_fraction": 0, "batch_size": 8, **QUIET}
+    settings = {"model": model, "freeze": True, "flip": flip, "val_fraction": 0, "batch_size": 8, **QUIET}
     results = mw.train(data, minutes=seconds / 60, out=tmp_path / "timed", **settings)
     assert results["runs"][0]["train_seconds"] == pytest.approx(seconds, rel=0.1)
     assert max(results["settings"]["steps"]) - min(results["settings"]["steps"]) <= 2

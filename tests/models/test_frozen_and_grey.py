@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import TINY, noise, small_net, to_pil
+from helpers import TINY, model_spec, noise, small_net, to_pil
 from torch import nn
 
 import mixwell as mw
@@ -114,11 +114,19 @@ def test_every_network_is_built_to_take_three_channels(model, is_grey):
     assert provider.is_grey is is_grey
 
 
-def test_a_grey_network_at_the_wrong_size_is_told_about_its_size(folder, tmp_path):
-    network = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(2 * 26 * 26, 3))
-    with pytest.raises(ValueError, match=r"shapes cannot be multiplied.*--image-size"):
+@pytest.mark.parametrize(
+    ("network", "message"),
+    [
+        (grey_net, "takes images of 1 channel, but 30 of 30 sampled training images are in colour"),
+        (small_net(channels=4), "to have 4 channels.*mixwell gives it 3 channels"),
+        (nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(2 * 26 * 26, 3)), "be multiplied.*--image-size"),
+    ],
+)
+def test_the_message_names_the_channels_if_they_are_at_fault(network, message, folder, tmp_path):
+    with pytest.raises(ValueError, match=message):
         mw.train(folder, model=network, out=tmp_path, **TINY)
 
 
-def test_freezing_does_not_make_a_network_pretrained(folder, tmp_path):
-    assert not mw.train(folder, model=small_net, freeze=True, out=tmp_path, **TINY)["settings"]["pretrained"]
+def test_freezing_does_not_make_a_network_pretrained(folder):
+    settings = model_spec(folder, model=small_net, freeze=True).settings
+    assert settings.describe_initialisation() == "from its initial weights, with the backbone frozen"

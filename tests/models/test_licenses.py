@@ -1,10 +1,13 @@
 """The licence of the weights that training starts from."""
 
+import json
+
 import huggingface_hub
 import pytest
 import timm
-from helpers import small_net
+from helpers import TINY, small_net
 
+import mixwell as mw
 from mixwell.models.providers import NetworkConfig, provider_for
 from mixwell.models.providers.licenses import read_model_card
 
@@ -48,6 +51,23 @@ def test_the_users_own_module_has_one_only_if_it_may_hold_timms_weights():
 def test_a_model_card_is_read(card, line, tmp_path):
     (tmp_path / "README.md").write_text(f"---\n{card}\n---\nA model.")
     assert read_model_card(str(tmp_path)).describe("the source") == line
+
+
+def test_a_run_inherits_it_from_the_run_that_it_starts_from(folder, tmp_path):
+    timm.models._hub.save_for_hf(timm.create_model("test_resnet"), tmp_path / "net", safe_serialization=True)
+    (tmp_path / "net/README.md").write_text("---\nlicense: cc-by-nc-4.0\n---\n")
+    run = tmp_path / "run"
+    results = mw.train(folder, model=f"local-dir:{tmp_path / 'net'}", out=run, **TINY | {"epochs": 1, "image_size": 32})
+    line = f"cc-by-nc-4.0; {IMAGENET}"
+    assert results["weights_license"] == line
+    assert provider_for(run).weights_license(PRETRAINED) == line
+    assert provider_for("test_resnet", str(run / "model.safetensors")).weights_license(PRETRAINED) == line
+
+    settings = json.loads((run / "settings.json").read_text())  # Now as an earlier format stored a timm name.
+    del settings["weights_license"], settings["network"]
+    settings["settings"]["model"] = "test_resnet.r160_in1k"
+    (run / "settings.json").write_text(json.dumps(settings))
+    assert provider_for(run).weights_license(PRETRAINED) == f"apache-2.0; {IMAGENET}"
 
 
 def test_a_card_is_read_from_the_hubs_cache(tmp_path, monkeypatch):

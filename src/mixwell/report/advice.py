@@ -5,10 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from mixwell.evaluation.conditions import are_built_in
-from mixwell.evaluation.statistics import Estimate
+from mixwell.evaluation.statistics import Estimate, Sampling
 from mixwell.files import shell_command
 from mixwell.methods.spec import parse_methods
 from mixwell.models.providers import is_import_path
@@ -41,8 +39,9 @@ def run_headline(results: Results) -> Headline:
     if run.balanced_accuracy is None or run.majority_balanced_accuracy is None:
         return Headline(f"Accuracy: {run.accuracy:.1%}", "")
     run_dir = RunDir(Path(results.folder))
-    weights = TASKS[results.data.task].balanced_weights(np.array(run_dir.read_splits()["test"].labels))
-    lower_bound, upper_bound = Estimate.of(run_dir.read_test_outcomes().correct[None].astype(float), weights).interval()
+    sampling = Sampling.of_split(TASKS[results.data.task], run_dir.read_splits()["test"])
+    correct = run_dir.read_test_outcomes().correct[None].astype(float)
+    lower_bound, upper_bound = Estimate.of(correct, *sampling).interval()
     interval = f" (95% interval {100 * lower_bound:.1f} to {100 * upper_bound:.1f})"
     detail = (
         f"On {run.protocol['images']:,} test images, the balanced accuracy is {run.balanced_accuracy:.1%}{interval} "

@@ -28,7 +28,7 @@ from mixwell.runs import RunDir, open_model_run
 from mixwell.runs.records import Architecture, Setup
 from mixwell.text import join_words, quote_some
 
-_INHERITED_SETTINGS = ("mean", "std", "freeze", "head", "optimizer", "alternate_flip", "max_shift")
+_INHERITED_SETTINGS = ("mean", "std", "crop", "freeze", "head", "optimizer", "alternate_flip", "max_shift")
 
 
 class _Loaded(NamedTuple):
@@ -91,15 +91,15 @@ class FromCheckpoint(Provider):
         return msgspec.structs.replace(base, start=weights_checksum({key: self.state_dict[key] for key in keys}))
 
     def weights_license(self, config: NetworkConfig) -> str | None:
-        if self.run is None:
+        run = self.run
+        if run is None:
             return None
-        stored: str | None = getattr(self.run, "weights_license", None)
-        if stored is None and self.run.settings.pretrained and self.run.settings.weights is None:
-            # Earlier formats store none. A run that started from another run records the checksum of that one.
-            is_first_run = self.run.network is None or self.run.has_custom_network or not self.run.network.start
-            line = self.base.weights_license(config._replace(pretrained=True))
-            return line if is_first_run or line is None else f"if its first run was pretrained: {line}"
-        return stored
+        if run.weights_license or not run.settings.pretrained or run.settings.weights or run.has_custom_network:
+            return run.weights_license
+        # Folders before format 5 store none. If this one started from another run, that may have been from scratch.
+        line = self.base.weights_license(config._replace(pretrained=True))
+        started_from_a_run = run.network is not None and bool(run.network.start)
+        return f"if its first run was pretrained: {line}" if line and started_from_a_run else line
 
     def notes(self, config: NetworkConfig) -> list[str]:
         with torch.random.fork_rng([]):
