@@ -73,7 +73,7 @@ def loading(folder):
     """After the first epoch, from files of ImageNet's usual 500×375 px."""
     with _scratch() as root:
         write_mosaics(root / "data", folder, 200, 4, 3, 125)
-        batches = model_spec(root / "data", Runtime(workers=0), model=tiny, flip=True).train_loader
+        batches = model_spec(root / "data", Runtime(workers=0), model=tiny, flip=True, crop=True).train_loader
         steps, rows, augmix = itertools.count(), itertools.cycle(range(200)), mw.AugMix(mean=MEAN, std=STD)
         for _ in range(4 * batches.steps_per_epoch):
             batches[next(steps)]

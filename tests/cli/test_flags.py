@@ -25,6 +25,9 @@ LAYOUT = {
     "--class-level 2": {"class_level": 2},
     "--keep-masks": {"keep_masks": True},
     "--na-classes NA,null": {"na_classes": ["NA", "null"]},
+    "--label-pattern (.+)_": {"label_pattern": "(.+)_"},
+    "--exclude a,b": {"exclude": "a,b"},
+    "--exact-labels": {"exact_labels": True},
 }
 SCORING = {
     "--corruptions fog,snow": {"corruptions": ["fog", "snow"]},
@@ -36,6 +39,9 @@ TRAINING = LAYOUT | {
     "--test-fraction 0.3": {"test_fraction": 0.3},
     "--split-seed 4": {"split_seed": 4},
     "--keep-leaks": {"keep_leaks": True},
+    "--new-groups": {"new_groups": True},
+    "--no-crop": {"crop": False},
+    "--priors equal": {"priors": "equal"},
     "--skip-unreadable": {"skip_unreadable": True},
     "--model small": {"model": "small"},
     "--no-pretrained": {"pretrained": False},
@@ -139,7 +145,8 @@ def test_tensorboard(intercept, name):
 
 
 def test_check(intercept):
-    assert flag_names("check") == names_in(LAYOUT) == {setting.flag for setting in LAYOUT_SETTINGS.values()}
+    assert flag_names("check") == names_in([*LAYOUT, "--keep-leaks"])
+    assert names_in(LAYOUT) == {setting.flag for setting in LAYOUT_SETTINGS.values()}
     for words, settings in LAYOUT.items():
         arguments, keywords = intercept(check, "check", f"check photos {words}")
         assert (arguments, Request.parse(keywords)) == (("photos",), settings)
@@ -147,6 +154,7 @@ def test_check(intercept):
 
 def test_evaluate(intercept, run):
     flags = LAYOUT | SCORING | {"--skip-unreadable": {"skip_unreadable": True}, "--workers 2": {"workers": 2}}
+    flags["--new-groups"] = {"new_groups": True}
     others = "--released C --seed 4 --baseline alexnet --restrict-classes --device cpu"
     of_the_model = "--model my:net --class-map map.json"
     assert flag_names("evaluate") == names_in([*flags, others, of_the_model, "--out"])

@@ -5,6 +5,8 @@ from helpers import TINY, scene
 
 import mixwell as mw
 
+SMALL = TINY | {"model": "small", "epochs": 1}
+
 
 def write_scenes(root, first, count=12, size=(96, 72), suffix=".png"):
     for index in range(first, first + count):
@@ -23,7 +25,7 @@ def test_the_data_and_copies_of_it_are_refused_as_pictures(photos, tmp_path):
     as_text = f"pixmix(pictures={str(photos)!r})+mixup"
     for method in [as_text, [mw.PixMix(pictures=smaller)], mw.Augmentation(mw.PixMix(pictures=photos), consistency=1)]:
         with pytest.raises(ValueError, match=r"would blend \d+ val images? into training"):
-            mw.compare(photos, methods={"blend": method}, out=tmp_path / "out", **TINY)
+            mw.compare(photos, methods={"blend": method}, out=tmp_path / "out", **SMALL)
     assert not (tmp_path / "out").exists()
 
 
@@ -31,7 +33,7 @@ def test_pictures_are_never_scored(photos, tmp_path):
     pictures = write_scenes(tmp_path / "night", 100)
     method = mw.PixMix(pictures=pictures)
     with pytest.raises(ValueError, match="would blend 12 night images"):
-        mw.compare(photos, methods=[method], shifted=[pictures], out=tmp_path / "out", **TINY)
-    mw.train(photos, method=method, out=tmp_path / "run", **TINY)
+        mw.compare(photos, methods=[method], shifted=[pictures], out=tmp_path / "out", **SMALL)
+    mw.train(photos, method=method, out=tmp_path / "run", **SMALL)
     with pytest.raises(ValueError, match="trained or tuned on"):
         mw.evaluate(mw.load(tmp_path / "run"), pictures, corruptions=[])

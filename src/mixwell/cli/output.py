@@ -18,7 +18,7 @@ from mixwell.report.tables import clean_calibration, corrupted_calibration, desc
 from mixwell.runs import ComparisonDir, RunDir
 from mixwell.runs.records import Results
 from mixwell.runs.scores import Errors, Scores
-from mixwell.text import escape_control, format_csv, format_duration, format_interval, format_percent
+from mixwell.text import escape_control, escape_line, format_csv, format_duration, format_interval, format_percent
 
 if TYPE_CHECKING:
     from mixwell.models.predict import Prediction
@@ -48,7 +48,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_co
             Text(escape_control(title)), justify="left" if index < text_columns else "right", overflow="fold"
         )
     for row in rows:
-        table.add_row(*(Text(escape_control(cell).replace("\n", "\\n")) for cell in row))
+        table.add_row(*(Text(escape_line(cell)) for cell in row))
     print_line()
     _console().print(table)
     print_line()

@@ -72,7 +72,9 @@ class DataSettings(LayoutSettings):
         None,
     )
     split_seed: Whole = _data("The seed that decides which images are held out.", 0)
-    keep_leaks: bool = _data("Train on images that are also in the data's own validation or test split.", False)
+    keep_leaks: bool = _data(
+        "Train on images that are also in the data's own validation or test split, or whose group is.", False
+    )
     new_groups: bool = _data(
         "The data's groups are not those that the model was trained on, even where their ids are equal.", False
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 from mixwell.report.tables import clean_calibration, corrupted_calibration, describe_seeds, supports_rms_error
 from mixwell.runs.records import Results, RunResult
-from mixwell.text import format_csv, format_duration, format_interval, format_percent
+from mixwell.text import escape_line, format_csv, format_duration, format_interval, format_percent
 
 _HEADER = ["method", "clean", "95% interval", "corrupted", "95% interval", "ECE", "corrupted ECE", "training"]
 _LATEX_ESCAPES = str.maketrans(
@@ -68,7 +68,7 @@ def _latex_row(cells: Sequence[str]) -> str:
 def _method_rows(results: Results) -> list[list[str]]:
     return [
         [
-            row.name,
+            escape_line(row.name),
             format_percent(row.balanced_accuracy),
             format_interval(row.balanced_accuracy_interval),
             format_percent(row.corrupted_balanced_accuracy),
