@@ -1,13 +1,29 @@
-"""Choose a device and its fastest precision, and set CUDA's global flags."""
+"""Choose a device and its fastest precision, work around what it lacks, and set torch's global flags."""
 
 import os
+import shutil
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
 
 HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_REDUCED_PRECISIONS = {"tf32", "bf16"}
+_OUT_OF_MEMORY_MESSAGES = (
+    "out of memory",  # MPS, and CUDA outside torch's allocator.
+    "Invalid buffer size",  # MPS, for one tensor that is too large.
+    "_STATUS_ALLOC_FAILED",  # cuBLAS and cuDNN.
+    "DefaultCPUAllocator",
+)
+_NO_CUDA_HINT = (
+    "an NVIDIA driver is installed, but this build of torch has no CUDA, so it cannot use the GPU. PyPI's torch for "
+    "Windows is such a build. Uninstall torch and torchvision, and install them as "
+    "https://pytorch.org/get-started/locally says, or pass --device cpu"
+)
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -23,6 +39,10 @@ def choose_device(name: str | torch.device | None) -> torch.device:
         device = torch.device(name or _default_device_type())
     except RuntimeError as error:
         raise ValueError(f"device must be a name such as 'cpu', 'cuda' or 'cuda:1', got {name!r}") from error
+    if (not name or device.type == "cuda") and _has_gpu_without_cuda():
+        if name:
+            raise ValueError(_NO_CUDA_HINT)
+        warnings.warn(_NO_CUDA_HINT, stacklevel=2)
     if device.type not in ("cpu", "cuda"):
         accelerator = torch.accelerator.current_accelerator(True)  # None unless it is available.
         if accelerator is None or accelerator.type != device.type:
@@ -42,6 +62,11 @@ def _default_device_type() -> str:
     return "mps" if torch.mps.is_available() else "cpu"
 
 
+def _has_gpu_without_cuda() -> bool:
+    """Return whether NVIDIA's driver, which comes with `nvidia-smi`, is there and torch was built for the CPU alone."""
+    return not torch.backends.cuda.is_built() and shutil.which("nvidia-smi") is not None
+
+
 def fastest_precision(device: torch.device) -> str:
     """Return the fastest precision for training on a device.
 
@@ -58,31 +83,91 @@ def fastest_precision(device: torch.device) -> str:
     return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
-@contextmanager
-def cuda_settings(*, tf32: bool | None = None, benchmark: bool | None = None) -> Iterator[None]:
-    """Set CUDA's global flags inside a `with` block, and restore them afterwards. None leaves a flag unchanged.
+def is_out_of_memory(error: BaseException) -> bool:
+    """Return whether an error says that a device ran out of memory. Only CUDA's allocator has a type for that."""
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and any(text in str(error) for text in _OUT_OF_MEMORY_MESSAGES)
+
+
+def resize_antialiased(images: Tensor, shape: tuple[int, int]) -> Tensor:
+    """Resize by antialiased bilinear sampling, with gradients on any device.
 
     Args:
-        tf32: whether float32 convolutions and matrix products may use TF32, which keeps only 10 bits of mantissa.
-            torch allows it for convolutions by default.
-        benchmark: whether cuDNN times its algorithms for each new input shape, and picks the fastest.
+        images: `(N, C, H, W)` floats.
+        shape: the new height and width.
+
+    Returns:
+        The resized images, on the same device. MPS has no backward pass for this in torch 2.11, so the CPU stands in.
     """
-    cudnn: Any = torch.backends.cudnn
-    matmul = torch.backends.cuda.matmul
-    # torch has two interfaces for TF32, and requires them to agree. Only the newer `fp32_precision` can always be read,
-    # and only the older `allow_tf32` sets both.
-    flags = [
-        (cudnn, "allow_tf32", cudnn.conv.fp32_precision == "tf32", tf32),
-        (matmul, "allow_tf32", matmul.fp32_precision == "tf32", tf32),
-        (cudnn, "benchmark", cudnn.benchmark, benchmark),
-    ]
-    changed = [
-        (backend, name, previous) for backend, name, previous, requested in flags if requested not in (None, previous)
-    ]
+    needs_cpu = images.requires_grad and images.device.type not in ("cpu", "cuda")
+    resized = interpolate(images.cpu() if needs_cpu else images, shape, mode="bilinear", antialias=True)
+    return resized.to(images.device)
+
+
+@contextmanager
+def cuda_settings(*, tf32: bool = True, benchmark: bool | None = None) -> Iterator[None]:
+    """Set torch's global flags inside a `with` block, and restore them afterwards.
+
+    Args:
+        tf32: whether float32 convolutions and matrix products may be rounded to TF32 or bfloat16, where the user's
+            settings allow it. By default torch allows TF32, which keeps 10 bits of mantissa, in CUDA's convolutions.
+        benchmark: whether cuDNN times its algorithms for each new input shape, and picks the fastest. None leaves
+            this unchanged.
+    """
+    cudnn = torch.backends.cudnn
+    with ExitStack() as stack:
+        if not tf32:
+            stack.enter_context(_full_precision_matmul())
+            stack.enter_context(_full_precision_cudnn())
+        if benchmark is not None:
+            stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+            cudnn.benchmark = benchmark
+        yield
+
+
+# torch has two interfaces for precision: the older global flags, and `fp32_precision` for each operation. Setting an
+# older flag overwrites the newer settings, and reading one raises if they disagree. So both are saved and both are set.
+
+
+@contextmanager
+def _full_precision_matmul() -> Iterator[None]:
+    backends: Any = torch.backends
+    operations = [backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv]
+    precisions = [operation.fp32_precision for operation in operations]
+    if _REDUCED_PRECISIONS.isdisjoint(precisions):
+        yield
+        return
+    for operation in operations:
+        operation.fp32_precision = "ieee"  # This agrees with any value of the older flag.
+    matmul_precision = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
     try:
-        for backend, name, previous in changed:
-            setattr(backend, name, not previous)
         yield
     finally:
-        for backend, name, previous in changed:
-            setattr(backend, name, previous)
+        torch.set_float32_matmul_precision(matmul_precision)
+        for operation, precision in zip(operations, precisions, strict=True):
+            operation.fp32_precision = "none"  # What followed `torch.backends.fp32_precision` goes on following it.
+            if operation.fp32_precision != precision:
+                operation.fp32_precision = precision
+
+
+@contextmanager
+def _full_precision_cudnn() -> Iterator[None]:
+    cudnn: Any = torch.backends.cudnn
+    precisions = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    if _REDUCED_PRECISIONS.isdisjoint(precisions):
+        yield
+        return
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32"
+    try:
+        allow_tf32 = cudnn.allow_tf32
+    except RuntimeError:  # It disagrees with "tf32".
+        allow_tf32 = False
+    cudnn.allow_tf32 = False
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32 = allow_tf32
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = precisions

@@ -3,9 +3,8 @@
 import os
 import sys
 
-import torch
-
 from mixwell.cli.commands import app
+from mixwell.devices import is_out_of_memory
 from mixwell.text import escape_control
 
 
@@ -14,11 +13,14 @@ def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]  # For class names, whatever the locale.
     try:
         app(prog_name="mixwell")
-    except (ValueError, TypeError, OSError, FloatingPointError, torch.OutOfMemoryError) as error:
+    except (ValueError, TypeError, OSError, FloatingPointError, RuntimeError) as error:
         if os.environ.get("MIXWELL_DEBUG", "0") not in ("", "0"):
             raise
-        message = escape_control(str(error))
-        if isinstance(error, torch.OutOfMemoryError):
-            message = "the GPU ran out of memory. Try a smaller --batch-size or --image-size"
+        if is_out_of_memory(error):
+            message = "the device ran out of memory. Try a smaller --batch-size or --image-size"
+        elif isinstance(error, RuntimeError):
+            raise
+        else:
+            message = escape_control(str(error))
         print(f"error: {message}", file=sys.stderr)
         sys.exit(1)

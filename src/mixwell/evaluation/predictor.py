@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mixwell.checks import PerChannel
 from mixwell.data.loader import EvalLoader, iterate_batches
-from mixwell.devices import cuda_settings
+from mixwell.devices import cuda_settings, is_out_of_memory
 from mixwell.distributed import Runtime
 from mixwell.nn.logits import read_logits
 from mixwell.nn.modules import eval_mode
@@ -42,7 +42,7 @@ class Predictor:
         std: See `mean`.
         device: The model's device.
         task: The kind of label that the model predicts.
-        batch_size: The most images in one forward pass.
+        batch_size: The most images in one forward pass. It is halved whenever the device runs out of memory.
         allowed_classes: If given, no other output is ever predicted.
     """
 
@@ -57,11 +57,10 @@ class Predictor:
 
     def __call__(self, images: Tensor) -> Tensor:
         with torch.no_grad(), eval_mode(self.model), cuda_settings(tf32=False):
-            chunks = move(images, self.device).split(self.batch_size or len(images))
-            outputs = torch.cat([read_logits(self.model(self._input(chunk))) for chunk in chunks]).float().cpu()
+            outputs = self._outputs(images)
             if outputs.shape[1] == 1 and self._has_sigmoid is None:
                 may_be_probabilities = bool(((outputs >= 0) & (outputs <= 1)).all())
-                self._has_sigmoid = may_be_probabilities and self._ends_in_sigmoid(chunks[0][:1])
+                self._has_sigmoid = may_be_probabilities and self._ends_in_sigmoid(images[:1])
         logits = self.task.to_logits(outputs, ends_in_sigmoid=bool(self._has_sigmoid))
         if self.allowed_classes is None:
             return logits
@@ -73,10 +72,20 @@ class Predictor:
         images, _ = loader[0]
         return self(images[:1]).shape[1]
 
+    def _outputs(self, images: Tensor) -> Tensor:
+        while True:
+            chunks = images.split(self.batch_size or len(images))
+            try:
+                return torch.cat([read_logits(self.model(self._input(chunk))) for chunk in chunks]).float().cpu()
+            except RuntimeError as error:  # The next try is outside this block, since the error holds the activations.
+                if not is_out_of_memory(error) or len(chunks[0]) <= 1:
+                    raise
+                self.batch_size = len(chunks[0]) // 2
+
     def _input(self, images: Tensor) -> Tensor:
         float_parameters = (parameter for parameter in self.model.parameters() if parameter.is_floating_point())
         dtype = next((parameter.dtype for parameter in float_parameters), torch.float32)
-        return normalise(images, self.mean, self.std).to(dtype).contiguous()
+        return normalise(move(images, self.device), self.mean, self.std).to(dtype).contiguous()
 
     def _ends_in_sigmoid(self, image: Tensor) -> bool:
         """The values cannot tell a probability from a small logit, but the last operation in the graph can."""
