@@ -4,7 +4,7 @@ import functools
 import importlib
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -15,6 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from mixwell import checks
+from mixwell.pixels import move
 from mixwell.progress import Progress
 
 T = TypeVar("T")
@@ -74,6 +75,26 @@ class World:
             tensor /= self.size
         return tensor
 
+    def finish_backward(self, parameters: Sequence[Tensor]) -> None:
+        """Let DDP finish a backward pass that did not reach all of its `parameters`, whose gradients began as None.
+
+        DDP waits for every gradient, so this rank sends zeros for those that it lacks. A parameter that no rank used
+        ends with no gradient, as in one process, so that weight decay and momentum leave it alone. Unlike DDP's
+        `find_unused_parameters`, this does not search the graph at each step.
+        """
+        if self.size == 1:
+            return
+        is_unused = [parameter.grad is None for parameter in parameters]
+        unused = list(itertools.compress(parameters, is_unused))
+        if unused:
+            torch.autograd.backward(unused, [torch.zeros_like(parameter) for parameter in unused])
+        ranks_without = move(torch.tensor(is_unused, dtype=torch.int32), parameters[0].device)
+        dist.all_reduce(ranks_without)
+        if unused:  # Only then does the host wait for the result.
+            for parameter, count in zip(parameters, ranks_without.tolist(), strict=True):
+                if count == self.size:
+                    parameter.grad = None
+
 
 @dataclass(frozen=True)
 class Runtime:
@@ -112,7 +133,8 @@ def start_runtime(device: torch.device, workers: int | None, show_progress: bool
         # A script may call several commands. Each group needs keys of its own, or a rank would read an earlier one's.
         store, rank, size = _rendezvous()
         store = dist.PrefixStore(f"mixwell-{next(_group_numbers)}", store)
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
+        backend = "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"  # Windows has no NCCL.
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size)
     try:
         world = World.current()
         yield Runtime(device, world, workers, Progress(show_progress and world.rank == 0))

@@ -10,13 +10,14 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 import torch.distributed.nn  # Before the group exists: see `start_runtime`.
-from helpers import TINY, tinted
+from helpers import TINY, small_net, tinted
 from torch import nn
 
 import mixwell as mw
 from mixwell import files
 from mixwell.cli.commands import app
 from mixwell.data import loader as batches
+from mixwell.distributed import World
 from mixwell.experiments import run
 from mixwell.report import figures
 from mixwell.training.learner import Learner
@@ -58,6 +59,34 @@ def command(*arguments):
     app([*map(str, arguments)], standalone_mode=False)
 
 
+class Branching(nn.Module):
+    """One layer is never used, one runs without gradients, and the `branch` is used only when `takes_branch` says."""
+
+    def __init__(self, takes_branch):
+        super().__init__()
+        self.unused, self.fixed, self.branch = nn.Linear(3, 3), nn.Conv2d(3, 3, 1), nn.Conv2d(3, 3, 1)
+        self.rest, self.takes_branch = small_net(), takes_branch
+
+    def forward(self, images):
+        with torch.no_grad():
+            offset = self.fixed(images)
+        return self.rest(offset + (self.branch(images) if self.takes_branch() else images))
+
+
+def gradients_with_unused_layers(finds_unused):
+    """Four steps, in which the branch is used by both ranks, by rank 1, by neither and by rank 0."""
+    torch.manual_seed(0)
+    network, gradients = Branching(iter([True, rank == 1, False, rank == 0]).__next__), []
+    wrapped = nn.parallel.DistributedDataParallel(network, find_unused_parameters=finds_unused, bucket_cap_mb=1e-5)
+    for index in range(4):
+        network.zero_grad()
+        wrapped(tinted(rank, index)[None] / 255).square().sum().backward()
+        if not finds_unused:
+            World.current().finish_backward(list(network.parameters()))
+        gradients.append([None if p.grad is None else p.grad.tolist() for p in network.parameters()])
+    return gradients
+
+
 figures._to_svg = lambda axes: b""
 if mode == "all":
     command("train", data, "--method=cutmix", "--epochs=1", "--out", out / "command")
@@ -72,6 +101,13 @@ if mode == "all":
         train(method, method)
     train("augmax", "whole")
     found["whole"] = found["weights"]["augmax"]
+
+    current[:] = ["branching"]
+    torch.manual_seed(0)
+    branching = Branching(lambda: torch.rand(()) < 0.5)
+    found["fixed"] = branching.fixed.weight.tolist()
+    mw.train(data, model=branching, out=out / "branching", **TINY)
+    found["unused"] = [gradients_with_unused_layers(finds_unused) for finds_unused in (False, True)]
 
     torch.manual_seed(0)
     model, five = nn.Sequential(nn.Flatten(), nn.Linear(768, 3)), [(tinted(i, i), i % 3) for i in range(5)]

@@ -10,6 +10,9 @@ import pytest
 from helpers import ROOT
 
 import mixwell as mw
+from mixwell.runs.storage import read_tensors
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="they need SIGKILL, and name the loopback interface")
 
 DYING = """
 import json, os, signal, sys, time
@@ -51,7 +54,7 @@ def test_every_method_the_commands_and_a_killed_rank(folder, tmp_path):
     first, second = (json.loads((tmp_path / f"all-{rank}.json").read_text()) for rank in (0, 1))
 
     assert first["weights"] == second["weights"]
-    assert len(set(first["weights"].values())) == 10
+    assert len(set(first["weights"].values())) == 11
     assert first["weights"]["augmax"] == first["whole"]
     assert first["gradients"] == second["gradients"]
     assert first["writes"] > 0
@@ -61,6 +64,12 @@ def test_every_method_the_commands_and_a_killed_rank(folder, tmp_path):
     model = mw.load(tmp_path / "augmix")
     assert sum(count for count, _, _ in model.result["reliability"]) == 9
     assert model.result["nll"] == pytest.approx(mw.evaluate(model, folder, corruptions=[]).nll, abs=1e-5)
+
+    # Parameters without gradients: the result is that of DDP's own search, and weight decay leaves them alone.
+    ours, with_search = first["unused"]
+    assert ours == with_search == second["unused"][0]
+    assert [step.count(None) for step in ours] == [4, 4, 6, 4]
+    assert read_tensors(tmp_path / "branching/model.safetensors")["fixed.weight"].tolist() == first["fixed"]
 
     # `mixwell train`: only rank 0 prints.
     assert done.stdout.count("Run: ") == 1

@@ -56,6 +56,7 @@ class Learner:
         self.lr = 0.0
         self.half_dtype = HALF_DTYPES.get(precision_of(self.settings, self.device))
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=self.half_dtype == torch.float16)
+        self._trained_parameters = [parameter for parameter in self.objective.parameters() if parameter.requires_grad]
         self._forward: Any = self.objective
         if self.world.size > 1:  # Each rank keeps its own running statistics, and `average_buffers` joins them.
             self._forward = DistributedDataParallel(self.objective, **_NO_BUFFER_BROADCAST)
@@ -82,11 +83,12 @@ class Learner:
         self.lr = self.settings.lr * factor
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * factor
-        with cuda_settings(tf32=None if self.half_dtype else False, benchmark=True):
+        with cuda_settings(tf32=self.half_dtype is not None, benchmark=True):
             with self.autocast():
-                step = self._forward(self.to_device(images), labels)
+                step = self._forward(self.to_device(images), labels, augment=True)
             self.optimizer.zero_grad()
             self._scaler.scale(step.loss).backward()
+        self.world.finish_backward(self._trained_parameters)
         if self.settings.clip_grad:
             self._scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.network.parameters(), self.settings.clip_grad)

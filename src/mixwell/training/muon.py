@@ -1,4 +1,4 @@
-"""Muon (Jordan et al. 2024): SGD with momentum, with each update newton_schulz so that its singular values are near 1.
+"""Muon (Jordan et al. 2024): SGD with momentum, with each update orthogonalised so that its singular values are near 1.
 
 `torch.optim.Muon` takes only 2-D parameters, and computes in bfloat16, which most CPUs emulate.
 """
