@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any, BinaryIO
 
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
+_SECONDS_BETWEEN_RETRIES = (0.05, 0.2, 0.5, 1, 2, 0)
 _NUMBER_LIST = re.compile(r"\[\n[-+\d.e,\s]+\]")
 
 
@@ -61,11 +63,25 @@ def writing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     except OSError as error:
         raise OSError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _replace(source: Path, destination: Path) -> None:
+    """Rename a file over another. Windows refuses while either is open, as it briefly is in a virus scanner."""
+    if sys.platform != "win32":
+        source.replace(destination)
+        return
+    for seconds in _SECONDS_BETWEEN_RETRIES:
+        try:
+            source.replace(destination)
+            return
+        except PermissionError:
+            time.sleep(seconds)
+    raise PermissionError("it is read-only, or open in another program. Close it, and run the command again")
 
 
 def write_bytes(path: Path, content: bytes) -> None:

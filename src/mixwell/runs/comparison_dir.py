@@ -11,6 +11,7 @@ from mixwell.runs.keys import RunKey, folder_name
 from mixwell.runs.run_dir import RunDir
 
 _RUN_FOLDER = re.compile(r"(fold-\d+-)?seed-.*")
+_FORBIDDEN_ON_WINDOWS = re.compile(r'[<>:"\\|?*\x00-\x1f]|[. ]$')
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,11 @@ class ComparisonDir(Folder):
     @classmethod
     def default_for(cls, data_name: str) -> Self:
         """Return the folder that a comparison on this data goes to if the user names none."""
-        return cls(Path("runs", f"compare-{Path(data_name).resolve().stem}"))
+        name = f"compare-{Path(data_name).resolve().stem}"
+        folder = cls(Path("runs", name))
+        if _FORBIDDEN_ON_WINDOWS.search(name) and not folder.has_setup:  # Earlier releases kept every character.
+            return cls(Path("runs", folder_name(name)))
+        return folder
 
     @classmethod
     def around(cls, run_dir: RunDir) -> Self | None:
