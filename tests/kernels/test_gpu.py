@@ -24,12 +24,16 @@ def test_same_bytes_in_the_interpreter():
 
 @pytest.mark.parametrize("capability", [80, 90])
 def test_compiles_with_no_spills(capability):
+    from mixwell.kernels.gpu.chains import OPTIONS
+
     builds = json.loads(python(ROOT / "tests/kernels/triton_compile.py", capability))
     assert len(builds) == 12
     for build in builds:
         assert build["STACK"] == 0, build
         assert build["LOCAL"] == 0, build
         assert not build["fused"], build
+        if build["kernel"] == "augment_kernel":  # `augment` counts on one program for each multiprocessor.
+            assert 65536 // (build["REG"] * 32 * OPTIONS["num_warps"]) == 1, build
 
 
 def test_cpu_tensors_are_rejected_outside_the_interpreter():

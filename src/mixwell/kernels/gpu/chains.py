@@ -1,9 +1,10 @@
 """Run and mix chains of operations in one kernel launch, or in two for a small batch.
 
-Each multiprocessor runs two Triton programs. A program takes one image at a time through all its chains, in its own
-scratch memory. Scratch memory therefore stops growing once the batch fills the GPU. A barrier between instructions is
-the only synchronisation needed, because it makes a block's writes visible to that block. A batch that is too small to
-fill the GPU has one program for each chain instead, and a second launch for the mix.
+A Triton program has 256 threads of about 200 registers, so a multiprocessor, which has 65,536, runs one at a time. A
+program takes one image at a time through all its chains, in its own scratch memory. Scratch memory therefore stops
+growing once the batch fills the GPU. A barrier between instructions is the only synchronisation needed, because it
+makes a block's writes visible to that block. A batch that is too small to fill the GPU has one program for each chain
+instead, and a second launch for the mix.
 """
 
 import numpy as np
@@ -21,7 +22,8 @@ from mixwell.pixels import Scale, is_channels_last, to_device
 
 # At its own choice of 128 registers, ptxas spills. Fusing a multiply and an add would change the last bit.
 OPTIONS = {"num_warps": 8, "maxnreg": 255, "enable_fp_fusion": False}
-_PROGRAMS_PER_PROCESSOR = 2
+# Chains differ in cost, so a second wave of programs is queued for the multiprocessors that finish first.
+_WAVES = 2
 _SIZES = ["count", "copies", "chains", "depth", "channels", "height", "width", "interleaved"]
 
 
@@ -165,15 +167,16 @@ def mix_kernel(
 def augment(images: Tensor, program: Program, weights: Array | None, scale: Scale | None, programs: int = 0) -> Tensor:
     """Run and mix chains as `reference.augment` does.
 
-    `programs` is the number of Triton programs to launch. The default of 0 launches enough to fill the GPU.
+    `programs` is the number of Triton programs to launch. The default of 0 launches one for each multiprocessor in
+    each wave.
     """
     count, chains, depth, _ = program.instructions.shape
     device, interleaved = images.device, is_channels_last(images)
     processors = torch.cuda.get_device_properties(device).multi_processor_count if images.is_cuda else 1
-    programs = programs or _PROGRAMS_PER_PROCESSOR * processors
+    programs = programs or _WAVES * processors
     if not interleaved:
         images = images.contiguous()
-    fills_gpu = 2 * count > programs
+    fills_gpu = count > programs // _WAVES
     # A blend reads the results of the image's other chains, so those must run in the same program.
     if fills_gpu or chains == 1 or (program.instructions[..., 0] >= ExtendedOp.ADD).any():
         return _launch(images, program, weights, scale, programs, 1)
