@@ -23,7 +23,11 @@ def draw_seed(generator: torch.Generator | None) -> int:
         return int(torch.randint(2**63 - 1, (), device=_CPU))
     if not isinstance(generator, torch.Generator):
         raise TypeError(f"generator must be a torch.Generator, got {type(generator).__name__}")
-    return int(torch.randint(2**63 - 1, (), generator=generator, device=generator.device))
+    if generator.device.type in ("cpu", "cuda"):
+        return int(torch.randint(2**63 - 1, (), generator=generator, device=generator.device))
+    # MPS draws at most 32 random bits for an integer.
+    high, middle, low = torch.randint(2**20, (3,), generator=generator, device=generator.device).tolist()
+    return high << 40 | middle << 20 | low
 
 
 def draw_rng(generator: torch.Generator | None) -> np.random.Generator:

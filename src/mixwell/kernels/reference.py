@@ -105,7 +105,7 @@ def _run_next_chain(images: Tensor, program: Program, earlier: list[Tensor]) -> 
                 partner = None
                 if kind >= ExtendedOp.ADD:  # A blend reads the result of the chain whose index is `source`.
                     candidates = torch.stack([result[rows] for result in earlier])
-                    partner = candidates[source.flatten(), torch.arange(len(rows))].int()
+                    partner = candidates[source.flatten(), torch.arange(len(rows), device=x.device)].int()
                 operands = Operands(
                     offset, source, p, q, to_device(program.arguments, x.device), *program.banks.on(x.device), partner
                 )
