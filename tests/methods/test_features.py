@@ -143,3 +143,13 @@ def test_a_group_name_expands_to_its_methods():
     assert [entry.name for entry in parse_methods("all")] == ["none", *METHODS]
     names = [entry.name for entry in parse_methods(["mixing", "mixup(alpha=2)", "none"])]
     assert names[-2:] == ["manifold-mixup", "mixup(alpha=2)"]
+
+
+def test_mixing_layers_are_found_again_for_another_image_size():
+    blocks = [nn.Sequential(nn.Conv2d(3, 3, 1), nn.AdaptiveAvgPool2d(8)) for _ in range(2)]
+    model = nn.Sequential(nn.Sequential(nn.Conv2d(3, 3, 1)), *blocks, nn.Flatten(), nn.Linear(192, 2))
+    fresh_copy = copy.deepcopy(model)
+    at_8_px = find_mixing_layers(model, torch.zeros(1, 3, 8, 8), None, 3)
+    at_16_px = find_mixing_layers(model, torch.zeros(1, 3, 16, 16), None, 3)
+    assert len(at_16_px) == len(find_mixing_layers(fresh_copy, torch.zeros(1, 3, 16, 16), None, 3))
+    assert at_16_px != at_8_px
