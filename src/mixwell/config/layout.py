@@ -33,7 +33,7 @@ class LayoutSettings(BaseSettings):
         "The folder level that names the classes: 1 for the outer folders, 2 for those inside them.", None
     )
     label_pattern: str | None = _layout(
-        "Take the labels from file names: a regular expression whose one group is the class, such as ^(.+)_.",
+        "Take the labels from file names: a regular expression whose one group is the class, such as `^(.+)_`.",
         None,
         metavar="REGEX",
     )

@@ -176,6 +176,12 @@ def test_ordinary_classes_are_read(sizes, name):
     assert open_checked().classes == sorted({folder.split("/")[0] for folder in sizes})
 
 
+def test_a_large_class_whose_files_are_named_after_patients():
+    grow("normal/{c}_{i}.png", classes=["p01", "p02", "p03"])
+    grow("rare/{c}_{i}.png", classes=["p04"], count=3)
+    assert open_checked().classes == ["normal", "rare"]
+
+
 def test_excluded_folders_are_left_out_of_tables_too():
     grow("{c}/{i}.png", classes=[*PLANTS, "reed"], count=2)
     write("labels.csv", "path,label", *(f"{c}/{i}.png,{c}" for c in [*PLANTS, "reed"] for i in range(2)))

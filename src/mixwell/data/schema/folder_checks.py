@@ -1,5 +1,6 @@
 """Refuse folder names that are probably not the classes, and propose other readings of the folders."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import filterfalse
@@ -108,13 +109,10 @@ class _ClassTree:
         if not levels:  # With `a/images/<class>` beside `b/<class>`, no one level holds the classes.
             chains = [(top, *filterfalse(is_generic_name, rest)) for top, *rest in self.chains.values()]
             levels = _shared_levels(chains)
-            answers = (
-                [answer for name in list(self.paths)[:_MAX_ANSWERS] for answer in self._inside_answers(name)]
-                if levels
-                else []
-            )
-        if not levels:
-            return
+            if not levels:
+                return
+            for name in list(self.paths)[:_MAX_ANSWERS]:
+                answers += self._inside_answers(name)
         problem = (
             f"In {self.root}, the folders {quote_some(sorted(self.paths))} hold the same names, "
             f"{quote_some(levels[max(likely or levels)])}. Which folders are the classes?"
@@ -158,10 +156,11 @@ class _ClassTree:
             answers += [*self._whole_data_answers(), *self._inside_answers(largest)]
         if has_other_classes:
             answers.append(self.context.without(self._folders_of(suspects), "the other folders are the classes"))
-        subject = (
-            "folder {} does not look like a class" if len(suspects) == 1 else "folders {} do not look like classes"
-        )
-        problem = f"In {self.root}, the {subject.format(quote_some(suspects))}, and no table gives the labels."
+        if len(suspects) == 1:
+            doubt = f"the folder {suspects[0]!r} does not look like a class"
+        else:
+            doubt = f"the folders {quote_some(suspects)} do not look like classes"
+        problem = f"In {self.root}, {doubt}, and no table gives the labels."
         raise self._error(problem, answers)
 
     def check_hierarchy(self) -> None:
@@ -248,7 +247,8 @@ class _ClassTree:
         paths = self.paths[name]
         if any(tokenize(paths[index].stem)[:1] == tokenize(name)[:1] for index in (0, -1)):
             return False
-        return any(not label.isdecimal() for labels in suggest_patterns(paths).values() for label in labels)
+        # Names with digits, such as "p01" in `p01_3.png`, are more often patients or sessions than classes.
+        return any(not re.search(r"\d", "".join(labels)) for labels in suggest_patterns(paths).values())
 
     def _annotation_files(self) -> list[Path]:
         """Return the text files, if there are about as many as images."""
