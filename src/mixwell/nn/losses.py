@@ -218,7 +218,8 @@ def expected_loss(loss: Loss, logits: Tensor, targets: Tensor) -> Tensor:
         The expected value of `loss` over class indices drawn from the targets.
     """
     weights, classes = targets.sort(dim=1, descending=True, stable=True)
-    cumulative = weights.double().cumsum(1).round(decimals=6)
+    cumulative = weights.cpu().double().cumsum(1).round(decimals=6)  # On the CPU, because MPS has no float64.
+    cumulative = cumulative.float().to(weights.device)
     boundaries = [0.0, *cumulative[cumulative > 0].unique().tolist()]
     if boundaries[-1] > 1 + 1e-4:
         raise ValueError(

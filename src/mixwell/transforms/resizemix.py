@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from mixwell import checks, kernels
+from mixwell.devices import resize_antialiased
 from mixwell.pixels import to_device
 from mixwell.transforms.base import check_plan_type
 from mixwell.transforms.cutmix import BoxPlan, clip_boxes, draw_below, image_size
@@ -23,7 +23,7 @@ def _resize(images: Tensor, height: int, width: int, nearest: bool) -> Tensor:
         )
         return images[..., rows[:, None], columns]
     planes = images.reshape(len(images), -1, *images.shape[-2:]).to(torch.promote_types(images.dtype, torch.float32))
-    resized = interpolate(planes, (height, width), mode="bilinear", antialias=True)
+    resized = resize_antialiased(planes, (height, width))
     resized = resized if images.is_floating_point() else resized.round()
     return resized.to(images.dtype).reshape(*images.shape[:-2], height, width)
 
