@@ -60,7 +60,16 @@ def phone_photos(folder, count=150):
         runs = itertools.count()
 
         def train(name="data"):
-            mw.train(root / name, model=tiny, epochs=3, workers=0, out=root / str(next(runs)), progress=False)
+            mw.train(
+                root / name,
+                model=tiny,
+                flip=True,
+                crop=True,
+                epochs=3,
+                workers=0,
+                out=root / str(next(runs)),
+                progress=False,
+            )
 
         train("few")  # Imports and compiled kernels.
         decoding = _seconds(lambda: [np.array(Image.open(file)).shape for file in root.glob("data/*/*")])

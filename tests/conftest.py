@@ -1,4 +1,5 @@
 import os
+import sys
 
 os.environ["OMP_NUM_THREADS"] = "1"  # Tests run side by side, and so do the processes that they start.
 os.environ["HF_HUB_OFFLINE"] = os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # They need no network.
@@ -49,7 +50,8 @@ def backend(request):
 @pytest.fixture(scope="session")
 def folder(tmp_path_factory):
     """Three classes of fourteen small images. Tests must not change it."""
-    return write_classes(tmp_path_factory.mktemp("data") / "tints", ("=sum(1)", "<b>bold", "猫"))
+    markup = "&bold" if sys.platform == "win32" else "<b>bold"
+    return write_classes(tmp_path_factory.mktemp("data") / "tints", ("=sum(1)", markup, "猫"))
 
 
 @pytest.fixture(scope="session")

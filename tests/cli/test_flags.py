@@ -155,15 +155,17 @@ def test_check(intercept):
 def test_evaluate(intercept, run):
     flags = LAYOUT | SCORING | {"--skip-unreadable": {"skip_unreadable": True}, "--workers 2": {"workers": 2}}
     flags["--new-groups"] = {"new_groups": True}
-    others = "--released C --seed 4 --baseline alexnet --restrict-classes --device cpu"
+    others = "--released C --seed 4 --baseline alexnet --restrict-classes --batch-size 3 --device cpu"
     of_the_model = "--model my:net --class-map map.json"
     assert flag_names("evaluate") == names_in([*flags, others, of_the_model, "--out"])
     parameters = inspect.signature(mw.evaluate).parameters
     (model, data), keywords = intercept(mw, "evaluate", f"evaluate {run} photos {' '.join(flags)} {others}")
     assert (model.run, data) == (run, "photos")
     assert keywords.keys() <= parameters.keys()
-    taken = [keywords.pop(name) for name in ("released", "seed", "baseline", "restrict_classes", "progress")]
-    assert taken == [Path("C"), 4, "alexnet", True, True]
+    taken = [
+        keywords.pop(name) for name in ("released", "seed", "baseline", "restrict_classes", "batch_size", "progress")
+    ]
+    assert taken == [Path("C"), 4, "alexnet", True, 3, True]
     assert Request.parse(keywords) == {name: value for settings in flags.values() for name, value in settings.items()}
     assert intercept(lookup, "open_classifier", f"evaluate r d {of_the_model}") == (
         ("r", Path("map.json"), "my:net"),
@@ -179,12 +181,13 @@ def test_the_device_is_used(intercept, run, words, monkeypatch):
 
 
 def test_predict(intercept, run, monkeypatch):
-    others = "--top 2 --min-accuracy 0.9 --skip-unreadable"
+    others = "--top 2 --priors a,b=3,c=0.5 --min-accuracy 0.9 --skip-unreadable --batch-size 4"
     assert flag_names("predict") == names_in([others, "--model --format --device"])
     monkeypatch.setattr("mixwell.models.predict.describe_probabilities", lambda *_: [])
     (_, files), keywords = intercept(mw, "predict", f"predict {run} a b {others}")
     assert files == [Path("a"), Path("b")]
-    assert keywords == {"top": 2, "min_accuracy": 0.9, "skip_unreadable": True}
+    assert keywords.pop("priors") == {"a,b": 3, "c": 0.5}
+    assert keywords == {"top": 2, "batch_size": 4, "min_accuracy": 0.9, "skip_unreadable": True}
     assert intercept(mw, "load", "predict r a --model my:net") == ((Path("r"),), {"model": "my:net"})
 
 

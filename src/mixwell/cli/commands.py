@@ -43,6 +43,9 @@ TrainBlocks = Annotated[
     int | None, option(Section.MODEL, "Train only the head and this many last blocks.", metavar="N")
 ]
 TensorBoard = Annotated[bool, option(Section.OUTPUT, "Write TensorBoard logs in each run's folder.", "--tensorboard")]
+BatchSize = Annotated[
+    int | None, option(Section.SCORING, "The most images in one forward pass. By default, the run's own batch size.")
+]
 Released = Annotated[
     Path | None, option(Section.SCORING, "Score on the files of this CIFAR-10-C, CIFAR-100-C or ImageNet-C folder.")
 ]
@@ -127,6 +130,7 @@ def evaluate(
             Section.MODEL, "Let the model predict only the data's classes, as for ImageNet-R.", "--restrict-classes"
         ),
     ] = False,
+    batch_size: BatchSize = None,
     out: Annotated[Path | None, option(Section.OUTPUT, "Also write the scores to this new JSON file.")] = None,
     **settings: Any,
 ) -> None:
@@ -134,7 +138,7 @@ def evaluate(
     if settings.get("corruptions") == ["none"]:
         settings["corruptions"] = []
     settings |= {"released": released, "seed": seed, "baseline": baseline, "restrict_classes": restrict_classes}
-    _evaluate(model, data, network=network, class_map=class_map, out=out, **settings)
+    _evaluate(model, data, network=network, class_map=class_map, out=out, batch_size=batch_size, **settings)
 
 
 @command("mixwell predict runs/augmix new-photos/ --format csv > labels.csv")
@@ -161,6 +165,7 @@ def predict(
         float | None,
         option(Section.OUTPUT, "Mark predictions as unsure, so that the others are this accurate, such as 0.98."),
     ] = None,
+    batch_size: BatchSize = None,
     **settings: Any,
 ) -> None:
     """Print each image's class and its calibrated probability."""
@@ -169,7 +174,15 @@ def predict(
     model, progress = mw.load(run, model=network).to(choose_device(settings.pop("device", None))), Progress()
     for note in describe_probabilities(model, min_accuracy, priors):
         progress.log(note)
-    predictions = mw.predict(model, files, top=top, priors=_parse_priors(priors), min_accuracy=min_accuracy, **settings)
+    predictions = mw.predict(
+        model,
+        files,
+        top=top,
+        priors=_parse_priors(priors),
+        min_accuracy=min_accuracy,
+        batch_size=batch_size,
+        **settings,
+    )
     for prediction in predictions:
         if prediction.error:
             progress.log(f"Skipped: {prediction.error}")

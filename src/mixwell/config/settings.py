@@ -154,7 +154,8 @@ class Settings(DataSettings):
         "The seed of the initial weights and of every random draw in training. It does not change the split.", 0
     )
     batch_size: Annotated[int, Meta(ge=2)] = _training(
-        "Images in a step, over all ranks. By default it suits the model.", scope=Scope.SCHEDULE
+        "Images in a step, over all ranks. Scoring takes no more at once. By default it suits the model.",
+        scope=Scope.SCHEDULE,
     )
     balance: bool = _training(
         "Oversample rare classes and adjust the logits, so that they are learnt. By default, if classes are unbalanced."

@@ -49,6 +49,7 @@ class _ModelInfo(NamedTuple):
     seen: SeenImages = SeenImages()
     temperature: float | None = None
     results: Results | None = None
+    batch_size: int | None = None
 
     @property
     def decision_offsets(self) -> list[float] | None:
@@ -115,7 +116,8 @@ def evaluate(
         restrict_classes: Let the model predict only the classes that the data holds, as for ImageNet-R.
         new_groups: The data's groups are not those that a loaded run was trained on, even where their ids are equal.
         skip_unreadable: Leave out the images that cannot be read.
-        batch_size: The most images in one forward pass. It does not change which images are scored.
+        batch_size: The most images in one forward pass, by default a loaded run's own batch size. It is halved if
+            memory runs out, and does not change which images are scored.
         workers: The number of threads that load images.
         distributed: Share the work among the ranks of the default process group, which must all call this.
         progress: Print progress to standard error.
@@ -146,7 +148,7 @@ def evaluate(
     opener = dataclasses.replace(opener, decode_options=data.decode_options, train_layout=same_layout)
     prepare, prepare_cropped = _preparers(info.preprocessing, preprocess, data.decode_options)
     test, split, group_notes = opener.select_test_images(data)
-    predictor = Predictor(model, mean, std, device, data.task, batch_size)
+    predictor = Predictor(model, mean, std, device, data.task, batch_size or info.batch_size)
     class_map, class_notes = _match_classes(info, predictor, test, prepare, runtime)
     relabel = class_map.relabel if class_map else lambda images: images
     clean = EvalLoader(relabel(test), prepare)
@@ -214,7 +216,12 @@ def _model_info(model: nn.Module, is_normalised_by_caller: bool) -> _ModelInfo:
         raise ValueError("a loaded run normalises its own input: leave out mean and std")
     class_map = ClassMap.of(classifier.classes, classifier.class_index)
     return _ModelInfo(
-        class_map, classifier.preprocessing, classifier.seen, classifier.fitted_temperature, classifier.results
+        class_map,
+        classifier.preprocessing,
+        classifier.seen,
+        classifier.fitted_temperature,
+        classifier.results,
+        classifier.batch_size,
     )
 
 

@@ -100,6 +100,13 @@ class Classifier(nn.Module):
         return priors.decision_weights if priors and priors.decision_weights else [1.0] * len(self.classes)
 
     @property
+    def batch_size(self) -> int | None:
+        """The batch size on each device in training, which is the default for scoring."""
+        if self.results is None:
+            return None
+        return self.results.settings.batch_size // self.results.runs[0].protocol.get("ranks", 1)
+
+    @property
     def result(self) -> dict[str, Any]:
         """The run's entry in its `results.json`."""
         return {} if self.results is None else msgspec.to_builtins(self.results.runs[0])

@@ -55,6 +55,7 @@ def predict(
     priors: str | Mapping[str, float] | Sequence[float] | None = None,
     min_accuracy: float | None = None,
     skip_unreadable: bool = False,
+    batch_size: int | None = None,
     device: str | None = None,
 ) -> list[Prediction]:
     """Classify image files with a run's model, after temperature scaling.
@@ -70,6 +71,7 @@ def predict(
         min_accuracy: Mark predictions as `unsure` under a threshold above which the run's validation images were
             classified with at least this accuracy, such as 0.98.
         skip_unreadable: Return a prediction with an `error` for a file that cannot be read, and do not raise.
+        batch_size: The most images in one forward pass, by default the run's own. It is halved if memory runs out.
         device: The device on which to load a folder's model. By default, CUDA or MPS where present.
 
     Returns:
@@ -77,17 +79,20 @@ def predict(
     """
     if top is not None:
         checks.integer("top", top, 1)
+    if batch_size is not None:
+        checks.integer("batch_size", batch_size, 1)
     paths = list(_list_files([files] if isinstance(files, str | os.PathLike) else files))
     classifier = run if isinstance(run, Classifier) else load(run, model=model).to(choose_device(device))
     if priors is not None and min_accuracy is not None:
         raise ValueError("min_accuracy holds only for the class shares of the validation images: leave out priors")
     prior_offsets = None if priors is None else _prior_offsets(classifier, priors)
     threshold = 0.0 if min_accuracy is None else _threshold(classifier, min_accuracy).probability
-    predictor = Predictor(classifier, None, None, classifier.mean.device, classifier.task)
+    batch_size = batch_size or classifier.batch_size or _BATCH_SIZE
+    predictor = Predictor(classifier, None, None, classifier.mean.device, classifier.task, batch_size)
     predictions = {}
-    for start in range(0, len(paths), _BATCH_SIZE):
+    for start in range(0, len(paths), batch_size):
         images = {}
-        for path in paths[start : start + _BATCH_SIZE]:
+        for path in paths[start : start + batch_size]:
             try:
                 images[path] = classifier.preprocessing(path)
             except ValueError as error:

@@ -104,8 +104,9 @@ class ModelSpec:
         return CachedFeatures(network, self.head(network), self.feature_cache)
 
     def predictor(self, network: nn.Module, runtime: Runtime) -> Predictor:
-        """Return a function from uint8 images to the network's logits."""
-        return Predictor(network, self.settings.mean, self.settings.std, runtime.device, self.dataset.task)
+        """Return a function from uint8 images to the network's logits. It takes no more at once than a step does."""
+        batch_size = self.settings.batch_size // self.train_loader.world.size
+        return Predictor(network, self.settings.mean, self.settings.std, runtime.device, self.dataset.task, batch_size)
 
     def restore_network(self, run_dir: RunDir) -> nn.Module:
         """Build the network with a finished run's weights, on the CPU."""
