@@ -68,6 +68,11 @@ def test_a_frozen_backbone_keeps_its_statistics_also_when_resumed(model, setting
     assert network.norm.running_mean.any()
 
 
+def test_a_wholly_frozen_network_is_told_about_freeze(folder, tmp_path):
+    with pytest.raises(ValueError, match=r"nothing to train.*--freeze"):
+        mw.train(folder, model=small_net().requires_grad_(False).eval(), out=tmp_path, **TINY)
+
+
 def grey_net(classes):
     return small_net(classes, channels=1)
 

@@ -19,6 +19,11 @@ def build_network(
     train_unfrozen_layers(network)
     if trainable_blocks is not None:
         freeze(network, provider.head(network, config), trainable_blocks)
+    elif not any(parameter.requires_grad for parameter in network.parameters()):
+        raise ValueError(
+            f"no parameter of {provider.name} requires a gradient, so there is nothing to train. To train its head "
+            "alone, pass --freeze (freeze=True)"
+        )
     if dual_norms:
         network = dual_norm(network, instance=provider.instance_norms)
     return _in_memory_format(network, provider)

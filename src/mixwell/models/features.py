@@ -1,5 +1,6 @@
 """Compute a frozen backbone's features once for each input."""
 
+import functools
 import hashlib
 from collections.abc import Hashable
 from typing import Any
@@ -59,8 +60,7 @@ class CachedFeatures(nn.Module):
     def _keys(self, images: Tensor) -> list[Hashable]:
         """Hash each image on its own device, as two exact sums of its bits under random weights."""
         bits = images.float().contiguous().flatten(1).view(torch.int32)
-        generator = torch.Generator(images.device).manual_seed(0)
-        weights = torch.randint(2**62, (2, bits.shape[1]), generator=generator, device=images.device) | 1
+        weights = _hash_weights(bits.shape[1], images.device)
         hashes = torch.stack([(image_bits * weights).sum(1) for image_bits in bits]).tolist()
         context = self._backbone_hash, torch.is_autocast_enabled(images.device.type), images.shape[1:]
         return [(*context, *image_hash) for image_hash in hashes]
@@ -75,6 +75,12 @@ class CachedFeatures(nn.Module):
         [(inputs, output)] = calls
         gives_the_logits = output.shape == logits.shape and torch.equal(output.to(logits), logits)
         return inputs[0] if len(inputs) == 1 and gives_the_logits else None
+
+
+@functools.lru_cache(maxsize=1)
+def _hash_weights(count: int, device: torch.device) -> Tensor:
+    """Return two rows of odd 62-bit integers. They are drawn on the CPU, since MPS draws only 32 bits."""
+    return (torch.randint(2**62, (2, count), generator=torch.Generator().manual_seed(0)) | 1).to(device)
 
 
 def _hash_backbone(network: nn.Module, head: nn.Module) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
 
 from mixwell.config import Request, shape_of
+from mixwell.devices import resize_antialiased
 from mixwell.models.providers.base import ModelDefaults, NetworkConfig, Provider, TrainingData, download_error
 from mixwell.models.providers.licenses import WeightsLicense
 from mixwell.models.providers.timm import Timm
@@ -31,7 +31,7 @@ class _Network(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, images: Tensor) -> Tensor:
-        small = interpolate(images, self.transformer_shape, mode="bilinear", antialias=True)
+        small = resize_antialiased(images, self.transformer_shape)
         blocks = self.transformer.forward_intermediates(
             small, _NUM_LAST_BLOCKS, return_prefix_tokens=True, norm=True, output_fmt="NLC", intermediates_only=True
         )
