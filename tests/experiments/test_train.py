@@ -208,8 +208,8 @@ def test_rare_classes_are_learnt_by_default(tmp_path):
     shared = TINY | {"batch_size": 32, "lr": 0.02, "epochs": 3, "label_smoothing": 0.1}
     [entry], [plain] = (mw.train(data, out=tmp_path / str(b), balance=b, **shared)["runs"] for b in (None, False))
     assert min(entry["recall"]) > 0.5 > plain["recall"][1]
-    assert entry["protocol"]["priors"] == "equal"
-    assert "all classes are equally common" in (tmp_path / "None/report.html").read_text("utf-8")
+    assert entry["protocol"]["priors"] == "training data"
+    assert "The predicted class favours rare classes" in (tmp_path / "None/report.html").read_text("utf-8")
 
 
 def test_balanced_data_is_not_adjusted(run):

@@ -12,7 +12,7 @@ import torch
 from helpers import ROOT, noise, record_training, seeded, small_net
 
 import mixwell as mw
-from mixwell.experiments import prepare
+from mixwell.experiments import prepare_data
 from mixwell.runs.migrations import upgrade
 from mixwell.runs.records import Results
 from mixwell.runs.storage import read_record, to_json_dict
@@ -26,7 +26,7 @@ COMMAND |= {"optimizer": "sgd", "precision": "fp32"}
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
     """A copy, in a mixwell whose default split has changed since."""
-    monkeypatch.setattr(prepare, "split_dataset", lambda *_, **__: pytest.fail("the stored split was not kept"))
+    monkeypatch.setattr(prepare_data, "split_dataset", lambda *_, **__: pytest.fail("the stored split was not kept"))
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
     return tmp_path / "stored"
 
@@ -136,9 +136,10 @@ def test_a_run_trained_into_a_comparison_takes_the_options_that_compare_will(tmp
 def test_only_the_built_in_robust_is_migrated(method, defined, is_migrated):
     content = {
         "format": 2,
-        "settings": {"method": method, "options": {}},
+        "settings": {"method": method, "options": {}, "balance": False},
         "definitions": defined,
         "data": {"classes": []},
+        "input": {},
     }
     assert bool(upgrade(content, STORED)["settings"]["options"]) is is_migrated
 
@@ -211,3 +212,17 @@ def test_a_stored_class_called_na_stays_a_class(format_3):
     results = mw.train("regions.csv", model=small_net, same_code=True, out="regions", **QUIET)
     assert results["data"]["classes"] == ["EU", "NA", "SA"]
     assert mw.evaluate(mw.load("regions", model=small_net), "regions.csv", corruptions=[]).protocol["images"] == 9
+
+
+def test_an_unbalanced_comparison_of_format_4_keeps_its_equal_priors_and_its_crop(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED.parent / "format-4", tmp_path / "stored"))
+    shutil.copytree(STORED / "tints", "tints")
+    for file, expected in read(tmp_path / "stored/expected-probabilities.json").items():
+        [prediction] = mw.predict("comparison", file, model=small_net)
+        [for_the_data] = mw.predict("comparison", file, model=small_net, priors="data")
+        assert prediction.probabilities == pytest.approx(expected, abs=1e-5)
+        assert for_the_data.probabilities["rare"] < expected["rare"]
+    results = mw.compare("rare.csv", model=small_net, methods="mixup", same_code=True, out="comparison", **QUIET)
+    assert [run["protocol"]["priors"] for run in results["runs"]] == ["equal", "equal"]
+    assert results["settings"]["crop"]
+    assert results["input"]["whole_from"] == 1.6

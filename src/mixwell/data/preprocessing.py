@@ -29,13 +29,17 @@ class Preprocessing(Input, frozen=True):
 
     The `mode` "squash" scales both sides to that length. The mode "border" scales the longer side to it, and pads the
     rest with `fill`. An image whose longer side is at least `whole_from` times its shorter side is instead resized to
-    the input as a whole. The `repr` of an instance is a cache key.
+    the input as a whole.
     """
 
     @classmethod
     def of(cls, stored: Input) -> Self:
         """Return the preprocessing that a stored record describes."""
         return cls(**msgspec.structs.asdict(stored))
+
+    def __repr__(self) -> str:
+        """The cache and a folder's stored scores are found by this text, so a later field shows only if it is on."""
+        return super().__repr__().replace(", adaptive_background=False", "")
 
     @property
     def decode_options(self) -> DecodeOptions:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mixwell.checks import Array
 from mixwell.evaluation.statistics import Estimate, Sampling, holm
 from mixwell.methods.registry import BASELINE
+from mixwell.report.advice import MAX_SUGGESTED_SEEDS
 from mixwell.runs.records import Gap, MethodResult, Verdict, VerdictKind
 from mixwell.text import join_words, quote_classes
 
@@ -216,7 +217,7 @@ def _what_would_settle(rival: Candidate, lead: Estimate, num_seeds: int, num_ima
         seeds_needed = max(num_seeds + 1, math.ceil(num_seeds * from_seeds / (1 - from_images)))
     seeds_needed = max(seeds_needed, SEEDS_FOR_A_WINNER)
     if seeds_needed > num_seeds:
-        needs.insert(0, f"{seeds_needed} seeds")
+        needs.insert(0, f"--seeds {seeds_needed}" if seeds_needed <= MAX_SUGGESTED_SEEDS else f"{seeds_needed} seeds")
     points = f"{100 * gap:.1f} points" if gap > _MIN_GAP_TO_SETTLE else "one point"
     sentence = f"To confirm a gap of {points} to {rival.in_prose}, you would need {join_words(needs)}."
     return seeds_needed if seeds_needed > num_seeds else None, sentence
