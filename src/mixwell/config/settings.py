@@ -86,15 +86,15 @@ class Settings(DataSettings):
     """Everything that decides the result of one run. A run folder stores these."""
 
     model: str = _model(
-        "One of {networks} and dinov2-convnext; a timm name, also with hf-hub: or local-dir:; a transformers name; an "
-        "earlier run's folder; or package.module:function, which takes the number of classes and returns a network. "
-        "By default it is chosen by image size.",
+        "One of {networks} and dinov2-convnext; a timm name, also with timm/, hf-hub: or local-dir:; a transformers "
+        "name; an earlier run's folder; or package.module:function, which takes the number of classes and returns a "
+        "network. By default it is chosen by image size.",
         python_help="It may also be that function, or a module.",
         takes_objects=True,
     )
     pretrained: bool = _model("Start from pretrained weights. By default, wherever the model has them.")
     weights: str | None = _model(
-        "Start from this safetensors file or state dict.",
+        "Start from this safetensors file, state dict or checkpoint. FILE:NAME chooses one of several networks in it.",
         None,
         metavar="FILE",
         changes_result=False,  # The file may move, and the folder stores a checksum of the weights.
