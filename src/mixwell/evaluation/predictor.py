@@ -11,14 +11,13 @@ from mixwell.checks import PerChannel
 from mixwell.data.loader import EvalLoader, iterate_batches
 from mixwell.devices import cuda_settings, is_out_of_memory
 from mixwell.distributed import Runtime
-from mixwell.nn.logits import read_logits
+from mixwell.nn.logits import ends_in_sigmoid, read_logits
 from mixwell.nn.modules import eval_mode
 from mixwell.pixels import move, normalise
 from mixwell.task import MULTICLASS, Task
 
 T = TypeVar("T")
 _EXCLUDED_LOGIT = -1e4
-_RESHAPING_NODES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "ToCopy")
 
 
 def map_batches(loader: EvalLoader, function: Callable[[int, Tensor, Tensor], T], runtime: Runtime) -> list[T]:
@@ -88,9 +87,5 @@ class Predictor:
         return normalise(move(images, self.device), self.mean, self.std).to(dtype).contiguous()
 
     def _ends_in_sigmoid(self, image: Tensor) -> bool:
-        """The values cannot tell a probability from a small logit, but the last operation in the graph can."""
         with torch.enable_grad():
-            node = read_logits(self.model(self._input(image).requires_grad_())).grad_fn
-        while node is not None and node.name().startswith(_RESHAPING_NODES):
-            node = node.next_functions[0][0]
-        return node is not None and node.name().startswith("Sigmoid")
+            return ends_in_sigmoid(read_logits(self.model(self._input(image).requires_grad_())))
