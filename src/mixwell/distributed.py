@@ -15,11 +15,11 @@ import torch.distributed as dist
 from torch import Tensor
 
 from mixwell import checks
-from mixwell.pixels import move
 from mixwell.progress import Progress
 
 T = TypeVar("T")
 _BARRIER_TIMEOUT = timedelta(days=365)
+_NO_GRADIENT = 2.0**-100
 _group_numbers = itertools.count()
 
 
@@ -78,22 +78,20 @@ class World:
     def finish_backward(self, parameters: Sequence[Tensor]) -> None:
         """Let DDP finish a backward pass that did not reach all of its `parameters`, whose gradients began as None.
 
-        DDP waits for every gradient, so this rank sends zeros for those that it lacks. A parameter that no rank used
-        ends with no gradient, as in one process, so that weight decay and momentum leave it alone. Unlike DDP's
-        `find_unused_parameters`, this does not search the graph at each step.
+        DDP waits for every gradient, so this rank sends a negligible placeholder for those that it lacks. If the mean
+        over the ranks is still the placeholder, no rank used the parameter. It then ends with no gradient, as in one
+        process, so that weight decay leaves it alone. Unlike DDP's `find_unused_parameters`, this adds no search of
+        the graph and no collective to a step that uses every parameter.
         """
-        if self.size == 1:
+        unused = [parameter for parameter in parameters if parameter.grad is None]
+        if self.size == 1 or not unused:
             return
-        is_unused = [parameter.grad is None for parameter in parameters]
-        unused = list(itertools.compress(parameters, is_unused))
-        if unused:
-            torch.autograd.backward(unused, [torch.zeros_like(parameter) for parameter in unused])
-        ranks_without = move(torch.tensor(is_unused, dtype=torch.int32), parameters[0].device)
-        dist.all_reduce(ranks_without)
-        if unused:  # Only then does the host wait for the result.
-            for parameter, count in zip(parameters, ranks_without.tolist(), strict=True):
-                if count == self.size:
-                    parameter.grad = None
+        torch.autograd.backward(unused, [torch.full_like(parameter, _NO_GRADIENT) for parameter in unused])
+        gradients: list[Any] = [parameter.grad for parameter in unused]
+        deviations = torch.stack([(gradient / _NO_GRADIENT - 1).abs().sum() for gradient in gradients]).tolist()
+        for parameter, deviation in zip(unused, deviations, strict=True):
+            if deviation <= parameter.numel() * 0.5 / self.size:  # One rank's true zeros would give twice as much.
+                parameter.grad = None
 
 
 @dataclass(frozen=True)

@@ -74,16 +74,16 @@ class Branching(nn.Module):
 
 
 def gradients_with_unused_layers(finds_unused):
-    """Four steps, in which the branch is used by both ranks, by rank 1, by neither and by rank 0."""
+    """The branch is used by both ranks, by rank 1, by neither, and by rank 0, whose gradients are then all zero."""
     torch.manual_seed(0)
     network, gradients = Branching(iter([True, rank == 1, False, rank == 0]).__next__), []
     wrapped = nn.parallel.DistributedDataParallel(network, find_unused_parameters=finds_unused, bucket_cap_mb=1e-5)
     for index in range(4):
         network.zero_grad()
-        wrapped(tinted(rank, index)[None] / 255).square().sum().backward()
+        (wrapped(tinted(rank, index)[None] / 255).square().sum() * (index < 3)).backward()
         if not finds_unused:
             World.current().finish_backward(list(network.parameters()))
-        gradients.append([None if p.grad is None else p.grad.tolist() for p in network.parameters()])
+        gradients.append([None if p.grad is None else p.grad.round(decimals=20).tolist() for p in network.parameters()])
     return gradients
 
 

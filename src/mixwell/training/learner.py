@@ -57,10 +57,14 @@ class Learner:
         self.half_dtype = HALF_DTYPES.get(precision_of(self.settings, self.device))
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=self.half_dtype == torch.float16)
         self._trained_parameters = [parameter for parameter in self.objective.parameters() if parameter.requires_grad]
+        self._is_compiled = self.settings.compile and compile
         self._forward: Any = self.objective
         if self.world.size > 1:  # Each rank keeps its own running statistics, and `average_buffers` joins them.
-            self._forward = DistributedDataParallel(self.objective, **_NO_BUFFER_BROADCAST)
-        if self.settings.compile and compile:
+            # A compiled graph reports None for some gradients, which only DDP itself can tell from not reporting.
+            self._forward = DistributedDataParallel(
+                self.objective, find_unused_parameters=self._is_compiled, **_NO_BUFFER_BROADCAST
+            )
+        if self._is_compiled:
             self._forward = torch.compile(self._forward)
 
     @classmethod
@@ -88,7 +92,8 @@ class Learner:
                 step = self._forward(self.to_device(images), labels, augment=True)
             self.optimizer.zero_grad()
             self._scaler.scale(step.loss).backward()
-        self.world.finish_backward(self._trained_parameters)
+        if not self._is_compiled:
+            self.world.finish_backward(self._trained_parameters)
         if self.settings.clip_grad:
             self._scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.network.parameters(), self.settings.clip_grad)
