@@ -156,7 +156,6 @@ def test_other_settings_resume_and_add_no_sync(settings, folder, tmp_path):
     assert steps.syncs[1] == []
 
 
-@pytest.mark.xfail(raises=DeviceFault, reason="not mended yet")
 def test_a_frozen_backbone_with_cached_features(folder, tmp_path):
     train = functools.partial(mw.train, folder, model=two_stages, freeze=True, **ON_DEVICE)
     [on_device], [on_cpu] = (train(out=tmp_path / name, device=name)["runs"] for name in (DEVICE.type, "cpu"))
@@ -229,7 +228,6 @@ def test_every_transform_gives_what_the_cpu_gives(transform_class, dtype):
 
 
 @pytest.mark.parametrize("transform_class", [public for public in TRANSFORMS if issubclass(public, Mixer)])
-@pytest.mark.xfail(raises=DeviceFault, reason="not mended yet")
 def test_gradients_pass_through_every_mixer(transform_class):
     gradients = []
     for device in "cpu", DEVICE:
@@ -256,7 +254,6 @@ def test_a_generator_on_the_device():
         (torch.eye(4)[:, :3], {"loss": binary_cross_entropy_with_logits}),
     ],
 )
-@pytest.mark.xfail(raises=DeviceFault, reason="not mended yet")
 def test_other_losses_equal_those_of_the_cpu(method, labels, keywords):
     objective, images = mw.Objective(small_net(), method, num_classes=3, **keywords), noise(4, 3, 8, 8)
     on_device = copy.deepcopy(objective).to(DEVICE)
@@ -265,7 +262,6 @@ def test_other_losses_equal_those_of_the_cpu(method, labels, keywords):
     assert loss.item() == pytest.approx(objective(images, labels, generator=seeded()).loss.item(), abs=1e-4)
 
 
-@pytest.mark.xfail(raises=DeviceFault, reason="not mended yet")
 def test_augmax_searches_through_the_default_network_for_photographs():
     transformer = timm.create_model("vit_small_patch14_dinov2", num_classes=0, img_size=28, depth=4, embed_dim=12)
     convnext = timm.create_model("convnext_tiny", num_classes=0, depths=(1,) * 4, dims=(8,) * 4)
