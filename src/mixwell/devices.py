@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.nn.functional import interpolate
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, pad
 
 HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _REDUCED_PRECISIONS = {"tf32", "bf16"}
@@ -103,6 +103,28 @@ def resize_antialiased(images: Tensor, shape: tuple[int, int]) -> Tensor:
     needs_cpu = images.requires_grad and images.device.type not in ("cpu", "cuda")
     resized = interpolate(images.cpu() if needs_cpu else images, shape, mode="bilinear", antialias=True)
     return resized.to(images.device)
+
+
+def widen_single_columns(network: nn.Module) -> None:
+    """Give each strided convolution a second column of zeros when its input is one pixel wide. Outputs do not change.
+
+    In bfloat16 on the CPU, torch 2.14 computes the weight gradient of such a convolution from uninitialised memory.
+
+    Args:
+        network: the network, whose convolutions gain a hook.
+    """
+    for layer in network.modules():
+        if not isinstance(layer, nn.Conv2d) or layer.padding_mode != "zeros":
+            continue
+        is_padded = layer.kernel_size[1] > 1 and layer.padding[1] == layer.dilation[1] * (layer.kernel_size[1] - 1) / 2
+        if is_padded and layer.stride[1] > 1:
+            layer.register_forward_pre_hook(_widen_single_column)
+
+
+def _widen_single_column(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    if not inputs or inputs[0].shape[-1] > 1:
+        return inputs
+    return pad(inputs[0], (0, 1)), *inputs[1:]
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from helpers import TINY, noise, small_net
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mixwell as mw
-from mixwell.devices import choose_device
+from mixwell.devices import choose_device, widen_single_columns
 from mixwell.experiments.compare import assign_runs
 
 
@@ -68,6 +68,23 @@ def test_the_search_waits_at_most_once_a_step(tau, most):
     with Counting():
         search(model, images, torch.eye(3).repeat(3, 1), plan=plan)
     assert len(waits) <= most  # One checks the labels.
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (4, 1), (2, 2)])
+@pytest.mark.parametrize(("kernel", "stride", "dilation"), [(3, 2, 1), (7, 2, 1), (3, 3, 2), (1, 2, 1), (3, 1, 1)])
+def test_bf16_gradients_of_narrow_feature_maps(shape, kernel, stride, dilation):
+    layer = torch.nn.Conv2d(48, 96, kernel, stride, dilation * (kernel // 2), dilation)
+    features = torch.randn(8, 48, *shape)
+    expected = layer(features)
+    [expected_gradient] = torch.autograd.grad(expected.sum(), layer.weight)
+    widen_single_columns(layer)
+    torch.testing.assert_close(layer(features), expected)
+    for _ in range(4):
+        for size in 1_000, 20_000, 40_000, 100_000:
+            torch.full((size,), torch.nan)  # It is freed, and may be the next uninitialised memory.
+        with torch.autocast("cpu", torch.bfloat16):
+            total = layer(features).float().sum()
+        torch.testing.assert_close(torch.autograd.grad(total, layer.weight)[0], expected_gradient, atol=0.2, rtol=0.02)
 
 
 def test_mps_is_chosen_where_there_is_no_cuda(monkeypatch):

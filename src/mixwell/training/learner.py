@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from mixwell.config import Settings
-from mixwell.devices import HALF_DTYPES, cuda_settings, fastest_precision
+from mixwell.devices import HALF_DTYPES, cuda_settings, fastest_precision, widen_single_columns
 from mixwell.distributed import Runtime
 from mixwell.methods.objective import Step
 from mixwell.pixels import move
@@ -55,6 +55,8 @@ class Learner:
         self.eval_network = copy.deepcopy(network).requires_grad_(False) if self.settings.ema else network
         self.lr = 0.0
         self.half_dtype = HALF_DTYPES.get(precision_of(self.settings, self.device))
+        if self.half_dtype == torch.bfloat16 and self.device.type == "cpu":
+            widen_single_columns(network)
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=self.half_dtype == torch.float16)
         self._trained_parameters = [parameter for parameter in self.objective.parameters() if parameter.requires_grad]
         self._is_compiled = self.settings.compile and compile
