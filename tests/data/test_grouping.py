@@ -1,7 +1,5 @@
 """What belongs together stays on one side of a split, and what merely looks alike does not."""
 
-import io
-
 import numpy as np
 import pytest
 from helpers import ALONE, TINY, scene
@@ -15,19 +13,15 @@ from layouts import (
     write_columns,
 )
 from layouts import here as here
-from PIL import Image, ImageDraw, ImageEnhance, ImageOps
+from near_copies import CROPS, burst, cell, recompressed
+from PIL import ImageDraw, ImageEnhance, ImageOps
 
 import mixwell as mw
 from mixwell.data.grouping import find_links
+from mixwell.data.leaks import find_leaks
+from mixwell.data.open import open_dataset
 from mixwell.data.scan import scan
 from mixwell.experiments.check import check
-
-
-def recompressed(image):
-    out = io.BytesIO()
-    image.save(out, "JPEG", quality=30)
-    return Image.open(out)
-
 
 CHANGES = {
     "resized": lambda image: recompressed(image.resize((60, 45))),
@@ -59,6 +53,53 @@ def test_the_frames_of_a_video_stay_on_one_side():
         for t in range(25)
     ]
     assert are_apart(sides(open_and_split(frames), lambda name: int(name.split()[1]) // 25))
+
+
+def linked(samples):
+    """Return the cluster of each image. They are numbered in order of appearance."""
+    pool = scan(open_dataset(samples), ALONE).data.pooled()[0]
+    return find_links(pool).clusters(len(pool)).tolist()
+
+
+@pytest.mark.parametrize(("scenes", "bursts", "length"), [(20, 2, 9), (8, 3, 30), (4, 2, 200), (6, 7, 6)])
+def test_all_bursts_of_a_scene_are_linked(scenes, bursts, length):
+    frames = [(frame, i % 2) for i in range(scenes) for at in range(bursts) for frame in burst(i, at, length)]
+    assert linked(frames) == np.repeat(range(scenes), bursts * length).tolist()
+
+
+def test_bursts_are_linked_although_their_labels_change():
+    frames = [(frame, at) for i in range(12) for at in range(2) for frame in burst(i, at, 10)]
+    assert linked(frames) == np.repeat(range(12), 20).tolist()
+
+
+def test_check_finds_a_second_burst_in_the_test_split():
+    train = [(frame, i % 2) for i in range(8) for frame in burst(i, 0, 12)]
+    test = [(frame, i % 2) for i in range(6, 10) for frame in burst(i, 1, 12)]
+    pool, splits = scan(open_dataset({"train": train, "test": test}), ALONE).data.pooled()
+    assert sorted(find_leaks(pool, splits, find_links(pool))[:, 0]) == list(range(6 * 12, 8 * 12))
+
+
+@pytest.mark.parametrize("crop", CROPS)
+def test_a_crop_is_linked_to_its_original(crop):
+    originals = [scene(i, *size) for i, size in enumerate([(128, 96), (144, 96), (171, 96), (96, 171)] * 3)]
+    samples = [(image, i % 2) for i, original in enumerate(originals) for image in (original, CROPS[crop](original))]
+    assert linked(samples) == np.repeat(range(12), 2).tolist()
+
+
+def test_crops_are_found_among_more_images_than_are_searched_exhaustively():
+    others = [(scene(i, 48, 48), i % 2) for i in range(100, 1200)]
+    pairs = [(image, 0) for i in range(20) for image in (scene(i), CROPS["everything"](scene(i)))]
+    assert linked(pairs + others) == [*np.repeat(range(20), 2), *range(20, 1120)]
+
+
+def test_a_copy_under_another_label_is_linked():
+    samples = [(scene(i), i % 2) for i in range(10)]
+    assert linked([*samples, (CROPS["3%"](scene(0)), 1)]) == [*range(10), 0]
+
+
+def test_different_cells_of_a_few_designs_are_not_linked_but_a_mirrored_copy_is():
+    cells = [(cell(i), i % 2) for i in range(300)]
+    assert linked([*cells, (ImageOps.mirror(cell(0)), 0)]) == [*range(300), 0]
 
 
 @pytest.mark.parametrize("name", ["s{i}_jpg.rf.{k}f00.png", "s{i}_aug_{k}.png", "clip{i}-frame-00{k}.png"])

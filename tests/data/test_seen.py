@@ -1,10 +1,14 @@
 """A model is never scored on what it has seen: images, copies of them, and their groups."""
 
 import dataclasses
+import shutil
 
 import numpy as np
 import pytest
 from helpers import ALONE, TINY, scene
+from near_copies import CROPS, burst, cell
+from PIL import ImageOps
+from scipy.fft import dctn
 
 import mixwell as mw
 from mixwell.config import LayoutSettings
@@ -13,12 +17,16 @@ from mixwell.data.open import open_dataset
 from mixwell.data.scan import scan
 from mixwell.data.seen import SeenImages
 from mixwell.evaluation.datasets import EvalDataOpener
+from mixwell.models.seen_images import read_seen_images
+from mixwell.runs import RunDir, storage
 
 QUICK = TINY | {"epochs": 1}
 
 
-def scanned(images):
-    return scan(open_dataset([(image, index % 2) for index, image in enumerate(images)]), ALONE).data.pooled()[0]
+def scanned(images, frames_per_label=1):
+    return scan(
+        open_dataset([(image, index // frames_per_label % 2) for index, image in enumerate(images)]), ALONE
+    ).data.pooled()[0]
 
 
 def write_patients(root, patients, visit, header="donor"):
@@ -34,7 +42,7 @@ def write_patients(root, patients, visit, header="donor"):
 
 
 def patients_in(run, *splits):
-    stored = mw.runs.RunDir(run).read_splits()
+    stored = RunDir(run).read_splits()
     return {int(name.rpartition("/")[2].partition("-")[0]) for split in splits for name in stored[split].names}
 
 
@@ -54,6 +62,7 @@ def test_new_images_of_known_patients_are_left_out_and_counted(run, tmp_path):
     assert scores.protocol["images"] == 2 * (4 + 5)
     assert scores.protocol["split"] == "all but 32 from groups that the model has seen"
     assert scores.shifted["later"].images == 2 * (4 + 5)
+    assert "Left out 32 new images of groups" in " ".join(scores.protocol["notes"])
     assert "Left out 32 new images of groups" in scores.shifted["later"].notes[0]
 
 
@@ -74,6 +83,13 @@ def test_data_of_known_patients_alone_is_refused_with_the_reason(run, tmp_path):
         mw.evaluate(mw.load(run), later, corruptions=[])
     with pytest.raises(ValueError, match=r"28 new images of groups .* pass --new-groups"):
         mw.train(later, model=run, group_column="donor", out=tmp_path / "2", **QUICK)
+
+
+def test_groups_whose_ids_only_collide_can_be_declared_new(run, tmp_path):
+    other = write_patients(tmp_path / "other", range(20), visit=1)
+    assert mw.evaluate(mw.load(run), other, new_groups=True, corruptions=[]).protocol["images"] == 40
+    results = mw.train(other, model=run, group_column="donor", new_groups=True, out=tmp_path / "2", **QUICK)
+    assert results["data"]["counts"] == {"train": 28, "val": 4, "test": 8}
 
 
 @pytest.mark.parametrize(
@@ -119,3 +135,44 @@ def test_scored_images_carry_their_clusters():
     )
     for images in opener.select_test_images(opener.open(rows, layout)).images, opener.open_shifted(rows, None)[0]:
         assert np.unique(images.clusters, return_inverse=True)[1].tolist() == [0, 0, 1, 1, 2, 2, 0]
+
+
+@pytest.mark.parametrize("size", [(128, 96), (144, 96), (171, 96), (96, 171)], ids=str)
+def test_crops_of_recorded_images_are_recognised_and_others_are_not(size):
+    originals = [scene(index, *size) for index in range(12)]
+    seen = SeenImages().including([scanned(originals[:6])])
+    for name, crop in CROPS.items():
+        assert seen.contains(scanned(map(crop, originals))).tolist() == [True] * 6 + [False] * 6, name
+
+
+def test_the_originals_of_recorded_crops_are_recognised():
+    originals = [scene(index, 171, 96) for index in range(8)]
+    for name, crop in CROPS.items():
+        seen = SeenImages().including([scanned(map(crop, originals[:4]))])
+        assert seen.contains(scanned(originals)).tolist() == [True] * 4 + [False] * 4, name
+
+
+def test_a_second_burst_of_a_recorded_scene_is_recognised():
+    seen = SeenImages().including([scanned([frame for index in range(4) for frame in burst(index, 0, 30)], 30)])
+    later = scanned([frame for index in range(2, 8) for frame in burst(index, 1, 30)], 30)
+    assert seen.contains(later).tolist() == [True] * 60 + [False] * 120
+
+
+def test_new_look_alike_images_are_not_taken_for_recorded_ones():
+    seen = SeenImages().including([scanned(map(cell, range(200)))])
+    assert not seen.contains(scanned(map(cell, range(200, 210)))).any()
+    assert seen.contains(scanned(ImageOps.mirror(cell(index)) for index in range(10))).all()
+
+
+def test_a_folder_with_the_coarse_hashes_of_format_4_still_recognises_copies(run, tmp_path):
+    originals = [scene(index, 128, 96) for index in range(500, 512)]
+    vertical, horizontal = np.mgrid[:32, :32]
+    spectra = dctn(scanned(originals[:6]).thumbnails, axes=(1, 2), norm="ortho") * np.hypot(vertical, horizontal)
+    values = spectra[:, (vertical + horizontal > 0) & (vertical + horizontal <= 14)]
+    sketches = np.rint(127 * values / np.abs(values).max(1, keepdims=True)).astype(np.int8)
+    old = shutil.copytree(run, tmp_path / "old")
+    storage.write_arrays(old / "seen.safetensors", {"digests": np.zeros((0, 8), np.uint8), "sketches": sketches})
+    mw.train([(scene(index), index % 2) for index in range(600, 620)], model=old, out=tmp_path / "new", **QUICK)
+    for folder in old, tmp_path / "new":
+        is_seen = read_seen_images(RunDir(folder)).contains(scanned(map(CROPS["3%"], originals)))
+        assert is_seen.tolist() == [True] * 6 + [False] * 6

@@ -1,9 +1,11 @@
 """Measure how far two thumbnails are from being one image, allowing for a crop, a shift, brightness and contrast.
 
-The second is aligned to the first by Gauss-Newton steps on a shift and a scale along each axis (Lucas and Kanade
-1981), from coarse to fine. The final comparison is of edges, since smooth shading matches in unrelated images too.
+The second thumbnail is taken to show a window of the first. Gauss-Newton steps (Lucas and Kanade 1981) move the
+window's edges, on a coarse grid and then on a fine one. Both thumbnails are averaged onto one grid over the part that
+they share, so that neither is sharper than the other. The final comparison is of edges, since smooth shading matches
+in unrelated images too.
 
-A `motion` holds the horizontal shift, the horizontal change of scale, and the same two vertically.
+A window holds its top and bottom and then its left and right, as fractions of the first thumbnail's side.
 """
 
 import numpy as np
@@ -13,76 +15,111 @@ from mixwell.data.image_info import THUMBNAIL_SIDE as SIDE
 from mixwell.kernels.cpu import pool
 from mixwell.kernels.cpu.jit import helper, kernel
 
-_MAX_MOTION = 0.3  # This bounds the shift, in half sides, and the change of scale.
-_PYRAMID = ((8, 4, 0.85), (16, 3, 0.85), (32, 2, 0.0))
-"""For each level: its side, its number of steps, and the correlation that a pair needs to reach the next level."""
+_COARSE_SIDE = 14
+_MAX_COARSE_STEPS = 5
+_FINE_STEPS = 2
+_MIN_CORRELATIONS = (0.6, 0.8, 0.88, 0.9, 0.9)
+"""The correlation that a pair needs before each coarse step. Most pairs are unrelated, and end here."""
+_TEXTURED_FRACTION = 0.3  # The distance is scaled up if a smaller share of the cells holds the edges.
+_MAX_PLAIN_SCALE = 3.0
+# Sensor noise can drown a plain scene's fine edges. If the camera has hardly moved, a close match at half the
+# resolution makes up for them.
+_MAX_BURST_MOTION = 0.035
+_MIN_NOISY_DISTANCE = 0.08
+_COARSE_SCALE = 1.2
+_MAX_MOTION = 0.15  # An edge of the window moves by at most this much from where it was proposed.
 
 
 @helper
-def _downsample(thumbnail: Array, side: int, mirrored: bool, out: Array, buffer: Array) -> None:
-    """Sum boxes of pixels down to `side`, and then blur with the kernel 1-2-1 along each axis."""
-    shift = SIDE // side // 2  # For the factors 4, 2 and 1, this equals the logarithm to base 2.
-    out[:side, :side] = 0
+def _integrate(thumbnail: Array, mirrored: bool, out: Array) -> None:
+    """Write the summed-area table."""
+    out[0], out[:, 0] = 0, 0
     for y in range(SIDE):
+        row_sum = 0.0
         for x in range(SIDE):
-            out[y >> shift, x >> shift] += thumbnail[y, SIDE - 1 - x if mirrored else x]
-    for y in range(side):
-        for x in range(side):
-            buffer[y, x] = out[y, max(x - 1, 0)] + 2 * out[y, x] + out[y, min(x + 1, side - 1)]
-    for y in range(side):
-        for x in range(side):
-            out[y, x] = buffer[max(y - 1, 0), x] + 2 * buffer[y, x] + buffer[min(y + 1, side - 1), x]
+            row_sum += thumbnail[y, SIDE - 1 - x if mirrored else x]
+            out[y + 1, x + 1] = out[y, x + 1] + row_sum
 
 
 @helper
-def _warp(image: Array, side: int, motion: Array, out: Array) -> tuple[int, int, int, int]:
-    """Sample bilinearly, and return the top, bottom, left and right of the part that lies inside `image`."""
-    half = (side - 1) / 2
-    top, bottom, left, right = side, 0, side, 0
-    for y in range(side):
-        v = (y - half) * (1 + motion[3]) + half * (1 + motion[2])
-        if -0.25 <= v <= side - 0.75:
-            top, bottom, row = min(top, y), y + 1, min(int(v), side - 2)
-            for x in range(side):
-                u = (x - half) * (1 + motion[1]) + half * (1 + motion[0])
-                if -0.25 <= u <= side - 0.75:
-                    left, right, column = min(left, x), max(right, x + 1), min(int(u), side - 2)
-                    upper = image[row, column] + (u - column) * (image[row, column + 1] - image[row, column])
-                    lower = image[row + 1, column] + (u - column) * (
-                        image[row + 1, column + 1] - image[row + 1, column]
-                    )
-                    out[y, x] = upper + (v - row) * (lower - upper)
-    return top, bottom, left, right
-
-
-@helper
-def _gauss_newton_step(
-    a: Array, b: Array, side: int, box: tuple[int, int, int, int], motion: Array, system: Array
-) -> float:
-    """Update `motion` by one step towards a = gain·b + offset, and return the correlation before the step."""
+def _resample(
+    table: Array, box: tuple[float, float, float, float], height: int, width: int, out: Array, buffer: Array
+) -> None:
+    """Average a box of a thumbnail onto a grid, given its summed-area table, and blur with the kernel 1-2-1."""
     top, bottom, left, right = box
-    count, half = (bottom - top) * (right - left), (side - 1) / 2
+    cell_height, cell_width = SIDE * (bottom - top) / height, SIDE * (right - left) / width
+    for y in range(height + 1):
+        position = SIDE * top + y * cell_height
+        row = min(int(position), SIDE - 1)
+        for x in range(SIDE + 1):
+            buffer[y, x] = table[row, x] + (position - row) * (table[row + 1, x] - table[row, x])
+    for x in range(width + 1):
+        position = SIDE * left + x * cell_width
+        column = min(int(position), SIDE - 1)
+        for y in range(height + 1):
+            out[y, x] = buffer[y, column] + (position - column) * (buffer[y, column + 1] - buffer[y, column])
+    # The table's differences are the cells' sums. Blurring them, with the edge repeated, is a wider difference.
+    scale = 1 / (16 * cell_height * cell_width)
+    for y in range(height):
+        above, below = max(y - 1, 0), min(y + 1, height - 1)
+        for x in range(width + 1):
+            neighbours = out[above + 1, x] - out[above, x] + out[below + 1, x] - out[below, x]
+            buffer[y, x] = scale * (neighbours + 2 * (out[y + 1, x] - out[y, x]))
+    for y in range(height):
+        for x in range(1, width - 1):
+            out[y, x] = buffer[y, x + 2] + buffer[y, x + 1] - buffer[y, x] - buffer[y, x - 1]
+        out[y, 0] = buffer[y, 2] + 2 * buffer[y, 1] - 3 * buffer[y, 0]
+        out[y, width - 1] = 3 * buffer[y, width] - 2 * buffer[y, width - 1] - buffer[y, width - 2]
+
+
+@helper
+def _shared_span(start: float, stop: float) -> tuple[float, float, float, float]:
+    """Return what a window shares with the first thumbnail along one axis, in the first and then in the second."""
+    low, high = max(start, 0.0), min(stop, 1.0)
+    return low, high, (low - start) / (stop - start), (high - start) / (stop - start)
+
+
+@helper
+def _resample_overlap(scratch: Array, window: Array, side: int) -> tuple[int, int]:
+    """Average the shared part of both thumbnails onto a grid with `side` cells to a whole side. Return its shape."""
+    top, bottom, second_top, second_bottom = _shared_span(window[0], window[1])
+    left, right, second_left, second_right = _shared_span(window[2], window[3])
+    height = max(int(side * min(bottom - top, second_bottom - second_top) + 0.5), 4)
+    width = max(int(side * min(right - left, second_right - second_left) + 0.5), 4)
+    _resample(scratch[0], (top, bottom, left, right), height, width, scratch[2], scratch[4])
+    _resample(scratch[1], (second_top, second_bottom, second_left, second_right), height, width, scratch[3], scratch[4])
+    return height, width
+
+
+@helper
+def _gauss_newton_step(a: Array, b: Array, height: int, width: int, system: Array) -> float:
+    """Solve for the motion of the four edges that brings a towards gain·b + offset, and return the correlation.
+
+    The motion is left in the last column of `system`, as fractions of the grid's sides.
+    """
+    count = height * width
     sum_a = sum_b = aa = bb = ab = 0.0
-    for y in range(top, bottom):
-        for x in range(left, right):
+    for y in range(height):
+        for x in range(width):
             sum_a, sum_b = sum_a + a[y, x], sum_b + b[y, x]
             aa, bb, ab = aa + a[y, x] ** 2, bb + b[y, x] ** 2, ab + a[y, x] * b[y, x]
     aa, bb, ab = aa - sum_a**2 / count, bb - sum_b**2 / count, ab - sum_a * sum_b / count
-    if min(aa, bb) < 1:
+    if min(aa, bb) < 0.01:
         return 0.0
     gain = (aa / bb) ** 0.5
-    system[:4] = 0
-    for y in range(top + 1, bottom - 1):
-        for x in range(left + 1, right - 1):
-            dx = (a[y, x + 1] - a[y, x - 1] + gain * (b[y, x + 1] - b[y, x - 1])) / 4
+    offset = (sum_a - gain * sum_b) / count
+    system[:] = 0
+    for y in range(1, height - 1):
+        for x in range(1, width - 1):
             dy = (a[y + 1, x] - a[y - 1, x] + gain * (b[y + 1, x] - b[y - 1, x])) / 4
-            error = a[y, x] - sum_a / count - gain * (b[y, x] - sum_b / count)
-            row = (dx * half, dx * (x - half), dy * half, dy * (y - half), error)
+            dx = (a[y, x + 1] - a[y, x - 1] + gain * (b[y, x + 1] - b[y, x - 1])) / 4
+            error = gain * b[y, x] + offset - a[y, x]
+            row = (dy * (height - y - 0.5), dy * (y + 0.5), dx * (width - x - 0.5), dx * (x + 0.5), error)
             for i in range(4):
                 for j in range(5):
                     system[i, j] += row[i] * row[j]
     for i in range(4):  # The damping keeps an image with edges in only one direction from drifting.
-        system[i, i] += 0.01 * aa
+        system[i, i] += 0.02 * aa
     for i in range(4):  # Solve by Gauss-Jordan elimination.
         for other in range(4):
             if other != i:
@@ -90,50 +127,95 @@ def _gauss_newton_step(
                 for j in range(5):
                     system[other, j] -= factor * system[i, j]
     for i in range(4):
-        motion[i] = min(max(motion[i] + system[i, 4] / system[i, i], -_MAX_MOTION), _MAX_MOTION)
+        system[i, 4] /= system[i, i]
     return ab / (aa * bb) ** 0.5
 
 
 @helper
-def _edge_distance(a: Array, b: Array, box: tuple[int, int, int, int]) -> float:
-    """Return 1 minus the correlation of the two images' Laplacians."""
-    top, bottom, left, right = box
-    aa = bb = ab = 1e-6
-    for y in range(top + 1, bottom - 1):
-        for x in range(left + 1, right - 1):
+def _refine(scratch: Array, window: Array, proposed: Array, side: int, system: Array) -> float:
+    """Move the window by one step, and return the correlation before the step."""
+    height, width = _resample_overlap(scratch, window, side)
+    correlation = _gauss_newton_step(scratch[2], scratch[3], height, width, system)
+    if correlation > 0:
+        spans = (window[1] - window[0], window[3] - window[2])
+        for edge in range(4):
+            span = spans[edge // 2]
+            limit = _MAX_MOTION * (proposed[edge | 1] - proposed[edge & 2])
+            moved = window[edge] + span * system[edge, 4]
+            window[edge] = min(max(moved, proposed[edge] - limit), proposed[edge] + limit)
+    return correlation
+
+
+@helper
+def _edge_distance(scratch: Array, window: Array, side: int) -> float:
+    """Return 1 minus the correlation of the two grids' Laplacians, scaled up if few cells hold the edges.
+
+    Plain shapes on a plain ground, such as two different bottle caps, match easily by chance.
+    """
+    height, width = _resample_overlap(scratch, window, side)
+    a, b = scratch[2], scratch[3]
+    aa = bb = aabb = 1e-6
+    ab = 0.0
+    for y in range(1, height - 1):
+        for x in range(1, width - 1):
             p = 4 * a[y, x] - a[y - 1, x] - a[y + 1, x] - a[y, x - 1] - a[y, x + 1]
             q = 4 * b[y, x] - b[y - 1, x] - b[y + 1, x] - b[y, x - 1] - b[y, x + 1]
-            aa, bb, ab = aa + p * p, bb + q * q, ab + p * q
-    return 1 - ab / (aa * bb) ** 0.5
+            aa, bb, ab, aabb = aa + p * p, bb + q * q, ab + p * q, aabb + (p * q) ** 2
+    edge_fraction = aa * bb / aabb / side**2  # The participation ratio: the share of the cells that hold the edges.
+    scale = min(max((_TEXTURED_FRACTION / edge_fraction) ** 0.5, 1.0), _MAX_PLAIN_SCALE)
+    return scale * max(1 - ab / (aa * bb) ** 0.5, 0.0)
+
+
+@helper
+def _distance(scratch: Array, window: Array, proposed: Array, side: int, system: Array) -> float:
+    for edge in range(4):
+        window[edge] = proposed[edge]
+    for min_correlation in _MIN_CORRELATIONS:
+        if _refine(scratch, window, proposed, _COARSE_SIDE, system) < min_correlation:
+            return 1.0
+    for _ in range(_FINE_STEPS):
+        _refine(scratch, window, proposed, side, system)
+    fine = _edge_distance(scratch, window, side)
+    motion = max(abs(window[0]), abs(1 - window[1]), abs(window[2]), abs(1 - window[3]))
+    if fine < _MIN_NOISY_DISTANCE or motion > _MAX_BURST_MOTION:
+        return fine
+    return min(fine, _MIN_NOISY_DISTANCE + _COARSE_SCALE * _edge_distance(scratch, window, side // 2))
 
 
 @kernel
-def _distances(thumbnails: Array, pairs: Array, mirrored: Array, out: Array, scratch: Array, system: Array) -> None:
-    a, b, warped, motion = scratch[0], scratch[1], scratch[2], system[4]
+def _distances(
+    first: Array,
+    second: Array,
+    pairs: Array,
+    windows: Array,
+    mirrored: Array,
+    side: int,
+    out: Array,
+    scratch: Array,
+    system: Array,
+) -> None:
     for n in range(len(pairs)):
-        motion[:], out[n] = 0, 1
-        for side, steps, min_correlation in _PYRAMID:
-            _downsample(thumbnails[pairs[n, 0]], side, False, a, warped)
-            _downsample(thumbnails[pairs[n, 1]], side, mirrored[n], b, warped)
-            correlation = 0.0
-            for _ in range(steps):
-                correlation = _gauss_newton_step(a, warped, side, _warp(b, side, motion, warped), motion, system)
-            if correlation <= min_correlation:
-                break
-            if side == SIDE:
-                out[n] = _edge_distance(a, warped, _warp(b, side, motion, warped))
+        _integrate(first[pairs[n, 0]], False, scratch[0])
+        _integrate(second[pairs[n, 1]], mirrored[n], scratch[1])
+        out[n] = _distance(scratch, system[4], windows[n], side, system[:4])
 
 
-def aligned_distances(thumbnails: Array, pairs: Array, mirrored: Array) -> Array:
-    """Return the distance of each of `(N, 2)` pairs of positions: 0 for one image, and about 1 for unrelated images.
+def aligned_distances(first: Array, second: Array, pairs: Array, windows: Array, mirrored: Array, side: int) -> Array:
+    """Return a distance for each pair: 0 for one image, and about 1 for unrelated images.
 
-    `mirrored` says for each pair whether to mirror its second thumbnail.
+    Args:
+        first: Thumbnails, of which the first of each pair is one.
+        second: Thumbnails, of which the second of each pair is one.
+        pairs: The `(N, 2)` positions.
+        windows: For each pair, roughly the window of the first thumbnail that the second shows.
+        mirrored: For each pair, whether to mirror its second thumbnail.
+        side: The number of cells along a whole side at which they are compared.
     """
     out = np.empty(len(pairs))
 
     def work(start: int, stop: int) -> None:
-        rows = slice(start, stop)
-        _distances(thumbnails, pairs[rows], mirrored[rows], out[rows], np.empty((3, SIDE, SIDE)), np.empty((5, 5)))
+        rows, scratch, system = slice(start, stop), np.empty((5, SIDE + 1, SIDE + 1)), np.empty((5, 5))
+        _distances(first, second, pairs[rows], windows[rows], mirrored[rows], side, out[rows], scratch, system)
 
     pool.share(work, len(pairs), worth=len(pairs) // 1000)
     return out

@@ -1,36 +1,67 @@
-"""Find near-duplicates: resized, recompressed, slightly cropped, brightened or mirrored copies, and adjacent frames.
+"""Find near-duplicates: resized, recompressed, cropped, brightened or mirrored copies, and adjacent frames.
 
-A k-d tree over each thumbnail's lowest frequencies proposes a few neighbours, and `alignment` measures each pair.
+`neighbours` proposes a few pairs for each image, and `alignment` measures them. A pair is linked if its distance is
+below the limits of both its classes. A class whose different images look alike gets a lower limit.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from mixwell.checks import Array
 from mixwell.data.alignment import aligned_distances
-from mixwell.data.perceptual_hash import LowFrequencies
+from mixwell.data.image_info import THUMBNAIL_SIDE
+from mixwell.data.neighbours import NUM_NEIGHBOURS, NeighbourIndex, Neighbours
 
-NUM_NEIGHBOURS = 8
 DUPLICATE_DISTANCE = 0.15
-"""Two images that are closer than this are near-duplicates."""
-SIMILAR_DISTANCE = 0.3
-"""Unrelated photographs are hardly ever this close, whereas handwritten digits mostly are."""
-MAX_SIMILAR_FRACTION = 0.25
-"""A class is look-alike if more of its images than this are similar to an image that is not their duplicate."""
-MAX_CLUSTER_FRACTION = 0.45
-"""A class is also look-alike if the near-duplicates of one image would make up more of it than this."""
-MAX_SMALL_CLUSTER = 12
-"""A cluster of at most this many images never makes its class look-alike."""
-RATIO_TEST = 6
-"""In a look-alike class, a duplicate must be this many times closer than the image's neighbours are on average."""
-_LOOK_ALIKE_DUPLICATE_DISTANCE = DUPLICATE_DISTANCE / 5
-_BLURRED_DISTANCE_SCALE = 2
-_FREQUENCIES = LowFrequencies(max_frequency=6)
+"""Two images of a class that are closer than this are near-duplicates, unless the class is look-alike."""
+CROSS_LABEL_SCALE = 0.5
+"""Images with different labels are seldom copies, so their limit is multiplied by this."""
+MIN_LIMIT = 0.002
+"""Little but a copy is this close. A limit that has come below it is lowered only for a cluster that is too large."""
+
+# An image is borderline if it is less than twice its limit from another cluster. Unrelated photographs hardly ever
+# are, whereas handwritten digits mostly are.
+_MAX_BORDERLINE_FRACTION = 0.25
+# A lowered limit needs a wider gap above it, with few doubtful images: this share of the class, and of its linked ones.
+_LOWERED_GAP = 4
+_MAX_DOUBTFUL_FRACTION = 0.01
+_MAX_DOUBTFUL_PER_LINKED = 0.1
+# A cluster is too large if it takes more of a class than this. One with a single label may well be a long burst.
+_MAX_MIXED_CLUSTER_FRACTION = 0.45
+_MAX_PURE_CLUSTER_FRACTION = 0.8
+_MAX_SMALL_CLUSTER = 12
+# A crowd is a cluster of several images, and an image is mismatched if its closest match has another label. Crowds
+# count as parts if they are mismatched nearly as often as by chance, or less often but fade into the other images.
+_MIN_CROWD_SIZE = 4
+_MIN_CROWDED_FRACTION = 0.1
+_MIN_MISMATCHED = 5
+_NEARLY_CHANCE = 0.7
+_MAX_VAGUE_MISMATCH_RATE = 0.12
+_MIN_VAGUE_BORDERLINE = 0.03
+_MAX_VAGUE_CROWDED = 0.9
+_REQUERY_STRIDE = 4  # One image in this many searches again for its cluster.
+
+
+class Comparison(NamedTuple):
+    """How thumbnails are compared.
+
+    Attributes:
+        side: The number of cells along a side.
+        scale: A factor on the distances. Blurred thumbnails are more alike, so their distances count for more.
+    """
+
+    side: int
+    scale: float
+
+    def distances(self, queries: Array, indexed: Array, neighbours: Neighbours) -> Array:
+        """Return the distance of each pair that a search among the `indexed` thumbnails has proposed."""
+        return self.scale * aligned_distances(queries, indexed, *neighbours, self.side)
+
+
+SHARP = Comparison(THUMBNAIL_SIDE, scale=1.0)
 
 
 class NearDuplicates(NamedTuple):
@@ -38,11 +69,16 @@ class NearDuplicates(NamedTuple):
 
     Attributes:
         pairs: The `(N, 2)` positions of near-duplicates.
-        look_alike: The strata whose images are so alike that only the closest duplicates can be recognised.
+        limits: For each stratum, the distance below which its images are linked.
     """
 
     pairs: Array
-    look_alike: Array
+    limits: Array
+
+    @property
+    def look_alike(self) -> Array:
+        """The strata whose images are so alike that only the closest duplicates can be recognised."""
+        return np.flatnonzero(self.limits < DUPLICATE_DISTANCE)
 
 
 def cluster_ids(count: int, pairs: Array) -> Array:
@@ -52,61 +88,112 @@ def cluster_ids(count: int, pairs: Array) -> Array:
 
 
 def find_near_duplicates(
-    thumbnails: Array, strata: Array, *, num_queries: int | None = None, blurred: bool = False
+    thumbnails: Array, sizes: Array, strata: Array, comparison: Comparison = SHARP
 ) -> NearDuplicates:
     """Search the thumbnails of distinct images.
 
+    The frames of a burst are each other's nearest neighbours, and hide all others. So images whose neighbours have
+    all been linked to them search again outside their cluster, until no such image is left (as in Borůvka's method).
+
     Args:
         thumbnails: The `(N, S, S)` grey thumbnails.
+        sizes: Each image's height and width.
         strata: Each image's stratum, which for one label is its class.
-        num_queries: If given, only the near-duplicates of this many first images are sought.
-        blurred: Whether the thumbnails are blurred. They are then more alike, so their distances count for more.
+        comparison: How to compare them.
     """
-    count = len(strata)
-    pairs, distances = _measure_neighbours(thumbnails, num_queries or count)
-    if blurred:
-        distances *= _BLURRED_DISTANCE_SCALE
-    is_look_alike = _find_look_alike_strata(pairs, distances, strata)
-    summed_distances = np.bincount(pairs.ravel(), distances.clip(max=0.5).repeat(2), count)
-    mean_distances = summed_distances / np.bincount(pairs.ravel(), minlength=count).clip(1)
-    strict_limits = np.minimum(mean_distances / RATIO_TEST, _LOOK_ALIKE_DUPLICATE_DISTANCE)
-    limits = np.where(is_look_alike[strata], strict_limits, DUPLICATE_DISTANCE)
-    return NearDuplicates(pairs[distances < limits[pairs].min(1)], np.flatnonzero(is_look_alike))
+    count, index = len(strata), NeighbourIndex(thumbnails)
+    pairs, distances = np.empty((0, 2), np.int64), np.empty(0)
+    clusters = queries = np.arange(count)
+    while True:
+        neighbours = index.search(thumbnails[queries], sizes[queries], (clusters[queries], clusters))
+        found = neighbours.pairs
+        found[:, 0] = queries[found[:, 0]]
+        pairs = np.concatenate([pairs, found])
+        distances = np.concatenate([distances, comparison.distances(thumbnails, thumbnails, neighbours)])
+        limits = _choose_limits(pairs, distances, strata)
+        linked = pairs[distances < _pair_limits(strata[pairs], limits)]
+        clusters = cluster_ids(count, linked)
+        queries = _rows_to_search_again(found, clusters)
+        if not len(queries):
+            return NearDuplicates(np.unique(np.sort(linked, axis=1), axis=0), limits)
 
 
-def _find_look_alike_strata(pairs: Array, distances: Array, strata: Array) -> Array:
-    """Return for each stratum whether its images look too much alike for the usual threshold."""
+def _rows_to_search_again(found: Array, clusters: Array) -> Array:
+    """Return some images of each cluster that has swallowed most of the neighbours just found for one of them."""
+    is_inside = clusters[found[:, 0]] == clusters[found[:, 1]]
+    is_saturated = np.bincount(found[is_inside, 0], minlength=len(clusters)) > NUM_NEIGHBOURS // 2
+    rows = np.flatnonzero(np.isin(clusters, clusters[is_saturated]))
+    rows = rows[np.argsort(clusters[rows], kind="stable")]
+    rank_in_cluster = np.arange(len(rows)) - np.searchsorted(clusters[rows], clusters[rows])
+    return rows[rank_in_cluster % _REQUERY_STRIDE == 0]
+
+
+def _pair_limits(pair_strata: Array, limits: Array) -> Array:
+    return limits[pair_strata].min(1) * np.where(pair_strata[:, 0] == pair_strata[:, 1], 1, CROSS_LABEL_SCALE)
+
+
+def _choose_limits(pairs: Array, distances: Array, strata: Array) -> Array:
+    """Return each stratum's limit. That of a look-alike stratum is halved until it lies in a gap."""
+    is_close = distances < 2 * DUPLICATE_DISTANCE
+    pairs, distances = pairs[is_close], distances[is_close]
     sizes = np.bincount(strata)
+    limits = np.full(len(sizes), DUPLICATE_DISTANCE)
+    limits[_find_strata_of_parts(pairs, distances, strata)] /= 2
+    while True:
+        is_lowered = limits < DUPLICATE_DISTANCE
+        clusters = cluster_ids(len(strata), pairs[distances < _pair_limits(strata[pairs], limits)])
+        gap_ends = limits * np.where(is_lowered, _LOWERED_GAP, 2)
+        is_borderline = _nearest_other_cluster(pairs, distances, clusters) < gap_ends[strata]
+
+        # For each image: the size of its cluster, and how much of that lies in its own stratum.
+        cluster_sizes = np.bincount(clusters)[clusters]
+        _, parts, counts = np.unique(clusters * len(sizes) + strata, return_inverse=True, return_counts=True)
+        sizes_in_stratum = counts[parts]
+        is_mixed = sizes_in_stratum < cluster_sizes
+        max_sizes = np.where(is_mixed, _MAX_MIXED_CLUSTER_FRACTION, _MAX_PURE_CLUSTER_FRACTION) * sizes[strata]
+        has_large_cluster = np.bincount(strata, sizes_in_stratum > np.maximum(max_sizes, _MAX_SMALL_CLUSTER)) > 0
+
+        is_look_alike = np.bincount(strata, is_borderline) > _MAX_BORDERLINE_FRACTION * sizes
+        num_linked = np.bincount(strata, cluster_sizes > 1)
+        max_doubtful = _MAX_DOUBTFUL_FRACTION * sizes + _MAX_DOUBTFUL_PER_LINKED * num_linked
+        has_no_gap = np.bincount(strata, is_borderline | is_mixed) > max_doubtful
+        is_too_high = has_large_cluster | np.where(is_lowered, has_no_gap & (limits > MIN_LIMIT), is_look_alike)
+        if not is_too_high.any():
+            return limits
+        limits[is_too_high] = np.where(limits > MIN_LIMIT, limits / 2, 0)[is_too_high]
+
+
+def _find_strata_of_parts(pairs: Array, distances: Array, strata: Array) -> Array:
+    """Return the strata whose images seem to be different parts of a few designs, such as solar cells.
+
+    Such parts form crowds, as the frames of a few videos do. But a frame's closest match mostly has its label.
+    """
     clusters = cluster_ids(len(strata), pairs[distances < DUPLICATE_DISTANCE])
+    is_crowded = np.bincount(clusters)[clusters] >= _MIN_CROWD_SIZE
+    mismatched = np.flatnonzero(is_crowded & (strata[_closest_rows(pairs, distances, len(strata))] != strata))
+    if len(mismatched) <= _MIN_MISMATCHED or is_crowded.mean() < _MIN_CROWDED_FRACTION:
+        return np.empty(0, np.int64)
+    shares = np.bincount(strata[is_crowded]) / is_crowded.sum()
+    rate, chance_rate = len(mismatched) / is_crowded.sum(), 1 - np.sum(shares**2)
+    is_borderline = _nearest_other_cluster(pairs, distances, clusters) < 2 * DUPLICATE_DISTANCE
+    has_vague_crowds = is_borderline.mean() > _MIN_VAGUE_BORDERLINE and is_crowded.mean() < _MAX_VAGUE_CROWDED
+    if rate > _NEARLY_CHANCE * chance_rate or (has_vague_crowds and rate > _MAX_VAGUE_MISMATCH_RATE):
+        return np.unique(strata[mismatched])
+    return np.empty(0, np.int64)
+
+
+def _nearest_other_cluster(pairs: Array, distances: Array, clusters: Array) -> Array:
+    """Return each image's distance from the closest image in another cluster, as far as it was measured."""
     crosses_clusters = clusters[pairs[:, 0]] != clusters[pairs[:, 1]]
-    similar_rows = np.unique(pairs[(distances < SIMILAR_DISTANCE) & crosses_clusters])
-    is_look_alike = np.bincount(strata[similar_rows], minlength=len(sizes)) > MAX_SIMILAR_FRACTION * sizes
-
-    keys, cluster_sizes = np.unique(clusters * len(sizes) + strata, return_counts=True)
-    cluster_strata = keys % len(sizes)
-    is_too_large = (cluster_sizes > MAX_CLUSTER_FRACTION * sizes[cluster_strata]) & (cluster_sizes > MAX_SMALL_CLUSTER)
-    is_look_alike[cluster_strata[is_too_large]] = True
-    return is_look_alike
+    nearest = np.full(len(clusters), np.inf)
+    np.minimum.at(nearest, pairs[crosses_clusters].ravel(), distances[crosses_clusters].repeat(2))
+    return nearest
 
 
-def _measure_neighbours(thumbnails: Array, num_queries: int) -> tuple[Array, Array]:
-    """Return the pairs of queries and their neighbours, with the smaller position first, and their distances."""
-    descriptors = _FREQUENCIES.transform(thumbnails) * _FREQUENCIES.radius**0.25
-    descriptors = descriptors / (np.linalg.norm(descriptors, axis=1, keepdims=True) + 1e-3)
-    rows = np.flatnonzero(np.linalg.norm(descriptors, axis=1) > 0.5)  # A blank image has nothing to match.
-    if len(rows) < 2:
-        return np.empty((0, 2), np.int64), np.empty(0)
-
-    # Odd horizontal frequencies change their sign in a mirror, so the search ignores their signs.
-    is_odd = _FREQUENCIES.horizontal % 2 == 1
-    points = np.where(is_odd, np.abs(descriptors), descriptors)[rows]
-    is_query, k = rows < num_queries, min(NUM_NEIGHBOURS + 1, len(rows))
-    # A duplicate is far closer than anything else, so an approximate search finds it, in time that hardly grows.
-    _, neighbours = KDTree(points, leafsize=32).query(points[is_query], k, eps=3, workers=torch.get_num_threads())
-
-    first, second = np.sort([np.repeat(rows[is_query], k), rows[neighbours].ravel()], axis=0)
-    pair_keys = np.unique((first * len(descriptors) + second)[first != second])
-    pairs = np.stack(np.divmod(pair_keys, len(descriptors)), axis=1)
-    odd_parts = descriptors[:, is_odd]
-    mirrored = np.einsum("ij,ij->i", odd_parts[pairs[:, 0]], odd_parts[pairs[:, 1]]) < 0
-    return pairs, aligned_distances(thumbnails, pairs, mirrored)
+def _closest_rows(pairs: Array, distances: Array, count: int) -> Array:
+    """Return the closest partner of each of `count` positions, or the position itself if it is in no pair."""
+    ordered = pairs[np.argsort(distances, kind="stable")]
+    rows, first = np.unique(ordered, return_index=True)
+    closest = np.arange(count)
+    closest[rows] = ordered[:, ::-1].ravel()[first]
+    return closest

@@ -11,7 +11,7 @@ import numpy as np
 
 from mixwell.checks import Array
 from mixwell.data.dataset import ImageSet
-from mixwell.data.dedup import NearDuplicates, cluster_ids, find_near_duplicates
+from mixwell.data.dedup import cluster_ids, find_near_duplicates
 from mixwell.data.schema.samples import GROUP_SEPARATOR
 
 MAX_VARIANT_FRACTION = 0.45
@@ -53,22 +53,24 @@ def find_links(images: ImageSet) -> Links:
     digests = np.array(images.digests)
     order = np.lexsort((images.strata, digests))
     distinct_rows = order[np.unique(digests[order], return_index=True)[1]]
-    near_duplicates = _find_near_duplicates_cached(images, distinct_rows)
+    near_duplicates, look_alike = _find_near_duplicates_cached(images, distinct_rows)
     return Links(
         duplicates=_to_pairs(_rows_sharing_keys(enumerate(images.digests))),
-        near_duplicates=distinct_rows[near_duplicates.pairs],
+        near_duplicates=distinct_rows[near_duplicates],
         variants=_to_pairs(_find_variants(images)),
         groups=_to_pairs(_rows_sharing_keys(_group_keys(images))),
-        look_alike=near_duplicates.look_alike,
+        look_alike=look_alike,
     )
 
 
-def _find_near_duplicates_cached(images: ImageSet, rows: Array) -> NearDuplicates:
+def _find_near_duplicates_cached(images: ImageSet, rows: Array) -> tuple[Array, Array]:
+    """Return the pairs of near-duplicates among these rows, and the look-alike strata."""
     strata = images.strata[rows]
-    search = functools.cache(lambda: find_near_duplicates(images.thumbnails[rows], strata))
+    sizes = np.array(images.sizes)[rows]
+    search = functools.cache(lambda: find_near_duplicates(images.thumbnails[rows], sizes, strata))
     key = hashlib.sha256("".join(images.digests[row] for row in rows.tolist()).encode() + strata.tobytes()).digest()
     pairs = images.cache.array((key, "pairs"), lambda: search().pairs)
-    return NearDuplicates(pairs, images.cache.array((key, "look-alike"), lambda: search().look_alike))
+    return pairs, images.cache.array((key, "look-alike"), lambda: search().look_alike)
 
 
 def _group_keys(images: ImageSet) -> Iterator[tuple[int, str]]:

@@ -1,6 +1,7 @@
 """What one full decoding shows about an image: its digest, size and thumbnail."""
 
 import hashlib
+import math
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 
 THUMBNAIL_SIDE = 32
 _SAMPLED_SIDE = 16 * THUMBNAIL_SIDE  # A large image's thumbnail averages this many of its rows and columns.
+_MAX_BOX_SIDE = 4
 _STRIP_BYTES = 1 << 18
 
 
@@ -65,7 +67,9 @@ def inspect_image(source: Any, options: DecodeOptions, stamp: Stamp | None, max_
 
 
 def _thumbnail(image: Image.Image) -> bytes:
-    resampling = Image.Resampling.BOX if min(image.size) >= THUMBNAIL_SIDE else Image.Resampling.BILINEAR
     if min(image.size) > 2 * _SAMPLED_SIDE:
         image = image.resize((_SAMPLED_SIDE, _SAMPLED_SIDE), Image.Resampling.NEAREST)
-    return image.convert("L").resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), resampling).tobytes()
+    # Pillow's box filter rounds its boxes to whole pixels, which would give a resized copy another thumbnail.
+    across, down = (min(math.ceil(side / THUMBNAIL_SIDE), _MAX_BOX_SIDE) for side in image.size)
+    grey = image.convert("L").resize((across * THUMBNAIL_SIDE, down * THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
+    return grey.reduce((across, down)).tobytes()

@@ -6,11 +6,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mixwell.checks import Array
-from mixwell.data.dataset import ImageDataset, ImageSet
-from mixwell.data.dedup import cluster_ids, find_near_duplicates
+from mixwell.data.dataset import ImageDataset, ImageSet, concatenate
+from mixwell.data.dedup import cluster_ids
 from mixwell.data.group_hashes import GroupHash, hash_groups, match_groups
 from mixwell.data.grouping import Links, find_links
-from mixwell.data.perceptual_hash import HASH_LENGTH, perceptual_hash, reconstruct_thumbnails
+from mixwell.data.hashed_images import COARSE_HASH, HashedImages, match_coarse_hashes
 from mixwell.text import count_of
 
 NEW_GROUPS_ADVICE = (
@@ -45,23 +45,28 @@ class SeenImages(NamedTuple):
 
     Attributes:
         digests: The hashes of their pixels.
-        perceptual_hashes: Their perceptual hashes, one in each row.
+        hashed: Their perceptual hashes.
         groups: The hashes of their groups.
         test_digests: The digests of a run's test images, which splitting has kept apart from them.
+        coarse_hashes: The perceptual hashes of those that a run before format 5 has recorded.
     """
 
     digests: frozenset[str] = frozenset()
-    perceptual_hashes: Array = np.empty((0, HASH_LENGTH), np.int8)
+    hashed: HashedImages = HashedImages()
     groups: frozenset[GroupHash] = frozenset()
     test_digests: frozenset[str] = frozenset()
+    coarse_hashes: Array = np.empty((0, COARSE_HASH.length), np.int8)
 
     def including(self, sets: Iterable[ImageSet]) -> Self:
-        """Return the record with these scanned images added."""
-        sets = list(sets)
-        hashes = np.concatenate([self.perceptual_hashes, *(perceptual_hash(images.thumbnails) for images in sets)])
-        digests = self.digests.union(*(images.digests for images in sets))
-        groups = self.groups.union(*(keys for images in sets for keys in hash_groups(images.groups)))
-        return type(self)(digests, np.unique(hashes, axis=0), groups, self.test_digests - digests)
+        """Return the record with these scanned images added. The sets share their classes."""
+        images = concatenate(list(sets))
+        digests = self.digests.union(images.digests)
+        return self._replace(
+            digests=digests,
+            hashed=self.hashed.union(HashedImages.of(images)),
+            groups=self.groups.union(*hash_groups(images.groups)),
+            test_digests=self.test_digests - digests,
+        )
 
     def union(self, other: Self) -> Self:
         """Return the record of what either model has seen. A test image stays one only if it is one of both."""
@@ -69,9 +74,10 @@ class SeenImages(NamedTuple):
             return self if self.digests else other
         return type(self)(
             digests=self.digests | other.digests,
-            perceptual_hashes=np.unique(np.concatenate([self.perceptual_hashes, other.perceptual_hashes]), axis=0),
+            hashed=self.hashed.union(other.hashed),
             groups=self.groups | other.groups,
             test_digests=self.test_digests & other.test_digests,
+            coarse_hashes=np.unique(np.concatenate([self.coarse_hashes, other.coarse_hashes]), axis=0),
         )
 
     def contains(self, images: ImageSet) -> Array:
@@ -90,8 +96,9 @@ class SeenImages(NamedTuple):
         is_test = np.array([digest in self.test_digests for digest in images.digests], bool)
         is_copy = is_recorded.copy()
         rows = np.flatnonzero(~is_recorded & ~is_test)
-        if len(rows) and len(self.perceptual_hashes):
-            is_copy[rows] = self._has_near_duplicate(images.subset(rows))
+        if len(rows):
+            unknown = images.subset(rows)
+            is_copy[rows] = self.hashed.match(unknown) | match_coarse_hashes(self.coarse_hashes, unknown)
         is_copy = _spread(is_copy, np.concatenate([links.duplicates, links.near_duplicates, links.variants]))
 
         in_seen_group = np.zeros(len(images), bool)
@@ -99,14 +106,6 @@ class SeenImages(NamedTuple):
             # A group that holds a recorded image is known, even if its id has changed or was never recorded.
             in_seen_group = _spread(is_recorded | match_groups(images.groups, self.groups), links.groups)
         return Overlap(is_copy & ~is_test, in_seen_group & ~is_copy & ~is_test)
-
-    def _has_near_duplicate(self, images: ImageSet) -> Array:
-        hashes = np.concatenate([perceptual_hash(images.thumbnails), self.perceptual_hashes])
-        # The labels of the recorded images are unknown, so they form one more class.
-        strata = np.concatenate([images.strata, np.full(len(self.perceptual_hashes), images.strata.max() + 1)])
-        thumbnails = reconstruct_thumbnails(hashes)
-        pairs = find_near_duplicates(thumbnails, strata, num_queries=len(images), blurred=True).pairs
-        return np.isin(np.arange(len(images)), pairs[pairs[:, 1] >= len(images), 0])
 
 
 def _spread(mask: Array, pairs: Array) -> Array:

@@ -15,11 +15,12 @@ from mixwell.data.dataset import ImageDataset, ImageSet, concatenate
 from mixwell.data.decode import DecodeOptions
 from mixwell.data.grouping import find_links
 from mixwell.data.layout import NONE
-from mixwell.data.open import dataset_name, open_dataset
+from mixwell.data.open import dataset_name, open_dataset, reopen_dataset
 from mixwell.data.scan import digests_of, scan
 from mixwell.data.seen import NEW_GROUPS_ADVICE, Overlap, SeenImages
 from mixwell.distributed import Runtime
 from mixwell.evaluation.classes import ClassMap
+from mixwell.runs.data_records import DataSummary
 from mixwell.text import count_of
 
 
@@ -43,6 +44,7 @@ class EvalDataOpener:
         new_groups: Whether the data's groups are other groups than those, even where their ids are equal.
         train_layout: The layout of the model's training data. Other data is read in the same way if it can be.
         train_data_name: The name of the model's training data.
+        train_summary: What the model's run records about its training data.
     """
 
     runtime: Runtime
@@ -52,6 +54,7 @@ class EvalDataOpener:
     new_groups: bool = False
     train_layout: LayoutSettings = field(default_factory=LayoutSettings)
     train_data_name: str | None = None
+    train_summary: DataSummary | None = None
 
     def open(self, source: Any, layout: LayoutSettings) -> ImageDataset:
         """Open data to score on. Files are checked first. A Dataset is too only if seen images must be recognised."""
@@ -124,9 +127,14 @@ class EvalDataOpener:
 
     def _list(self, source: Any, layout: LayoutSettings) -> ImageDataset:
         """Try the training data's layout wherever `layout` leaves a choice open."""
+        if self.train_summary and self._is_train_data(source):
+            with suppress(ValueError):
+                return reopen_dataset(source, self.train_layout.replace(**layout.given()), self.train_summary)
         # Other data has its own table and splits. It may have the same column of groups, or one where that had none.
         group_column = None if self.train_layout.group_column == NONE else self.train_layout.group_column
-        same_columns = self.train_layout.replace(images=None, table=None, split_column=None, group_column=group_column)
+        same_columns = self.train_layout.replace(
+            images=None, table=None, exclude=None, split_column=None, group_column=group_column
+        )
         inherited = [same_columns, LayoutSettings(group_column=group_column), same_columns.replace(group_column=None)]
         if self._is_train_data(source):
             inherited.insert(0, self.train_layout)
@@ -146,12 +154,6 @@ class EvalDataOpener:
 
     def _scan(self, dataset: ImageDataset) -> ImageDataset:
         return scan(dataset, self.runtime, self.decode_options).readable(self.skip_unreadable)
-
-
-def select_test_images(dataset: ImageDataset, seen: SeenImages) -> tuple[ImageSet, str]:
-    """Return the images to score, and a description of them."""
-    opener = EvalDataOpener(runtime=Runtime(), skip_unreadable=False, decode_options=None, seen=seen)
-    return opener.select_test_images(dataset)[:2]
 
 
 def _nothing_left_error(dataset: ImageDataset, overlap: Overlap) -> ValueError:

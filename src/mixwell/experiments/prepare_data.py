@@ -8,7 +8,7 @@ from typing import Any
 from mixwell.config import DataSettings, LayoutSettings, Request
 from mixwell.data.dataset import ImageDataset, concatenate
 from mixwell.data.grouping import find_links
-from mixwell.data.open import open_dataset
+from mixwell.data.open import open_dataset, reopen_dataset
 from mixwell.data.prepare import PreparedData, restore_dataset, split_dataset
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.scan import ScanResult, scan
@@ -16,6 +16,7 @@ from mixwell.data.seen import NEW_GROUPS_ADVICE, Overlap, SeenImages
 from mixwell.distributed import Runtime
 from mixwell.experiments.compatibility import USE_ANOTHER_FOLDER
 from mixwell.experiments.stored import StoredRun
+from mixwell.files import shell_command
 from mixwell.models.providers import Provider
 
 
@@ -24,31 +25,41 @@ def prepare_data(
 ) -> PreparedData:
     """Open, check and split the data. No image or group that a model was trained on before is scored."""
     settings = DataSettings.from_values(request)
-    new_groups = False
     trained = [provider for provider in providers if provider is not None and provider.seen.digests]
     known_input = stored.setup.input if stored else next((provider.trained_input for provider in trained), None)
     decode_options = None if known_input is None else Preprocessing.of(known_input).decode_options
-    scanned = scan(open_dataset(source, LayoutSettings.from_values(request)), runtime, decode_options)
+    layout = LayoutSettings.from_values(request)
+    listed = reopen_dataset(source, layout, stored.setup.data) if stored else open_dataset(source, layout)
+    scanned = scan(listed, runtime, decode_options)
     dataset = scanned.readable(settings.skip_unreadable)
     if stored:
         prepared = restore_dataset(dataset, stored.setup.data, stored.splits)
         if prepared is None:
-            raise ValueError(f"{stored.run_dir} holds a run on other images, labels or splits. {USE_ANOTHER_FOLDER}")
+            raise _other_data_error(dataset, stored)
         for provider in trained:
             is_split_made_for_it = stored.is_same_model and provider is providers[0]
             if not is_split_made_for_it:
-                _check_held_out_unseen(prepared.dataset, provider, stored, new_groups)
+                _check_held_out_unseen(prepared.dataset, provider, stored, settings.new_groups)
     else:
         images, _ = dataset.pooled()
         links = find_links(images)
         seen = functools.reduce(SeenImages.union, [provider.seen for provider in trained], SeenImages())
-        overlap = seen.overlap(images, links, new_groups=new_groups)
+        overlap = seen.overlap(images, links, new_groups=settings.new_groups)
         if overlap.group_members.any():
             scanned = _with_note_on_groups(scanned, overlap)
         prepared = split_dataset(scanned, links, settings, overlap.is_seen)
     if len(set(runtime.world.gather(prepared.summary.fingerprint))) > 1:
         raise ValueError("the ranks see different images: give every node the same data")
     return prepared
+
+
+def _other_data_error(dataset: ImageDataset, stored: StoredRun) -> ValueError:
+    message = f"{stored.run_dir} holds a run on other images, labels or splits."
+    schema = stored.setup.data.schema
+    flags = schema.layout.to_flags() if schema else []
+    if flags and flags != dataset.schema.layout.to_flags():
+        message += f" That run read its data with {shell_command(flags)}. If the data is the same, pass those flags."
+    return ValueError(f"{message} {USE_ANOTHER_FOLDER}")
 
 
 def _with_note_on_groups(scanned: ScanResult, overlap: Overlap) -> ScanResult:

@@ -133,6 +133,7 @@ def _open_shifted(
         skip_unreadable=first.settings.skip_unreadable,
         decode_options=first.preprocessing.decode_options,
         seen=functools.reduce(SeenImages.union, [model.seen for model in models]),
+        new_groups=first.settings.new_groups,
         train_layout=LayoutSettings.from_values(first.settings.to_dict()),
     )
     opened = {}
@@ -156,7 +157,9 @@ def _suite_key(
     digest = hashlib.sha256(ascii([model.data_summary.fingerprint, model.preprocessing]).encode())
     digest.update(ascii([suite.protocol for suite in corrupted.values()]).encode())
     for name, (loader, _) in shifted.items():
-        digest.update(ascii(["shifted", name, loader.images.digests, loader.images.labels.tolist()]).encode())
+        shifted_images = loader.images
+        labels, clusters = shifted_images.labels.tolist(), shifted_images.clusters.tolist()
+        digest.update(ascii(["shifted", name, shifted_images.digests, labels, clusters]).encode())
     if conditions.corruptions is not None:  # A dict may give any name to any corruption. This also tries each one.
         images, _ = model.eval_loader("test")[0]
         for corrupter in conditions.corruptions.values():

@@ -1,6 +1,7 @@
 """The images and groups that a finished run's model was trained or tuned on."""
 
 from mixwell.data.group_hashes import GroupHash
+from mixwell.data.hashed_images import HashedImages
 from mixwell.data.seen import SeenImages
 from mixwell.runs import RunDir
 from mixwell.runs.run_dir import SeenRecord
@@ -14,10 +15,15 @@ def read_seen_images(run_dir: RunDir) -> SeenImages:
     if not run_dir.has_seen_images:
         return SeenImages(digests, test_digests=test_digests)
     record = run_dir.read_seen_images()
-    groups = frozenset(GroupHash(*group) for group in record.groups)
-    return SeenImages(digests | record.digests, record.perceptual_hashes, groups, test_digests)
+    return SeenImages(
+        digests=digests | record.digests,
+        hashed=HashedImages(*record.hashed) if record.hashed else HashedImages(),
+        groups=frozenset(GroupHash(*group) for group in record.groups),
+        test_digests=test_digests,
+        coarse_hashes=record.coarse_hashes,
+    )
 
 
 def write_seen_images(run_dir: RunDir, seen: SeenImages) -> None:
     """Store them in a run's folder."""
-    run_dir.write_seen_images(SeenRecord(seen.digests, seen.perceptual_hashes, seen.groups))
+    run_dir.write_seen_images(SeenRecord(seen.digests, seen.groups, seen.hashed, seen.coarse_hashes))

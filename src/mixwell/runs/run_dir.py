@@ -35,11 +35,15 @@ class Checkpoint(NamedTuple):
 
 
 class SeenRecord(NamedTuple):
-    """The hashes of the images that a model was trained or tuned on, and of the kind and the id of their groups."""
+    """What a model was trained or tuned on. `SeenImages` describes the fields.
+
+    A folder before format 5 holds only the digests and the coarse hashes.
+    """
 
     digests: frozenset[str]
-    perceptual_hashes: Array
     groups: frozenset[tuple[str, str]]
+    hashed: tuple[Array, Array] | None
+    coarse_hashes: Array
 
 
 @dataclass(frozen=True)
@@ -80,19 +84,24 @@ class RunDir(Folder):
         return (self.path / _SEEN).exists()
 
     def read_seen_images(self) -> SeenRecord:
-        """Read what the model was trained or tuned on. Folders before format 5 record no groups."""
+        """Read what the model was trained or tuned on."""
         arrays = storage.read_arrays(self.path / _SEEN)
-        digests = frozenset(row.tobytes().hex() for row in arrays["digests"])
-        groups = frozenset((kind.tobytes().hex(), id_.tobytes().hex()) for kind, id_ in arrays.get("groups", ()))
-        return SeenRecord(digests, arrays["sketches"], groups)
+        return SeenRecord(
+            digests=frozenset(row.tobytes().hex() for row in arrays["digests"]),
+            groups=frozenset((kind.tobytes().hex(), id_.tobytes().hex()) for kind, id_ in arrays.get("groups", ())),
+            hashed=(arrays["hashes"], arrays["limits"]) if "hashes" in arrays else None,
+            coarse_hashes=arrays["sketches"],
+        )
 
     def write_seen_images(self, record: SeenRecord) -> None:
         """Write what `read_seen_images` reads."""
         arrays = {
             "digests": _hex_to_bytes(record.digests).reshape(-1, _DIGEST_BYTES),
-            "sketches": record.perceptual_hashes,
             "groups": _hex_to_bytes([kind + id_ for kind, id_ in record.groups]).reshape(-1, 2, _DIGEST_BYTES),
+            "sketches": record.coarse_hashes,
         }
+        if record.hashed is not None:
+            arrays["hashes"], arrays["limits"] = record.hashed
         storage.write_arrays(self.path / _SEEN, arrays)
 
     # Training
@@ -210,7 +219,11 @@ class RunDir(Folder):
                 num_scored=arrays[f"{split}/tried"],
                 num_correct=arrays[f"{split}/right"],
                 shifted={
-                    name: ShiftedOutcomes(arrays[f"shifted_labels/{index}"], arrays[f"shifted/{index}"])
+                    name: ShiftedOutcomes(
+                        arrays[f"shifted_labels/{index}"],
+                        arrays[f"shifted/{index}"],
+                        arrays.get(f"shifted_clusters/{index}"),
+                    )
                     for index, name in enumerate(scores.get("shifted") or ())
                 },
             )
@@ -224,6 +237,8 @@ class RunDir(Folder):
             metadata[split] = robustness.scores | {"protocol": {"corruptions": robustness.corruptions}}
         for index, outcomes in enumerate(splits["test"].shifted.values()):
             arrays[f"shifted_labels/{index}"], arrays[f"shifted/{index}"] = outcomes.labels, outcomes.correct
+            if outcomes.clusters is not None:
+                arrays[f"shifted_clusters/{index}"] = outcomes.clusters
         storage.write_arrays(self._scores_path(suite_key), arrays, metadata)
 
     # Files that other commands add
