@@ -67,3 +67,14 @@ def test_a_classifier_at_chance_is_no_evidence():
 def test_large_inputs_are_not_mirrored_on_a_test_that_cannot_see_their_detail():
     data = [(letter(text, i * 20 + k), k) for i in range(20) for k, text in enumerate("AHOT")]
     assert not evidence(data, 224).keeps_labels
+
+
+def test_a_faint_mark_is_found_beside_a_cue_that_mirroring_keeps():
+    rng, data = np.random.default_rng(0), []
+    for label in np.arange(600) % 2:
+        pixels, (top, left) = rng.normal(128, 20, (32, 32, 3)), rng.integers(2, 24, 2)
+        pixels[..., 2] += 10 * label + rng.normal(0, 6)
+        hook = np.array([[1, 1, 1], [1, 0, 0], [1, 0, 0], [1, 0, 0]])[:, :: 1 if label else -1]
+        pixels[top : top + 4, left : left + 3] += hook[..., None] * [54, -54, -54]
+        data.append((Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), int(label)))
+    assert not evidence(data).keeps_labels

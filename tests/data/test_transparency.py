@@ -131,3 +131,11 @@ def test_white_strokes_are_learned_and_predicted(tmp_path):
     model = mw.load(tmp_path / "run")
     inputs = torch.stack([model.preprocess(tmp_path / "d" / name) for name in ("across/0.png", "down/1.png")])
     assert model(inputs).argmax(1).tolist() == [0, 1]
+
+
+def test_a_translucent_white_stroke_is_seen_beside_an_opaque_mark():
+    image = Image.new("RGBA", (64, 64))
+    ImageDraw.Draw(image).line((5, 5, 60, 50), (255, 255, 255, 200), 3)
+    ImageDraw.Draw(image).rectangle((0, 0, 3, 3), (255, 0, 0, 255))
+    pixels = mw.read_image(image)
+    assert int(pixels[1, 27, 32]) - int(pixels[1, 60, 5]) > 100

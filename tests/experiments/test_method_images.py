@@ -2,6 +2,7 @@
 
 import pytest
 from helpers import TINY, scene
+from torchvision.transforms import v2
 
 import mixwell as mw
 
@@ -37,3 +38,10 @@ def test_pictures_are_never_scored(photos, tmp_path):
     mw.train(photos, method=method, out=tmp_path / "run", **SMALL)
     with pytest.raises(ValueError, match="trained or tuned on"):
         mw.evaluate(mw.load(tmp_path / "run"), pictures, corruptions=[])
+
+
+def test_pictures_are_found_inside_pipelines_and_functions(photos, tmp_path):
+    pixmix = mw.PixMix(pictures=photos)
+    for method in v2.Compose([v2.RandomApply([pixmix], p=0.01)]), lambda image: pixmix(image):
+        with pytest.raises(ValueError, match="would blend"):
+            mw.train(photos, method=method, out=tmp_path / "out", **SMALL)

@@ -248,3 +248,10 @@ def test_the_hugging_face_example_accumulates_like_one_batch(tmp_path, monkeypat
         results.append((trainer.train().training_loss, model.classifier.weight))
     torch.testing.assert_close(results[1:], results[:1] * 2, atol=1e-5, rtol=1e-4)
     assert example["output"].label_ids.ndim == 1  # Evaluation is not mixed.
+
+
+def test_the_accuracy_of_a_model_that_ends_in_a_sigmoid():
+    labels = torch.tensor([0.0, 1, 0, 1])
+    model = nn.Sequential(nn.Flatten(), nn.Linear(1, 1), nn.Sigmoid())
+    model[1].load_state_dict({"weight": torch.tensor([[8.0]]), "bias": torch.tensor([-4.0])})
+    assert mw.Objective(model, "none", loss=nn.BCELoss())(labels.view(4, 1, 1, 1), labels).accuracy == 1

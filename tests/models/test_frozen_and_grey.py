@@ -135,3 +135,11 @@ def test_the_message_names_the_channels_if_they_are_at_fault(network, message, f
 def test_freezing_does_not_make_a_network_pretrained(folder):
     settings = model_spec(folder, model=small_net, freeze=True).settings
     assert settings.describe_initialisation() == "from its initial weights, with the backbone frozen"
+
+
+def test_evaluate_says_how_to_score_a_network_of_one_channel(folder):
+    from torchvision.transforms import v2
+
+    with pytest.raises(ValueError, match="Grayscale"):
+        mw.evaluate(small_net(channels=1), folder, corruptions=[])
+    assert mw.evaluate(small_net(channels=1), folder, preprocess=v2.Grayscale(), corruptions=["fog"], samples=1).errors

@@ -116,3 +116,12 @@ def test_the_fit_finds_the_temperature_and_the_strength():
     fit = fit_prior_correction(MULTICLASS, logits, true.multinomial(1)[:, 0], log_ratios, true.mean(0).numpy())
     assert fit.temperature == pytest.approx(2, rel=0.05)
     assert fit.logit_offsets == pytest.approx(log_ratios, abs=0.12)
+
+
+def test_a_wrapped_run_keeps_its_rule_or_warns(model):
+    images, labels = draw(570, 30, 0)
+    data = list(zip(*draw(190, 10, 2), strict=True))
+    assert mw.evaluate(nn.DataParallel(model), data, corruptions=[]).confusion == model.result["confusion"]
+    with pytest.warns(UserWarning, match="not applied"):
+        scores = mw.evaluate(nn.Sequential(model), [*data, *zip(images[:5], labels[:5], strict=True)], corruptions=[])
+    assert scores.protocol["images"] <= len(data)

@@ -94,6 +94,8 @@ def test_a_label_is_suspected_only_if_all_runs_make_the_same_mistake():
     first = Predictions(np.array([1, 1, 0, 2]), np.array([0.5, 0.9, 0.9, 0.9]), np.array([False, False, True, False]))
     second = first._replace(predicted=np.array([1, 2, 0, 2]))
     assert suspected_label_errors([first, second], MULTICLASS).tolist() == [3, 0]
+    unsure = [run._replace(confidence=run.confidence / 4) for run in (first, second)]
+    assert suspected_label_errors(unsure, MULTICLASS).tolist() == []
     assert suspected_label_errors([first], MULTICLASS).tolist() == []
 
 

@@ -5,6 +5,8 @@ import pytest
 from helpers import model_spec, noise, small_net
 
 import mixwell as mw
+from mixwell.config import Command
+from mixwell.experiments.request import read_request
 from mixwell.training.recipes import RECIPES
 
 
@@ -60,3 +62,9 @@ def test_training_crops_can_be_asked_for_alone():
 def test_recipes_ask_for_their_flips():
     assert all(recipe["flip"] for recipe in RECIPES.values())
     assert model_spec(bars(16, 16), alternate_flip=True).settings.flip
+
+
+def test_no_crop_also_ends_the_training_crops_of_a_settings_file(tmp_path):
+    (tmp_path / "cropped.toml").write_text("crop = true\nmin_crop_area = 0.35")
+    request = read_request({"config": str(tmp_path / "cropped.toml"), "crop": False}, Command.TRAIN, None)
+    assert "min_crop_area" not in request

@@ -157,3 +157,27 @@ def test_keys_that_only_sound_like_boxes_pass_and_cutout_keeps_boxes():
 def test_a_transform_in_eval_mode_warns():
     with pytest.warns(UserWarning, match="augments in every mode"):
         torch.nn.Sequential(mw.Cutout()).eval()(IMAGES)
+
+
+def test_class_indices_are_never_averaged():
+    mixer = mw.Mixup(num_classes=10)
+    with pytest.raises(TypeError, match="one_hot"):
+        mixer.mix_targets(torch.tensor([0, 9, 0, 9]), mixer.draw((4, 3, 8, 8)))
+
+
+def test_a_constant_survives_a_last_batch_of_its_own_length():
+    mixer = mw.CutMix(num_classes=4)
+    for count in 8, 3, 2:
+        batch = {"image": torch.rand(count, 3, 8, 8), "label": torch.zeros(count).long()}
+        assert mixer(batch | {"size": (8, 8), "mean": torch.ones(3)})["size"] == (8, 8)
+    with pytest.raises(ValueError, match="row for each image"):
+        mixer(batch | {"mean": torch.ones(2)})
+
+
+def test_keys_name_coordinates_only_by_their_whole_meaning():
+    images, rows = torch.rand(2, 3, 8, 8), torch.rand(2, 4)
+    for key in "roi_features", "joint_embedding", "time_points", "landmark_id":
+        assert mw.AugMix()({"image": images, key: rows})[key] is rows
+    for key in "BBoxes", "bndbox", "xyxy":
+        with pytest.raises(TypeError, match="boxes or key points"):
+            mw.AugMix()({"image": images, key: rows})

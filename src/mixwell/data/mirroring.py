@@ -19,7 +19,11 @@ from mixwell.data.preprocessing import Preprocessing
 from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 
 MIN_PAIR_ACCURACY = 0.55
-"""On mirrored images, any two classes must be told apart at least this well, by `_MIN_STANDARD_ERRORS`."""
+"""On mirrored images, any two classes must be told apart at least this well, by `_MIN_STANDARD_ERRORS`.
+
+By their direction alone, no two classes may be told apart that well.
+"""
+_NEARLY_PERFECT = 0.98
 _MIN_STANDARD_ERRORS = 2
 _MAX_DROP_STANDARD_ERRORS = 3.5  # Many pairs are tested, and most of them have no real drop.
 _MAX_PIXELS = 8000 * 32 * 32
@@ -47,17 +51,21 @@ def mirroring_evidence(images: ImageSet, classes: Sequence[str], preprocessing: 
     loader = EvalLoader(sample, preprocessing)
     pixels = torch.cat([loader[number][0] for number in range(len(loader))])
     clusters = np.unique(sample.clusters, return_inverse=True)[1]
-    plain, mirrored = _held_out_scores(pixels, torch.from_numpy(strata), torch.from_numpy(clusters % _NUM_FOLDS))
-
-    # Entry (i, k) is whether image i scores higher for its own class than for class k.
-    rows = np.arange(len(strata))
-    plain_wins, mirrored_wins = (scores[rows, strata, None] > scores for scores in (plain, mirrored))
+    features, mirrored_features = _patch_features(pixels)
     is_pair = ~np.eye(num_strata, dtype=bool)
 
-    drop, drop_error = _mean_by_pair(plain_wins.astype(float) - mirrored_wins, strata)
-    accuracy, error = _mean_by_pair(mirrored_wins.astype(float), strata)
+    plain, mirrored = _held_out_wins([features, mirrored_features], strata, clusters % _NUM_FOLDS)
+    drop, drop_error = _mean_by_pair(plain - mirrored, strata)
+    accuracy, error = _mean_by_pair(mirrored, strata)
+    # Whatever mirroring keeps cancels in this difference, so it cannot hide a faint cue that mirroring reverses.
+    [by_direction] = _held_out_wins([features - mirrored_features], strata, clusters % _NUM_FOLDS)
+    direction_accuracy, direction_error = _mean_by_pair(by_direction, strata)
+    direction_accuracy[accuracy >= _NEARLY_PERFECT] = 0.5  # Then nothing is left for the direction to add.
     tests = {
         "mirroring makes {!r} and {!r} harder to tell apart": _MAX_DROP_STANDARD_ERRORS * drop_error - drop,
+        "left and right help to tell {!r} from {!r}": (
+            MIN_PAIR_ACCURACY + _MIN_STANDARD_ERRORS * direction_error - direction_accuracy
+        ),
         "a quick test cannot rule out that {!r} is a mirrored {!r}": (
             accuracy - _MIN_STANDARD_ERRORS * error - MIN_PAIR_ACCURACY
         ),
@@ -84,24 +92,30 @@ def _mean_by_pair(values: Array, strata: Array) -> tuple[Array, Array]:
     return (means + means.T) / 2, np.sqrt(variances + variances.T) / 2
 
 
-def _held_out_scores(pixels: Tensor, strata: Tensor, folds: Tensor) -> tuple[Array, Array]:
-    """Return each image's class scores, as it is and mirrored, from a ridge regression fitted on the other folds."""
-    filters, biases = _patch_filters(pixels)
-    plain, mirrored = (_features(batch, filters, biases) for batch in (pixels, pixels.flip(3)))
-    mean, std = plain.mean(0), plain.std(0) + 1e-4
-    plain, mirrored = (plain - mean) / std, (mirrored - mean) / std
-    targets = one_hot(strata).float()
+def _held_out_wins(versions: list[Tensor], strata: Array, folds: Array) -> Array:
+    """Fit a ridge regression to the first version of the features, and try each version on the fold left out.
+
+    Entry (v, i, k) is 1 if version v of image i scores higher for its own class than for class k, and otherwise 0.
+    """
+    features = (torch.stack(versions) - versions[0].mean(0)) / (versions[0].std(0) + 1e-4)
+    targets = one_hot(torch.from_numpy(strata)).float()
     weights = len(targets) / targets.shape[1] / targets.sum(0)[strata]
     targets -= 1 / targets.shape[1]
 
-    scores = torch.zeros(2, *targets.shape)
-    penalty = torch.eye(plain.shape[1]) * plain.shape[1] / 10
+    scores = np.zeros((len(versions), *targets.shape))
+    penalty = torch.eye(features.shape[2]) * features.shape[2] / 10
     for fold in range(_NUM_FOLDS):
         is_fitted = folds != fold
-        weighted = plain[is_fitted].T * weights[is_fitted]
-        coefficients = torch.linalg.solve(weighted @ plain[is_fitted] + penalty, weighted @ targets[is_fitted])
-        scores[:, ~is_fitted] = torch.stack([plain[~is_fitted], mirrored[~is_fitted]]) @ coefficients
-    return scores[0].numpy(), scores[1].numpy()
+        weighted = features[0, is_fitted].T * weights[is_fitted]
+        coefficients = torch.linalg.solve(weighted @ features[0, is_fitted] + penalty, weighted @ targets[is_fitted])
+        scores[:, ~is_fitted] = (features[:, ~is_fitted] @ coefficients).numpy()
+    return (scores[:, np.arange(len(strata)), strata, None] > scores).astype(float)
+
+
+def _patch_features(pixels: Tensor) -> tuple[Tensor, Tensor]:
+    """Return features of the images as they are, and mirrored."""
+    filters, biases = _patch_filters(pixels)
+    return _features(pixels, filters, biases), _features(pixels.flip(3), filters, biases)
 
 
 def _patch_filters(pixels: Tensor) -> tuple[Tensor, Tensor]:

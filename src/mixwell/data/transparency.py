@@ -9,7 +9,7 @@ WHITE, GREY, BLACK = 255, 128, 0
 _MIN_WHITE = 235  # A pixel with no channel below this can hardly be seen on white.
 _MIN_LIGHT = 170
 _MAX_DARK = 64  # A pixel with no channel above this can hardly be seen on black.
-_SOLID_ALPHA = 0.9  # A pixel is solid if it has this share of the image's largest alpha. The others are soft edges.
+_SOLID_ALPHA = 0.9  # A solid pixel has this share of the largest or the typical alpha. The others are soft edges.
 _MIN_WHITE_FRACTION = 0.1
 _MIN_DARK_FRACTION = 0.01
 _MAX_DRAWING_COVERAGE = 0.75
@@ -28,14 +28,19 @@ def choose_background(image: Image.Image) -> int:
     That is white, unless the image is drawn in white. Then it is black, or grey if the drawing has dark parts too.
     """
     alpha = np.asarray(image.getchannel("A"))
-    is_solid = alpha >= int(np.ceil(_SOLID_ALPHA * alpha.max()))
-    if is_solid.all():
+    ink = np.cumsum(np.arange(256) * image.getchannel("A").histogram())
+    typical_alpha = int(np.searchsorted(ink, ink[-1] / 2))  # The median, with each pixel weighted by its alpha.
+    # Both count, since a small opaque mark may lie beside translucent strokes.
+    solid_masks = [alpha >= int(np.ceil(_SOLID_ALPHA * level)) for level in {typical_alpha, int(alpha.max())}]
+    solid_masks = [is_solid for is_solid in solid_masks if not is_solid.all()]
+    if not solid_masks:
         return WHITE
     red, green, blue = (np.asarray(image.getchannel(name)) for name in "RGB")
-    if not _is_drawn_in_white(np.minimum(np.minimum(red, green), blue), is_solid):
+    lightness = np.minimum(np.minimum(red, green), blue)
+    if not any(_is_drawn_in_white(lightness, is_solid) for is_solid in solid_masks):
         return WHITE
     is_dark = np.maximum(np.maximum(red, green), blue) <= _MAX_DARK
-    return GREY if is_dark[alpha > alpha.max() // 2].mean() >= _MIN_DARK_FRACTION else BLACK
+    return GREY if is_dark[alpha > typical_alpha // 2].mean() >= _MIN_DARK_FRACTION else BLACK
 
 
 def _is_drawn_in_white(lightness: Array, is_solid: Array) -> bool:

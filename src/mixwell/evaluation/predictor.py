@@ -69,7 +69,15 @@ class Predictor:
     def count_outputs(self, loader: EvalLoader) -> int:
         """Return the number of logits that the model gives for one of these images."""
         images, _ = loader[0]
-        return self(images[:1]).shape[1]
+        try:
+            return self(images[:1]).shape[1]
+        except RuntimeError as error:
+            if "channels" not in str(error):
+                raise
+            raise ValueError(
+                f"the model cannot take images of {images.shape[1]} channels ({error}). For a model of one channel, "
+                "pass preprocess=torchvision.transforms.v2.Grayscale()"
+            ) from error
 
     def _outputs(self, images: Tensor) -> Tensor:
         while True:

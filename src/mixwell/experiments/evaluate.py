@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import msgspec
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from mixwell import checks
 from mixwell.checks import PerChannel
@@ -209,9 +211,10 @@ def _model_info(model: nn.Module, is_normalised_by_caller: bool) -> _ModelInfo:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
     classifier = unwrap_compiled(model)
+    if isinstance(classifier, nn.DataParallel | DistributedDataParallel):
+        classifier = unwrap_compiled(classifier.module)
     if not isinstance(classifier, Classifier):
-        names = getattr(model, "classes", None)
-        return _ModelInfo(ClassMap.of(names, getattr(model, "class_index", None)) if names else None)
+        return _custom_model_info(classifier)
     if is_normalised_by_caller:
         raise ValueError("a loaded run normalises its own input: leave out mean and std")
     class_map = ClassMap.of(classifier.classes, classifier.class_index)
@@ -223,6 +226,20 @@ def _model_info(model: nn.Module, is_normalised_by_caller: bool) -> _ModelInfo:
         classifier.results,
         classifier.batch_size,
     )
+
+
+def _custom_model_info(model: nn.Module) -> _ModelInfo:
+    """A model may hold loaded runs, as an ensemble does. It has seen whatever they have."""
+    runs = [module for module in model.modules() if isinstance(module, Classifier)]
+    if any(len(set(run.decision_weights)) > 1 for run in runs):
+        warnings.warn(
+            "the model holds a run whose decision rule favours rare classes. That rule is not applied through your "
+            "own module, which is scored by its most probable class",
+            stacklevel=4,
+        )
+    names = getattr(model, "classes", None)
+    class_map = ClassMap.of(names, getattr(model, "class_index", None)) if names else None
+    return _ModelInfo(class_map, seen=functools.reduce(SeenImages.union, (run.seen for run in runs), SeenImages()))
 
 
 def _parse_layout(layout: Mapping[str, Any]) -> LayoutSettings:

@@ -71,6 +71,8 @@ def _read_file(path: Path, given: Request, command: Command, data: Any) -> Reque
             raise ValueError(f"{path} is not valid TOML in UTF-8: {error}") from error
         file = _parse(values)
         changed = _changes(given, file)
+    if "crop" in changed and "crop" in file:  # Its training crops went with its own choice.
+        file = file.without("min_crop_area")
     if "minutes" in file and changed - {"seed"}:  # The stored steps would no longer fill the minutes.
         file = file.without("steps")
     return file

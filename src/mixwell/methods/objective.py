@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch.nn.functional import binary_cross_entropy, binary_cross_entropy_with_logits, cross_entropy
 
 from mixwell import checks
 from mixwell.checks import PerChannel
@@ -55,6 +55,14 @@ class Step(NamedTuple):
         if self.logits.shape[1] == 1:
             return torch.where(self.logits > 0, self.targets, 1 - self.targets).mean()
         return self.targets.gather(1, self.logits.argmax(1, keepdim=True)).mean()
+
+
+class _SigmoidStep(Step):
+    """The step of a model that ends in a sigmoid, whose `logits` are therefore probabilities."""
+
+    @property
+    def accuracy(self) -> Tensor:
+        return Step(self.loss, self.logits - 0.5, self.targets, self.terms).accuracy
 
 
 def _loss_weight_property(name: str) -> Any:
@@ -205,7 +213,9 @@ class Objective(nn.Module):
         if not self._has_checked_the_model:
             run_eagerly(self._check_logits)(logits)
         loss, terms = method.loss(logits, batch)
-        return Step(loss, logits[0], batch.targets, {name: term.detach() for name, term in terms.items()})
+        takes_probabilities = self.loss is binary_cross_entropy or isinstance(self.loss, nn.BCELoss)
+        step_type = _SigmoidStep if takes_probabilities else Step
+        return step_type(loss, logits[0], batch.targets, {name: term.detach() for name, term in terms.items()})
 
     def views(
         self, images: Tensor, labels: Tensor, *, generator: torch.Generator | None = None, augment: bool | None = None

@@ -33,12 +33,17 @@ def most_confident_mistakes(predictions: Predictions, strata: Array) -> Array:
 
 
 def suspected_label_errors(runs: Sequence[Predictions], task: Task) -> Array:
-    """Return the rows on which several runs all make the same mistake, the most confident first."""
+    """Return the rows on which several runs all make the same mistake, the most confident first.
+
+    The predicted class must be at least as probable as not. A rule that favours rare classes predicts them at far less.
+    """
     if len(runs) < 2:
         return np.zeros(0, int)
     all_agree = np.all([task.is_correct(run.predicted, runs[0].predicted) for run in runs], axis=0)
     mean_confidence = np.mean([run.confidence for run in runs], axis=0)
-    return _by_confidence(np.flatnonzero(all_agree & ~runs[0].correct), mean_confidence)[:_MAX_IMAGES]
+    return _by_confidence(np.flatnonzero(all_agree & ~runs[0].correct & (mean_confidence >= 0.5)), mean_confidence)[
+        :_MAX_IMAGES
+    ]
 
 
 def _by_confidence(rows: Array, confidence: Array) -> Array:

@@ -16,7 +16,10 @@ from mixwell.transforms.structure import ItemPath, children, flatten, unflatten
 
 _IMAGE_KINDS = {"Tensor", "NumPy", "PIL", "Image", "Video"}
 _COORDINATE_KINDS = {"BoundingBoxes", "KeyPoints"}
-_COORDINATE_WORD = re.compile(r"(b|bounding)?box(es)?|(keypoint|kpt?|landmark|joint|point|polygon|roi)s?", re.I)
+_COORDINATE_WORD = re.compile(
+    r"(b|bnd|bounding)?box(es)?|xyxy|xywh|(keypoint|kpt?|landmark|joint|point|polygon|roi)s?", re.I
+)
+_NON_SPATIAL_WORD = re.compile(r"(id|index|feature|feat|embedding|name|count|time)s?|indices", re.I)
 _IMAGE_KEYS = {"image", "images", "img", "pixel_values", "video"}
 
 
@@ -174,17 +177,22 @@ class Inputs:
             if masks and index in self._mask_indices and (index != labels_index or leaf.kind == "Mask"):
                 raise TypeError(f"{self.method} does not take masks or a second image, because {reason}")
 
-    def reject_unmixed_rows(self, labels_index: int | None) -> None:
+    def reject_unmixed_rows(self, labels_index: int | None, constants: set[Any]) -> None:
         """Raise a ValueError if anything but the images, masks and labels has numbers for each image.
 
         Args:
             labels_index: The index of the labels, or None if there are none.
+            constants: The inputs that earlier calls showed not to follow the batch size, which this call adds to. An
+                epoch's last batch may then happen to have their length.
         """
         for index in self._other_indices:
             leaf = self._leaves[index]
             if index == labels_index or index in self._mask_indices or _is_text(leaf.value):
                 continue
+            signature = leaf.path, tuple(getattr(leaf.value, "shape", ()))
             if not _has_rows(leaf.value, len(self.images)) and not self._is_in_list_of_rows(leaf):
+                constants.add(signature)
+            if signature in constants:
                 continue
             names = [leaf.name]
             if labels_index is not None and not leaf.keys and not self._leaves[labels_index].keys:
@@ -193,7 +201,7 @@ class Inputs:
                 f"{self.method} mixes the images, their masks and one tensor of labels, but input {leaf.name!r} also "
                 f"has a row for each image. Say which input stays unmixed, with "
                 f"{' or '.join(f'passthrough=[{name!r}]' for name in names)}. To mix that input too, get a plan from "
-                "draw(), pass it to the call as plan=, and call mix_targets(rows, plan)."
+                "draw(), pass it to the call as plan=, and call mix_targets(rows, plan) with floats or one-hot rows."
             )
 
     def _is_in_list_of_rows(self, leaf: "_Leaf") -> bool:
@@ -326,8 +334,10 @@ def _is_list_of_samples(item: Any) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _is_coordinate_key(key: str) -> bool:
-    """Return whether a key such as "gt_bboxes" or "keyPoints" has a word for coordinates in it."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", key)
+    """Return whether a key such as "gt_bboxes" or "keyPoints" names coordinates, which "roi_features" does not."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", key)
+    if any(_NON_SPATIAL_WORD.fullmatch(word) for word in words):
+        return False
     return any(_COORDINATE_WORD.fullmatch(word) for word in words)
 
 

@@ -19,8 +19,9 @@ from mixwell.transforms.inputs import Inputs
 PARTNERS = ("derangement", "permutation", "pairs")
 _BLENDING_REASON = "a blend of two of them has no meaning. For segmentation masks, use CutMix."
 _UNMIXED_BATCHES_BEFORE_WARNING = 3  # The last batch of an epoch may well have one image.
-# The counts are kept outside the mixers, so that using a mixer never changes its state.
+# These records are kept outside the mixers, so that using a mixer never changes its state.
 _unmixed_batches: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
+_constant_inputs: weakref.WeakKeyDictionary[object, set[Any]] = weakref.WeakKeyDictionary()
 
 
 class Pairing(Protocol):
@@ -136,6 +137,11 @@ class Mixer(Transform[P]):
         Returns:
             The mixed targets, with the shape and dtype of the input.
         """
+        if not targets.is_floating_point():  # The weighted mean of two class indices would be a third class.
+            raise TypeError(
+                f"targets must be floats, got {targets.dtype}. Convert class indices first, with "
+                "torch.nn.functional.one_hot(labels, num_classes).float()"
+            )
         return kernels.mixup(targets, plan.partners, plan.lam)
 
     def _draw_pairs(self, batch_size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
@@ -170,7 +176,7 @@ class Mixer(Transform[P]):
             )
         if labels_index is not None:
             check_labels(inputs[labels_index], len(inputs.images))
-        inputs.reject_unmixed_rows(labels_index)
+        inputs.reject_unmixed_rows(labels_index, _constant_inputs.setdefault(self, set()))
         images = self.mix_images(inputs.images, plan)
         replace = {
             index: restore_type(self.mix_images(batch, plan), inputs[index]) for index, batch in other_images.items()
