@@ -73,8 +73,24 @@ def test_further_training_holds_out_no_known_patient_and_inherits_them(run, tmp_
     assert not known & patients_in(tmp_path / "2", "val", "test")
     assert f"Kept {2 * len(known - set(range(10)))} new images of groups" in results["data"]["notes"][0]
     third = write_patients(tmp_path / "third", range(10), visit=2)
-    scores = mw.evaluate(mw.load(tmp_path / "2"), third, group_column="donor", corruptions=[])
+    scores = mw.evaluate(mw.load(tmp_path / "2"), third, corruptions=[])
     assert scores.protocol["images"] == 2 * len(set(range(10)) - known)
+
+
+def test_further_training_finds_the_column_that_the_first_run_was_given_and_resumes(run, tmp_path):
+    second = write_patients(tmp_path / "second", range(30), visit=1)
+    results = mw.train(second, model=run, out=tmp_path / "2", **QUICK)
+    assert not patients_in(run, "train", "val") & patients_in(tmp_path / "2", "val", "test")
+    assert mw.train(second, model=run, out=tmp_path / "2", **QUICK)["data"]["counts"] == results["data"]["counts"]
+    assert (
+        mw.evaluate(mw.load(tmp_path / "2"), second, corruptions=[]).protocol["images"]
+        == results["data"]["counts"]["test"]
+    )
+
+
+def test_data_without_groups_says_that_known_patients_cannot_be_left_out(run):
+    scores = mw.evaluate(mw.load(run), [(scene(9000 + i), "ab"[i % 2]) for i in range(4)], corruptions=[])
+    assert "this data names none" in " ".join(scores.protocol["notes"])
 
 
 def test_data_of_known_patients_alone_is_refused_with_the_reason(run, tmp_path):
@@ -82,13 +98,13 @@ def test_data_of_known_patients_alone_is_refused_with_the_reason(run, tmp_path):
     with pytest.raises(ValueError, match=r"28 new images of groups .* pass --new-groups"):
         mw.evaluate(mw.load(run), later, corruptions=[])
     with pytest.raises(ValueError, match=r"28 new images of groups .* pass --new-groups"):
-        mw.train(later, model=run, group_column="donor", out=tmp_path / "2", **QUICK)
+        mw.train(later, model=run, out=tmp_path / "2", **QUICK)
 
 
 def test_groups_whose_ids_only_collide_can_be_declared_new(run, tmp_path):
     other = write_patients(tmp_path / "other", range(20), visit=1)
     assert mw.evaluate(mw.load(run), other, new_groups=True, corruptions=[]).protocol["images"] == 40
-    results = mw.train(other, model=run, group_column="donor", new_groups=True, out=tmp_path / "2", **QUICK)
+    results = mw.train(other, model=run, new_groups=True, out=tmp_path / "2", **QUICK)
     assert results["data"]["counts"] == {"train": 28, "val": 4, "test": 8}
 
 

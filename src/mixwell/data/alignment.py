@@ -18,15 +18,15 @@ from mixwell.kernels.cpu.jit import helper, kernel
 _COARSE_SIDE = 14
 _MAX_COARSE_STEPS = 5
 _FINE_STEPS = 2
-_MIN_CORRELATIONS = (0.6, 0.8, 0.88, 0.9, 0.9)
+_MIN_CORRELATIONS = (0.6, 0.78, 0.84, 0.85, 0.85)
 """The correlation that a pair needs before each coarse step. Most pairs are unrelated, and end here."""
 _TEXTURED_FRACTION = 0.3  # The distance is scaled up if a smaller share of the cells holds the edges.
 _MAX_PLAIN_SCALE = 3.0
-# Sensor noise can drown a plain scene's fine edges. If the camera has hardly moved, a close match at half the
-# resolution makes up for them.
-_MAX_BURST_MOTION = 0.035
-_MIN_NOISY_DISTANCE = 0.08
-_COARSE_SCALE = 1.2
+# A pair that matches with hardly any motion is seldom a chance. So plainness does not count against it, and a close
+# match at half the resolution makes up for fine edges that sensor noise has drowned. Neither makes it a close copy.
+_MAX_STILL_MOTION = 0.035
+_MIN_STILL_DISTANCE = 0.08
+_COARSE_WEIGHT = 1.2
 _MAX_MOTION = 0.15  # An edge of the window moves by at most this much from where it was proposed.
 
 
@@ -147,10 +147,10 @@ def _refine(scratch: Array, window: Array, proposed: Array, side: int, system: A
 
 
 @helper
-def _edge_distance(scratch: Array, window: Array, side: int) -> float:
-    """Return 1 minus the correlation of the two grids' Laplacians, scaled up if few cells hold the edges.
+def _edge_distance(scratch: Array, window: Array, side: int) -> tuple[float, float]:
+    """Return 1 minus the correlation of the overlap's two Laplacians, and a factor that is high if few cells hold them.
 
-    Plain shapes on a plain ground, such as two different bottle caps, match easily by chance.
+    Plain shapes on a plain ground, such as two different bottle caps, are easily aligned to match by chance.
     """
     height, width = _resample_overlap(scratch, window, side)
     a, b = scratch[2], scratch[3]
@@ -163,7 +163,7 @@ def _edge_distance(scratch: Array, window: Array, side: int) -> float:
             aa, bb, ab, aabb = aa + p * p, bb + q * q, ab + p * q, aabb + (p * q) ** 2
     edge_fraction = aa * bb / aabb / side**2  # The participation ratio: the share of the cells that hold the edges.
     scale = min(max((_TEXTURED_FRACTION / edge_fraction) ** 0.5, 1.0), _MAX_PLAIN_SCALE)
-    return scale * max(1 - ab / (aa * bb) ** 0.5, 0.0)
+    return max(1 - ab / (aa * bb) ** 0.5, 0.0), scale
 
 
 @helper
@@ -175,11 +175,12 @@ def _distance(scratch: Array, window: Array, proposed: Array, side: int, system:
             return 1.0
     for _ in range(_FINE_STEPS):
         _refine(scratch, window, proposed, side, system)
-    fine = _edge_distance(scratch, window, side)
+    fine, scale = _edge_distance(scratch, window, side)
     motion = max(abs(window[0]), abs(1 - window[1]), abs(window[2]), abs(1 - window[3]))
-    if fine < _MIN_NOISY_DISTANCE or motion > _MAX_BURST_MOTION:
-        return fine
-    return min(fine, _MIN_NOISY_DISTANCE + _COARSE_SCALE * _edge_distance(scratch, window, side // 2))
+    if scale * fine < _MIN_STILL_DISTANCE or motion > _MAX_STILL_MOTION:
+        return scale * fine
+    coarse, coarse_scale = _edge_distance(scratch, window, side // 2)
+    return min(max(fine, _MIN_STILL_DISTANCE), _MIN_STILL_DISTANCE + _COARSE_WEIGHT * coarse_scale * coarse)
 
 
 @kernel

@@ -19,7 +19,7 @@ import numpy as np
 from mixwell.checks import Array
 from mixwell.files import cache_folder
 
-_VERSION = 2  # Raise this whenever the content of any entry would change.
+_VERSION = 3  # Raise this whenever the content of any entry would change.
 _LIMIT_VARIABLE = "MIXWELL_CACHE_GB"
 _DEFAULT_LIMIT_GB = "20"
 _RESERVATIONS_PER_LIMIT = 16  # The folder is measured again after each reservation, since other processes write too.

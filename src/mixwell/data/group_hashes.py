@@ -27,6 +27,12 @@ def hash_groups(groups: Sequence[str | None]) -> list[list[GroupHash]]:
     return [[hash_key(key) for key in group.split(GROUP_SEPARATOR)] if group else [] for group in groups]
 
 
+def group_columns(groups: Sequence[str | None]) -> set[str]:
+    """Return the names of the columns that these group keys were read from. Folders have none."""
+    keys = (key for group in set(groups) if group for key in group.split(GROUP_SEPARATOR))
+    return {key.partition("=")[0] for key in keys if "=" in key}
+
+
 def match_groups(groups: Sequence[str | None], known: Collection[GroupHash]) -> Array:
     """Return whether each image belongs to one of the `known` groups.
 

@@ -1,20 +1,27 @@
 """What a model was trained or tuned on, so that it is never scored on those images, their copies or their groups."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from mixwell.checks import Array
+from mixwell.config import LayoutSettings
 from mixwell.data.dataset import ImageDataset, ImageSet, concatenate
 from mixwell.data.dedup import cluster_ids
-from mixwell.data.group_hashes import GroupHash, hash_groups, match_groups
+from mixwell.data.group_hashes import GroupHash, group_columns, hash_groups, match_groups
 from mixwell.data.grouping import Links, find_links
 from mixwell.data.hashed_images import COARSE_HASH, HashedImages, match_coarse_hashes
+from mixwell.data.layout import join_names
 from mixwell.text import count_of
 
 NEW_GROUPS_ADVICE = (
     "If these are other groups that only have the same ids, pass --new-groups (new_groups=True in Python)."
+)
+NO_GROUPS_NOTE = (
+    "The model was trained on patients or other groups, but this data names none, so new images of those groups "
+    "cannot be left out of the score. If it has a column of groups, name it with --group-column."
 )
 
 
@@ -47,6 +54,7 @@ class SeenImages(NamedTuple):
         digests: The hashes of their pixels.
         hashed: Their perceptual hashes.
         groups: The hashes of their groups.
+        group_columns: The names of the columns that those groups were read from.
         test_digests: The digests of a run's test images, which splitting has kept apart from them.
         coarse_hashes: The perceptual hashes of those that a run before format 5 has recorded.
     """
@@ -54,6 +62,7 @@ class SeenImages(NamedTuple):
     digests: frozenset[str] = frozenset()
     hashed: HashedImages = HashedImages()
     groups: frozenset[GroupHash] = frozenset()
+    group_columns: frozenset[str] = frozenset()
     test_digests: frozenset[str] = frozenset()
     coarse_hashes: Array = np.empty((0, COARSE_HASH.length), np.int8)
 
@@ -65,6 +74,7 @@ class SeenImages(NamedTuple):
             digests=digests,
             hashed=self.hashed.union(HashedImages.of(images)),
             groups=self.groups.union(*hash_groups(images.groups)),
+            group_columns=self.group_columns | group_columns(images.groups),
             test_digests=self.test_digests - digests,
         )
 
@@ -76,6 +86,7 @@ class SeenImages(NamedTuple):
             digests=self.digests | other.digests,
             hashed=self.hashed.union(other.hashed),
             groups=self.groups | other.groups,
+            group_columns=self.group_columns | other.group_columns,
             test_digests=self.test_digests & other.test_digests,
             coarse_hashes=np.unique(np.concatenate([self.coarse_hashes, other.coarse_hashes]), axis=0),
         )
@@ -106,6 +117,26 @@ class SeenImages(NamedTuple):
             # A group that holds a recorded image is known, even if its id has changed or was never recorded.
             in_seen_group = _spread(is_recorded | match_groups(images.groups, self.groups), links.groups)
         return Overlap(is_copy & ~is_test, in_seen_group & ~is_copy & ~is_test)
+
+
+def open_with_group_columns(
+    open_as: Callable[[LayoutSettings], ImageDataset], layout: LayoutSettings, columns: Collection[str]
+) -> ImageDataset:
+    """Open data, and unless `layout` names its groups, also read groups from those of `columns` that it has."""
+    if layout.group_column is not None or not columns:
+        return open_as(layout)
+    try:
+        dataset = open_as(layout)
+    except ValueError:  # A column of groups that is not known as one can be taken for a second column of labels.
+        with suppress(ValueError):
+            return open_as(layout.replace(group_column=join_names(sorted(columns))))
+        raise
+    used = sorted(set().union(*(group_columns(images.groups) for images in dataset.splits.values())))
+    for column in sorted(set(columns).difference(used)):
+        with suppress(ValueError):
+            dataset = open_as(layout.replace(group_column=join_names([*used, column])))
+            used.append(column)
+    return dataset
 
 
 def _spread(mask: Array, pairs: Array) -> Array:

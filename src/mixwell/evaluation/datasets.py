@@ -1,6 +1,7 @@
 """Open the data that a model is scored on, without the images and groups that it was trained or tuned on."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,10 +15,10 @@ from mixwell.config import LayoutSettings
 from mixwell.data.dataset import ImageDataset, ImageSet, concatenate
 from mixwell.data.decode import DecodeOptions
 from mixwell.data.grouping import find_links
-from mixwell.data.layout import NONE
+from mixwell.data.layout import NONE, split_names
 from mixwell.data.open import dataset_name, open_dataset, reopen_dataset
 from mixwell.data.scan import digests_of, scan
-from mixwell.data.seen import NEW_GROUPS_ADVICE, Overlap, SeenImages
+from mixwell.data.seen import NEW_GROUPS_ADVICE, NO_GROUPS_NOTE, Overlap, SeenImages, open_with_group_columns
 from mixwell.distributed import Runtime
 from mixwell.evaluation.classes import ClassMap
 from mixwell.runs.data_records import DataSummary
@@ -119,33 +120,31 @@ class EvalDataOpener:
         if overlap.group_members.any():
             return [f"Left out {overlap.describe_groups(dataset)}. {NEW_GROUPS_ADVICE}"]
         if self.seen.groups and not dataset.schema.groups and not self.new_groups:
-            return [
-                "The model was trained on patients or other groups, but this data names none, so new images of those "
-                "groups cannot be left out. If it has a column of groups, name it with --group-column."
-            ]
+            return [NO_GROUPS_NOTE]
         return []
 
     def _list(self, source: Any, layout: LayoutSettings) -> ImageDataset:
         """Try the training data's layout wherever `layout` leaves a choice open."""
         if self.train_summary and self._is_train_data(source):
             with suppress(ValueError):
-                return reopen_dataset(source, self.train_layout.replace(**layout.given()), self.train_summary)
-        # Other data has its own table and splits. It may have the same column of groups, or one where that had none.
-        group_column = None if self.train_layout.group_column == NONE else self.train_layout.group_column
-        same_columns = self.train_layout.replace(
-            images=None, table=None, exclude=None, split_column=None, group_column=group_column
-        )
-        inherited = [same_columns, LayoutSettings(group_column=group_column), same_columns.replace(group_column=None)]
-        if self._is_train_data(source):
-            inherited.insert(0, self.train_layout)
-        tried = [layout]
-        for candidate in inherited:
-            combined = candidate.replace(**layout.given())
-            if combined not in tried:
-                tried.append(combined)
-                with suppress(ValueError):
-                    return open_dataset(source, combined)
-        return open_dataset(source, layout)
+                reopen_as = functools.partial(reopen_dataset, source, stored=self.train_summary)
+                same_layout = self.train_layout.replace(**layout.given())
+                return open_with_group_columns(reopen_as, same_layout, self._group_columns)
+        inherited = self.train_layout
+        if not self._is_train_data(source):  # Its table and its splits are its own, and it may have other groups.
+            inherited = inherited.replace(images=None, table=None, exclude=None, split_column=None, group_column=None)
+        combined = inherited.replace(**layout.given())
+        open_as = functools.partial(open_dataset, source)
+        if combined != layout:
+            with suppress(ValueError):
+                return open_with_group_columns(open_as, combined, self._group_columns)
+        return open_with_group_columns(open_as, layout, self._group_columns)
+
+    @property
+    def _group_columns(self) -> frozenset[str]:
+        """The columns in which the model's own data, or that of a run before it, named its groups."""
+        named = self.train_layout.group_column
+        return self.seen.group_columns.union(split_names(named) if named and named != NONE else ())
 
     def _is_train_data(self, source: Any) -> bool:
         if self.train_data_name is None:

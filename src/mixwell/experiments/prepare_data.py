@@ -8,11 +8,12 @@ from typing import Any
 from mixwell.config import DataSettings, LayoutSettings, Request
 from mixwell.data.dataset import ImageDataset, concatenate
 from mixwell.data.grouping import find_links
+from mixwell.data.layout import NONE, split_names
 from mixwell.data.open import open_dataset, reopen_dataset
 from mixwell.data.prepare import PreparedData, restore_dataset, split_dataset
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.scan import ScanResult, scan
-from mixwell.data.seen import NEW_GROUPS_ADVICE, Overlap, SeenImages
+from mixwell.data.seen import NEW_GROUPS_ADVICE, NO_GROUPS_NOTE, Overlap, SeenImages, open_with_group_columns
 from mixwell.distributed import Runtime
 from mixwell.experiments.compatibility import USE_ANOTHER_FOLDER
 from mixwell.experiments.stored import StoredRun
@@ -28,8 +29,8 @@ def prepare_data(
     trained = [provider for provider in providers if provider is not None and provider.seen.digests]
     known_input = stored.setup.input if stored else next((provider.trained_input for provider in trained), None)
     decode_options = None if known_input is None else Preprocessing.of(known_input).decode_options
-    layout = LayoutSettings.from_values(request)
-    listed = reopen_dataset(source, layout, stored.setup.data) if stored else open_dataset(source, layout)
+    seen = functools.reduce(SeenImages.union, [provider.seen for provider in trained], SeenImages())
+    listed = _open(source, LayoutSettings.from_values(request), seen, stored)
     scanned = scan(listed, runtime, decode_options)
     dataset = scanned.readable(settings.skip_unreadable)
     if stored:
@@ -43,14 +44,25 @@ def prepare_data(
     else:
         images, _ = dataset.pooled()
         links = find_links(images)
-        seen = functools.reduce(SeenImages.union, [provider.seen for provider in trained], SeenImages())
         overlap = seen.overlap(images, links, new_groups=settings.new_groups)
         if overlap.group_members.any():
-            scanned = _with_note_on_groups(scanned, overlap)
+            scanned = _with_note(scanned, _describe_known_groups(dataset, overlap))
+        elif seen.groups and not dataset.schema.groups and not settings.new_groups:
+            scanned = _with_note(scanned, NO_GROUPS_NOTE)
         prepared = split_dataset(scanned, links, settings, overlap.is_seen)
     if len(set(runtime.world.gather(prepared.summary.fingerprint))) > 1:
         raise ValueError("the ranks see different images: give every node the same data")
     return prepared
+
+
+def _open(source: Any, layout: LayoutSettings, seen: SeenImages, stored: StoredRun | None) -> ImageDataset:
+    """Open the data, with the columns of groups that the stored run read, or else that the models' own runs did."""
+    if stored is None:
+        return open_with_group_columns(functools.partial(open_dataset, source), layout, seen.group_columns)
+    summary = stored.setup.data
+    named = summary.schema.layout.group_column if summary.schema else None
+    columns = split_names(named) if named and named != NONE else []
+    return open_with_group_columns(functools.partial(reopen_dataset, source, stored=summary), layout, columns)
 
 
 def _other_data_error(dataset: ImageDataset, stored: StoredRun) -> ValueError:
@@ -62,17 +74,19 @@ def _other_data_error(dataset: ImageDataset, stored: StoredRun) -> ValueError:
     return ValueError(f"{message} {USE_ANOTHER_FOLDER}")
 
 
-def _with_note_on_groups(scanned: ScanResult, overlap: Overlap) -> ScanResult:
+def _with_note(scanned: ScanResult, note: str) -> ScanResult:
+    return dataclasses.replace(scanned, data=dataclasses.replace(scanned.data, notes=[*scanned.data.notes, note]))
+
+
+def _describe_known_groups(data: ImageDataset, overlap: Overlap) -> str:
     """Say that images of known groups are not held out. Raise an error if the data has no others."""
-    data = scanned.data
     members = overlap.describe_groups(data)
     if overlap.is_seen.all():
         raise ValueError(
             f"No image in {data.name} can be held out for testing: it has {members}, and no other new image. "
             f"Add images of other groups. {NEW_GROUPS_ADVICE}"
         )
-    note = f"Kept {members}, out of val and test. {NEW_GROUPS_ADVICE}"
-    return dataclasses.replace(scanned, data=dataclasses.replace(data, notes=[*data.notes, note]))
+    return f"Kept {members}, out of val and test. {NEW_GROUPS_ADVICE}"
 
 
 def _check_held_out_unseen(dataset: ImageDataset, provider: Provider, stored: StoredRun, new_groups: bool) -> None:

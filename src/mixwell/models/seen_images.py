@@ -19,6 +19,7 @@ def read_seen_images(run_dir: RunDir) -> SeenImages:
         digests=digests | record.digests,
         hashed=HashedImages(*record.hashed) if record.hashed else HashedImages(),
         groups=frozenset(GroupHash(*group) for group in record.groups),
+        group_columns=record.group_columns,
         test_digests=test_digests,
         coarse_hashes=record.coarse_hashes,
     )
@@ -26,4 +27,6 @@ def read_seen_images(run_dir: RunDir) -> SeenImages:
 
 def write_seen_images(run_dir: RunDir, seen: SeenImages) -> None:
     """Store them in a run's folder."""
-    run_dir.write_seen_images(SeenRecord(seen.digests, seen.groups, seen.hashed, seen.coarse_hashes))
+    run_dir.write_seen_images(
+        SeenRecord(seen.digests, seen.groups, seen.group_columns, seen.hashed, seen.coarse_hashes)
+    )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
+import msgspec
 import numpy as np
 from torch import Tensor
 
@@ -42,8 +43,13 @@ class SeenRecord(NamedTuple):
 
     digests: frozenset[str]
     groups: frozenset[tuple[str, str]]
+    group_columns: frozenset[str]
     hashed: tuple[Array, Array] | None
     coarse_hashes: Array
+
+
+class _SeenMetadata(msgspec.Struct):
+    group_columns: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -86,9 +92,11 @@ class RunDir(Folder):
     def read_seen_images(self) -> SeenRecord:
         """Read what the model was trained or tuned on."""
         arrays = storage.read_arrays(self.path / _SEEN)
+        metadata = storage.read_metadata(self.path / _SEEN, _SeenMetadata) if "hashes" in arrays else _SeenMetadata()
         return SeenRecord(
             digests=frozenset(row.tobytes().hex() for row in arrays["digests"]),
             groups=frozenset((kind.tobytes().hex(), id_.tobytes().hex()) for kind, id_ in arrays.get("groups", ())),
+            group_columns=frozenset(metadata.group_columns),
             hashed=(arrays["hashes"], arrays["limits"]) if "hashes" in arrays else None,
             coarse_hashes=arrays["sketches"],
         )
@@ -102,7 +110,7 @@ class RunDir(Folder):
         }
         if record.hashed is not None:
             arrays["hashes"], arrays["limits"] = record.hashed
-        storage.write_arrays(self.path / _SEEN, arrays)
+        storage.write_arrays(self.path / _SEEN, arrays, _SeenMetadata(sorted(record.group_columns)))
 
     # Training
 
