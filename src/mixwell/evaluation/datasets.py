@@ -44,7 +44,6 @@ class EvalDataOpener:
         seen: The images and groups that the model was trained or tuned on.
         new_groups: Whether the data's groups are other groups than those, even where their ids are equal.
         train_layout: The layout of the model's training data. Other data is read in the same way if it can be.
-        train_data_name: The name of the model's training data.
         train_summary: What the model's run records about its training data.
     """
 
@@ -54,7 +53,6 @@ class EvalDataOpener:
     seen: SeenImages
     new_groups: bool = False
     train_layout: LayoutSettings = field(default_factory=LayoutSettings)
-    train_data_name: str | None = None
     train_summary: DataSummary | None = None
 
     def open(self, source: Any, layout: LayoutSettings) -> ImageDataset:
@@ -147,9 +145,9 @@ class EvalDataOpener:
         return self.seen.group_columns.union(split_names(named) if named and named != NONE else ())
 
     def _is_train_data(self, source: Any) -> bool:
-        if self.train_data_name is None:
+        if self.train_summary is None:
             return False
-        return Path(dataset_name(source)).resolve() == Path(self.train_data_name).resolve()
+        return Path(dataset_name(source)).resolve() == Path(self.train_summary.name).resolve()
 
     def _scan(self, dataset: ImageDataset) -> ImageDataset:
         return scan(dataset, self.runtime, self.decode_options).readable(self.skip_unreadable)

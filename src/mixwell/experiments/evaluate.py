@@ -264,7 +264,6 @@ def _opener(info: _ModelInfo, runtime: Runtime, skip_unreadable: bool, new_group
         new_groups=new_groups,
         train_layout=LayoutSettings.from_values(results.settings.to_dict() if results else {}),
         train_summary=results.data if results else None,
-        train_data_name=results.data.name if results else None,
     )
 
 
