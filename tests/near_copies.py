@@ -40,12 +40,13 @@ def burst(seed, position, length):
     return list((pixels + noise).clip(0, 255).astype(np.uint8))
 
 
-def cell(seed):
+def cell(seed, design=None, max_grain=16):
     """A solar cell of one of four designs, whose bus bars outweigh its own faint grain."""
     rng = np.random.default_rng(seed)
     grain = np.asarray(Image.fromarray(rng.normal(size=(16, 16)).astype(np.float32)).resize((96, 96)))
-    pixels = 170 + rng.uniform(2, 16) * grain
-    design = rng.integers(4)
+    pixels = 170 + rng.uniform(2, max_grain) * grain
+    if design is None:
+        design = rng.integers(4)
     for row in np.linspace(0, 96, design + 4)[1:-1].astype(int):
         pixels[row - 2 : row + 2] -= 110
     pixels[:, :3] = pixels[:, -3:] = 40

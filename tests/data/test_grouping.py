@@ -102,6 +102,11 @@ def test_different_cells_of_a_few_designs_are_not_linked_but_a_mirrored_copy_is(
     assert linked([*cells, (ImageOps.mirror(cell(0)), 0)]) == [*range(300), 0]
 
 
+def test_different_cells_are_not_linked_if_their_label_is_their_design():
+    cells = [(cell(i, design=i % 4, max_grain=30), i % 2) for i in range(200)]
+    assert linked(cells) == list(range(200))
+
+
 @pytest.mark.parametrize("name", ["s{i}_jpg.rf.{k}f00.png", "s{i}_aug_{k}.png", "clip{i}-frame-00{k}.png"])
 def test_an_exports_variants_stay_with_their_source(tmp_path, name):
     for i in range(30):

@@ -174,10 +174,11 @@ def test_a_second_burst_of_a_recorded_scene_is_recognised():
     assert seen.contains(later).tolist() == [True] * 60 + [False] * 120
 
 
-def test_new_look_alike_images_are_not_taken_for_recorded_ones():
-    seen = SeenImages().including([scanned(map(cell, range(200)))])
-    assert not seen.contains(scanned(map(cell, range(200, 210)))).any()
-    assert seen.contains(scanned(ImageOps.mirror(cell(index)) for index in range(10))).all()
+def test_few_new_look_alike_images_are_taken_for_recorded_ones():
+    cells = [cell(index, max_grain=30) for index in range(300)]
+    seen = SeenImages().including([scanned(cells[:200])])
+    assert seen.contains(scanned(cells[200:])).mean() <= 0.1  # The faintest grain is lost in a hash's rounding.
+    assert seen.contains(scanned(map(ImageOps.mirror, cells[:10]))).all()
 
 
 def test_a_folder_with_the_coarse_hashes_of_format_4_still_recognises_copies(run, tmp_path):

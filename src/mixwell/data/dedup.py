@@ -14,6 +14,7 @@ from mixwell.checks import Array
 from mixwell.data.alignment import aligned_distances
 from mixwell.data.image_info import THUMBNAIL_SIDE
 from mixwell.data.neighbours import NUM_NEIGHBOURS, NeighbourIndex, Neighbours
+from mixwell.data.perceptual_hash import WHOLE
 
 DUPLICATE_DISTANCE = 0.15
 """Two images of a class that are closer than this are near-duplicates, unless the class is look-alike."""
@@ -33,13 +34,13 @@ _MAX_DOUBTFUL_PER_LINKED = 0.1
 _MAX_MIXED_CLUSTER_FRACTION = 0.45
 _MAX_PURE_CLUSTER_FRACTION = 0.8
 _MAX_SMALL_CLUSTER = 12
-# A crowd is a cluster of several images, and an image is mismatched if its closest match has another label. Crowds
-# count as parts if they are mismatched nearly as often as by chance, or less often but fade into the other images.
+# A crowd is a cluster of several images. Its suspects are symmetric, or have a closest match with another label. Crowds
+# count as parts if their labels differ nearly as by chance, or if they have many suspects and fade into other images.
 _MIN_CROWD_SIZE = 4
 _MIN_CROWDED_FRACTION = 0.1
-_MIN_MISMATCHED = 5
+_MIN_SUSPECTS = 5
 _NEARLY_CHANCE = 0.7
-_MAX_VAGUE_MISMATCH_RATE = 0.12
+_MAX_VAGUE_SUSPECTS = 0.12
 _MIN_VAGUE_BORDERLINE = 0.03
 _MAX_VAGUE_CROWDED = 0.9
 _REQUERY_STRIDE = 4  # One image in this many searches again for its cluster.
@@ -104,13 +105,15 @@ def find_near_duplicates(
     count, index = len(strata), NeighbourIndex(thumbnails)
     pairs, distances = np.empty((0, 2), np.int64), np.empty(0)
     clusters = queries = np.arange(count)
+    with_own_mirror = Neighbours(np.stack([queries, queries], 1), np.tile(WHOLE, (count, 1)), np.ones(count, bool))
+    is_symmetric = comparison.distances(thumbnails, thumbnails, with_own_mirror) < DUPLICATE_DISTANCE
     while True:
         neighbours = index.search(thumbnails[queries], sizes[queries], (clusters[queries], clusters))
         found = neighbours.pairs
         found[:, 0] = queries[found[:, 0]]
         pairs = np.concatenate([pairs, found])
         distances = np.concatenate([distances, comparison.distances(thumbnails, thumbnails, neighbours)])
-        limits = _choose_limits(pairs, distances, strata)
+        limits = _choose_limits(pairs, distances, strata, is_symmetric)
         linked = pairs[distances < _pair_limits(strata[pairs], limits)]
         clusters = cluster_ids(count, linked)
         queries = _rows_to_search_again(found, clusters)
@@ -132,13 +135,13 @@ def _pair_limits(pair_strata: Array, limits: Array) -> Array:
     return limits[pair_strata].min(1) * np.where(pair_strata[:, 0] == pair_strata[:, 1], 1, CROSS_LABEL_SCALE)
 
 
-def _choose_limits(pairs: Array, distances: Array, strata: Array) -> Array:
+def _choose_limits(pairs: Array, distances: Array, strata: Array, is_symmetric: Array) -> Array:
     """Return each stratum's limit. That of a look-alike stratum is halved until it lies in a gap."""
     is_close = distances < 2 * DUPLICATE_DISTANCE
     pairs, distances = pairs[is_close], distances[is_close]
     sizes = np.bincount(strata)
     limits = np.full(len(sizes), DUPLICATE_DISTANCE)
-    limits[_find_strata_of_parts(pairs, distances, strata)] /= 2
+    limits[_find_strata_of_parts(pairs, distances, strata, is_symmetric)] /= 2
     while True:
         is_lowered = limits < DUPLICATE_DISTANCE
         clusters = cluster_ids(len(strata), pairs[distances < _pair_limits(strata[pairs], limits)])
@@ -163,22 +166,25 @@ def _choose_limits(pairs: Array, distances: Array, strata: Array) -> Array:
         limits[is_too_high] = np.where(limits > MIN_LIMIT, limits / 2, 0)[is_too_high]
 
 
-def _find_strata_of_parts(pairs: Array, distances: Array, strata: Array) -> Array:
+def _find_strata_of_parts(pairs: Array, distances: Array, strata: Array, is_symmetric: Array) -> Array:
     """Return the strata whose images seem to be different parts of a few designs, such as solar cells.
 
-    Such parts form crowds, as the frames of a few videos do. But a frame's closest match mostly has its label.
+    Such parts form crowds, as the frames of a few videos do. But a frame's closest match mostly has its label, and a
+    scene seldom matches its own mirror image.
     """
     clusters = cluster_ids(len(strata), pairs[distances < DUPLICATE_DISTANCE])
     is_crowded = np.bincount(clusters)[clusters] >= _MIN_CROWD_SIZE
-    mismatched = np.flatnonzero(is_crowded & (strata[_closest_rows(pairs, distances, len(strata))] != strata))
-    if len(mismatched) <= _MIN_MISMATCHED or is_crowded.mean() < _MIN_CROWDED_FRACTION:
+    is_mismatched = strata[_closest_rows(pairs, distances, len(strata))] != strata
+    is_suspect = is_crowded & (is_mismatched | is_symmetric)
+    if is_suspect.sum() <= _MIN_SUSPECTS or is_crowded.mean() < _MIN_CROWDED_FRACTION:
         return np.empty(0, np.int64)
-    shares = np.bincount(strata[is_crowded]) / is_crowded.sum()
-    rate, chance_rate = len(mismatched) / is_crowded.sum(), 1 - np.sum(shares**2)
+
+    chance_rate = 1 - np.sum((np.bincount(strata[is_crowded]) / is_crowded.sum()) ** 2)
+    labels_ignore_crowds = is_mismatched[is_crowded].mean() > _NEARLY_CHANCE * chance_rate
     is_borderline = _nearest_other_cluster(pairs, distances, clusters) < 2 * DUPLICATE_DISTANCE
     has_vague_crowds = is_borderline.mean() > _MIN_VAGUE_BORDERLINE and is_crowded.mean() < _MAX_VAGUE_CROWDED
-    if rate > _NEARLY_CHANCE * chance_rate or (has_vague_crowds and rate > _MAX_VAGUE_MISMATCH_RATE):
-        return np.unique(strata[mismatched])
+    if labels_ignore_crowds or (has_vague_crowds and is_suspect[is_crowded].mean() > _MAX_VAGUE_SUSPECTS):
+        return np.unique(strata[is_suspect])
     return np.empty(0, np.int64)
 
 

@@ -14,6 +14,7 @@ HASH = PerceptualHash(max_frequency=20)
 COARSE_HASH = PerceptualHash(max_frequency=14)
 """The hash that run folders before format 5 store."""
 _COMPARISONS = {HASH: Comparison(side=22, scale=2.4), COARSE_HASH: Comparison(side=16, scale=3.3)}
+_ROUNDING_DISTANCE = 0.007  # Rounding to bytes can put the hash of a resized copy this far from its original's.
 
 
 class HashedImages(NamedTuple):
@@ -72,9 +73,9 @@ def _hash_with_squares(images: ImageSet, hash_kind: PerceptualHash) -> tuple[Arr
 
 def _find_limits(hashes: Array, strata: Array, hash_kind: PerceptualHash) -> Array:
     """Return each image's limit, as a search among the hashes themselves sets it."""
-    return find_near_duplicates(
-        hash_kind.decode(hashes), np.ones((len(hashes), 2)), strata, _COMPARISONS[hash_kind]
-    ).limits[strata]
+    thumbnails, sizes = hash_kind.decode(hashes), np.ones((len(hashes), 2))
+    limits = find_near_duplicates(thumbnails, sizes, strata, _COMPARISONS[hash_kind]).limits[strata]
+    return np.where(limits > 0, np.maximum(limits, _ROUNDING_DISTANCE), 0)
 
 
 def _measure(queries: Array, indexed: Array, hash_kind: PerceptualHash) -> tuple[Array, Array]:
