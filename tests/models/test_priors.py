@@ -125,3 +125,7 @@ def test_a_wrapped_run_keeps_its_rule_or_warns(model):
     with pytest.warns(UserWarning, match="not applied"):
         scores = mw.evaluate(nn.Sequential(model), [*data, *zip(images[:5], labels[:5], strict=True)], corruptions=[])
     assert scores.protocol["images"] <= len(data)
+
+
+def test_the_majority_class_is_that_of_training(model):
+    assert mw.evaluate(model, list(zip(*draw(10, 30, 5), strict=True)), corruptions=[]).majority_accuracy == 0.25

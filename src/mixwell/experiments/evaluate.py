@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from mixwell import checks
-from mixwell.checks import PerChannel
+from mixwell.checks import Array, PerChannel
 from mixwell.config import LAYOUT_SETTINGS, SETTINGS, LayoutSettings, Request
 from mixwell.data.dataset import ImageDataset, ImageSet
 from mixwell.data.decode import DecodeOptions, as_image
@@ -56,6 +56,14 @@ class _ModelInfo(NamedTuple):
     @property
     def decision_offsets(self) -> list[float] | None:
         return None if self.results is None else self.results.runs[0].decision_offsets
+
+    @property
+    def training_shares(self) -> Array | None:
+        """Each class's share of the training images, which gives the majority class, if the run records it."""
+        run = None if self.results is None else self.results.runs[0]
+        if run is None or run.class_priors is None or run.has_equal_priors:
+            return None
+        return np.array(run.class_priors.shares)
 
     @property
     def protocol(self) -> Protocol:
@@ -198,7 +206,7 @@ def evaluate(
     protocol = Protocol(data=data.name, split=split, notes=notes, corruptions=None, baseline=None)
     protocol["competing_classes"] = len(predictor.allowed_classes or range(num_outputs))
     eval_model = EvalModel(predictor, num_outputs, temperature, info.protocol, decision_offsets=info.decision_offsets)
-    scores, _ = score_clean(eval_model, clean, runtime, protocol)
+    scores, _ = score_clean(eval_model, clean, runtime, protocol, info.training_shares)
     [robustness] = score_robustness([eval_model], suite, shifted_images, runtime, "Scoring corrupted images")
     scores = scores.with_robustness(robustness)
     check_released_labels(scores)
