@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import noise
-from layouts import PETS, advice, png, refusal, rows, touch, write, write_columns
+from layouts import PETS, advice, open_checked, png, refusal, rows, touch, write, write_columns
 from layouts import here as here
 
 
@@ -84,3 +84,46 @@ def test_tables_that_disagree(source):
     write("first.csv", "path,label", *rows("images/{i}.png,{pet}"))
     write("second.csv", "path,label", *(f"images/{i}.png,{'xy'[i // 3]}" for i in range(6)))
     assert list(advice(source).values()) == [["cat", "dog"], ["x", "y"]]
+
+
+def test_leaving_out_a_damaged_table_keeps_the_splits_of_the_others():
+    names = [f"{kind}/{kind}_{i}.jpg" for kind in ("banded", "woven") for i in range(6)]
+    touch(*(f"images/{name}" for name in names))
+    for number in 1, 2:
+        write(f"labels/train{number}.txt", *names[number - 1 :: 2])
+        write(f"labels/test{number}.txt", *names[2 - number :: 2])
+    write("labels/labels_joint_anno.txt", *(f"{name} banded {'woven' * (i == 3)}" for i, name in enumerate(names)))
+    assert next(iter(advice())) == "d --exclude labels/labels_joint_anno.txt"
+    assert "(6 train, 6 test)" in refusal()
+
+
+def test_a_list_names_the_images_and_not_their_trimaps():
+    stems = [f"{pet}_{i}" for pet in ("pug", "bengal") for i in range(4)]
+    touch(*(f"images/{stem}.jpg" for stem in stems), *(f"annotations/trimaps/{stem}.png" for stem in stems))
+    write("annotations/list.txt", *(f"{stem} {stem[:-2]}" for stem in stems))
+    assert all(name.endswith(".jpg") for name in open_checked().splits["train"].names)
+
+
+def test_tiny_folders_are_doubted_only_with_other_evidence():
+    touch(*(f"{kind}/{i}.png" for kind, count in {"glass": 40, "paper": 10, "logo": 1}.items() for i in range(count)))
+    assert open_checked().classes == ["glass", "logo", "paper"]
+    touch(*(f"paper/{i}.png" for i in range(40)), "main.py")
+    assert advice()["d --exclude logo"] == ["glass", "paper"]
+
+
+def test_a_class_called_train_may_hold_folders():
+    touch(*(f"{folder}/{i}.png" for folder in ("bus", "car", "train/steam", "train/diesel") for i in range(3)))
+    assert advice()["d --class-level 1"] == ["bus", "car", "train"]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["Pepper,_bell___healthy", "Apple___healthy"],
+        ["turn left", "turn right", "no turn left", "no turn right", "stop"],
+    ],
+)
+def test_names_that_are_not_tags(labels):
+    touch(*(f"{i}.png" for i in range(2 * len(labels))))
+    write("labels.csv", "path,label", *(f'{i}.png,"{label}"' for i, label in enumerate(2 * labels)))
+    assert open_checked().classes == sorted(labels)

@@ -25,7 +25,8 @@ class LayoutSettings(BaseSettings):
     label_column: str | None = _layout("The column that holds the labels.", None, metavar="NAME")
     split_column: str | None = _layout("The column that holds train, val and test, or 'none'.", None, metavar="NAME")
     group_column: str | None = _layout(
-        "The column of patients, videos or other groups whose images must stay in one split, or 'none'.",
+        "The column of patients, videos or other groups whose images must stay in one split; 'outer-folders' for "
+        "the folders above the classes; or 'none'.",
         None,
         metavar="NAME",
     )

@@ -28,7 +28,7 @@ def hash_groups(groups: Sequence[str | None]) -> list[list[GroupHash]]:
 
 
 def group_columns(groups: Sequence[str | None]) -> set[str]:
-    """Return the names of the columns that these group keys were read from. Folders have none."""
+    """Return the names of the columns that these group keys were read from. Folders such as patient_7 have none."""
     keys = (key for group in set(groups) if group for key in group.split(GROUP_SEPARATOR))
     return {key.partition("=")[0] for key in keys if "=" in key}
 

@@ -7,12 +7,19 @@ from pathlib import Path
 
 NONE = "none"
 """The value of a table or column setting which says that there is no such table or column."""
+OUTER_FOLDERS = "outer-folders"
+"""The value of `group_column` which says that the folders above the class folders are the groups."""
 
 
 def split_names(setting: str) -> list[str]:
     """Return the names in a comma-separated list. A name that holds a comma is quoted, as in a CSV file."""
     rows = csv.reader(io.StringIO(setting, newline=""), skipinitialspace=True)
     return [name.strip() for row in rows for name in row]
+
+
+def named_columns(setting: str | None) -> list[str]:
+    """Return the columns that a setting names, which are none if it is unset or "none"."""
+    return split_names(setting) if setting and setting != NONE else []
 
 
 def join_names(names: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """Bring scanned data into its final splits, which are either made anew or restored from a run folder."""
 
 import dataclasses
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -12,8 +13,11 @@ from mixwell.checks import Array
 from mixwell.config import DataSettings
 from mixwell.data.dataset import ImageDataset
 from mixwell.data.fingerprints import fingerprint, source_fingerprint
+from mixwell.data.group_hashes import group_columns
 from mixwell.data.grouping import Links
+from mixwell.data.layout import OUTER_FOLDERS
 from mixwell.data.scan import ScanResult
+from mixwell.data.schema.on_disk import FOLDER_NAMES
 from mixwell.data.split import complete_splits
 from mixwell.data.summary import describe_splits, find_warnings
 from mixwell.runs.data_records import DataSummary, SplitRecord
@@ -62,7 +66,7 @@ def restore_dataset(
         stored_digests = {digest for members in splits.values() for digest in members.digests}
         is_same_source = stored_digests == {digest for images in listed.splits.values() for digest in images.digests}
     else:
-        is_same_source = summary.source_fingerprint == source_fingerprint(listed)
+        is_same_source = summary.source_fingerprint == source_fingerprint(listed) or _has_same_files(listed, splits)
     dataset = _restore_splits(listed, summary.classes, splits) if is_same_source else None
     if dataset is None or fingerprint(dataset) != summary.fingerprint:
         return None
@@ -70,6 +74,24 @@ def restore_dataset(
         summary, name=dataset.name, schema=dataset.schema, task=dataset.task.name, in_python=dataset.in_python
     )
     return PreparedData(dataset, summary)
+
+
+def _has_same_files(listed: ImageDataset, stored: Mapping[str, SplitRecord]) -> bool:
+    """Return whether only folders give the groups and splits, and every file is where it was.
+
+    The data is then the same, even if this release infers other groups or splits from those folders.
+    """
+    pool, splits = listed.pooled()
+    has_table_splits = len(set(splits)) > 1 and listed.schema.splits != FOLDER_NAMES
+    if listed.in_python or has_table_splits or group_columns(pool.groups) - {OUTER_FOLDERS}:
+        return False
+    stored_files = [file for members in stored.values() for file in zip(members.names, members.digests, strict=True)]
+    return _without_common_prefix(stored_files) == _without_common_prefix([*zip(pool.names, pool.digests, strict=True)])
+
+
+def _without_common_prefix(files: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
+    length = len(os.path.commonprefix([name for name, _ in files]))  # noqa: RUF071
+    return {(name[length:], digest) for name, digest in files}
 
 
 def _restore_splits(

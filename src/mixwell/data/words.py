@@ -28,7 +28,8 @@ _SPLIT_WORDS = (
 )
 _GENERIC_WORDS = {"set", "data", "dataset", "split", "image", "images", "img", "imgs", "photos", "pictures", "files"}
 _UNLABELLED_WORDS = {"unknown", "unlabeled", "unlabelled"}
-_DOWNLOAD_PART_WORDS = {"annotations", "trimaps", "samples", "shard", "chunk"}
+_ANNOTATION_WORDS = {"annotations", "trimaps"}
+_DOWNLOAD_PART_WORDS = _ANNOTATION_WORDS | {"samples", "shard", "chunk"}
 _PROJECT_WORD = re.compile(
     "src|docs|documentation|readme|results?|outputs?|experiments|figs|assets|resources|scripts|utils|examples|demo|"
     "workflow|checkpoints|predictions|thumbnails|visuali[sz]ations|venv|tmp|backup|unlabell?ed"
@@ -100,6 +101,11 @@ def is_download_part(name: str) -> bool:
     words = set(tokenize(name))
     is_numbered_part = name[-1].isdigit() and bool(words & _GENERIC_WORDS)
     return is_generic_name(name) or bool(words & _DOWNLOAD_PART_WORDS) or is_numbered_part
+
+
+def holds_annotations(name: str) -> bool:
+    """Return whether a folder's name, such as "trimaps", says that its images annotate others."""
+    return not _ANNOTATION_WORDS.isdisjoint(tokenize(name))
 
 
 def is_never_a_class(name: str) -> bool:

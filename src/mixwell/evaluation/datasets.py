@@ -15,7 +15,7 @@ from mixwell.config import LayoutSettings
 from mixwell.data.dataset import ImageDataset, ImageSet, concatenate
 from mixwell.data.decode import DecodeOptions
 from mixwell.data.grouping import find_links
-from mixwell.data.layout import NONE, split_names
+from mixwell.data.layout import named_columns
 from mixwell.data.open import dataset_name, open_dataset, reopen_dataset
 from mixwell.data.scan import digests_of, scan
 from mixwell.data.seen import NEW_GROUPS_ADVICE, NO_GROUPS_NOTE, Overlap, SeenImages, open_with_group_columns
@@ -133,6 +133,11 @@ class EvalDataOpener:
             inherited = inherited.replace(images=None, table=None, exclude=None, split_column=None, group_column=None)
         combined = inherited.replace(**layout.given())
         open_as = functools.partial(open_dataset, source)
+        if combined.label_pattern != layout.label_pattern:  # Folders that name the model's classes overrule it.
+            with suppress(ValueError):
+                dataset = open_with_group_columns(open_as, layout, self._group_columns)
+                if set(dataset.classes) <= set(self.train_summary.classes if self.train_summary else ()):
+                    return dataset
         if combined != layout:
             with suppress(ValueError):
                 return open_with_group_columns(open_as, combined, self._group_columns)
@@ -141,8 +146,7 @@ class EvalDataOpener:
     @property
     def _group_columns(self) -> frozenset[str]:
         """The columns in which the model's own data, or that of a run before it, named its groups."""
-        named = self.train_layout.group_column
-        return self.seen.group_columns.union(split_names(named) if named and named != NONE else ())
+        return self.seen.group_columns.union(named_columns(self.train_layout.group_column))
 
     def _is_train_data(self, source: Any) -> bool:
         if self.train_summary is None:

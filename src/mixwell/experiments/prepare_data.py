@@ -8,7 +8,7 @@ from typing import Any
 from mixwell.config import DataSettings, LayoutSettings, Request
 from mixwell.data.dataset import ImageDataset, concatenate
 from mixwell.data.grouping import find_links
-from mixwell.data.layout import NONE, split_names
+from mixwell.data.layout import named_columns
 from mixwell.data.open import open_dataset, reopen_dataset
 from mixwell.data.prepare import PreparedData, restore_dataset, split_dataset
 from mixwell.data.preprocessing import Preprocessing
@@ -60,8 +60,7 @@ def _open(source: Any, layout: LayoutSettings, seen: SeenImages, stored: StoredR
     if stored is None:
         return open_with_group_columns(functools.partial(open_dataset, source), layout, seen.group_columns)
     summary = stored.setup.data
-    named = summary.schema.layout.group_column if summary.schema else None
-    columns = split_names(named) if named and named != NONE else []
+    columns = named_columns(summary.schema.layout.group_column) if summary.schema else []
     return open_with_group_columns(functools.partial(reopen_dataset, source, stored=summary), layout, columns)
 
 

@@ -135,6 +135,7 @@ def _open_shifted(
         seen=functools.reduce(SeenImages.union, [model.seen for model in models]),
         new_groups=first.settings.new_groups,
         train_layout=LayoutSettings.from_values(first.settings.to_dict()),
+        train_summary=first.data_summary,
     )
     opened = {}
     for name, source in sources.items():

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from mixwell import checks
 from mixwell.config import LayoutSettings
-from mixwell.data.layout import NONE, join_names, split_names
+from mixwell.data.layout import NONE, OUTER_FOLDERS, join_names, split_names
 from mixwell.data.sources.listing import Column, Table
 from mixwell.data.words import Role, to_nfc
 from mixwell.text import join_words, quote_some
@@ -20,7 +20,7 @@ def column_setting(layout: LayoutSettings, role: Role) -> str | None:
         Role.PATH: layout.path_column,
         Role.LABEL: layout.label_column or None,
         Role.SPLIT: layout.split_column or None,
-        Role.GROUP: layout.group_column or None,
+        Role.GROUP: NONE if layout.group_column == OUTER_FOLDERS else layout.group_column or None,
     }
     return settings[role]
 

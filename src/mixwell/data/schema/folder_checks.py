@@ -30,6 +30,7 @@ from mixwell.text import count_of, quote_some
 MINOR_FRACTION = 0.25
 """A folder with fewer images than this fraction of a typical class needs less evidence against it."""
 _FEW_IMAGES = 5
+_MAX_TINY_FOLDER, _MIN_LARGE_FOLDER = 2, 20
 _MAX_ANSWERS = 5
 _CODE_SUFFIXES = (".py", ".ipynb", ".m", ".r", ".c", ".cpp", ".java", ".js", ".tex")
 _ANNOTATION_SUFFIXES = (".txt", ".xml", ".json")
@@ -226,12 +227,22 @@ class _ClassTree:
         if 2 * len(parts) < len(self.paths):
             parts = set()
         with_code = {file.relative_to(self.root).parts[0] for file in self.code_files if file.is_relative_to(self.root)}
+        # Tiny folders are doubted in a repository, or beside one folder whose file names give several classes.
+        doubts_tiny = bool(self.code_files)
+        if len(self.paths) == 2 and any(map(self._is_tiny, self.paths)):
+            doubts_tiny = bool(suggest_patterns(next(iter(self.paths.values()))))
         suspects = []
         for name in self.paths:
             is_doubtful = is_seldom_a_class(name) or name in with_code
-            if name in parts or is_never_a_class(name) or (is_doubtful and self._has_unusual_size(name)):
+            is_odd = (is_doubtful and self._has_unusual_size(name)) or (doubts_tiny and self._is_tiny(name))
+            if name in parts or is_never_a_class(name) or is_odd:
                 suspects.append(name)
         return suspects
+
+    def _is_tiny(self, name: str) -> bool:
+        """Return whether a folder holds too few images to split, while every class that can be split is large."""
+        sizes = [len(paths) for paths in self.paths.values() if len(paths) > _MAX_TINY_FOLDER]
+        return len(self.paths[name]) <= _MAX_TINY_FOLDER and min(sizes, default=0) >= _MIN_LARGE_FOLDER
 
     def _has_unusual_size(self, name: str) -> bool:
         """Return whether a folder is far smaller than the likelier classes, or has a generic name and is far larger."""
@@ -240,8 +251,11 @@ class _ClassTree:
         if not others:
             return False
         ratio = len(self.paths[name]) / median(len(self.paths[other]) for other in likelier or others)
-        threshold = 2 * MINOR_FRACTION if self.code_files else MINOR_FRACTION
-        return ratio <= threshold or (is_generic_name(name) and ratio > 1 / MINOR_FRACTION)
+        if self.code_files:
+            is_small = ratio <= 2 * MINOR_FRACTION
+        else:  # Outside a repository, "paper" or "tools" is more likely a rare class.
+            is_small = ratio <= MINOR_FRACTION and len(self.paths[name]) < 2 * _FEW_IMAGES
+        return is_small or (is_generic_name(name) and ratio > 1 / MINOR_FRACTION)
 
     def _has_classes_in_file_names(self, name: str) -> bool:
         paths = self.paths[name]
@@ -288,9 +302,9 @@ class _ClassTree:
 
     def _whole_data_answers(self) -> list[Answer]:
         """Return the answers that take the label of every image from its file name."""
-        has_extras = any(not (is_download_part(name) or mentioned_split(name)) for name in self._find_suspects())
-        if has_extras:
-            return []
+        for name in self._find_suspects():
+            if not (is_download_part(name) or mentioned_split(name) or is_group_name(name)):
+                return []
         training = [folder for folder in self.images if mentioned_split(folder.name) in (None, "train")]
         paths = [path for folder in training or self.images for path in self.images[folder]]
         return [

@@ -8,21 +8,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mixwell.data.layout import NONE
-from mixwell.data.questions import LayoutError
+from mixwell.data.questions import Answer, LayoutError
 from mixwell.data.schema.context import DatasetContext
+from mixwell.data.schema.folder_groups import Position, find_groups
 from mixwell.data.schema.samples import Sample
 from mixwell.data.words import (
     SPLITS,
     is_generic_name,
-    is_group_name,
     mentioned_split,
     parse_split,
     to_nfc,
 )
-
-MIN_OUTER_GROUPS = 10
-"""With this many folders that each hold the classes, each of them is a group, such as a site or a writer."""
 
 ImagesByFolder = Mapping[Path, Sequence[Path]]
 
@@ -48,14 +44,7 @@ class FolderReading(NamedTuple):
         return next((meaning.group for meaning in self.meanings.values() if meaning.group), None)
 
 
-class _Position(NamedTuple):
-    """A folder's split, and the names on its path that remain to be interpreted."""
-
-    split: str | None
-    names: tuple[str, ...]
-
-
-_Positions = dict[Path, _Position]
+_Positions = dict[Path, Position]
 
 
 def read_folders(root: Path, images: ImagesByFolder, context: DatasetContext) -> FolderReading:
@@ -63,7 +52,7 @@ def read_folders(root: Path, images: ImagesByFolder, context: DatasetContext) ->
     layout = context.layout
     if not images:
         raise ValueError(f"{root} must hold one folder of images for each class, but it holds no images.")
-    positions = {folder: _Position(None, folder.relative_to(root).parts) for folder in images}
+    positions = {folder: Position(None, folder.relative_to(root).parts) for folder in images}
     wrappers: tuple[str, ...] = ()
     if layout.class_level is None:
         positions, wrappers = _remove_wrappers(positions)
@@ -72,7 +61,7 @@ def read_folders(root: Path, images: ImagesByFolder, context: DatasetContext) ->
     positions = {folder: position for folder, position in positions.items() if len(position.names) >= level}
     if level > 1:
         positions = _find_deep_splits(positions, level)
-    groups = {} if layout.group_column == NONE else _find_groups(positions, level)
+    groups = find_groups(positions, level, layout.group_column)
     meanings = {
         folder: FolderMeaning(to_nfc(position.names[level - 1]), position.split, groups.get(folder), position.names)
         for folder, position in positions.items()
@@ -100,7 +89,7 @@ def _remove_wrappers(positions: _Positions) -> tuple[_Positions, tuple[str, ...]
         if len(top_names) != 1 or len(subfolders) < 2 or parse_split(paths[0][0]):
             return positions, tuple(wrappers)
         wrappers.append(paths[0][0])
-        positions = {folder: _Position(None, position.names[1:]) for folder, position in positions.items()}
+        positions = {folder: Position(None, position.names[1:]) for folder, position in positions.items()}
 
 
 def _find_splits(root: Path, positions: _Positions, context: DatasetContext) -> _Positions:
@@ -132,7 +121,10 @@ def _find_splits(root: Path, positions: _Positions, context: DatasetContext) -> 
         split = next(iter(splits))
         raise LayoutError(
             f"{root} holds the split {split!r} beside {min(strays)!r}, which is not train, val or test.",
-            [context.without([root / name for name in sorted(strays)], "only the splits are the data")],
+            [
+                context.without([root / name for name in sorted(strays)], "only the splits are the data"),
+                Answer(f"{split!r} is a class", {"class_level": 1}, is_last_resort=True),
+            ],
             otherwise="Put all classes inside the splits.",
         )
     for split in SPLITS:
@@ -144,7 +136,7 @@ def _find_splits(root: Path, positions: _Positions, context: DatasetContext) -> 
                 answers.append(context.without(others, f"{name!r} is the {split} split"))
             raise LayoutError(f"{root} has two folders for the {split} split.", answers, "Keep only one of them.")
 
-    result = dict.fromkeys(positions, _Position(None, ()))
+    result = dict.fromkeys(positions, Position(None, ()))
     for split in set(splits.values()):
         inside = {}
         for folder, (_, names) in positions.items():
@@ -162,7 +154,7 @@ def _find_splits_below_classes(positions: _Positions) -> _Positions:
             splits[folder] = parse_split(names[1]) if len(names) > 1 else None
     if None in splits.values() or len(set(splits.values())) < 2:
         return positions
-    return {folder: _Position(splits.get(folder), names[:1] + names[2:]) for folder, (_, names) in positions.items()}
+    return {folder: Position(splits.get(folder), names[:1] + names[2:]) for folder, (_, names) in positions.items()}
 
 
 def _find_deep_splits(positions: _Positions, level: int) -> _Positions:
@@ -173,7 +165,7 @@ def _find_deep_splits(positions: _Positions, level: int) -> _Positions:
         splits[folder] = None if split else next(filter(None, map(parse_split, others)), None)
     if None in splits.values() or len(set(splits.values())) < 2:
         return positions
-    return {folder: _Position(splits[folder], names) for folder, (_, names) in positions.items()}
+    return {folder: Position(splits[folder], names) for folder, (_, names) in positions.items()}
 
 
 def _remove_split_wrappers(paths: dict[Path, tuple[str, ...]], split: str) -> _Positions:
@@ -181,18 +173,5 @@ def _remove_split_wrappers(paths: dict[Path, tuple[str, ...]], split: str) -> _P
     while True:
         top_names = [*{names[0] for names in paths.values() if names}]
         if len(top_names) != 1 or not (is_generic_name(top_names[0]) or mentioned_split(top_names[0]) == split):
-            return {folder: _Position(split, names) for folder, names in paths.items()}
+            return {folder: Position(split, names) for folder, names in paths.items()}
         paths = {folder: names[1:] for folder, names in paths.items()}
-
-
-def _find_groups(positions: _Positions, level: int) -> dict[Path, str]:
-    """Return each folder's group: one of many outer folders, or else a folder on its path such as "patient_12"."""
-    outer_names = {position.names[0] for position in positions.values()}
-    if level > 1 and len(outer_names) >= MIN_OUTER_GROUPS:
-        return {folder: position.names[0] for folder, position in positions.items()}
-    groups = {}
-    for folder, (_, names) in positions.items():
-        group = next(filter(is_group_name, names[: level - 1] + names[level:]), None)
-        if group:
-            groups[folder] = group
-    return groups

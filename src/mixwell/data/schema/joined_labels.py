@@ -45,8 +45,8 @@ def _is_bracketed(text: str) -> bool:
 
 
 def _is_plainly_a_list(text: str) -> bool:
-    """A class name may hold a comma as prose does, with a space after it or inside a number or parentheses."""
-    return _is_bracketed(text) or bool(re.search(r"[;|]|(?<=\D),(?=\S)", re.sub(r"\(.*\)", "", text)))
+    """A class name may hold a comma as prose does, with a space or _ after it, or inside a number or parentheses."""
+    return _is_bracketed(text) or bool(re.search(r"[;|]|(?<=\D),(?=[^\s_])", re.sub(r"\(.*\)", "", text)))
 
 
 def _are_tags(parts: Parts, header: str, min_base_length: int) -> bool:
@@ -74,7 +74,7 @@ def _are_tags(parts: Parts, header: str, min_base_length: int) -> bool:
     is_mostly_nested = 2 * len(nested.intersection(compounds)) >= len(compounds)
     if min_base_length == 1:
         return has_few_parts or (is_mostly_nested and (is_sorted or is_tags_header(header) or len(nested) > 2))
-    return is_mostly_nested and (has_few_parts or is_sorted or len(nested) > 3)
+    return is_mostly_nested and (has_few_parts or is_sorted)
 
 
 def _joins_other_labels(parts: Parts) -> bool:

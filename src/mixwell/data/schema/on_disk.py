@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from mixwell.config import LayoutSettings
+from mixwell.data.layout import NONE, OUTER_FOLDERS
 from mixwell.data.questions import Answer
 from mixwell.data.schema import folders, merging
 from mixwell.data.schema.annotations import Annotations
@@ -10,6 +11,7 @@ from mixwell.data.schema.columns import join_origins
 from mixwell.data.schema.context import DatasetContext
 from mixwell.data.schema.file_names import label_from_file_names
 from mixwell.data.schema.folder_checks import check_class_folders
+from mixwell.data.schema.folder_groups import with_folder_groups
 from mixwell.data.schema.label_columns import suggest_label_columns
 from mixwell.data.schema.missing import Partition, Unlabelled, check_unlabelled, find_missing
 from mixwell.data.schema.resolving import resolve_folders, resolve_tables
@@ -21,14 +23,14 @@ from mixwell.data.sources.tree import group_by_folder
 from mixwell.runs.data_records import Schema
 from mixwell.text import count_of
 
-_FOLDER_NAMES = "the folder names"
+FOLDER_NAMES = "the folder names"
 
 
 def read_image_files(tables: Sequence[Table], files: ImageFiles, layout: LayoutSettings) -> LabelledSamples:
     """Return the samples of a folder, or of a table that names image files."""
     context = DatasetContext(files, layout)
     selection = select_tables(tables, context) if files.is_folder else select_only_table(tables, context)
-    folder_reading, num_from_folders, folder_group_origin = None, 0, ""
+    folder_reading, num_from_folders = None, 0
     if layout.label_pattern:
         samples, notes = label_from_file_names(context)
         label_origin = "the file names"
@@ -38,13 +40,17 @@ def read_image_files(tables: Sequence[Table], files: ImageFiles, layout: LayoutS
         images = group_by_folder(files.paths)
         folder_reading = folders.read_folders(files.root, images, context)
         check_class_folders(folder_reading, images, context, _table_answers(selection.used, layout))
-        samples, label_origin = folders.make_samples(folder_reading, images), _FOLDER_NAMES
+        samples, label_origin = folders.make_samples(folder_reading, images), FOLDER_NAMES
         notes = _note_images_outside_classes(folder_reading, images)
-        if folder_reading.first_group:
-            folder_group_origin = f"folders such as {folder_reading.first_group}"
 
     splits = merging.merge_splits(selection.used, samples, layout)
     groups, table_group_origin = merging.merge_groups(selection.used)
+    if folder_reading is None and layout.group_column is None and not groups:
+        samples = with_folder_groups(samples, files.root)
+    folder_group = next((sample.group for sample in samples if sample.group), "")
+    if layout.group_column == OUTER_FOLDERS and not folder_group:
+        raise ValueError(f"--group-column {OUTER_FOLDERS} needs folders above the class folders, and --class-level.")
+    folder_group_origin = f"folders such as {folder_group.removeprefix(f'{OUTER_FOLDERS}=')}" if folder_group else ""
     samples = merging.apply_to_samples(samples, splits.by_name, groups)
     if folder_reading or num_from_folders or layout.label_pattern:
         samples = _drop_unlabelled_folders(samples, layout.na_classes, notes)
@@ -54,10 +60,12 @@ def read_image_files(tables: Sequence[Table], files: ImageFiles, layout: LayoutS
     )
     if folder_reading:
         resolved = resolve_folders(resolved, context, folder_reading, images)
+    if folder_group and resolved.group_column == NONE:  # That would turn off the groups that folders name.
+        resolved = resolved.replace(group_column=layout.group_column)
     schema = Schema(
         layout=resolved,
         labels=label_origin,
-        splits=splits.origin or _FOLDER_NAMES,
+        splits=splits.origin or FOLDER_NAMES,
         groups=join_origins([folder_group_origin, table_group_origin]),
     )
     return LabelledSamples(samples, schema, [*selection.notes, *notes])

@@ -13,7 +13,7 @@ from mixwell.data.schema.context import DatasetContext
 from mixwell.data.schema.labels import Labels
 from mixwell.data.sources.image_files import ImageFiles, is_exact_path, join_cell
 from mixwell.data.sources.listing import Column, Table
-from mixwell.data.words import Role, header_role, mentioned_split, to_nfc, tokenize
+from mixwell.data.words import Role, header_role, holds_annotations, mentioned_split, to_nfc, tokenize
 from mixwell.text import quote_some
 
 _SAMPLED_CELLS = 200
@@ -64,12 +64,17 @@ def find_candidates(table: Table, column: Column, files: ImageFiles) -> list[lis
 def narrow_candidates(
     candidates: list[list[Path]], labels: Sequence[Labels | None], splits: Sequence[str | None]
 ) -> list[list[Path]]:
-    """Prefer the files in the folder of the row's split, then of its label, then in a folder that serves all rows."""
+    """Prefer the files in the folder of the row's split, then of its label, then in a folder that serves all rows.
+
+    A file in a folder of annotations is never preferred to an image of the same name.
+    """
     if all(len(paths) <= 1 for paths in candidates):
         return candidates
     rows_served = Counter(folder for paths in candidates for folder in {path.parent for path in paths})
     narrowed = []
     for paths, row_labels, split in zip(candidates, labels, splits, strict=True):
+        if len(paths) > 1:
+            paths = [path for path in paths if not any(map(holds_annotations, path.parts[-3:-1]))] or paths
         if len(paths) > 1 and split:
             paths = [path for path in paths if split in map(mentioned_split, path.parts[-4:-1])] or paths
         if len(paths) > 1 and row_labels:

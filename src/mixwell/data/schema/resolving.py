@@ -69,7 +69,7 @@ def resolve_folders(
 ) -> LayoutSettings:
     """Fill in the class level of a `layout` whose tables are resolved already."""
     if reading.first_group and layout.group_column == NONE:
-        layout = layout.replace(group_column=None)  # "none" would turn off the groups that folders name as well.
+        layout = layout.replace(group_column=context.layout.group_column)  # "none" would turn off the folders' groups.
     elif not reading.first_group and layout.table == NONE:
         layout = layout.replace(group_column=NONE)
     if not reading.wrappers:

@@ -30,7 +30,7 @@ def list_data(data: DataInput, layout: LayoutSettings) -> Listing:
     else:
         images.table_files = require_paths(layout.table, data.path, "table")
     is_explicit = layout.table is not None and len(images.table_files) == 1
-    tables, errors = [], []
+    tables, errors = [], {}
     for file in images.table_files:
         try:
             table = read_table(file, images, is_explicit=is_explicit)
@@ -38,12 +38,14 @@ def list_data(data: DataInput, layout: LayoutSettings) -> Listing:
             if layout.table is not None:
                 raise
             if is_named_for_labels(file) or images.are_mentioned_in(file):
-                errors.append(error)
+                errors[file] = error
             continue
         if table is not None:
             tables.append(table)
     if errors:
-        raise LayoutError(str(errors[0]), _answers_without_table([table.file for table in tables], data.path))
+        answers = [_leave_out(list(errors), images, data.path)] if tables else []
+        answers.append(Answer("no table holds the labels", {"table": NONE}))
+        raise LayoutError(str(next(iter(errors.values()))), answers)
     notes = []
     if images.masks:
         notes.append(
@@ -53,11 +55,10 @@ def list_data(data: DataInput, layout: LayoutSettings) -> Listing:
     return Listing(name=str(data.path), tables=tables, files=images, notes=notes)
 
 
-def _answers_without_table(readable: Sequence[Path], folder: Path) -> list[Answer]:
-    settings = [NONE]
-    if readable:
-        settings.insert(0, join_names([file.relative_to(folder).as_posix() for file in readable]))
-    return [Answer("that file does not hold the labels", {"table": setting}) for setting in settings]
+def _leave_out(damaged: Sequence[Path], images: ImageFiles, folder: Path) -> Answer:
+    left_out = [*images.excluded, *damaged]
+    names = [(file.relative_to(folder) if file.is_relative_to(folder) else file).as_posix() for file in left_out]
+    return Answer("the other tables are enough", {"exclude": join_names(names)})
 
 
 def _find_table_files(files: Sequence[Path]) -> list[Path]:
