@@ -15,8 +15,8 @@ dealt=(env OMP_NUM_THREADS=1 torchrun --nproc-per-node 2 --master-addr 127.0.0.1
 OMP_NUM_THREADS=2 python -m mixwell compare "$cifar" --model fast-deep --methods "robust(strength=0.8)" --minutes 60 \
     --batch-size 256 --samples 400 --out "$out/cifar-long"
 "${dealt[@]}" "$trashnet" --model resnet18.a1_in1k --methods none,robust,mixup,cutmix,augmix --minutes 12 --samples 14 \
-    --out "$out/trashnet-resnet18"
+    --precision fp32 --out "$out/trashnet-resnet18"
 "${one[@]}" "$trashnet" --model dinov2-convnext --methods none,robust,mixup,augmix --minutes 10 --samples 14 \
-    --out "$out/trashnet-default"
+    --crop --priors equal --out "$out/trashnet-default"
 
 PYTHONPATH="$(dirname "$0")/.." python -m benchmarks.evidence "$out"
