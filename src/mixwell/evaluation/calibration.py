@@ -14,7 +14,7 @@ from mixwell.task.metrics import ECE_BINS, Calibration
 
 _MIN_TEMPERATURE, _MAX_TEMPERATURE = 0.05, 20
 _LOG_TEMPERATURES = np.linspace(np.log(_MIN_TEMPERATURE), np.log(_MAX_TEMPERATURE), 61)  # The middle one is T = 1.
-_MIN_LOGIT = -1e4
+MIN_LOGIT = -1e4
 _MIN_ROWS_TO_JUDGE = 4
 _SHRINKAGE_IMAGES = 16
 """With this many validation images, a run's temperature is the square root of the best fit."""
@@ -68,7 +68,7 @@ class TemperatureFit(NamedTuple):
         if weights is None:
             weights = np.ones(len(labels))
         num_errors = int(np.sum(task.outcomes(logits, labels).correct < 1))
-        logits = logits.double().clamp(min=_MIN_LOGIT)
+        logits = logits.double().clamp(min=MIN_LOGIT)
         nll = [task.nll(logits / temperature, labels).numpy() @ weights for temperature in np.exp(_LOG_TEMPERATURES)]
         return cls(np.array(nll), num_errors, float(weights.sum()), float(weights @ weights))
 

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from mixwell import checks
 from mixwell.checks import Array
+from mixwell.evaluation.calibration import MIN_LOGIT
 from mixwell.task import Task
 
 _LOG_TEMPERATURE_STD = 1.0
 _STRENGTH_STD = 0.5
 """The fit has Gaussian priors around T = 1 and Bayes' rule, so that it is stable on few or separable images."""
-_MIN_LOGIT = -1e4
 
 
 class PriorCorrection(NamedTuple):
@@ -46,7 +46,7 @@ def fit_prior_correction(
         log_ratios: For each class, the log of its wanted prior over the prior that the network was trained for.
         priors: The wanted priors. The validation images are weighted to match them.
     """
-    logits, ratios = logits.double().clamp(min=_MIN_LOGIT), torch.from_numpy(log_ratios)
+    logits, ratios = logits.double().clamp(min=MIN_LOGIT), torch.from_numpy(log_ratios)
     weights = torch.from_numpy(task.balanced_weights(labels.numpy()) * priors[task.strata(labels.numpy())])
     weights *= weights.sum() / weights.square().sum()  # They now add up to the effective number of images.
 
