@@ -47,6 +47,7 @@ TRAINING = LAYOUT | {
     "--no-pretrained": {"pretrained": False},
     "--weights w.pt": {"weights": "w.pt"},
     "--freeze": {"freeze": True},
+    "--folds 3": {"folds": 3},
     "--train-blocks 2": {"freeze": 2},
     "--head fc": {"head": ["fc"]},
     "--image-size 64x256": {"image_size": [64, 256]},

@@ -71,7 +71,13 @@ class DataSettings(LayoutSettings):
         "images.",
         None,
     )
-    split_seed: Whole = _data("The seed that decides which images are held out.", 0)
+    folds: Annotated[int, Meta(ge=2, le=100)] | None = _data(
+        "Cross-validate with this many folds, and then train on all of them. A fold column of the data gives the "
+        "folds. Otherwise they are stratified, and keep groups and near-duplicates together.",
+        None,
+        metavar="K",
+    )
+    split_seed: Whole = _data("The seed that decides which images are held out, and their folds.", 0)
     keep_leaks: bool = _data(
         "Train on images that are also in the data's own validation or test split, or whose group is.", False
     )

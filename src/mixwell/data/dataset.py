@@ -17,7 +17,10 @@ from mixwell.runs.data_records import Schema
 from mixwell.task import MULTICLASS, Task
 from mixwell.text import quote_some
 
-_PER_IMAGE_FIELDS = ("items", "names", "labels", "groups", "digests", "sizes", "thumbnails", "stamps", "clusters")
+_PER_IMAGE_FIELDS = (
+    *("items", "names", "labels", "groups"),
+    *("digests", "sizes", "thumbnails", "stamps", "clusters", "folds"),
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class ImageSet:
         thumbnails: A small grey version of each image.
         stamps: The state of each image's file when it was scanned.
         clusters: A number that images share if they must stay in one split. Splitting adds these.
+        folds: Each image's fold for cross-validation, counted from 0.
         verify: Returns whether an image still has a given digest.
         cache: Where prepared images are kept.
         task: The kind of the labels.
@@ -50,6 +54,7 @@ class ImageSet:
     thumbnails: Any = ()
     stamps: Sequence[Stamp | None] = ()
     clusters: Any = ()
+    folds: Any = ()
     verify: Callable[[Any, str], bool] | None = None
     cache: Cache = NO_CACHE
     task: Task = MULTICLASS
@@ -143,6 +148,7 @@ class ImageDataset:
         decode_options: How the stored pixel values become bytes.
         task: The kind of the labels.
         in_python: Whether the data was given as a Python object.
+        has_own_val: Whether its val split is the data's own, and was not held out of the training images.
     """
 
     name: str
@@ -153,6 +159,7 @@ class ImageDataset:
     decode_options: DecodeOptions = DEFAULT_OPTIONS
     task: Task = MULTICLASS
     in_python: bool = False
+    has_own_val: bool = False
 
     @property
     def classes(self) -> list[str]:

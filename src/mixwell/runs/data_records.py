@@ -80,9 +80,11 @@ class SplitRecord(Struct, frozen=True):
         digests: A hash of each image's pixels.
         clusters: A number that images share if they had to stay in one split.
         labels: Each image's label, in the form that its task encodes. Folders before format 4 do not record them.
+        folds: Each image's fold, counted from 0, if the split is cross-validated.
     """
 
     names: list[str]
     digests: list[str]
     clusters: list[int] | None = None
     labels: list[Any] | None = None
+    folds: list[int] | None = None
