@@ -146,7 +146,7 @@ def test_tensorboard(intercept, name):
 
 
 def test_check(intercept):
-    assert flag_names("check") == names_in([*LAYOUT, "--keep-leaks"])
+    assert flag_names("check") == names_in([*LAYOUT, "--folds", "--keep-leaks"])
     assert names_in(LAYOUT) == {setting.flag for setting in LAYOUT_SETTINGS.values()}
     for words, settings in LAYOUT.items():
         arguments, keywords = intercept(check, "check", f"check photos {words}")

@@ -37,7 +37,7 @@ class _Section(NamedTuple):
         return len(self.lines) > _MAX_LINES or any(len(line) > _MAX_LINE_LENGTH for line in self.lines)
 
 
-@setting_flags([*LAYOUT_SETTINGS.values(), SETTINGS["keep_leaks"]])
+@setting_flags([*LAYOUT_SETTINGS.values(), SETTINGS["folds"], SETTINGS["keep_leaks"]])
 def check(data: Data, **settings: Any) -> None:
     """Say how the data would be read and split, and report label conflicts, leaks, unreadable files and duplicates.
 

@@ -2,7 +2,9 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from mixwell.config.base import BaseSettings, Count, normalise_names
 from mixwell.config.declaration import Section, declared_in, setting
@@ -51,11 +53,19 @@ class LayoutSettings(BaseSettings):
     exact_labels: bool = _layout(
         "Make each distinct label one class, even if labels differ only in case or look like several tags.", False
     )
+    # It is here because it changes how a column of folds is read, also when a run's data is opened again.
+    folds: Annotated[int, Meta(ge=2, le=100)] | None = setting(
+        Section.DATA,
+        "Cross-validate with this many folds, and then train on all of them. A fold column of the data gives the "
+        "folds. Otherwise they are stratified, and keep groups and near-duplicates together.",
+        None,
+        metavar="K",
+    )
 
     def given(self) -> dict[str, Any]:
-        """Return the settings that differ from their defaults."""
+        """Return those of the `LAYOUT_SETTINGS` that differ from their defaults."""
         defaults = LayoutSettings().to_dict()
-        return {name: getattr(self, name) for name, default in defaults.items() if getattr(self, name) != default}
+        return {name: getattr(self, name) for name in LAYOUT_SETTINGS if getattr(self, name) != defaults[name]}
 
     def to_flags(self) -> list[str]:
         """Return the command-line arguments that give these settings."""
@@ -69,7 +79,10 @@ class LayoutSettings(BaseSettings):
                 arguments.append(f"{flag}={text}")
             else:
                 arguments += [flag, text]
+        if self.folds:
+            arguments += ["--folds", str(self.folds)]
         return arguments
 
 
-LAYOUT_SETTINGS = declared_in(LayoutSettings)
+LAYOUT_SETTINGS = {name: declared for name, declared in declared_in(LayoutSettings).items() if name != "folds"}
+"""The settings that every command which reads data takes. `evaluate` takes `folds` from the run."""

@@ -5,6 +5,7 @@ question is combined with that question's answers, so that the user needs only o
 """
 
 from collections.abc import Callable
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -102,8 +103,8 @@ def _hash_samples(dataset: ImageDataset) -> int:
     samples = set()
     classes = dataset.classes
     for split, images in dataset.splits.items():
-        for name, label in zip(images.names, images.labels, strict=True):
-            samples.add((split, name, dataset.task.format_label(label, classes)))
+        for name, label, fold in zip_longest(images.names, images.labels, images.folds):
+            samples.add((split, name, dataset.task.format_label(label, classes), fold))
     return hash(frozenset(samples))
 
 

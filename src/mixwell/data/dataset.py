@@ -38,7 +38,7 @@ class ImageSet:
         thumbnails: A small grey version of each image.
         stamps: The state of each image's file when it was scanned.
         clusters: A number that images share if they must stay in one split. Splitting adds these.
-        folds: Each image's fold for cross-validation, counted from 0.
+        folds: Each image's fold for cross-validation, counted from 0. Until splitting, it is as in `Sample.fold`.
         verify: Returns whether an image still has a given digest.
         cache: Where prepared images are kept.
         task: The kind of the labels.
@@ -149,6 +149,7 @@ class ImageDataset:
         task: The kind of the labels.
         in_python: Whether the data was given as a Python object.
         has_own_val: Whether its val split is the data's own, and was not held out of the training images.
+        fold_origin: The column that gives the data's own folds, in words, if one was read.
     """
 
     name: str
@@ -160,6 +161,7 @@ class ImageDataset:
     task: Task = MULTICLASS
     in_python: bool = False
     has_own_val: bool = False
+    fold_origin: str = ""
 
     @property
     def classes(self) -> list[str]:
@@ -178,11 +180,13 @@ class ImageDataset:
 
 
 def concatenate(sets: Sequence[ImageSet]) -> ImageSet:
-    """Join sets that have the same classes, one after another."""
+    """Join sets that have the same classes, one after another. A property that one of them lacks is left out."""
     changes: dict[str, Any] = {}
     for name in _PER_IMAGE_FIELDS:
         parts = [getattr(images, name) for images in sets]
-        if isinstance(parts[0], np.ndarray):
+        if sum(map(len, parts)) < sum(map(len, sets)):
+            changes[name] = ()
+        elif isinstance(parts[0], np.ndarray):
             changes[name] = np.concatenate(parts)
         else:
             changes[name] = [value for part in parts for value in part]

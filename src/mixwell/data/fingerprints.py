@@ -12,9 +12,12 @@ def fingerprint(data: ImageDataset) -> str:
 
 
 def source_fingerprint(data: ImageDataset) -> str:
-    """Return a hash of the data as it was listed, with its groups. It does not depend on the order of the images."""
+    """Return a hash of the data as it was listed, with its groups and folds. The order of the images is ignored."""
     pool, splits = data.pooled()
-    return _hash(sorted(zip(pool.digests, pool.labels.tolist(), splits.tolist(), map(str, pool.groups), strict=True)))
+    columns = [pool.digests, pool.labels.tolist(), splits.tolist(), map(str, pool.groups)]
+    if len(pool.folds):
+        columns.append(pool.folds.tolist())
+    return _hash(sorted(zip(*columns, strict=True)))
 
 
 def _hash(content: object) -> str:

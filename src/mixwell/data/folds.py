@@ -82,7 +82,7 @@ def check_trainable(images: ImageSet, folds: Array) -> None:
     for fold, outside in enumerate(counts.sum(0) - counts):
         if np.count_nonzero(outside) < 2 or np.sum(folds != fold) < 2:
             names = images.classes or [str(index) for index in range(len(outside))]
-            absent = [names[index] for index in np.flatnonzero((outside == 0) & (counts[fold] > 0))]
+            absent = [names[index] for index in np.flatnonzero((outside == 0) & (counts[fold] > 0)).tolist()]
             cause = f"one fold holds every image of {quote_some(absent)}" if absent else "there are too few images"
             raise ValueError(
                 "Cross-validation needs images of two or more classes to train on outside each fold, but "
@@ -94,8 +94,9 @@ def describe_missing_classes(images: ImageSet, folds: Array, classes: Sequence[s
     """Return notes on the classes that lie within one fold, and on the others that some fold lacks."""
     counts = _class_counts_by_fold(images, folds)
     num_folds_with = np.count_nonzero(counts, axis=0)
-    in_one = [classes[index] for index in np.flatnonzero(num_folds_with == 1)]
-    in_some = [classes[index] for index in np.flatnonzero((num_folds_with > 1) & (num_folds_with < len(counts)))]
+    in_one = [classes[index] for index in np.flatnonzero(num_folds_with == 1).tolist()]
+    is_in_some = (num_folds_with > 1) & (num_folds_with < len(counts))
+    in_some = [classes[index] for index in np.flatnonzero(is_in_some).tolist()]
     notes = []
     if in_one:
         notes.append(

@@ -8,6 +8,8 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mixwell.config import LayoutSettings
 from mixwell.data.advice import advise
 from mixwell.data.dataset import ImageDataset, ImageSet, check_known_classes
@@ -111,7 +113,7 @@ class _Reader:
 
 def _build_dataset(listing: Listing, layout: LayoutSettings, *, in_python: bool) -> ImageDataset:
     """Index the samples. The classes are those of the first split, and the other splits are matched by name."""
-    samples, schema, notes, classes = infer_schema(listing, layout)
+    samples, schema, notes, classes, fold_origin = infer_schema(listing, layout)
     if not samples:
         raise ValueError(f"{listing.name} holds no labelled images.")
     example = max(samples, key=lambda sample: len(sample.labels))
@@ -135,8 +137,12 @@ def _build_dataset(listing: Listing, layout: LayoutSettings, *, in_python: bool)
         indices |= {number: number for number in numbers}
     num_classes = max(indices.values()) + 1
     splits = {split: _build_image_set(by_split[split], indices, classes, num_classes, task) for split in labels}
+    if fold_origin:
+        for split, images in splits.items():
+            splits[split] = dataclasses.replace(images, folds=np.array([sample.fold for sample in by_split[split]]))
+    notes = [*listing.notes, *notes]
     return ImageDataset(
-        listing.name, splits, schema, listing.defaults, [*listing.notes, *notes], task=task, in_python=in_python
+        listing.name, splits, schema, listing.defaults, notes, task=task, in_python=in_python, fold_origin=fold_origin
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from mixwell.checks import Array
 from mixwell.config import DataSettings
+from mixwell.data.cross_validation import split_into_folds
 from mixwell.data.dataset import ImageDataset
 from mixwell.data.fingerprints import fingerprint, source_fingerprint
 from mixwell.data.group_hashes import group_columns
@@ -33,15 +34,18 @@ class PreparedData(NamedTuple):
 def split_dataset(scanned: ScanResult, links: Links, settings: DataSettings, seen: Array | None = None) -> PreparedData:
     """Make the splits that the data lacks. `seen` marks the images that a model has been trained on before."""
     listed = scanned.readable(settings.skip_unreadable)
-    dataset, origins = complete_splits(
-        listed,
-        links,
-        settings.val_fraction,
-        settings.test_fraction,
-        settings.split_seed,
-        keep_leaks=settings.keep_leaks,
-        seen=seen,
-    )
+    if settings.folds:
+        dataset, origins = split_into_folds(listed, links, settings, seen)
+    else:
+        dataset, origins = complete_splits(
+            listed,
+            links,
+            settings.val_fraction,
+            settings.test_fraction,
+            settings.split_seed,
+            keep_leaks=settings.keep_leaks,
+            seen=seen,
+        )
     summary = DataSummary(
         name=dataset.name,
         fingerprint=fingerprint(dataset),
@@ -81,6 +85,8 @@ def _has_same_files(listed: ImageDataset, stored: Mapping[str, SplitRecord]) -> 
 
     The data is then the same, even if this release infers other groups or splits from those folders.
     """
+    if listed.schema.layout.folds:  # A table may give the folds, or may have given them.
+        return False
     pool, splits = listed.pooled()
     has_table_splits = len(set(splits)) > 1 and listed.schema.splits != FOLDER_NAMES
     if listed.in_python or has_table_splits or group_columns(pool.groups) - {OUTER_FOLDERS}:
@@ -105,7 +111,7 @@ def _restore_splits(
     unused_rows: dict[str, list[int]] = defaultdict(list)
     for row, digest in enumerate(pool.digests):
         unused_rows[digest].append(row)
-    restored = {}
+    restored, has_own_val = {}, False
     for split, members in stored.items():
         rows = []
         for digest in members.digests:
@@ -116,5 +122,8 @@ def _restore_splits(
             rows.append(next((row for row in duplicates if given_splits[row] == split), duplicates[0]))
             duplicates.remove(rows[-1])
         clusters = np.array(members.clusters or range(len(rows)))
-        restored[split] = dataclasses.replace(pool.subset(rows), clusters=clusters)
-    return dataclasses.replace(data, splits=restored)
+        folds = np.array(members.folds) if members.folds else ()
+        restored[split] = dataclasses.replace(pool.subset(rows), clusters=clusters, folds=folds)
+        if split == "val":
+            has_own_val = bool(np.all(given_splits[rows] == "val"))
+    return dataclasses.replace(data, splits=restored, has_own_val=has_own_val)

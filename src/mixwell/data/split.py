@@ -40,8 +40,9 @@ def complete_splits(
     *,
     keep_leaks: bool = False,
     seen: Array | None = None,
+    merge_val: bool = False,
 ) -> SplitResult:
-    """Give scanned data a train split, a test split and, unless `val_fraction` is 0, a val split.
+    """Give scanned data a train split, and a test and a val split unless their fractions are 0.
 
     Args:
         data: The scanned data, with the splits that it has itself.
@@ -51,6 +52,7 @@ def complete_splits(
         seed: The seed that decides which images are held out.
         keep_leaks: Whether to keep the images that have a copy, or their group, in a later split.
         seen: Whether a model has been trained on each pooled image before. Those may be trained on but never scored.
+        merge_val: Whether the data's own val split joins train. That changes nothing about which images are test.
     """
     if "train" not in data.splits:
         raise ValueError(f"{data.name} has no training images. It has only {' and '.join(data.splits)} images.")
@@ -60,9 +62,20 @@ def complete_splits(
     seen = np.zeros(len(pool), bool) if seen is None else seen
 
     origins = dict.fromkeys(data.splits, f"from {data.schema.splits}" if len(data.splits) > 1 else "")
-    if "val" in data.splits and "test" not in data.splits and test_fraction is None:
-        splits[splits == "val"] = "test"  # Other tools report the score on this split.
+    if scored_split(data, test_fraction) == "val":
+        splits[splits == "val"] = "test"
         origins["test"] = f"the data's validation split, {origins.pop('val')}"
+    elif merge_val and "val" in data.splits:
+        if "test" not in data.splits and test_fraction:  # Hold out from the images that train has beside val.
+            is_train = splits == "train"
+            if not keep_leaks:
+                is_train[np.concatenate([find_leaks(pool, splits, links), find_group_leaks(splits, links)])[:, 0]] = (
+                    False
+                )
+            splits[_rows_to_hold_out(pool, is_train, seen, "test", test_fraction, seed)] = "test"
+            origins["test"] = "held out of train"
+        splits[splits == "val"] = "train"
+        origins["train"] = f"with the data's validation split, {origins.pop('val')}"
 
     leaked, leak_notes = _find_and_describe_leaks(data, pool, splits, links, keep_leaks)
     notes += leak_notes
@@ -79,18 +92,24 @@ def complete_splits(
         found = f"only {quote_some(train_classes)}" if train_classes else "none"
         raise ValueError(f"Training needs images of two or more classes, but {data.name} has {found}.")
 
+    has_own_val = "val" in splits
     for split, fraction in ("test", test_fraction), ("val", val_fraction):
         if split not in splits and fraction != 0:
             splits[_rows_to_hold_out(pool, splits == "train", seen, split, fraction, seed)] = split
             origins[split] = "held out of the images new to the model" if seen.any() else "held out of train"
-    if "test" not in splits:
+    if "test" not in splits and test_fraction != 0:
         raise _no_test_split_error(data, links, seen)
     test_classes = set(_classes_in(pool, splits == "test"))
     untested = [name for name in train_classes if name not in test_classes]
-    if untested:
+    if test_classes and untested:
         notes.append(f"The test split has no image of {quote_some(untested)}, so the scores do not cover that.")
     final = {split: pool.subset(np.flatnonzero(splits == split)) for split in SPLITS if split in splits}
-    return SplitResult(dataclasses.replace(data, splits=final, notes=notes), origins)
+    return SplitResult(dataclasses.replace(data, splits=final, notes=notes, has_own_val=has_own_val), origins)
+
+
+def scored_split(data: ImageDataset, test_fraction: float | None) -> str:
+    """Return the data's own split that becomes test. That is val if there is no other, as with other tools."""
+    return "val" if "val" in data.splits and "test" not in data.splits and test_fraction is None else "test"
 
 
 def hold_out(images: ImageSet, fraction: float, seed: int) -> Array:

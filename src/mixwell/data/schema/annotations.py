@@ -18,7 +18,7 @@ from mixwell.data.schema.label_columns import (
 from mixwell.data.schema.labels import RowLabels, read_labels
 from mixwell.data.schema.missing import Partition, check_unlabelled
 from mixwell.data.schema.paths import choose_paths, find_candidates, find_path_column, narrow_candidates
-from mixwell.data.schema.splits import RowSplits, read_splits
+from mixwell.data.schema.splits import RowFolds, RowSplits, read_splits, used_columns
 from mixwell.data.sources.image_files import ImageFiles
 from mixwell.data.sources.listing import Column, Table
 from mixwell.data.sources.tree import group_by_folder
@@ -36,6 +36,7 @@ class Annotations:
         paths: Each row's image file.
         labels: Each row's labels, if the table has a label column.
         splits: Each row's split, if the table has a split column.
+        folds: Each row's fold, if the table has a fold column and it is read for cross-validation.
         groups: Each row's groups, if the table has a group column.
         file_split: The split after which the table's file or folder is named, if any.
         had_ambiguous_paths: Whether some row's label or split was needed to choose among several files.
@@ -46,6 +47,7 @@ class Annotations:
     paths: list[Path]
     labels: RowLabels | None
     splits: RowSplits | None
+    folds: RowFolds | None
     groups: RowGroups | None
     file_split: str | None
     had_ambiguous_paths: bool
@@ -59,6 +61,11 @@ class Annotations:
     def has_labels(self) -> bool:
         """Whether the table labels any image."""
         return self.labels is not None and self.labels.has_any
+
+    @property
+    def split_columns(self) -> list[Column]:
+        """The columns that give the splits and the folds."""
+        return used_columns(self.table, self.splits, self.folds)
 
 
 def annotate(table: Table, context: DatasetContext) -> Annotations | None:
@@ -79,10 +86,10 @@ def annotate(table: Table, context: DatasetContext) -> Annotations | None:
     else:
         label_columns = find_one_hot_columns(table, path_column)
     taken = [path_column, *label_columns, *filter(has_label_header, table.columns)]
-    splits = read_splits(table, column_setting(layout, Role.SPLIT), taken)
+    splits, folds = read_splits(table, column_setting(layout, Role.SPLIT), taken, with_folds=bool(layout.folds))
     candidates = find_candidates(table, path_column, files)
     if not label_columns and not label_setting:
-        taken = [path_column, *(splits.columns if splits else ())]
+        taken = [path_column, *used_columns(table, splits, folds)]
         if layout.group_column:
             taken += select_columns(table, layout.group_column, Role.GROUP)
         label_columns = _infer_label_columns(table, taken, candidates, context)
@@ -97,7 +104,7 @@ def annotate(table: Table, context: DatasetContext) -> Annotations | None:
     narrowed = narrow_candidates(candidates, labels.values if labels else [None] * table.num_rows, row_splits)
     paths = choose_paths(table, path_column, narrowed, context)
     had_ambiguous_paths = any(len(row_candidates) > 1 for row_candidates in candidates)
-    return Annotations(table, path_column, paths, labels, splits, groups, file_split, had_ambiguous_paths)
+    return Annotations(table, path_column, paths, labels, splits, folds, groups, file_split, had_ambiguous_paths)
 
 
 def find_file_split(file: Path, files: ImageFiles) -> str | None:

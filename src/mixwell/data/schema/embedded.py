@@ -20,8 +20,8 @@ from mixwell.data.schema.label_columns import find_embedded_label_columns, sugge
 from mixwell.data.schema.labels import RowLabels, read_labels
 from mixwell.data.schema.missing import Partition, Unlabelled, check_unlabelled, find_missing, is_na_class
 from mixwell.data.schema.paths import path_column_answers
-from mixwell.data.schema.samples import LabelledSamples, Sample
-from mixwell.data.schema.splits import RowSplits, read_splits
+from mixwell.data.schema.samples import NO_FOLD, LabelledSamples, Sample
+from mixwell.data.schema.splits import RowFolds, RowSplits, read_splits, used_columns
 from mixwell.data.sources.listing import Column, ColumnType, Listing, Table, to_cell
 from mixwell.data.words import Role
 from mixwell.runs.data_records import Schema
@@ -39,6 +39,7 @@ class _TableReading(NamedTuple):
     image_columns: Sequence[Column]
     labels: RowLabels
     splits: RowSplits | None
+    folds: RowFolds | None
     groups: RowGroups | None
 
     def row_splits(self) -> Sequence[str | None]:
@@ -52,7 +53,7 @@ class _TableReading(NamedTuple):
         return {
             Role.PATH: self.image_columns,
             Role.LABEL: self.labels.columns,
-            Role.SPLIT: self.splits.columns if self.splits else [],
+            Role.SPLIT: used_columns(self.table, self.splits, self.folds),
             Role.GROUP: self.groups.columns if self.groups else [],
         }
 
@@ -90,7 +91,8 @@ def read_embedded_images(listing: Listing, layout: LayoutSettings) -> LabelledSa
         groups=join_origins(describe_columns(each.groups.columns) for each in labelled if each.groups),
     )
     class_lists = (columns[0].class_names for columns in label_columns.values() if len(columns) == 1)
-    return LabelledSamples(samples, schema, notes, next(filter(None, class_lists), None))
+    fold_origin = join_origins(describe_columns([each.folds.column]) for each in labelled if each.folds)
+    return LabelledSamples(samples, schema, notes, next(filter(None, class_lists), None), fold_origin)
 
 
 def _refuse_column_settings(listing: Listing, layout: LayoutSettings) -> None:
@@ -150,7 +152,7 @@ def _read_table(
 ) -> _TableReading:
     if not label_columns:
         no_labels = RowLabels([None] * table.num_rows, [], dict.fromkeys(range(table.num_rows), ""))
-        return _TableReading(table, [], no_labels, None, None)
+        return _TableReading(table, [], no_labels, None, None, None)
     image_columns = _choose_image_columns(table, layout)
     if listing.numbers_are_indices and label_columns[0].type is ColumnType.INTEGER and len(label_columns) == 1:
         _check_class_indices(table, label_columns[0], layout.na_classes)
@@ -158,14 +160,14 @@ def _read_table(
 
     default = None if listing.infers_splits_and_groups else NONE
     split_setting = column_setting(layout, Role.SPLIT) or default
-    splits = read_splits(table, split_setting, label_columns)
+    splits, folds = read_splits(table, split_setting, label_columns, with_folds=bool(layout.folds))
     if splits and not is_only_split:
         if splits.are_folds and split_setting is None:
             splits = None  # The data's own held-out shards make its folds unnecessary.
         elif table.split in ("val", "test"):  # A column may divide only the training shards further.
             splits = splits._replace(values=[table.split] * table.num_rows, origin=listing.split_origin)
     groups = read_groups(table, column_setting(layout, Role.GROUP) or default, label_columns)
-    return _TableReading(table, image_columns, labels, splits, groups)
+    return _TableReading(table, image_columns, labels, splits, folds, groups)
 
 
 def _check_class_indices(table: Table, column: Column, na_classes: Sequence[str]) -> None:
@@ -237,15 +239,17 @@ def _make_samples(reading: _TableReading, indices: dict[str, int] | None) -> lis
         return []  # The images of an unlabelled split are never loaded.
     table = reading.table
     groups = reading.groups.values if reading.groups else [None] * table.num_rows
+    folds = reading.folds.values if reading.folds else [NO_FOLD] * table.num_rows
     images = zip(*(column.values for column in reading.image_columns), strict=True)
-    rows = zip(images, reading.labels.values, reading.row_splits(), groups, strict=True)
+    rows = zip(images, reading.labels.values, reading.row_splits(), groups, folds, strict=True)
     samples = []
-    for row, (candidates, names, split, group) in enumerate(rows):
+    for row, (candidates, names, split, group, fold) in enumerate(rows):
         if names is None:
             continue
         labels = names if indices is None else tuple(indices[name] for name in names)
         location = table.locate(row)
-        samples.append(Sample(_only_image(candidates, reading.image_columns, location), location, labels, split, group))
+        image = _only_image(candidates, reading.image_columns, location)
+        samples.append(Sample(image, location, labels, split, group, fold))
     return samples
 
 

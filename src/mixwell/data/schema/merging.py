@@ -12,7 +12,7 @@ from mixwell.data.schema.annotations import Annotations
 from mixwell.data.schema.columns import describe_columns, join_origins
 from mixwell.data.schema.context import DatasetContext
 from mixwell.data.schema.labels import Labels, require_task
-from mixwell.data.schema.samples import GROUP_SEPARATOR, Sample
+from mixwell.data.schema.samples import GROUP_SEPARATOR, NO_FOLD, Sample
 from mixwell.data.sources.tree import group_by_folder
 from mixwell.data.words import SPLITS, mentioned_split, to_nfc
 from mixwell.text import count_of, quote_some
@@ -115,6 +115,24 @@ def merge_splits(tables: Sequence[Annotations], samples: Sequence[Sample], layou
     return TableSplits(by_name, origin, with_unused_folds)
 
 
+def merge_folds(tables: Sequence[Annotations]) -> tuple[dict[str, int], str]:
+    """Return the fold that the tables give to each image's name, and where they come from in words."""
+    by_name: dict[str, int] = {}
+    origins = []
+    for table in tables:
+        if table.folds is None:
+            continue
+        origins.append(describe_columns([table.folds.column]))
+        for row, (name, fold) in enumerate(zip(map(str, table.paths), table.folds.values, strict=True)):
+            if fold != NO_FOLD and by_name.setdefault(name, fold) != fold:
+                raise LayoutError(
+                    f"{table.table.locate(row)} puts {name} in fold {fold}, but another row puts it in fold "
+                    f"{by_name[name]}. List each image once, with the fold in which it is held out.",
+                    [Answer("the data's splits and folds are to be ignored", {"split_column": NONE})],
+                )
+    return by_name, join_origins(origins)
+
+
 def merge_groups(tables: Sequence[Annotations]) -> tuple[dict[str, list[str]], str]:
     """Return the group keys that the tables give to each image's name, and where they come from in words."""
     by_name, origins = defaultdict(list), []
@@ -128,15 +146,17 @@ def merge_groups(tables: Sequence[Annotations]) -> tuple[dict[str, list[str]], s
     return dict(by_name), join_origins(origins)
 
 
-def apply_to_samples(samples: list[Sample], splits: dict[str, str], groups: dict[str, list[str]]) -> list[Sample]:
-    """Return the samples with their splits replaced and their groups extended, by their names."""
-    if not splits and not groups:
+def apply_to_samples(
+    samples: list[Sample], splits: dict[str, str], groups: dict[str, list[str]], folds: dict[str, int]
+) -> list[Sample]:
+    """Return the samples with their splits and folds replaced and their groups extended, by their names."""
+    if not splits and not groups and not folds:
         return samples
     updated = []
-    for image, name, labels, split, group in samples:
+    for image, name, labels, split, group, fold in samples:
         if name in groups:
             group = GROUP_SEPARATOR.join(filter(None, [group, *groups[name]]))
-        updated.append(Sample(image, name, labels, splits.get(name, split), group))
+        updated.append(Sample(image, name, labels, splits.get(name, split), group, folds.get(name, fold)))
     return updated
 
 

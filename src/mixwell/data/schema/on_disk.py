@@ -44,6 +44,7 @@ def read_image_files(tables: Sequence[Table], files: ImageFiles, layout: LayoutS
         notes = _note_images_outside_classes(folder_reading, images)
 
     splits = merging.merge_splits(selection.used, samples, layout)
+    folds, fold_origin = merging.merge_folds(selection.used)
     groups, table_group_origin = merging.merge_groups(selection.used)
     if folder_reading is None and layout.group_column is None and not groups:
         samples = with_folder_groups(samples, files.root)
@@ -51,7 +52,7 @@ def read_image_files(tables: Sequence[Table], files: ImageFiles, layout: LayoutS
     if layout.group_column == OUTER_FOLDERS and not folder_group:
         raise ValueError(f"--group-column {OUTER_FOLDERS} needs folders above the class folders, and --class-level.")
     folder_group_origin = f"folders such as {folder_group.removeprefix(f'{OUTER_FOLDERS}=')}" if folder_group else ""
-    samples = merging.apply_to_samples(samples, splits.by_name, groups)
+    samples = merging.apply_to_samples(samples, splits.by_name, groups, folds)
     if folder_reading or num_from_folders or layout.label_pattern:
         samples = _drop_unlabelled_folders(samples, layout.na_classes, notes)
 
@@ -68,7 +69,7 @@ def read_image_files(tables: Sequence[Table], files: ImageFiles, layout: LayoutS
         splits=splits.origin or FOLDER_NAMES,
         groups=join_origins([folder_group_origin, table_group_origin]),
     )
-    return LabelledSamples(samples, schema, [*selection.notes, *notes])
+    return LabelledSamples(samples, schema, [*selection.notes, *notes], fold_origin=fold_origin)
 
 
 def _table_answers(tables: Sequence[Annotations], layout: LayoutSettings) -> list[Answer]:
@@ -76,9 +77,7 @@ def _table_answers(tables: Sequence[Annotations], layout: LayoutSettings) -> lis
     if not tables or layout.label_column:
         return []
     largest = max(tables, key=lambda table: len(table.paths))
-    return suggest_label_columns(
-        largest.table, [largest.path_column, *(largest.splits.columns if largest.splits else ())]
-    )
+    return suggest_label_columns(largest.table, [largest.path_column, *largest.split_columns])
 
 
 def _note_images_outside_classes(reading: folders.FolderReading, images: folders.ImagesByFolder) -> list[str]:

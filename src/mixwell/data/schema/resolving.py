@@ -113,7 +113,7 @@ def _chosen_columns(table: Annotations, uses_labels: bool, uses_splits: bool) ->
     return {
         Role.PATH: [table.path_column],
         Role.LABEL: table.labels.columns if table.labels and uses_labels else [],
-        Role.SPLIT: table.splits.columns if table.splits and uses_splits else [],
+        Role.SPLIT: table.split_columns if uses_splits else [],
         Role.GROUP: table.groups.columns if table.groups else [],
     }
 

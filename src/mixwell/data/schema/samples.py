@@ -7,6 +7,8 @@ from mixwell.runs.data_records import Schema
 
 GROUP_SEPARATOR = "\0"
 """It separates the keys of an image that belongs to several groups, such as a patient and a lesion."""
+NO_FOLD = -1
+"""The fold of an image to which the data gives none."""
 
 
 class Sample(NamedTuple):
@@ -18,6 +20,7 @@ class Sample(NamedTuple):
         labels: The names of the image's classes, or their indices if the classes have no names.
         split: The split that the data puts the image in, if any.
         group: The keys of the image's groups, if any. Images that share a key stay in one split.
+        fold: The number that a column of folds gives the image, if that column is read for cross-validation.
     """
 
     image: Any
@@ -25,6 +28,7 @@ class Sample(NamedTuple):
     labels: tuple[str | int, ...]
     split: str | None = None
     group: str | None = None
+    fold: int = NO_FOLD
 
 
 class LabelledSamples(NamedTuple):
@@ -35,9 +39,11 @@ class LabelledSamples(NamedTuple):
         schema: Where their labels, splits and groups come from.
         notes: What the user should know about the reading.
         classes: The class names in order, if the data stores such a list.
+        fold_origin: Where their folds come from, in words.
     """
 
     samples: Sequence[Sample]
     schema: Schema
     notes: Sequence[str] = ()
     classes: Sequence[str] | None = None
+    fold_origin: str = ""

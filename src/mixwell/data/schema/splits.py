@@ -1,4 +1,4 @@
-"""Find the columns of a table that give the splits, and read them."""
+"""Find the columns of a table that give the splits and the folds, and read them."""
 
 import re
 from collections import Counter
@@ -10,6 +10,8 @@ from mixwell.data.layout import NONE
 from mixwell.data.questions import Answer, LayoutError
 from mixwell.data.schema.booleans import is_boolean, is_true, read_booleans
 from mixwell.data.schema.columns import describe_columns, select_columns
+from mixwell.data.schema.missing import MISSING_MARKERS
+from mixwell.data.schema.samples import NO_FOLD
 from mixwell.data.sources.listing import Column, Table
 from mixwell.data.words import SPLITS, Role, header_role, mentioned_split, parse_split, tokenize
 
@@ -35,14 +37,79 @@ class RowSplits(NamedTuple):
     are_folds: bool = False
 
 
-def read_splits(table: Table, setting: str | None, taken: Collection[Column]) -> RowSplits | None:
+class RowFolds(NamedTuple):
+    """Each row's fold as the table numbers it, or `NO_FOLD`, and the column that they were read from."""
+
+    values: Sequence[int]
+    column: Column
+
+
+def read_splits(
+    table: Table, setting: str | None, taken: Collection[Column], *, with_folds: bool
+) -> tuple[RowSplits | None, RowFolds | None]:
     """Read the splits from the columns that the setting names, or else infer them from those that are not `taken`.
 
-    A column may hold words such as train and test, a flag such as `is_valid`, or the numbers of folds.
+    A column may hold words such as train and test, a flag such as `is_valid`, or the numbers of folds. `with_folds`
+    returns those numbers as folds, and not as splits. If the setting then names only the folds or only the splits, the
+    other is inferred, so that neither the data's test images nor its folds are passed over.
     """
-    if setting is None:
-        return _infer_splits(table, [column for column in table.scalar_columns if column not in taken])
-    columns = select_columns(table, setting, Role.SPLIT)
+    free = [column for column in table.scalar_columns if column not in taken]
+    named = select_columns(table, setting, Role.SPLIT) if setting else []
+    folds = _read_folds(table, named, free) if with_folds and setting != NONE else None
+    if folds is None:
+        return (_read_named_splits(table, named) if setting else _infer_splits(table, free)), None
+    others = [column for column in named if column is not folds.column]
+    if others:
+        return _read_named_splits(table, others), folds
+    free = [column for column in free if column is not folds.column and not _is_fold_column(column)]
+    if setting:  # A header alone is then no reason to refuse a column, since the user could not turn it off.
+        free = [column for column in free if _holds_split_words(column) or _holds_numbers(column) or is_boolean(column)]
+    return _infer_splits(table, free), folds
+
+
+def used_columns(table: Table, splits: RowSplits | None, folds: RowFolds | None) -> list[Column]:
+    """Return the columns that give the splits and the folds, in the table's order."""
+    used = [*(splits.columns if splits else ()), *([folds.column] if folds else ())]
+    return [column for column in table.columns if column in used]
+
+
+def _read_folds(table: Table, named: Sequence[Column], free: Sequence[Column]) -> RowFolds | None:
+    columns = list(filter(_holds_folds, named)) or list(filter(_is_fold_column, free))
+    if len(columns) > 1:
+        raise LayoutError(
+            f"Cannot infer the fold column of {table.name}: {describe_columns(columns)} all hold folds.",
+            [Answer(f"the column {each.name!r} holds the folds", {"split_column": each.name}) for each in columns],
+        )
+    if not columns:
+        return None
+    return RowFolds([NO_FOLD if _is_blank(cell) else int(float(cell)) for cell in columns[0].cells], columns[0])
+
+
+def _is_fold_column(column: Column) -> bool:
+    """Return whether a column is taken for folds even if the user does not name it."""
+    return header_role(column.name) is Role.SPLIT and _holds_folds(column)
+
+
+def _holds_folds(column: Column) -> bool:
+    """Return whether a column holds numbers and blanks that are neither a flag nor train, val and test."""
+    if not all(_is_blank(cell) or _FOLD_NUMBER.fullmatch(cell) for cell in set(column.cells)):
+        return False
+    if "fold" in column.name.lower():
+        return True
+    if header_role(column.name) is Role.SPLIT:
+        return _holds_numbers(column) and _read_numbers(column).are_folds
+    return not _is_split_flag(column)
+
+
+def _holds_numbers(column: Column) -> bool:
+    return bool(column.cells) and all(map(_FOLD_NUMBER.fullmatch, set(column.cells)))
+
+
+def _is_blank(cell: str) -> bool:
+    return not cell or cell.lower() in MISSING_MARKERS
+
+
+def _read_named_splits(table: Table, columns: Sequence[Column]) -> RowSplits | None:
     if not columns:
         return None
     if all(map(_is_split_flag, columns)):
@@ -91,10 +158,9 @@ def _holds_split_words(column: Column) -> bool:
 
 
 def _read_split_column(table: Table, column: Column) -> RowSplits:
-    distinct = set(column.cells)
-    if distinct and all(_FOLD_NUMBER.fullmatch(cell) for cell in distinct):
+    if _holds_numbers(column):
         return _read_numbers(column)
-    meanings = {cell: parse_split(cell) for cell in distinct}
+    meanings = {cell: parse_split(cell) for cell in set(column.cells)}
     values = []
     for row, cell in enumerate(column.cells):
         split = meanings[cell]

@@ -173,7 +173,7 @@ def _check_settings_are_used(tables: Sequence[Annotations], context: DatasetCont
     """Raise an error if the user named a label, split or group column that none of the tables has."""
     is_used = {
         Role.LABEL: any(table.has_labels for table in tables),
-        Role.SPLIT: any(table.splits for table in tables),
+        Role.SPLIT: any(table.split_columns for table in tables),
         Role.GROUP: any(table.groups for table in tables),
     }
     for role in is_used:
