@@ -83,6 +83,7 @@ def resolved_settings(**changes):
         "mean": [0] * 3,
         "std": [1] * 3,
     }
+    network |= {"views": 0, "hidden_units": 0, "cross_validate": False}
     batches = {"batch_size": 8, "balance": False, "flip": False, "alternate_flip": False, "max_shift": 0}
     return Settings.from_values(SGD | network | batches | {"min_crop_area": 1} | changes)
 
@@ -123,5 +124,5 @@ def scene(seed, width=96, height=72):
 def record_training(monkeypatch):
     """Return a list that gains the label of each run that is trained from now on."""
     labels, fit = [], Trainer.fit
-    monkeypatch.setattr(Trainer, "fit", lambda trainer: labels.append(trainer.run.label) or fit(trainer))
+    monkeypatch.setattr(Trainer, "fit", lambda trainer, *more: labels.append(trainer.run.label) or fit(trainer, *more))
     return labels

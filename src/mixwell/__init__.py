@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 from mixwell import functional
 from mixwell.kernels import use_backend
 from mixwell.methods.augmentation import Augmentation
-from mixwell.methods.base import Batch, Method, Stage
+from mixwell.methods.base import Batch, CachedBatch, Method, Stage
 from mixwell.methods.manifold import ManifoldMixup
+from mixwell.methods.maxup import MaxUp
 from mixwell.methods.noisymix import NoisyMix
 from mixwell.methods.objective import Objective, Step
 from mixwell.nn.dual_norm import auxiliary, dual_norm, single_norm
@@ -47,12 +48,14 @@ __all__ = [
     "AugMix",
     "Augmentation",
     "Batch",
+    "CachedBatch",
     "Callback",
     "CutMix",
     "Cutout",
     "FMix",
     "FourierNoise",
     "ManifoldMixup",
+    "MaxUp",
     "Method",
     "Mixup",
     "NoisyMix",

@@ -111,6 +111,14 @@ class Runtime:
         """Return the runtime for work that this rank does by itself."""
         return replace(self, world=World())
 
+    def on_rank_zero_alone(self, work: Callable[["Runtime"], T]) -> T:
+        """Let rank 0 do some work by itself, however long that takes. All ranks return its result."""
+        results = []
+        with self.world.barrier():
+            if self.world.rank == 0:
+                results.append(work(self.single_process()))
+        return self.world.rank_zero(results.pop)
+
 
 @functools.cache
 def _rendezvous() -> tuple[Any, int, int]:

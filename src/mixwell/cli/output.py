@@ -14,11 +14,18 @@ from rich.table import Table
 from rich.text import Text
 
 from mixwell.report.classes import class_rows
-from mixwell.report.tables import clean_calibration, corrupted_calibration, describe_corruptions
+from mixwell.report.tables import (
+    clean_calibration,
+    corrupted_calibration,
+    describe_corruptions,
+    describe_training,
+    describe_unlike_training,
+    shows_unlike_training,
+)
 from mixwell.runs import ComparisonDir, RunDir
 from mixwell.runs.records import Results
 from mixwell.runs.scores import Errors, Scores
-from mixwell.text import escape_control, escape_line, format_csv, format_duration, format_interval, format_percent
+from mixwell.text import escape_control, escape_line, format_csv, format_interval, format_percent
 
 if TYPE_CHECKING:
     from mixwell.models.predict import Prediction
@@ -68,24 +75,28 @@ def print_comparison(results: Results) -> None:
 
     assert results.verdict is not None
     verdict, folder, first = results.verdict, ComparisonDir(Path(results.folder)), results.runs[0]
+    shows_unlike = shows_unlike_training(results)
     rows = [
         [
             row.name,
             _with_interval(row.balanced_accuracy, row.balanced_accuracy_interval),
             _with_interval(row.corrupted_balanced_accuracy, row.corrupted_balanced_accuracy_interval),
+            *([describe_unlike_training(row)] if shows_unlike else []),
             *(
                 _with_interval(mean.balanced_accuracy, mean.balanced_accuracy_interval)
                 for mean in (row.shifted or {}).values()
             ),
             format_percent(clean_calibration(row, first).ece),
             format_percent(corrupted_calibration(row, first).ece),
-            format_duration(row.train_seconds),
+            describe_training(row),
         ]
         for row in results.methods
     ]
     rows.append(["majority class", *[format_percent(first.majority_balanced_accuracy)] * 2])
     shifted = [f"{name} %" for name in first.shifted or ()]
-    print_table(["balanced accuracy", "clean %", "corrupted %", *shifted, "ECE %", "corr. ECE %", "training"], rows)
+    unlike = ["unlike training % (gain)"] if shows_unlike else []
+    header = ["balanced accuracy", "clean %", "corrupted %", *unlike, *shifted, "ECE %", "corr. ECE %", "training"]
+    print_table(header, rows)
     for caution in verdict.cautions:
         _print_prose(f"Note: {caution}\n")
     _print_prose(verdict.headline, "bold")
@@ -103,6 +114,11 @@ def print_run(results: Results, *, with_scores: bool) -> None:
 
     if with_scores:
         print_scores(results.runs[0], results.data.classes)
+    folds = [f"{format_percent(run.balanced_accuracy)}%" for run in results.runs[1:]]
+    if folds:
+        _print_prose(f"Balanced accuracy on each fold: {', '.join(folds)}")
+    if "test" not in results.data.counts:
+        _print_prose("The data has no test split, so the scores are out-of-fold. The model is trained on every image.")
     _print_prose(run_headline(results).text, "bold")
     print_line(f"Report: {RunDir(Path(results.folder)).report_path}")
     print_line(f"Run: {results.folder}")
@@ -151,10 +167,11 @@ def _print_overall_scores(scores: Scores) -> None:
     ]
     if calibrations[0].rms_error is not None:
         rows.append(["RMS calibration error %", *(format_percent(row.rms_error) for row in calibrations)])
-    if scores.temperature is not None:
+    if scores.temperature is not None and scores.scaled_ece is not None:
         label = f"ECE % at temperature {scores.temperature:.2f}"
         rows.append([label, *(format_percent(row.scaled_ece) for row in calibrations)])
-    print_table([f"{scores.protocol['images']:,} test images", *columns, "majority class"], rows)
+    kind = "out-of-fold" if scores.protocol.get("split") == "out-of-fold" else "test"
+    print_table([f"{scores.protocol['images']:,} {kind} images", *columns, "majority class"], rows)
 
 
 def _print_corruption_notes(scores: Scores) -> None:

@@ -71,12 +71,6 @@ class DataSettings(LayoutSettings):
         "images.",
         None,
     )
-    folds: Annotated[int, Meta(ge=2, le=100)] | None = _data(
-        "Cross-validate with this many folds, and then train on all of them. A fold column of the data gives the "
-        "folds. Otherwise they are stratified, and keep groups and near-duplicates together.",
-        None,
-        metavar="K",
-    )
     split_seed: Whole = _data("The seed that decides which images are held out, and their folds.", 0)
     keep_leaks: bool = _data(
         "Train on images that are also in the data's own validation or test split, or whose group is.", False
@@ -92,9 +86,9 @@ class Settings(DataSettings):
     """Everything that decides the result of one run. A run folder stores these."""
 
     model: str = _model(
-        "One of {networks} and dinov2-convnext; a timm name, also with timm/, hf-hub: or local-dir:; a transformers "
-        "name; an earlier run's folder; or package.module:function, which takes the number of classes and returns a "
-        "network. By default it is chosen by image size.",
+        "One of {networks}, dinov2, dinov2-convnext-160 and dinov2-convnext; a timm name, also with timm/, hf-hub: or "
+        "local-dir:; a transformers name; an earlier run's folder; or package.module:function, which takes the number "
+        "of classes and returns a network. By default it is chosen by image size.",
         python_help="It may also be that function, or a module.",
         takes_objects=True,
     )
@@ -106,10 +100,20 @@ class Settings(DataSettings):
         changes_result=False,  # The file may move, and the folder stores a checksum of the weights.
     )
     freeze: bool | Whole = _model(
-        "Train only the head. By default, only dinov2-convnext is frozen.",
+        "Train only the head. By default, the dinov2 models are frozen, and any model with --views.",
         python_help="A number trains that many last blocks too, as --train-blocks does.",
         normalise=_normalise_freeze,
         flag_type=bool,
+    )
+    views: Annotated[int, Meta(ge=0, le=64)] = _model(
+        "Pass this many augmented views of each image through the frozen backbone once, and train the head on their "
+        "cached features. 0 draws new views at every step. By default 3 for the dinov2 models, and else 0.",
+        metavar="N",
+    )
+    hidden_units: Annotated[int, Meta(ge=0, le=16384)] = _model(
+        "The width of the hidden layer in the head of a dinov2 model, or 0 for a linear head. By default "
+        "256 on cached views, and else 0.",
+        metavar="N",
     )
     head: list[str] = _model(
         "The name of the layer that computes the logits in your own network, as named_modules() gives it, or several "
@@ -137,8 +141,8 @@ class Settings(DataSettings):
 
     method: str = _training(
         "The method: none (the baseline), {methods}. Join several with +, and give options in brackets, as in "
-        "mixup(alpha=0.2). For compare, it is the one method to set against the baseline.",
-        "none",
+        "mixup(alpha=0.2). For compare, it is the one method to set against the baseline. By default none, or for "
+        "train on cached views {best_on_cached_views}.",
         python_help="It may also be anything that `Objective` takes, or a dict of one item that names it.",
         takes_objects=True,
     )
@@ -146,7 +150,8 @@ class Settings(DataSettings):
         'Options by method, such as {{"mixup": {{"alpha": 0.2}}}}.', {}, has_flag=False
     )
     epochs: Count | None = _training(
-        "Passes over the data. By default 10; 5 for the digits or when fine-tuning; 30 for a timm model from scratch.",
+        "Passes over the data. By default 10; 5 for the digits or when fine-tuning; 30 for a timm model from scratch; "
+        "and for a head alone, enough for a few hundred steps.",
         None,
         scope=Scope.SCHEDULE,
     )
@@ -155,6 +160,11 @@ class Settings(DataSettings):
         "The steps in each tenth of a timed run. A timed run stores them, and giving them repeats that run.",
         None,
         scope=Scope.SCHEDULE,
+    )
+    cross_validate: bool = _training(
+        "Validate on all the training and validation images, by cross-validation, and then train on them all. By "
+        "default with --folds, and on cached views unless the run is timed or you give a validation split or fraction.",
+        scope=Scope.MODEL,
     )
     seed: Whole = _training(
         "The seed of the initial weights and of every random draw in training. It does not change the split.", 0
@@ -258,6 +268,8 @@ class Settings(DataSettings):
         if self.trainable_blocks is None:
             return "pretrained" if self.pretrained else "from scratch"
         start = "pretrained" if self.pretrained else "from its initial weights"  # The user's own may be trained.
+        if self.views:
+            return f"{start}, with the backbone frozen and {count_of(self.views, 'cached view')} of each image"
         if self.trainable_blocks == 0:
             return f"{start}, with the backbone frozen"
         return f"{start}, with only the last {self.trainable_blocks} blocks trained"
@@ -269,13 +281,19 @@ class ComparisonSettings(BaseSettings):
 
     methods: list[str] = _training(
         "The methods, with commas: none (the baseline), {methods}; or a group: {groups}. Join several with +, and "
-        "give options in brackets, as in mixup(alpha=0.2). By default, {default_methods}.",
+        "give options in brackets, as in mixup(alpha=0.2). By default, {default_methods}, and on cached views "
+        "{default_on_cached_views}.",
         python_help="It may also be a list of anything that `Objective` takes, or a dict that names each.",
         takes_objects=True,
         commands=_COMPARE,
     )
     seeds: Count = _training(
         "Runs of each method, with seeds that count up from the seed. A winner needs three.", 1, commands=_COMPARE
+    )
+    drop_losers: bool = _training(
+        "On cached views, give no more than one view to a method that is clearly losing with it.",
+        True,
+        commands=_COMPARE,
     )
     models: list[str] | None = _model(
         "Several models, with commas. Each is trained with every method.",
@@ -294,8 +312,9 @@ class ComparisonSettings(BaseSettings):
         metavar="NAMES",
     )
     shifted: dict[str, str | None] = _scoring(
-        "Also score on real images from another camera, site or season, in class folders. Repeat the flag for several "
-        "folders, or give none to drop those that a folder remembers.",
+        "Real images from another camera, site or season, in class folders. Half of them select the method, and the "
+        "other half are reported. Repeat the flag for several folders, or give none to drop those that a folder "
+        "remembers.",
         {},
         python_help="It is a list of folders, or a dict that names data of any kind.",
         takes_objects=True,

@@ -70,16 +70,26 @@ class Cache:
                 finally:
                     temporary.unlink(missing_ok=True)
 
-    def array(self, key: object, compute: Callable[[], Array]) -> Array:
-        """Return the array under `key`, or compute and store it. It holds integers, in up to three dimensions."""
+    def get_array(self, key: object) -> Array | None:
+        """Return the array under `key`, or None if it is missing or damaged."""
         content = self.get(key)
-        if content is not None:
-            dtype, ndim, *shape = _ARRAY_HEADER.unpack_from(content)
-            return np.frombuffer(content[_ARRAY_HEADER.size :], dtype.rstrip(b"\0").decode()).reshape(shape[:ndim])
-        array = compute()
+        if content is None:
+            return None
+        dtype, ndim, *shape = _ARRAY_HEADER.unpack_from(content)
+        return np.frombuffer(content[_ARRAY_HEADER.size :], dtype.rstrip(b"\0").decode()).reshape(shape[:ndim])
+
+    def put_array(self, key: object, array: Array) -> None:
+        """Store an array of numbers, in up to three dimensions."""
         if self.limit and not self._is_full:
-            padded_shape = (*array.shape, 0, 0)[:3]
+            padded_shape = (*array.shape, 0, 0, 0)[:3]
             self.put(key, _ARRAY_HEADER.pack(array.dtype.str.encode(), array.ndim, *padded_shape) + array.tobytes())
+
+    def array(self, key: object, compute: Callable[[], Array]) -> Array:
+        """Return the array under `key`, or compute and store it."""
+        array = self.get_array(key)
+        if array is None:
+            array = compute()
+            self.put_array(key, array)
         return array
 
     def _path(self, key: object) -> str:

@@ -1,5 +1,6 @@
 """Divide images into the folds of a cross-validation: stratified, and in whole clusters."""
 
+import dataclasses
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from mixwell.checks import Array
-from mixwell.data.dataset import ImageSet
+from mixwell.data.dataset import ImageDataset, ImageSet, concatenate
 from mixwell.text import count_of, quote_some
 
 DEFAULT_NUM_FOLDS = 5
@@ -60,6 +61,24 @@ def default_folds(images: ImageSet, seed: int) -> Array | None:
         with suppress(ValueError):
             return assign_folds(images, num_folds, seed)
     return None
+
+
+def cross_validated_images(dataset: ImageDataset) -> ImageSet:
+    """Return the images of train and then of val, which cross-validation uses alike."""
+    return concatenate([images for split, images in dataset.splits.items() if split != "test"])
+
+
+def with_default_folds(dataset: ImageDataset, seed: int) -> ImageDataset | None:
+    """Return the data with folds on train and val, or None if it has none and they cannot be made."""
+    pool = cross_validated_images(dataset)
+    folds = pool.folds if len(pool.folds) else default_folds(pool, seed)
+    if folds is None:
+        return None
+    splits = dict(dataset.splits)
+    for split, split_folds in zip(("train", "val"), np.split(folds, [len(splits["train"])]), strict=True):
+        if split in splits:
+            splits[split] = dataclasses.replace(splits[split], folds=split_folds)
+    return dataclasses.replace(dataset, splits=splits)
 
 
 def unite_clusters(images: ImageSet, folds: Array, seed: int) -> Array:

@@ -72,6 +72,10 @@ class EvalLoader:
         """Return the positions of a batch's images."""
         return np.arange(number * self.batch_size, min((number + 1) * self.batch_size, len(self.images)))
 
+    def load(self, rows: Array) -> Tensor:
+        """Return the prepared images at these positions."""
+        return _stack(self.images, rows, self.prepare)
+
     def __len__(self) -> int:
         return math.ceil(len(self.images) / self.batch_size)
 
@@ -79,7 +83,7 @@ class EvalLoader:
         if self._batches_in_memory:
             return self._batches_in_memory[number]
         rows = self.rows(number)
-        return _stack(self.images, rows, self.prepare), torch.from_numpy(self.images.labels[rows])
+        return self.load(rows), torch.from_numpy(self.images.labels[rows])
 
 
 class TrainLoader:
@@ -159,11 +163,19 @@ class TrainLoader:
             flips = _first_epoch_flips(self.seed, len(self.images))[rows] ^ bool(epoch % 2)
         else:
             flips = draws[:, 4] < 0.5
+        return self.crop_and_flip(rows, draws, flips), torch.from_numpy(self.images.labels[rows])
+
+    @property
+    def augments(self) -> bool:
+        """Whether it crops, shifts or flips images, and does not give the very pixels that scoring does."""
+        return self.flip or self.min_area is not None
+
+    def crop_and_flip(self, rows: Array, draws: Array, flips: Array) -> Tensor:
+        """Load these images, given four uniform `draws` for each one's crop or shift, and which of them may flip."""
         flips = flips & self.flip
-        labels = torch.from_numpy(self.images.labels[rows])
         if self.min_area is None or self._is_small:
-            return self._shifted(rows, draws, flips), labels
-        return self._cropped(rows, draws, flips, self.min_area), labels
+            return self._shifted(rows, draws, flips)
+        return self._cropped(rows, draws, flips, self.min_area)
 
     def _rows_by_quota(self, quotas: Array, epoch: int) -> Array:
         """Return each stratum's next images in a fixed random cycle, so that none is left out for long."""

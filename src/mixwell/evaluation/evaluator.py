@@ -11,6 +11,7 @@ from importlib.metadata import version
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from mixwell import __version__
@@ -20,7 +21,7 @@ from mixwell.distributed import Runtime
 from mixwell.evaluation import metrics
 from mixwell.evaluation.calibration import TemperatureFit
 from mixwell.evaluation.metrics import CorruptedIndex, ModelOutcomes
-from mixwell.evaluation.predictor import Predictor, map_batches
+from mixwell.evaluation.predictor import LogitFunction, map_batches
 from mixwell.evaluation.suites import CorruptedBatch, CorruptionSuite, Shard
 from mixwell.runs.scores import EQUAL_PRIORS, Predictions, Protocol, Robustness, Scores, ShiftedOutcomes
 from mixwell.threads import thread_count
@@ -29,6 +30,19 @@ _GPU_BATCH_FACTOR = 8
 
 _CorruptedResult = tuple[CorruptedIndex, list[ModelOutcomes]]
 """What each of some corrupted images is, and each model's outcomes on those images."""
+
+
+class OutOfFold(NamedTuple):
+    """The predictors that each left out one fold, and the fold of each image that they are to classify."""
+
+    predictors: Sequence[LogitFunction]
+    folds: Array
+
+    def __call__(self, inputs: Tensor, rows: Array) -> Tensor:
+        """Return the logits for the images at these positions, each from the predictor that never saw it."""
+        folds = self.folds[rows]
+        by_fold = [self.predictors[fold](inputs[folds == fold]) for fold in np.unique(folds)]
+        return torch.cat(by_fold)[np.argsort(np.argsort(folds, kind="stable"))]
 
 
 @dataclass(frozen=True)
@@ -42,22 +56,41 @@ class EvalModel:
         protocol: What is known of its training. It becomes part of its scores' protocol.
         logit_offsets: What is added to the predictor's logits, if anything.
         decision_offsets: What is added to them for the decision alone, if anything.
+        encoder: If given, the predictor takes its features in place of images. Models that share it share its passes.
+        out_of_fold: If given, it stands in for the predictor.
     """
 
-    predictor: Predictor
+    predictor: LogitFunction
     num_classes: int
     temperature: float | None = None
     protocol: Protocol = field(default_factory=Protocol)
     logit_offsets: Sequence[float] | None = None
     decision_offsets: Sequence[float] | None = None
+    encoder: Callable[[Tensor], Tensor] | None = None
+    out_of_fold: OutOfFold | None = None
 
-    def outcomes(self, images: Tensor, labels: Tensor) -> ModelOutcomes:
-        """Predict a batch, and return the outcomes before and after temperature scaling."""
-        logits, task = self.predictor(images), self.predictor.task
+    def encode(self, images: Tensor) -> Tensor:
+        """Return what the predictor takes for these images."""
+        return images if self.encoder is None else self.encoder(images)
+
+    def logits(self, inputs: Tensor, rows: Array) -> Tensor:
+        """Return the logits, without offsets, for the encoded images at these positions in their split."""
+        return self.predictor(inputs) if self.out_of_fold is None else self.out_of_fold(inputs, rows)
+
+    def outcomes(self, inputs: Tensor, rows: Array, labels: Tensor) -> ModelOutcomes:
+        """Predict an encoded batch, and return the outcomes before and after temperature scaling."""
+        logits, task = self.logits(inputs, rows), self.predictor.task
         if self.logit_offsets is not None:
             logits = logits + logits.new_tensor(self.logit_offsets)
         scaled = task.outcomes(logits, labels, self.temperature, self.decision_offsets) if self.temperature else None
         return ModelOutcomes(task.outcomes(logits, labels, 1.0, self.decision_offsets), scaled)
+
+
+def _outcomes(models: Sequence[EvalModel], images: Tensor, rows: Array, labels: Tensor) -> list[ModelOutcomes]:
+    """Return each model's outcomes on one batch, which passes through each encoder once."""
+    by_encoder = {model.encoder: model for model in models}
+    inputs = {encoder: model.encode(images) for encoder, model in by_encoder.items()}
+    return [model.outcomes(inputs[model.encoder], rows, labels) for model in models]
 
 
 class ShiftedImages(NamedTuple):
@@ -67,13 +100,14 @@ class ShiftedImages(NamedTuple):
     notes: list[str]
 
 
-def tune_temperature(predictor: Predictor, validation: EvalLoader, priors: str | None, runtime: Runtime) -> float:
+def tune_temperature(model: EvalModel, validation: EvalLoader, priors: str | None, runtime: Runtime) -> float:
     """Fit the temperature that calibrates a model under the class priors that it assumes."""
-    task, labels = predictor.task, validation.images.labels
+    task, labels = model.predictor.task, validation.images.labels
     weights = task.balanced_weights(labels) if priors == EQUAL_PRIORS else np.ones(len(labels))
 
     def fit_batch(index: int, images: Tensor, batch_labels: Tensor) -> TemperatureFit:
-        return TemperatureFit.of(task, predictor(images), batch_labels, weights[validation.rows(index)])
+        rows = validation.rows(index)
+        return TemperatureFit.of(task, model.logits(model.encode(images), rows), batch_labels, weights[rows])
 
     return TemperatureFit.merge(map_batches(validation, fit_batch, runtime)).shrunk()
 
@@ -82,7 +116,7 @@ def predict_clean(models: Sequence[EvalModel], loader: EvalLoader, runtime: Runt
     """Return each model's outcomes on every image."""
     loader = loader.with_batch_size(_batch_size(loader, runtime))
     batches = map_batches(
-        loader, lambda _, images, labels: [model.outcomes(images, labels) for model in models], runtime
+        loader, lambda index, images, labels: _outcomes(models, images, loader.rows(index), labels), runtime
     )
     return [ModelOutcomes.concatenate(model_batches) for model_batches in zip(*batches, strict=True)]
 
@@ -144,7 +178,9 @@ def _predict_corrupted(
         def corrupt_and_predict(index: int, images: Tensor, labels: Tensor) -> list[_CorruptedResult]:
             batch_results = []
             for batch in _rebatch(shard.corrupt(index, images, labels, threads), _batch_size(shard.loader, runtime)):
-                outcomes = [model.outcomes(batch.images, batch.labels).astype(np.float32) for model in models]
+                outcomes = [
+                    each.astype(np.float32) for each in _outcomes(models, batch.images, batch.rows, batch.labels)
+                ]
                 batch_results.append((CorruptedIndex(batch.conditions, batch.rows, batch.labels.numpy()), outcomes))
                 advance(len(batch.rows))
             return batch_results

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +27,14 @@ def map_batches(loader: EvalLoader, function: Callable[[int, Tensor, Tensor], T]
     batches = zip(indices, iterate_batches(loader, indices, runtime.workers), strict=True)
     by_rank = world.gather([function(index, images, labels) for index, (images, labels) in batches])
     return [by_rank[index % world.size][index // world.size] for index in range(len(loader))]
+
+
+class LogitFunction(Protocol):
+    """Maps a batch to float32 logits on the CPU, for a kind of label."""
+
+    @property
+    def task(self) -> Task: ...
+    def __call__(self, inputs: Tensor, /) -> Tensor: ...
 
 
 @dataclass

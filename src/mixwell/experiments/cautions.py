@@ -6,7 +6,7 @@ from statistics import fmean
 
 from mixwell.experiments.scored_run import ScoredRun
 from mixwell.runs.records import Epoch
-from mixwell.text import join_words
+from mixwell.text import count_of, join_words
 
 _OVERFITTING_GAP = 0.05  # Between the training and the validation accuracy.
 _MAX_BUDGET_ERROR = 0.1
@@ -15,7 +15,10 @@ _COSTLY = 2  # In baseline steps.
 
 def find_cautions(runs: Sequence[ScoredRun]) -> list[str]:
     """Return a sentence or two for each warning."""
-    checks = (_too_short, _different_machines, _resembles_the_test, _unequal_time, _unequal_seeds, _no_dual_norms)
+    checks = (
+        *(_no_test_split, _cached_views, _dropped, _too_short, _different_machines),
+        *(_resembles_the_test, _unequal_time, _unequal_seeds, _no_dual_norms),
+    )
     return [caution for check in checks for caution in check(runs)]
 
 
@@ -23,8 +26,42 @@ def _names(runs: Iterable[ScoredRun]) -> str:
     return join_words(list(dict.fromkeys(run.name for run in runs)))
 
 
+def _no_test_split(runs: Sequence[ScoredRun]) -> list[str]:
+    if "test" in runs[0].results.data.counts:
+        return []
+    return [
+        "The data has no test split, so every score is out-of-fold. The method was selected on those same images, "
+        "which makes its scores and its lead a little optimistic. Pass --test-fraction to hold some images out."
+    ]
+
+
+def _cached_views(runs: Sequence[ScoredRun]) -> list[str]:
+    cached = [run for run in runs if run.traits.views]
+    if not cached:
+        return []
+    models = join_words(list(dict.fromkeys(run.result.model for run in cached)))
+    views = count_of(max(run.traits.views or 0 for run in cached), "augmented view")
+    sentences = [
+        f"The methods were compared on cached views, and not by fine-tuning: {views} of each image passed through "
+        f"the frozen backbone of {models} once, and only a head was trained on the features."
+    ]
+    notes = {run.result.method: run.traits.cached_views_note for run in cached if run.traits.cached_views_note}
+    sentences += [f"On cached views, {method} {note}." for method, note in notes.items()]
+    return [" ".join([*sentences, "Fine-tuning, with --no-freeze, may rank the methods differently."])]
+
+
+def _dropped(runs: Sequence[ScoredRun]) -> list[str]:
+    dropped = [run for run in runs if 0 < (run.traits.views or 0) < run.results.settings.views]
+    if not dropped:
+        return []
+    return [
+        f"{_names(dropped)} got one view only. When every method had one, each of these was clearly behind the best on "
+        "the validation images. To give every method all its views, pass --no-drop-losers in another folder."
+    ]
+
+
 def _too_short(runs: Sequence[ScoredRun]) -> list[str]:
-    regularisers = [run for run in runs if run.traits.regulariser]
+    regularisers = [run for run in runs if run.traits.regulariser and run.traits.views is None]
     models = {run.result.model for run in regularisers}
     baselines = [run.result for run in runs if run.traits.is_baseline and run.result.model in models]
     histories = [result.history for result in baselines if result.val_accuracy is not None]
@@ -68,7 +105,7 @@ def _resembles_the_test(runs: Sequence[ScoredRun]) -> list[str]:
                 f"{run.result.method} trained with {join_words(protocol['overlapping_operations'] or [])}, "
                 f"so its scores on {join_words(resembled)} are optimistic."
             )
-    cautions = list(by_method.values())
+    cautions = [" ".join(by_method.values())] if by_method else []
     unknown = [run for run in runs if run.result.protocol["resembles"] is None]
     if unknown:
         cautions.append(
@@ -83,6 +120,7 @@ def _unequal_time(runs: Sequence[ScoredRun]) -> list[str]:
     if minutes:
         missed = [run for run in runs if abs(run.result.train_seconds / (60 * minutes) - 1) > _MAX_BUDGET_ERROR]
         return [f"Training times were not equal: {_names(missed)} missed the budget by over a tenth."] if missed else []
+    runs = [run for run in runs if run.traits.views is None]  # Methods on cached views get equally many.
     costly = [run for run in runs if run.traits.cost >= _COSTLY]
     augmenting = [run for run in runs if not run.traits.is_baseline and not run.traits.regulariser]
     cheap = [run for run in augmenting if run.traits.cost < _COSTLY]

@@ -1,5 +1,6 @@
 """Train every method alike, score them on the same images, and write the verdict and the report."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,18 +20,22 @@ from mixwell.experiments.keywords import takes_settings
 from mixwell.experiments.lineup import Lineup, make_lineup
 from mixwell.experiments.members import requested_methods
 from mixwell.experiments.method_images import check_not_scored
-from mixwell.experiments.prepare import check_methods
+from mixwell.experiments.network_steps import announce_network_steps, ruling_out_cached_views
+from mixwell.experiments.prepare import announce_unused_options
 from mixwell.experiments.request import read_request
 from mixwell.experiments.robustness import Conditions, EvalSuite, make_suites, score_runs
 from mixwell.experiments.run import train_run
+from mixwell.experiments.screening import find_losers
 from mixwell.experiments.stored import plan_request
 from mixwell.experiments.summary import read_scored_runs, summarise
+from mixwell.methods.spec import check_options
 from mixwell.report.write import write_report
 from mixwell.runs import ComparisonDir, RunKey
 from mixwell.runs.records import Results
 from mixwell.runs.storage import to_json_dict
 from mixwell.text import count_of, format_duration
 from mixwell.training.callbacks import Callback, check_callbacks
+from mixwell.training.spec import RunSpec
 
 
 @takes_settings(settings_of(Command.COMPARE))
@@ -61,13 +66,17 @@ def compare(
     if "minutes" in request:  # One method's stored steps would not be equal time for the others.
         request = request.without("steps")
     methods, conditions = requested_methods(request, stored), Conditions.of(request)
+    check_options(request.get("options", {}), methods)
+    request, on_network = ruling_out_cached_views(request, methods, callbacks) if stored is None else (request, [])
 
     with start_runtime(choose_device(options.device), options.workers, progress) as runtime, ExitStack() as stack:
-        check_methods(methods, request, runtime.progress)
         lineup = make_lineup(data, request, methods, folder, stored, runtime)
+        announce_unused_options([run.method_spec for run in lineup.runs.values()], request, runtime.progress)
+        announce_network_steps(on_network, next(iter(lineup.models.values())), request, runtime.progress)
         suites = make_suites(list(lineup.models.values()), conditions, runtime)
         for key, run in lineup.runs.items():
-            check_not_scored(run, {name: images.loader.images for name, images in suites[key.model].shifted.items()})
+            for name, images in suites[key.model].shifted_sets:
+                check_not_scored(run, {name: images})
         setup = comparison_setup(lineup, request, conditions, suites, stored)
 
         def start() -> None:
@@ -82,9 +91,36 @@ def compare(
         runtime.world.rank_zero(start)
         if not all(runtime.world.gather(folder.has_setup)):
             raise ValueError(f"some ranks cannot see {folder}: give --out a folder that all nodes share")
+        if request.get("drop_losers", True):
+            _drop_losers(lineup, suites, runtime)
         _train(lineup, runtime, callbacks, options.same_code)
         _score(lineup, suites, runtime)
         return to_json_dict(runtime.world.rank_zero(lambda: _finish(lineup)))
+
+
+def _drop_losers(lineup: Lineup, suites: Mapping[str, EvalSuite], runtime: Runtime) -> None:
+    """Try the methods that have not started with one cached view, and record which of them get no more."""
+    for name, model in lineup.models.items():
+        if model.settings.views:
+            lineup.drop(name, runtime.on_rank_zero_alone(functools.partial(_find_losers, lineup, name, suites[name])))
+
+    def record() -> None:
+        setup = lineup.folder.read_setup()
+        assert setup.plan is not None
+        plan = setup.plan.replace(dropped=lineup.dropped)
+        lineup.folder.write_setup(msgspec.structs.replace(setup, plan=plan))
+
+    runtime.world.rank_zero(record)
+
+
+def _find_losers(lineup: Lineup, model: str, suite: EvalSuite, runtime: Runtime) -> list[str]:
+    first_runs: dict[str, RunSpec] = {}
+    for key, run in lineup.runs.items():
+        if key.model == model:
+            first_runs.setdefault(key.method, run)
+    started = {key.method for key in lineup.members if key.model == model and lineup.run_dir(key).has_work}
+    new_methods = first_runs.keys() - started - set(lineup.dropped.get(model, ()))
+    return find_losers(list(first_runs.values()), new_methods, suite, runtime) if new_methods else []
 
 
 def _train(lineup: Lineup, runtime: Runtime, callbacks: Sequence[Callback], same_code: bool) -> None:
@@ -138,7 +174,8 @@ def _announce_duration(lineup: Lineup, suites: Mapping[str, EvalSuite], runtime:
     seconds = sum(seconds_left(lineup, model, suites[name], runtime) for name, model in lineup.models.items())
     if seconds:
         duration = format_duration(seconds / runtime.world.size)
+        may_be_quicker = any(model.settings.views for model in lineup.models.values())  # Features may be cached.
         runtime.progress.log(
             f"The comparison in {lineup.folder} has {count_of(len(lineup.members), 'run')}, "
-            f"and will take about {duration} to finish."
+            f"and will take {'at most ' if may_be_quicker else ''}about {duration} to finish."
         )

@@ -54,6 +54,7 @@ def _plan(lineup: Lineup, request: Request, conditions: Conditions, earlier: Pla
         "methods": list(dict.fromkeys(key.method for key in lineup.members if key.model in models)),
         "models": models if has_named_models else None,
         "baseline_only": lineup.baseline_only,
+        "dropped": lineup.dropped,
         "corruptions": None if conditions.corruptions is None else list(conditions.corruptions),
         "shifted": shifted,
     }

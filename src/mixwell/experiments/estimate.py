@@ -2,7 +2,13 @@
 
 import statistics
 import time
+from collections.abc import Sequence
 
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from mixwell.devices import HALF_DTYPES
 from mixwell.distributed import Runtime
 from mixwell.evaluation.predictor import Predictor
 from mixwell.experiments.lineup import Lineup
@@ -10,12 +16,16 @@ from mixwell.experiments.robustness import EvalSuite
 from mixwell.methods.spec import BASELINE_SPEC
 from mixwell.rng import fork_global_rngs
 from mixwell.runs.records import ModelResult
-from mixwell.training.spec import ModelSpec, RunSpec
+from mixwell.training.cached_views import views_of
+from mixwell.training.spec import ModelSpec, RunSpec, precision_of
 from mixwell.training.timing import add_loading_time, compute_seconds_per_step, seconds_per_step
+
+_WARM_UP_IMAGES = 4
+_SECONDS_PER_HEAD_STEP = 0.01  # Roughly, on one core. Heads are a small part of the whole.
 
 
 def measure_model(model: ModelSpec, runtime: Runtime) -> ModelResult:
-    """Count a model's parameters, and take its median time for a batch of one image, without loading."""
+    """Count a model's parameters and operations, and take its median time for a batch of one image, without loading."""
     predictor = _untrained_predictor(model, runtime)
     images, _ = model.eval_loader("test").with_batch_size(1)[0]
     times: list[float] = []
@@ -23,11 +33,14 @@ def measure_model(model: ModelSpec, runtime: Runtime) -> ModelResult:
         start = time.perf_counter()
         predictor(images)
         times.append(time.perf_counter() - start)
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):  # It cannot count fused attention.
+        predictor(images)
     return ModelResult(
         model=model.name,
         start=model.settings.describe_initialisation(),
         parameters=sum(parameter.numel() for parameter in predictor.model.parameters()),
         seconds_per_image=statistics.median(times[1:]),
+        flops=counter.get_total_flops(),
         weights_license=model.setup.weights_license,
     )
 
@@ -37,7 +50,11 @@ def seconds_left(lineup: Lineup, model: ModelSpec, suite: EvalSuite, runtime: Ru
     num_unscored = sum(suite.is_needed_for(run_dir) for run_dir in lineup.run_dirs_of(model))
     if not num_unscored:
         return 0.0
-    settings, counts = model.settings, model.data_summary.counts
+    unfinished = [run for key, run in lineup.runs.items() if run.model is model and not lineup.run_dir(key).is_finished]
+    if model.settings.views:
+        is_scored = num_unscored < len(lineup.run_dirs_of(model))  # Then those images' features are cached.
+        return seconds_on_cached_views(model, unfinished, 0 if is_scored else suite.num_images, runtime)
+    settings, counts = model.settings, {split: len(images) for split, images in model.scored_splits.items()}
     baseline_step_seconds = compute_seconds_per_step(RunSpec.of(model, BASELINE_SPEC), runtime)
     seconds_per_image = _inference_seconds_per_image(model, runtime)
 
@@ -49,14 +66,31 @@ def seconds_left(lineup: Lineup, model: ModelSpec, suite: EvalSuite, runtime: Ru
         # The validation split is scored after each interval, for the temperature, and at the end.
         clean_seconds = (counts["test"] + (settings.intervals + 2) * counts.get("val", 0)) * seconds_per_image
 
-    for key, run in lineup.runs.items():
-        run_dir = lineup.run_dir(key)
-        if run.model is model and not run_dir.is_finished:
-            share_left = 1 - len(run_dir.read_checkpoint_history()) / settings.intervals
-            seconds += share_left * (
-                _training_seconds(run, baseline_step_seconds, seconds_per_image, runtime) + clean_seconds
-            )
+    for run in unfinished:
+        run_dir = lineup.run_dir(run.key)
+        training_seconds = _training_seconds(run, baseline_step_seconds, seconds_per_image, runtime)
+        share_left = 1 - len(run_dir.read_checkpoint_history()) / settings.intervals
+        folds_left = sum(not run_dir.fold_dir(fold).is_finished for fold in range(model.num_folds))
+        share_of_fold = 1 if settings.minutes else 1 - 1 / max(model.num_folds, 1)
+        seconds += share_left * (training_seconds + clean_seconds) + folds_left * share_of_fold * training_seconds
     return seconds
+
+
+def seconds_on_cached_views(model: ModelSpec, runs: Sequence[RunSpec], num_scored: int, runtime: Runtime) -> float:
+    """Estimate the time to train these runs and to score so many more images, if no features are cached yet."""
+    settings, loader = model.settings, model.train_loader
+    num_heads = len(runs) * (1 + model.num_folds)
+    num_passes = num_scored + sum(len(images) for split, images in model.dataset.splits.items() if split != "train")
+    if settings.minutes:
+        training_seconds = num_heads * 60 * settings.minutes
+    else:
+        views = {(repr(run.view_makers[view.maker]), view.draw, run.seed) for run in runs for view in views_of(run)}
+        num_passes += (1 + len(views)) * len(loader.images) if runs else 0
+        num_steps = sum(settings.steps) if settings.steps else settings.intervals * loader.steps_per_epoch
+        training_seconds = num_heads * num_steps * _SECONDS_PER_HEAD_STEP
+    half_dtype = HALF_DTYPES.get(precision_of(settings, runtime.device))
+    with torch.autocast(runtime.device.type, half_dtype, enabled=half_dtype is not None):
+        return training_seconds + num_passes * _inference_seconds_per_image(model, runtime)
 
 
 def _training_seconds(run: RunSpec, baseline_step_seconds: float, seconds_per_image: float, runtime: Runtime) -> float:
@@ -75,7 +109,7 @@ def _training_seconds(run: RunSpec, baseline_step_seconds: float, seconds_per_im
 def _inference_seconds_per_image(model: ModelSpec, runtime: Runtime) -> float:
     predictor = _untrained_predictor(model, runtime)
     images, _ = model.eval_loader("test")[0]
-    predictor(images)
+    predictor(images[:_WARM_UP_IMAGES] if runtime.device.type == "cpu" else images)
     start = time.perf_counter()
     predictor(images)
     return (time.perf_counter() - start) / len(images)

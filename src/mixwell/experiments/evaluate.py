@@ -177,7 +177,7 @@ def evaluate(
     validation_images = _validation_images(data, test, validation, temperature, opener)
     if validation_images:
         loader = EvalLoader(relabel(validation_images), prepare)
-        temperature = tune_temperature(predictor, loader, info.protocol.get("priors"), runtime)
+        temperature = tune_temperature(EvalModel(predictor, num_outputs), loader, info.protocol.get("priors"), runtime)
 
     # Choose the corrupted and the shifted images.
     suite = None

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import PurePath
 
 import torch
+from torch import nn
 
 from mixwell.report.examples import augmented_examples, to_pil, to_thumbnail
 from mixwell.report.mistakes import most_confident_mistakes, suspected_label_errors
@@ -32,7 +33,7 @@ def make_gallery(
     suspects = suspected_label_errors(list(predictions.values()), task)
     test_images: dict[str, dict[int, Thumbnail]] = {model.name: {} for model in models.values()}
     for run_dir, model in models.items():
-        test = model.dataset.splits["test"]
+        test = model.scored_splits["test"]
         mistakes = most_confident_mistakes(predictions[run_dir], task.strata(test.labels))
         for row in {*mistakes.tolist(), *suspects.tolist()} - test_images[model.name].keys():
             name = "/".join(PurePath(test.names[row]).parts[-2:])
@@ -49,16 +50,23 @@ def _examples(run: RunSpec, run_dir: RunDir) -> list[Thumbnail]:
         first_rows.setdefault(stratum, row)
     rows = list(dict.fromkeys([*first_rows.values(), *range(len(sample))]))[:_NUM_EXAMPLES]
     images = torch.stack([sample.read(row, model.preprocessing) for row in rows])
-    network = model.restore_network(run_dir).eval()
+    network: nn.Module
+    if run.settings.views:  # Its makers of views take turns.
+        methods, network = run.view_makers, nn.Identity()
+    else:
+        methods, network = [run.method], model.restore_network(run_dir).eval()
     with seeded_global_rngs(0, torch.device("cpu")):
-        examples = augmented_examples(
-            run.method,
-            network,
-            images,
-            torch.from_numpy(sample.labels[rows]),
-            model.dataset.classes,
-            mean=run.settings.mean,
-            std=run.settings.std,
-            generator=torch.Generator().manual_seed(1),
-        )
-    return [to_thumbnail(image, caption) for image, caption in examples]
+        by_method = [
+            augmented_examples(
+                method,
+                network,
+                images,
+                torch.from_numpy(sample.labels[rows]),
+                model.dataset.classes,
+                mean=run.settings.mean,
+                std=run.settings.std,
+                generator=torch.Generator().manual_seed(1),
+            )
+            for method in methods
+        ]
+    return [to_thumbnail(*by_method[index % len(methods)][index]) for index in range(len(rows))]

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from mixwell.config import Setting
 from mixwell.config.declaration import AUTO
-from mixwell.methods.registry import DEFAULT_METHODS, GROUPS, METHODS
+from mixwell.methods.registry import BEST_ON_CACHED_VIEWS, DEFAULT_METHODS, DEFAULT_ON_CACHED_VIEWS, GROUPS, METHODS
 from mixwell.models.networks import NETWORKS
 from mixwell.training.recipes import RECIPES
 
@@ -19,6 +19,8 @@ def help_text(setting: Setting) -> str:
     text = setting.help.format(
         methods=", ".join(METHODS),
         default_methods=",".join(DEFAULT_METHODS),
+        default_on_cached_views=",".join(DEFAULT_ON_CACHED_VIEWS),
+        best_on_cached_views=BEST_ON_CACHED_VIEWS,
         groups=", ".join(GROUPS),
         networks=", ".join(NETWORKS),
         recipes=", ".join(RECIPES),

@@ -1,8 +1,8 @@
 """Prepare the data, the models and the runs of a comparison."""
 
 import dataclasses
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,16 +11,18 @@ from mixwell.config import NotStored, Request, Scope, merge
 from mixwell.data.prepare import PreparedData
 from mixwell.distributed import Runtime
 from mixwell.experiments.compatibility import check_compatible
-from mixwell.experiments.members import PlannedModel, all_methods, cross, plan_models
+from mixwell.experiments.members import MethodAndSeed, PlannedModel, all_methods, cross, plan_models, requested_methods
 from mixwell.experiments.prepare import announce, prepare_model, prepare_run, requested_provider
 from mixwell.experiments.prepare_data import prepare_data
 from mixwell.experiments.request import settings_by_model
 from mixwell.experiments.stored import StoredRun, find_neighbour
+from mixwell.methods.cached import needs_network
 from mixwell.methods.registry import BASELINE
 from mixwell.methods.spec import MethodSpec
 from mixwell.models.providers import DEFAULT_FINE_TUNED_MODEL, DEFAULT_FROZEN_MODEL, Provider
 from mixwell.runs import ComparisonDir, RunDir, RunKey
 from mixwell.runs.records import Setup
+from mixwell.text import join_words
 from mixwell.training.spec import ModelSpec, RunSpec
 
 
@@ -33,8 +35,9 @@ class Lineup:
         models: Every model by name. The first one's runs go by their method alone.
         members: Every run that is reported, in order.
         runs: The members that can be trained. The others are finished, and their method was a Python object.
-        baseline_only: The models that are trained with no method.
+        baseline_only: The models that do not get the methods that the others get.
         training_runtime: The ranks that train each run together.
+        dropped: For each model, the methods that get one cached view only.
     """
 
     folder: ComparisonDir
@@ -43,6 +46,15 @@ class Lineup:
     runs: dict[RunKey, RunSpec]
     baseline_only: list[str]
     training_runtime: Runtime
+    dropped: dict[str, list[str]] = field(default_factory=dict)
+
+    def drop(self, model: str, methods: Sequence[str]) -> None:
+        """Give these methods of a model no more than one cached view, with any seed."""
+        for key, run in self.runs.items():
+            if key.model == model and key.method in methods:
+                self.runs[key] = dataclasses.replace(run, is_dropped=True)
+        if methods:
+            self.dropped.setdefault(model, []).extend(methods)
 
     def run_dir(self, key: RunKey) -> RunDir:
         """Return a member's folder."""
@@ -94,23 +106,68 @@ def make_lineup(
     prepared = prepare_data(data, first.request, [model.provider for model in requests], first.stored, runtime)
     models = [_prepare(model, prepared, training_runtime) for model in requests]
 
-    baseline_only = stored.plan.baseline_only if stored and stored.plan else []
+    if stored is None and all(model.settings.views for model in models):  # More methods are cheap enough there.
+        methods = requested_methods(request, stored, on_cached_views=True)
+        planned = plan_models(request, methods, folder, stored)
+    methods_by_name = all_methods(methods, stored)
+    baseline_only = list(stored.plan.baseline_only) if stored and stored.plan else []
+
+    def add_runs_on(name: str, runs: list[MethodAndSeed]) -> None:
+        """Give a model more runs. If it is new, it joins with its own defaults, and gets no other methods."""
+        if name not in [model.name for model in models]:
+            planned.append(PlannedModel(name=name, model=name, runs=[], is_requested=False))
+            models.append(
+                _prepare(_model_request(planned[-1], request, folder, is_first=False), prepared, training_runtime)
+            )
+            baseline_only.append(name)
+        index = [model.name for model in models].index(name)
+        planned[index] = dataclasses.replace(planned[index], runs=list(dict.fromkeys([*planned[index].runs, *runs])))
+
     if first.stored is None and _adds_frozen_model(request, models[0]):
-        runs = cross([BASELINE], request.get("seed", 0), request.get("seeds", 1))
-        planned.append(PlannedModel(name=DEFAULT_FROZEN_MODEL, model=DEFAULT_FROZEN_MODEL, runs=runs))
-        models.append(
-            _prepare(_model_request(planned[-1], request, folder, is_first=False), prepared, training_runtime)
+        add_runs_on(DEFAULT_FROZEN_MODEL, cross([BASELINE], request.get("seed", 0), request.get("seeds", 1)))
+    on_network = _methods_that_need_the_network(methods_by_name, models)
+    moved = _take_runs_off_cached_views(on_network, models, planned) if stored else []
+    if moved:
+        names = join_words(list(dict.fromkeys(run.method for run in moved)))
+        runtime.progress.log(
+            f"Cached views cannot serve {names}, so {DEFAULT_FINE_TUNED_MODEL} is fine-tuned for that."
         )
-        baseline_only = [DEFAULT_FROZEN_MODEL]
+        add_runs_on(DEFAULT_FINE_TUNED_MODEL, [*(MethodAndSeed(BASELINE, run.seed) for run in moved), *moved])
     announce(models, first.stored, training_runtime)
 
-    has_methods = {model.name for model in planned if any(run.method != BASELINE for run in model.runs)}
+    shared_methods = methods_by_name.keys() - {BASELINE, *on_network}
+    has_methods = {model.name for model in planned if any(run.method in shared_methods for run in model.runs)}
     baseline_only = [name for name in baseline_only if name not in has_methods]
     lineup = Lineup(folder, {model.name: model for model in models}, [], {}, baseline_only, training_runtime)
-    methods_by_name = all_methods(methods, stored)
     for model, planned_model in zip(models, planned, strict=True):
         _add_runs(lineup, model, planned_model, methods_by_name)
+    for name, dropped in stored.plan.dropped.items() if stored and stored.plan else ():
+        lineup.drop(name, dropped)
     return lineup
+
+
+def _methods_that_need_the_network(
+    methods: Mapping[str, MethodSpec | NotStored], models: Sequence[ModelSpec]
+) -> set[str]:
+    """Return the methods that cannot train on cached views, if any of the models is trained on those."""
+    options = next((model.settings.options for model in models if model.settings.views), None)
+    if options is None:
+        return set()
+    specs = [method for method in methods.values() if not isinstance(method, NotStored)]
+    return {method.name for method in specs if needs_network(method.build(options))}
+
+
+def _take_runs_off_cached_views(
+    methods: set[str], models: Sequence[ModelSpec], planned: list[PlannedModel]
+) -> list[MethodAndSeed]:
+    """Remove the runs of these methods from the models that are trained on cached views, and return them."""
+    taken = []
+    for index, model in enumerate(models):
+        if model.settings.views:
+            taken += [run for run in planned[index].runs if run.method in methods]
+            kept = [run for run in planned[index].runs if run.method not in methods]
+            planned[index] = dataclasses.replace(planned[index], runs=kept)
+    return taken
 
 
 def _model_request(planned: PlannedModel, request: Request, folder: ComparisonDir, *, is_first: bool) -> _ModelRequest:
@@ -132,7 +189,7 @@ def _prepare(model: _ModelRequest, data: PreparedData, runtime: Runtime) -> Mode
 def _adds_frozen_model(request: Request, first: ModelSpec) -> bool:
     """Return whether this is the default comparison on photographs, where the backbone matters more than any method."""
     chooses_methods = bool(request.keys() & {"method", "methods", "config", "recipe"})
-    chooses_model = bool(request.select(lambda setting: setting.scope is Scope.MODEL))
+    chooses_model = bool(request.without("views").select(lambda setting: setting.scope is Scope.MODEL))
     return not chooses_methods and not chooses_model and first.settings.model == DEFAULT_FINE_TUNED_MODEL
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from mixwell.config import NotStored, Request
 from mixwell.experiments.stored import stored_method
-from mixwell.methods.registry import BASELINE, DEFAULT_METHODS
+from mixwell.methods.registry import BASELINE, DEFAULT_METHODS, DEFAULT_ON_CACHED_VIEWS
 from mixwell.methods.spec import BASELINE_SPEC, MethodSpec, parse_method, parse_methods
 from mixwell.models.lookup import find_provider
 from mixwell.models.providers import is_import_path
@@ -41,7 +41,7 @@ class PlannedModel:
     is_requested: bool = True
 
 
-def requested_methods(request: Request, stored: Setup | None) -> list[MethodSpec]:
+def requested_methods(request: Request, stored: Setup | None, *, on_cached_views: bool = False) -> list[MethodSpec]:
     """Return the `methods`, or the baseline and the one `method`. Without either, a new folder gets the defaults."""
     if "methods" in request:
         texts = {name: definition.text for name, definition in stored.definitions.items()} if stored else {}
@@ -49,7 +49,9 @@ def requested_methods(request: Request, stored: Setup | None) -> list[MethodSpec
     method = parse_method(request.get_object("method"))
     if method.text != BASELINE:
         return parse_methods({BASELINE: BASELINE, method.name: method.given})
-    return [] if stored else parse_methods(DEFAULT_METHODS)
+    if stored:
+        return []
+    return parse_methods(DEFAULT_ON_CACHED_VIEWS if on_cached_views else DEFAULT_METHODS)
 
 
 def all_methods(requested: list[MethodSpec], stored: Setup | None) -> dict[str, MethodSpec | NotStored]:

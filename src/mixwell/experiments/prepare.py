@@ -10,8 +10,9 @@ from torch import nn
 
 from mixwell import checks
 from mixwell.config import Request, Settings
+from mixwell.data.cache import open_cache
 from mixwell.data.dataset import ImageDataset
-from mixwell.data.loader import TrainLoader, class_quotas
+from mixwell.data.folds import cross_validated_images, describe_missing_classes, with_default_folds
 from mixwell.data.prepare import PreparedData
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.summary import summary_lines
@@ -19,23 +20,24 @@ from mixwell.distributed import Runtime
 from mixwell.evaluation.corruptions import NAMES
 from mixwell.experiments.method_images import check_not_scored, scan_method_images
 from mixwell.experiments.stored import StoredRun
+from mixwell.methods.cached import CachedObjective, needs_network
 from mixwell.methods.parsing import Term
-from mixwell.methods.spec import MethodSpec, check_options
+from mixwell.methods.spec import MethodSpec
+from mixwell.models.features import FeatureCache
 from mixwell.models.lookup import find_provider
 from mixwell.models.providers import Provider, default_model, provider_for
 from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 from mixwell.progress import Progress
 from mixwell.rng import fork_global_rngs
 from mixwell.training.defaults import median_side, resolve
-from mixwell.training.spec import ModelSpec, RunSpec
+from mixwell.training.spec import ModelSpec, RunSpec, make_train_loader
 
 _TRIAL_IMAGES = 8
 
 
-def check_methods(methods: Sequence[MethodSpec], request: Request, progress: Progress) -> None:
-    """Refuse a wrong method or option before any image is read. Options of a method that is not run are no error."""
+def announce_unused_options(methods: Sequence[MethodSpec], request: Request, progress: Progress) -> None:
+    """Options of a method that is not run are no error, since one file may serve many runs."""
     options = request.get("options", {})
-    check_options(options, methods)
     used = {name for method in methods for name in method.select_options(options)}
     unused = [name for name in options if name not in used]
     if unused:
@@ -73,15 +75,24 @@ def prepare_model(
     understood = summary.understood | {
         "Input": described_input or _describe_input(dataset, settings, preprocessing, flip_reason)
     }
-    return ModelSpec(
+    train_images = dataset.splits["train"]
+    if settings.cross_validate:
+        dataset = _with_folds(dataset, settings, provider)
+        train_images = cross_validated_images(dataset)
+    model = ModelSpec(
         name=name or settings.model,
         provider=provider,
         settings=settings,
         preprocessing=preprocessing,
         dataset=dataset,
         data_summary=msgspec.structs.replace(summary, understood=understood),
-        train_loader=_train_loader(dataset, settings, preprocessing, runtime),
+        train_loader=make_train_loader(train_images, len(dataset.classes), settings, preprocessing, runtime),
     )
+    if (
+        settings.views and not model.setup.has_custom_network
+    ):  # The user's own code may change while its weights do not.
+        return dataclasses.replace(model, feature_cache=FeatureCache(open_cache(), provider.base.name))
+    return model
 
 
 def _describe_input(dataset: ImageDataset, settings: Settings, preprocessing: Preprocessing, flip_reason: str) -> str:
@@ -104,23 +115,16 @@ def _describe_input(dataset: ImageDataset, settings: Settings, preprocessing: Pr
     return "; ".join(clauses)
 
 
-def _train_loader(
-    dataset: ImageDataset, settings: Settings, preprocessing: Preprocessing, runtime: Runtime
-) -> TrainLoader:
-    train = dataset.splits["train"]
-    return TrainLoader(
-        train,
-        preprocessing,
-        batch_size=settings.batch_size,
-        seed=settings.seed,
-        flip=settings.flip,
-        alternate_flip=settings.alternate_flip,
-        max_shift=settings.max_shift,
-        min_area=None if settings.inputs_repeat else settings.min_crop_area,
-        world=runtime.world,
-        quotas=class_quotas(train.labels, len(dataset.classes), dataset.task) if settings.balance else None,
-        device=runtime.device if runtime.device.type == "cuda" else None,
-    )
+def _with_folds(dataset: ImageDataset, settings: Settings, provider: Provider) -> ImageDataset:
+    if provider.seen.digests and provider.seen.contains(cross_validated_images(dataset)).any():
+        raise ValueError(
+            f"{provider.name} has been trained on some of these images, so they cannot validate it. "
+            "Pass --no-cross-validate"
+        )
+    with_folds = with_default_folds(dataset, settings.split_seed)
+    if with_folds is None:
+        raise ValueError(f"{dataset.name} has too few unrelated images to cross-validate. Pass --no-cross-validate")
+    return with_folds
 
 
 def announce(models: Sequence[ModelSpec], stored: StoredRun | None, runtime: Runtime) -> None:
@@ -133,14 +137,33 @@ def announce(models: Sequence[ModelSpec], stored: StoredRun | None, runtime: Run
     ranks = f" × {runtime.world.size} ranks" if runtime.world.size > 1 else ""
     for model in models:
         line = f"Model: {model.settings.model}; {model.settings.describe_initialisation()}, on {runtime.device}{ranks}."
-        runtime.progress.log(" ".join([line, *model.provider.notes(model.network_config)]))
+        notes = model.provider.notes(model.network_config)
+        runtime.progress.log(" ".join([line, *notes, *_describe_cross_validation(model)]))
+
+
+def _describe_cross_validation(model: ModelSpec) -> list[str]:
+    if not model.num_folds:
+        return []
+    pool, splits = model.train_loader.images, " and ".join(split for split in model.dataset.splits if split != "test")
+    sentence = (
+        f"It is validated by {model.num_folds}-fold cross-validation on the {len(pool):,} {splits} images, and then "
+        "trained on them all."
+    )
+    has_told = bool(model.settings.folds)  # The summary of the data has those notes.
+    return [sentence, *([] if has_told else describe_missing_classes(pool, pool.folds, model.dataset.classes))]
 
 
 def prepare_run(model: ModelSpec, method: MethodSpec, progress: Progress, first_model: str | None = None) -> RunSpec:
     """Describe a run. A method that cannot work fails here, and not after other runs have been trained."""
     run = RunSpec.of(model, method, first_model)
     run = dataclasses.replace(run, method_images=scan_method_images(run, Runtime(progress=progress)))
-    check_not_scored(run, {split: model.dataset.splits[split] for split in model.held_out_splits})
+    held_out = {split: images for split, images in model.dataset.splits.items() if split != "train"}
+    check_not_scored(run, held_out | {"test": model.scored_splits["test"]})
+    if model.settings.views and needs_network(run.method):
+        raise ValueError(
+            f"{method.name} needs the network at every step, so it cannot train on cached views. Pass --views 0, or "
+            "--no-freeze to fine-tune"
+        )
     run.objective(nn.Identity())  # This refuses a method that conflicts with the settings.
     if run.method.mixes and run.settings.mix_off_epochs >= run.settings.intervals:
         raise ValueError(
@@ -155,6 +178,14 @@ def prepare_run(model: ModelSpec, method: MethodSpec, progress: Progress, first_
         progress.log(f"{method.name} trains {model.name} without dual norms, because {run.why_no_dual_norms}.")
     if method.text is None or run.method.overrides_last:  # It is the user's code, or it reaches into the network.
         with fork_global_rngs(torch.device("cpu")):
-            images, labels = model.eval_loader("train").with_batch_size(_TRIAL_IMAGES)[0]
-            run.objective(run.build_network(load_weights=False))(images, labels)
+            _try_a_batch(run)
     return run
+
+
+def _try_a_batch(run: RunSpec) -> None:
+    images, labels = run.model.eval_loader("train").with_batch_size(_TRIAL_IMAGES)[0]
+    if not run.settings.views:
+        run.objective(run.build_network(load_weights=False))(images, labels)
+        return
+    for maker in run.view_makers:
+        CachedObjective(run.objective(nn.Identity())).make_view(maker, images[:2], labels[:2])

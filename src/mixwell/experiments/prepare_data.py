@@ -90,7 +90,8 @@ def _describe_known_groups(data: ImageDataset, overlap: Overlap) -> str:
 
 def _check_held_out_unseen(dataset: ImageDataset, provider: Provider, stored: StoredRun, new_groups: bool) -> None:
     """Raise an error if a model that joins a stored split has seen any image of its folds, val or test."""
-    images = concatenate([images for split, images in dataset.splits.items() if split != "train" or len(images.folds)])
+    has_folds = bool(stored.setup.settings.folds)
+    images = concatenate([images for split, images in dataset.splits.items() if split != "train" or has_folds])
     overlap = provider.seen.overlap(images, find_links(images), new_groups=new_groups)
     if overlap.is_seen.any():
         what = "images" if overlap.copies.any() else "groups"

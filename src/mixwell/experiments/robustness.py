@@ -1,12 +1,15 @@
 """Score the runs of a comparison on the very same corrupted and shifted images."""
 
+import dataclasses
 import functools
 import hashlib
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from mixwell import checks
@@ -14,6 +17,7 @@ from mixwell.config import LayoutSettings, Request
 from mixwell.data.dataset import ImageSet
 from mixwell.data.loader import EvalLoader
 from mixwell.data.seen import SeenImages
+from mixwell.data.split import hold_out
 from mixwell.distributed import Runtime
 from mixwell.evaluation.classes import ClassMap
 from mixwell.evaluation.conditions import Corrupter, are_built_in, parse_corruptions
@@ -21,8 +25,10 @@ from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT, SEVERITIES
 from mixwell.evaluation.datasets import EvalDataOpener, parse_shifted
 from mixwell.evaluation.evaluator import ShiftedImages, score_robustness
 from mixwell.evaluation.suites import CorruptionSuite, Samples, default_samples, generated_suite
-from mixwell.experiments.run import restore_eval_model
+from mixwell.experiments.run_models import restore_calibrated_models
 from mixwell.runs import RunDir
+from mixwell.runs.scores import Robustness
+from mixwell.text import count_of
 from mixwell.training.spec import ModelSpec
 
 _SEED = 0
@@ -52,20 +58,25 @@ class EvalSuite:
 
     Attributes:
         corrupted: The corrupted images of each split that is held out.
-        shifted: Real images from elsewhere. They count with the test split.
+        shifted: Real images from elsewhere, by name: under "val" those that select, and under "test" the others.
         key: A hash that differs whenever the images do.
         holds_user_code: Whether a corruption is the user's own, whose changes the key may miss.
     """
 
     corrupted: dict[str, CorruptionSuite]
-    shifted: dict[str, ShiftedImages]
+    shifted: dict[str, dict[str, ShiftedImages]]
     key: str
     holds_user_code: bool
 
     @property
+    def shifted_sets(self) -> list[tuple[str, ImageSet]]:
+        """Each part of the shifted images, with the name of its set."""
+        return [(name, part.loader.images) for parts in self.shifted.values() for name, part in parts.items()]
+
+    @property
     def num_images(self) -> int:
         """The number of images that each run is scored on."""
-        num_shifted = sum(len(images.loader.images) for images in self.shifted.values())
+        num_shifted = sum(len(images) for _, images in self.shifted_sets)
         return num_shifted + sum(suite.num_images for suite in self.corrupted.values())
 
     def is_needed_for(self, run_dir: RunDir) -> bool:
@@ -76,15 +87,17 @@ class EvalSuite:
 def make_suites(models: Sequence[ModelSpec], conditions: Conditions, runtime: Runtime) -> dict[str, EvalSuite]:
     """Return each model's suite. They differ only in the size and the crop of the images."""
     shifted_sets = _open_shifted(models, conditions.shifted, runtime)
+    selects = all("val" in model.scored_splits for model in models)
+    parts = {name: _divide(images, notes, selects) for name, (images, notes) in shifted_sets.items()}
     suites = {}
     for model in models:
-        corrupted = {split: _corrupted_split(model, split, conditions) for split in model.held_out_splits}
-        shifted = {
-            name: ShiftedImages(EvalLoader(images, model.preprocessing), notes)
-            for name, (images, notes) in shifted_sets.items()
-        }
+        corrupted = {split: _corrupted_split(model, split, conditions) for split in model.scored_splits}
+        shifted: dict[str, dict[str, ShiftedImages]] = defaultdict(dict)
+        for name, by_split in parts.items():
+            for split, (images, notes) in by_split.items():
+                shifted[split][name] = ShiftedImages(EvalLoader(images, model.preprocessing), notes)
         key = _suite_key(model, corrupted, shifted, conditions)
-        suites[model.name] = EvalSuite(corrupted, shifted, key, not are_built_in(conditions.corruptions or {}))
+        suites[model.name] = EvalSuite(corrupted, dict(shifted), key, not are_built_in(conditions.corruptions or {}))
     return suites
 
 
@@ -93,15 +106,16 @@ def score_runs(model: ModelSpec, suite: EvalSuite, run_dirs: Sequence[RunDir], r
     run_dirs = [run_dir for run_dir in run_dirs if suite.is_needed_for(run_dir)]
     if not run_dirs:
         return
-    eval_models = [restore_eval_model(model, run_dir, runtime) for run_dir in run_dirs]
-    by_split = {
-        split: score_robustness(
-            eval_models, corrupted, suite.shifted if split == "test" else {}, runtime, f"Scoring on {split} images"
-        )
-        for split, corrupted in suite.corrupted.items()
-    }
-    for index, run_dir in enumerate(run_dirs):
-        run_dir.write_robustness(suite.key, {split: results[index] for split, results in by_split.items()})
+    run_models = [restore_calibrated_models(model, run_dir, runtime) for run_dir in run_dirs]
+    by_run: list[dict[str, Robustness]] = [{} for _ in run_dirs]
+    for split, corrupted in suite.corrupted.items():
+        label, shifted = f"Scoring on {split} images", suite.shifted.get(split, {})
+        on_corrupted = score_robustness([run.for_corrupted(split) for run in run_models], corrupted, {}, runtime, label)
+        on_shifted = score_robustness([run.final for run in run_models], None, shifted, runtime, label)
+        for results, first, second in zip(by_run, on_corrupted, on_shifted, strict=True):
+            results[split] = dataclasses.replace(first, scores=first.scores | second.scores, shifted=second.shifted)
+    for run_dir, results in zip(run_dirs, by_run, strict=True):
+        run_dir.write_robustness(suite.key, results)
 
 
 def _corrupted_split(model: ModelSpec, split: str, conditions: Conditions) -> CorruptionSuite:
@@ -118,7 +132,22 @@ def _corrupted_split(model: ModelSpec, split: str, conditions: Conditions) -> Co
     if samples != "all":
         full_budget = samples or default_samples(min(model.preprocessing.shape))
         samples = math.ceil(full_budget * len(HELD_OUT) / len(corrupters))
+        if model.is_out_of_fold(split):  # Each image has few conditions, so rounding down would lose much of it.
+            num_images, num_conditions = len(clean.images), len(corrupters) * len(SEVERITIES)
+            samples = math.ceil(math.ceil(samples * num_conditions / num_images) * num_images / num_conditions)
     return generated_suite(clean, corrupters, SEVERITIES, samples, _SEED, averaged=HELD_OUT)
+
+
+def _divide(images: ImageSet, notes: list[str], selects: bool) -> dict[str, tuple[ImageSet, list[str]]]:
+    """Return the half of some shifted images that selects the method as "val", and the half to report as "test"."""
+    is_selecting = hold_out(images, 0.5, _SEED)
+    if not selects or not is_selecting.any():
+        return {"test": (images, notes)}
+    note = f"Another {count_of(int(is_selecting.sum()), 'image')} of it served to select the method."
+    return {
+        "val": (images.subset(np.flatnonzero(is_selecting)), []),
+        "test": (images.subset(np.flatnonzero(~is_selecting)), [*notes, note]),
+    }
 
 
 def _open_shifted(
@@ -152,15 +181,15 @@ def _open_shifted(
 def _suite_key(
     model: ModelSpec,
     corrupted: Mapping[str, CorruptionSuite],
-    shifted: Mapping[str, ShiftedImages],
+    shifted: Mapping[str, Mapping[str, ShiftedImages]],
     conditions: Conditions,
 ) -> str:
     digest = hashlib.sha256(ascii([model.data_summary.fingerprint, model.preprocessing]).encode())
     digest.update(ascii([suite.protocol for suite in corrupted.values()]).encode())
-    for name, (loader, _) in shifted.items():
-        shifted_images = loader.images
-        labels, clusters = shifted_images.labels.tolist(), shifted_images.clusters.tolist()
-        digest.update(ascii(["shifted", name, shifted_images.digests, labels, clusters]).encode())
+    for parts in shifted.values():
+        for name, (loader, _) in parts.items():
+            labels, clusters = loader.images.labels.tolist(), loader.images.clusters.tolist()
+            digest.update(ascii(["shifted", name, loader.images.digests, labels, clusters]).encode())
     if conditions.corruptions is not None:  # A dict may give any name to any corruption. This also tries each one.
         images, _ = model.eval_loader("test")[0]
         for corrupter in conditions.corruptions.values():

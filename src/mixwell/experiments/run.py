@@ -1,36 +1,61 @@
 """Bring one run to its end: train it, score it on clean images, and store it."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 import msgspec
 import torch
 
 from mixwell.distributed import Runtime
-from mixwell.evaluation.evaluator import EvalModel, score_clean
-from mixwell.evaluation.predictor import Predictor
+from mixwell.evaluation.evaluator import score_clean
 from mixwell.experiments.calibrate import PRIORS_IN_PROTOCOL, calibrate
 from mixwell.experiments.compatibility import claim
+from mixwell.experiments.run_models import RunModels, restore_calibrated_models, restore_models
 from mixwell.models.seen_images import write_seen_images
-from mixwell.nn.dual_norm import single_norm
 from mixwell.rng import fork_global_rngs
 from mixwell.runs import RunDir
 from mixwell.runs.data_records import SplitRecord
-from mixwell.runs.records import ClassPriors, Epoch, Results, RunResult, fields_of
+from mixwell.runs.records import Epoch, Results, RunResult, fields_of
 from mixwell.runs.scores import Predictions, Protocol, Scores
+from mixwell.text import count_of, format_duration
 from mixwell.training.callbacks import Callback
-from mixwell.training.learner import precision_of
-from mixwell.training.spec import ModelSpec, RunSpec
+from mixwell.training.head_trainer import HeadTrainer
+from mixwell.training.spec import ModelSpec, RunSpec, precision_of
+from mixwell.training.trained import TrainedModel
 from mixwell.training.trainer import Trainer
 
 CleanResults = dict[str, tuple[Scores, Predictions]]
-"""For each split that is held out."""
+"""For each split that is scored."""
+_Fit = Callable[[RunSpec, RunDir, Sequence[Callback], Sequence[list[Epoch]]], TrainedModel]
+"""Trains a run or one of its folds in a folder, given the callbacks and the histories of the run's folds."""
 
 
 def train_run(
     run: RunSpec, run_dir: RunDir, runtime: Runtime, *, callbacks: Sequence[Callback] = (), same_code: bool = False
 ) -> Results:
     """Train, resume or skip the run in this folder. Only rank 0 touches the folder, and calls the callbacks."""
+    if run.settings.views:  # The ranks have no gradients to share.
+        return runtime.on_rank_zero_alone(
+            lambda alone: _train(run, run_dir, _head_fit(run, alone), alone, callbacks, same_code)
+        )
+    callbacks = callbacks if runtime.world.rank == 0 else ()
+    return _train(run, run_dir, _network_fit(runtime), runtime, callbacks, same_code)
+
+
+def _network_fit(runtime: Runtime) -> _Fit:
+    return lambda run, run_dir, callbacks, histories: Trainer(run, run_dir, runtime, callbacks).fit(histories)
+
+
+def _head_fit(whole_run: RunSpec, runtime: Runtime) -> _Fit:
+    trainer = functools.cache(lambda: HeadTrainer(whole_run, runtime))  # A finished run needs no backbone.
+    return lambda run, run_dir, callbacks, histories: trainer().fit(run, run_dir.path, callbacks, histories)
+
+
+def _train(
+    run: RunSpec, run_dir: RunDir, fit: _Fit, runtime: Runtime, callbacks: Sequence[Callback], same_code: bool
+) -> Results:
+    """Train the run's folds, if it has any, each as a run of its own. Then train it on all its training images."""
     world = runtime.world
     with fork_global_rngs(runtime.device), ExitStack() as stack:
         world.rank_zero(lambda: stack.enter_context(claim(run_dir, run.setup, same_code)))
@@ -39,61 +64,68 @@ def train_run(
             return world.rank_zero(lambda: _update_finished_run(run, run_dir, runtime.single_process(), same_code))
 
         world.rank_zero(lambda: _write_setup(run, run_dir))
-        trainer = Trainer(run, run_dir, runtime, callbacks if world.rank == 0 else ())
-        network = single_norm(trainer.fit())
-        world.rank_zero(lambda: run_dir.write_weights(network.state_dict()))
+        fold_callbacks = callbacks if run.settings.folds else ()  # They hear only of folds that the user asked for.
+        folds = [
+            _train(run.for_fold(fold, runtime), run_dir.fold_dir(fold), fit, runtime, fold_callbacks, same_code).runs[0]
+            for fold in range(run.model.num_folds)
+        ]
+        trained = fit(run, run_dir, callbacks, [fold.history for fold in folds])
+        world.rank_zero(lambda: run_dir.write_weights(trained.weights))
 
-        predictor = run.model.predictor(run.model.with_cached_features(network), runtime)
-        temperature, priors = calibrate(run.model, predictor, runtime)
-        eval_model = _eval_model(run.model, predictor, _training_protocol(run, runtime), temperature, priors)
-        clean = _score(run.model, eval_model, runtime)
-        result = msgspec.structs.replace(_run_result(run, trainer.history, clean), class_priors=priors)
+        protocol = _training_protocol(run, runtime)
+        if folds:  # Only rank 0 can read their weights.
+            result, clean = runtime.on_rank_zero_alone(
+                lambda alone: _evaluate(run, restore_models(run.model, run_dir, alone), trained, protocol, alone)
+            )
+        else:
+            result, clean = _evaluate(run, RunModels.of(run.model, trained.eval_model), trained, protocol, runtime)
         world.rank_zero(lambda: _write_predictions(run, run_dir, clean))
-        return world.rank_zero(lambda: _write_results(run, run_dir, result))
+        if run.settings.views and run.fold is None:
+            runtime.progress.log(_describe_head(run, result))
+        return world.rank_zero(
+            lambda: _write_results(run, run_dir, [result, *folds] if run.settings.folds else [result])
+        )
 
 
-def restore_eval_model(model: ModelSpec, run_dir: RunDir, runtime: Runtime) -> EvalModel:
-    """Load a finished run's model, with its calibration and its protocol."""
-    [result] = run_dir.read_results().runs
-    network = model.with_cached_features(model.restore_network(run_dir).to(runtime.device))
-    predictor = model.predictor(network, runtime)
-    return _eval_model(model, predictor, result.protocol, result.temperature, result.class_priors)
+def _evaluate(
+    run: RunSpec, models: RunModels, trained: TrainedModel, protocol: Protocol, runtime: Runtime
+) -> tuple[RunResult, CleanResults]:
+    calibration = calibrate(run.model, models.by_split.get("val"), runtime)
+    clean = _score(run.model, models.calibrated(run.model, calibration, protocol), runtime)
+    result = _run_result(run, trained.history, clean)
+    return msgspec.structs.replace(result, temperature=calibration.temperature, class_priors=calibration.priors), clean
 
 
-def _eval_model(
-    model: ModelSpec, predictor: Predictor, protocol: Protocol, temperature: float | None, priors: ClassPriors | None
-) -> EvalModel:
-    return EvalModel(
-        predictor,
-        len(model.dataset.classes),
-        temperature,
-        protocol,
-        logit_offsets=priors.logit_offsets if priors else None,
-        decision_offsets=priors.decision_offsets(temperature) if priors else None,
-    )
+def _score(model: ModelSpec, models: RunModels, runtime: Runtime) -> CleanResults:
+    results = {}
+    for split, eval_model in models.by_split.items():
+        protocol = Protocol(data=model.dataset.name)
+        if model.fold is not None or model.is_out_of_fold(split):
+            protocol["split"] = "out-of-fold"
+        results[split] = score_clean(eval_model, model.eval_loader(split), runtime, protocol, model.train_class_counts)
+    return results
 
 
-def _score(model: ModelSpec, eval_model: EvalModel, runtime: Runtime) -> CleanResults:
-    protocol = Protocol(data=model.dataset.name)
-    return {
-        split: score_clean(eval_model, model.eval_loader(split), runtime, protocol, model.train_class_counts)
-        for split in model.held_out_splits
-    }
+def _describe_head(run: RunSpec, result: RunResult) -> str:
+    clauses = [count_of(run.num_views, "cached view")]
+    if result.val_accuracy is not None:
+        clauses.append(f"{'out-of-fold' if run.settings.cross_validate else 'val'} {result.val_accuracy:.1%}")
+    return f"{run.label}: {', '.join(clauses)}, {format_duration(result.train_seconds)}"
 
 
 def _update_finished_run(run: RunSpec, run_dir: RunDir, runtime: Runtime, same_code: bool) -> Results:
     """Give a finished run the files and scores that an earlier release did not store. Its own scores stay."""
     stored = run_dir.read_results()
-    [result] = stored.runs
+    result, *folds = stored.runs
     if not run_dir.is_complete:
-        clean = _score(run.model, restore_eval_model(run.model, run_dir, runtime), runtime)
+        clean = _score(run.model, restore_calibrated_models(run.model, run_dir, runtime), runtime)
         _write_splits(run.model, run_dir)
         _write_predictions(run, run_dir, clean)
         result = msgspec.structs.replace(_run_result(run, result.history, clean), **fields_of(result))
     elif not same_code:  # With `same_code`, the folder learns the new fingerprints.
         run_dir.remove_checkpoint()
         return stored
-    return _write_results(run, run_dir, result)
+    return _write_results(run, run_dir, [result, *folds])
 
 
 def _write_setup(run: RunSpec, run_dir: RunDir) -> None:
@@ -105,7 +137,11 @@ def _write_splits(model: ModelSpec, run_dir: RunDir) -> None:
     run_dir.write_splits(
         {
             split: SplitRecord(
-                list(images.names), list(images.digests), images.clusters.tolist(), images.labels.tolist()
+                names=list(images.names),
+                digests=list(images.digests),
+                clusters=images.clusters.tolist(),
+                labels=images.labels.tolist(),
+                folds=images.folds.tolist() if len(images.folds) else None,
             )
             for split, images in model.dataset.splits.items()
         }
@@ -117,7 +153,7 @@ def _write_predictions(run: RunSpec, run_dir: RunDir, clean: CleanResults) -> No
     write_seen_images(run_dir, run.seen)
     if "val" in clean:
         run_dir.write_validation_outcomes(clean["val"][1])
-    task, classes, images = model.dataset.task, model.dataset.classes, model.dataset.splits["test"]
+    task, classes, images = model.dataset.task, model.dataset.classes, model.scored_splits["test"]
     _, predictions = clean["test"]
     run_dir.write_test_outcomes(predictions)
     if run_dir.is_finished and run_dir.has_predictions_table:  # The user may have added notes to it.
@@ -130,12 +166,12 @@ def _write_predictions(run: RunSpec, run_dir: RunDir, clean: CleanResults) -> No
     )
 
 
-def _write_results(run: RunSpec, run_dir: RunDir, result: RunResult) -> Results:
+def _write_results(run: RunSpec, run_dir: RunDir, runs: list[RunResult]) -> Results:
     setup = run.setup
     if run.settings.minutes:  # With its steps, a timed run can be repeated on any clock.
-        steps = [epoch.steps for epoch in result.history]
+        steps = [epoch.steps for epoch in runs[0].history]
         setup = msgspec.structs.replace(setup, settings=run.settings.replace(steps=steps))
-    results = Results(**fields_of(setup), folder=str(run_dir), runs=[result])
+    results = Results(**fields_of(setup), folder=str(run_dir), runs=runs)
     run_dir.write_setup(setup)
     run_dir.write_results(results)
     run_dir.remove_checkpoint()
@@ -166,6 +202,6 @@ def _training_protocol(run: RunSpec, runtime: Runtime) -> Protocol:
         ranks=runtime.world.size,
         precision=precision_of(run.settings, device),
     )
-    if run.method.needs_dual_norm:
+    if run.needs_dual_norm:
         protocol["dual_norms"] = run.why_no_dual_norms is None
     return protocol

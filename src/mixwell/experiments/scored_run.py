@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 
 import msgspec
+import numpy as np
 
 from mixwell.checks import Array
 from mixwell.runs import ComparisonDir, RunDir, RunKey
@@ -38,7 +39,30 @@ class ScoredRun:
 
     def with_result(self, result: RunResult) -> "ScoredRun":
         """Return a copy with other scores."""
-        return dataclasses.replace(self, results=msgspec.structs.replace(self.results, runs=[result]))
+        results = msgspec.structs.replace(self.results, runs=[result, *self.results.runs[1:]])
+        return dataclasses.replace(self, results=results)
+
+    def fold_results(self) -> list[RunResult]:
+        """Return the folds that the user asked for, each with its images' accuracy under the reported corruptions."""
+        folds = self.results.runs[1:]
+        if not folds:
+            return []
+        validation, fold_of = self.robustness["val"], np.array(self.run_dir.read_splits_as_used()["val"].folds)
+        is_reported = np.isin(
+            (validation.corruptions or {})["names"], (self.robustness["test"].corruptions or {})["averaged"]
+        )
+        results = []
+        for fold in folds:
+            cells = np.ix_(fold_of == fold.fold, is_reported)
+            accuracy = float(
+                validation.num_correct[cells].astype(float).sum() / max(validation.num_scored[cells].sum(), 1)
+            )
+            results.append(
+                msgspec.structs.replace(
+                    fold, model=self.result.model, corrupted_accuracy=accuracy, mean_corruption_error=1 - accuracy
+                )
+            )
+        return results
 
     def resembles(self, corruption: str) -> bool:
         """Return whether its method trains on something like this corruption."""

@@ -1,7 +1,7 @@
 """From the folders of a comparison's runs to its table of methods and its verdict. It needs no data and no model."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -14,9 +14,11 @@ from mixwell.evaluation.mce import ErrorRates, with_mce
 from mixwell.evaluation.statistics import Estimate, Sampling
 from mixwell.experiments.cautions import find_cautions
 from mixwell.experiments.scored_run import ScoredRun, read_scored_run
-from mixwell.experiments.verdict import Candidate, MajorityClass, judge
+from mixwell.experiments.selection import Candidate, Evidence, Shift
+from mixwell.experiments.verdict import MajorityClass, judge
 from mixwell.runs import ComparisonDir
 from mixwell.runs.records import MethodResult, Results, RunResult, Setup, ShiftedMean, fields_of
+from mixwell.runs.scores import ShiftedOutcomes
 from mixwell.task import TASKS, Task
 
 _AVERAGED_FIELDS = set(MethodResult.__struct_fields__) & set(RunResult.__struct_fields__) - {
@@ -24,6 +26,7 @@ _AVERAGED_FIELDS = set(MethodResult.__struct_fields__) & set(RunResult.__struct_
     "model",
     "shifted",
 }
+_PASSES_WITH_GRADIENTS = 3  # A backward pass costs about two forward passes.
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,13 @@ def summarise(folder: ComparisonDir, setup: Setup, runs: Sequence[ScoredRun]) ->
     by_candidate = defaultdict(list)
     for run in runs:
         by_candidate[run.name].append(run)
-    task, splits = TASKS[setup.data.task], runs[0].run_dir.read_splits()
-    samplings = {split: Sampling.of_split(task, splits[split]) for split in runs[0].robustness}
+    task, all_splits = TASKS[setup.data.task], [run.run_dir.read_splits_as_used() for run in runs]
+    splits = all_splits[0]
+    samplings = {"test": Sampling.of_split(task, splits["test"])}
+    if all("val" in run.robustness for run in runs):
+        # The val split is the end of a cross-validated run's validation images, so all runs share the shortest list.
+        shared = min((used["val"] for used in all_splits), key=lambda record: len(record.digests))
+        samplings["val"] = Sampling.of_split(task, shared)
     comparison = _Comparison(folder, setup, task, samplings, by_candidate)
 
     candidates = [_candidate(comparison, seeds) for seeds in by_candidate.values()]
@@ -58,11 +66,12 @@ def summarise(folder: ComparisonDir, setup: Setup, runs: Sequence[ScoredRun]) ->
         runs[0].result.majority_accuracy or 0,
         runs[0].result.majority_balanced_accuracy or 0,
     )
-    verdict = msgspec.structs.replace(judge(candidates, samplings, majority), cautions=find_cautions(runs))
+    evidence = Evidence(samplings["test"], samplings.get("val"), setup.scored_images, _shift(task, runs[0]))
+    verdict = msgspec.structs.replace(judge(candidates, evidence, majority), cautions=find_cautions(runs))
     return Results(
         **fields_of(setup),
         folder=str(folder),
-        runs=[run.result for run in runs],
+        runs=[*(run.result for run in runs), *(fold for run in runs for fold in run.fold_results())],
         methods=[candidate.row for candidate in candidates],
         verdict=verdict,
     )
@@ -79,14 +88,21 @@ def _with_mce(run: ScoredRun, runs: Sequence[ScoredRun]) -> ScoredRun:
 
 def _candidate(comparison: _Comparison, runs: list[ScoredRun]) -> Candidate:
     first, sampling = runs[0], comparison.samplings["test"]
-    clean, corrupted = _accuracy_per_image(runs, "test", _num_correct(runs, "test"))
+    clean, corrupted = _accuracy_per_image(runs, "test")
     means: dict[str, Any] = {name: _mean_over_seeds(runs, name) for name in _AVERAGED_FIELDS}
 
     validation, val_score, best = None, None, first
     if "val" in comparison.samplings:
-        validation = np.mean(_accuracy_per_image(runs, "val", _capped_correct(comparison, runs)), axis=0)
-        by_seed = validation @ comparison.samplings["val"].weights / validation.shape[1]
+        weights = comparison.samplings["val"].weights
+        validation = np.mean(_accuracy_per_image(runs, "val"), axis=0)[:, -len(weights) :]
+        by_seed = np.average(validation, 1, weights)
         val_score, best = float(by_seed.mean()), runs[int(by_seed.argmax())]
+    shifted_validation = shifted_test = shifted_val_score = None
+    shift = _shift(comparison.task, first)
+    if shift is not None:
+        shifted_validation, shifted_test = (_shifted_correct(runs, split, shift.names) for split in ("val", "test"))
+        shifted_val_score = Estimate.of(shifted_validation, *shift.validation).value
+    unlike_training, gain = _unlike_training(comparison, runs)
 
     best_run = best.run_dir.path.relative_to(comparison.folder.path)
     row = MethodResult(
@@ -97,7 +113,11 @@ def _candidate(comparison: _Comparison, runs: list[ScoredRun]) -> Candidate:
         folder=best_run.parent.name,
         seeds=len(runs),
         baseline=first.traits.is_baseline,
+        views=first.traits.views,
         val_score=val_score,
+        shifted_val_score=shifted_val_score,
+        unlike_training_balanced_accuracy=unlike_training,
+        unlike_training_gain=gain,
         accuracy_interval=Estimate.of(clean, None, sampling.clusters).interval(),
         corrupted_accuracy_interval=Estimate.of(corrupted, None, sampling.clusters).interval(),
         balanced_accuracy_interval=Estimate.of(clean, *sampling).interval(),
@@ -106,10 +126,12 @@ def _candidate(comparison: _Comparison, runs: list[ScoredRun]) -> Candidate:
     )
     return Candidate(
         row=row,
-        cost=_cost(comparison.setup, first, row),
+        cost=_cost(comparison.setup, first),
         validation=validation,
         test=(clean + corrupted) / 2,
         best_run=best_run.as_posix(),
+        shifted_validation=shifted_validation,
+        shifted_test=shifted_test,
         never_predicted=best.result.never_predicted(comparison.setup.data.classes),
     )
 
@@ -119,48 +141,81 @@ def _mean_over_seeds(runs: Sequence[ScoredRun], name: str) -> float | None:
     return None if None in values else fmean(values)
 
 
-def _cost(setup: Setup, run: ScoredRun, row: MethodResult) -> float:
-    """Return the training time if there are several models, and else the declared cost, which is free of noise."""
-    if len(setup.compared_models) > 1:
-        return row.train_seconds
-    return 1.0 if run.results.settings.minutes else run.traits.cost
+def _cost(setup: Setup, run: ScoredRun) -> float:
+    """Count what a run costs to train, as forward passes of one image times the model's size. No clock is read."""
+    settings, traits = run.results.settings, run.traits
+    sizes = {model.model: model.flops for model in setup.models}
+    if not all(sizes.values()):
+        sizes = {model.model: model.parameters for model in setup.models}
+    if settings.minutes:  # Every run has the same time.
+        passes = 1.0
+    elif traits.views is not None:
+        passes = 1 + traits.views
+    elif settings.inputs_repeat and traits.is_baseline:
+        passes = 1
+    else:
+        passes_per_step = 1 if settings.trainable_blocks == 0 else _PASSES_WITH_GRADIENTS
+        passes = run.result.history[-1].epoch * traits.cost * passes_per_step
+    return passes * (sizes.get(run.result.model) or 1)
+
+
+def _unlike_training(comparison: _Comparison, runs: list[ScoredRun]) -> tuple[float | None, float | None]:
+    """Return the balanced accuracy under the corruptions that a method does not resemble, and its gain there."""
+    first = runs[0]
+    protocol = first.robustness["test"].corruptions or {}
+    is_unlike = np.array([name in protocol["averaged"] and not first.resembles(name) for name in protocol["names"]])
+    if first.traits.is_baseline or first.result.protocol["resembles"] is None or not is_unlike.any():
+        return None, None
+
+    def accuracy(seeds: list[ScoredRun]) -> float:
+        weights, results = comparison.samplings["test"].weights, [run.robustness["test"] for run in seeds]
+        num_correct = fmean(weights @ result.num_correct[:, is_unlike].astype(float).sum(1) for result in results)
+        return float(num_correct / (weights @ results[0].num_scored[:, is_unlike].sum(1)))
+
+    for seeds in comparison.by_candidate.values():
+        if seeds[0].traits.is_baseline and seeds[0].result.model == first.result.model:
+            return accuracy(runs), accuracy(runs) - accuracy(seeds)
+    return accuracy(runs), None
+
+
+def _shift(task: Task, run: ScoredRun) -> Shift | None:
+    """Return the shifted sets that have images to select on, or None if there are none."""
+    names = list(run.robustness["val"].shifted) if "val" in run.robustness else []
+    if not names:
+        return None
+    validation, test = (
+        _pooled_sampling(task, (run.robustness[split].shifted[name] for name in names)) for split in ("val", "test")
+    )
+    return Shift(names, validation, test)
+
+
+def _pooled_sampling(task: Task, sets: Iterable[ShiftedOutcomes]) -> Sampling:
+    """Weigh several sets equally, and the classes within each."""
+    weights, clusters, num_images = [], [], 0
+    for labels, _, set_clusters in sets:
+        weights.append(task.balanced_weights(labels) / len(labels))
+        own = np.arange(len(labels)) if set_clusters is None else np.unique(set_clusters, return_inverse=True)[1]
+        clusters.append(num_images + own)
+        num_images += len(labels)
+    return Sampling(np.concatenate(weights) * num_images / len(weights), np.concatenate(clusters))
+
+
+def _shifted_correct(runs: Sequence[ScoredRun], split: str, names: Sequence[str]) -> Array:
+    """Return `(seeds, images)`: whether each image of these sets, one after another, was classified correctly."""
+    by_seed = [[run.robustness[split].shifted[name].correct for name in names] for run in runs]
+    return np.stack([np.concatenate(sets) for sets in by_seed]).astype(float)
 
 
 def _shifted_means(task: Task, runs: Sequence[ScoredRun]) -> dict[str, ShiftedMean]:
     means = {}
     for name, (labels, _, clusters) in runs[0].robustness["test"].shifted.items():
-        correct = np.stack([run.robustness["test"].shifted[name].correct for run in runs]).astype(float)
+        correct = _shifted_correct(runs, "test", [name])
         balanced = Estimate.of(correct, task.balanced_weights(labels), clusters)
         means[name] = ShiftedMean(float(correct.mean()), balanced.value, balanced.interval())
     return means
 
 
-def _num_correct(runs: Sequence[ScoredRun], split: str) -> Array:
-    """Return the correct predictions as `(seeds, images, corruptions)`."""
-    return np.stack([run.robustness[split].num_correct for run in runs]).astype(float)
-
-
-def _accuracy_per_image(runs: Sequence[ScoredRun], split: str, num_correct: Array) -> tuple[Array, Array]:
+def _accuracy_per_image(runs: Sequence[ScoredRun], split: str) -> tuple[Array, Array]:
     """Return two `(seeds, images)` arrays: the accuracy on each clean image, and on its corrupted versions."""
-    versions_per_image = runs[0].robustness[split].num_scored.sum(1).mean()
-    return np.stack([run.correct[split] for run in runs]).astype(float), num_correct.sum(2) / versions_per_image
-
-
-def _capped_correct(comparison: _Comparison, runs: list[ScoredRun]) -> Array:
-    """Return `_num_correct` on the validation split, where training on a corruption must not win the selection.
-
-    Under a corruption that it resembles, a method does no better than its model's baseline, or without one than the
-    weakest method that does not resemble it. Corruptions that the user chose count in full.
-    """
-    num_correct, plan = _num_correct(runs, "val"), comparison.setup.plan
-    if plan is not None and plan.corruptions is not None:
-        return num_correct
-    same_model = [seeds for seeds in comparison.by_candidate.values() if seeds[0].result.model == runs[0].result.model]
-    for index, name in enumerate((runs[0].robustness["val"].corruptions or {})["names"]):
-        if not runs[0].resembles(name):
-            continue
-        peers = [seeds for seeds in same_model if not seeds[0].resembles(name)]
-        baselines = [seeds for seeds in peers if seeds[0].traits.is_baseline]
-        weakest = min((_num_correct(seeds, "val")[..., index] for seeds in [runs, *(baselines or peers)]), key=np.mean)
-        num_correct[..., index] = weakest if len(weakest) == len(runs) else weakest.mean(0)
-    return num_correct
+    clean = np.stack([run.correct[split] for run in runs]).astype(float)
+    return clean, np.stack([run.robustness[split].accuracy_per_image for run in runs])

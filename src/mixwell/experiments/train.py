@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mixwell.config import Command, Options, merge, settings_of
+from mixwell.config import Command, Options, Request, merge, settings_of
+from mixwell.data.open import dataset_name
 from mixwell.devices import choose_device
-from mixwell.distributed import start_runtime
+from mixwell.distributed import Runtime, start_runtime
+from mixwell.experiments.estimate import seconds_on_cached_views
 from mixwell.experiments.gallery import make_gallery
 from mixwell.experiments.keywords import takes_settings
+from mixwell.experiments.network_steps import announce_network_steps, ruling_out_cached_views
 from mixwell.experiments.prepare import (
     announce,
-    check_methods,
+    announce_unused_options,
     prepare_model,
     prepare_run,
     requested_provider,
@@ -20,11 +23,13 @@ from mixwell.experiments.prepare_data import prepare_data
 from mixwell.experiments.request import read_request
 from mixwell.experiments.run import train_run
 from mixwell.experiments.stored import find_stored_run
-from mixwell.methods.spec import parse_method
+from mixwell.methods.registry import BEST_ON_CACHED_VIEWS
+from mixwell.methods.spec import check_options, parse_method
 from mixwell.report.write import write_report
 from mixwell.runs import RunDir
 from mixwell.runs.records import Results
 from mixwell.runs.storage import to_json_dict
+from mixwell.text import format_duration
 from mixwell.training.callbacks import Callback, check_callbacks
 from mixwell.training.spec import RunSpec
 
@@ -48,27 +53,53 @@ def train(
     check_callbacks(callbacks)
     request = read_request(settings, Command.TRAIN, data)
     options = Options.from_values(request)
-    run_dir = (
-        RunDir(Path(options.out))
-        if options.out
-        else RunDir.default_for(parse_method(request.get_object("method")).name)
-    )
-
     with start_runtime(choose_device(options.device), options.workers, progress) as runtime:
-        stored = runtime.world.rank_zero(lambda: find_stored_run(run_dir))
-        with_stored = merge(stored.remembered, request) if stored else request
-        method = parse_method(with_stored.get_object("method"))
-        check_methods([method], request, runtime.progress)
-        provider = requested_provider(with_stored)  # A misspelt name fails before any image is read.
-
-        prepared = prepare_data(data, with_stored, [provider], stored, runtime)
-        model = prepare_model(prepared, with_stored, provider, stored, runtime)
-        announce([model], stored, runtime)
-        run = prepare_run(model, method, runtime.progress)
+        run_dir = runtime.world.rank_zero(lambda: _known_folder(data, request, options))
+        run = _prepare(data, request, run_dir, callbacks, runtime)
+        if run_dir is None:
+            run_dir = RunDir.default_for(run.method_spec.name)
+            if runtime.world.rank_zero(lambda: run_dir.has_work):
+                run = _prepare(data, request, run_dir, callbacks, runtime)
+        if run.settings.views and not runtime.world.rank_zero(lambda: run_dir.is_finished):
+            duration = format_duration(seconds_on_cached_views(run.model, [run], 0, runtime.single_process()))
+            runtime.progress.log(f"Training with {run.method_spec.name} will take at most about {duration}.")
 
         results = train_run(run, run_dir, runtime, callbacks=callbacks, same_code=options.same_code)
         runtime.world.rank_zero(lambda: _write_report_if_missing(run, run_dir, results))
     return to_json_dict(results)
+
+
+def _known_folder(data: Any, request: Request, options: Options) -> RunDir | None:
+    """Return the run's folder, or None if that is named after a default method, which depends on the data."""
+    if options.out:
+        return RunDir(Path(options.out))
+    run_dir = RunDir.default_for(parse_method(request.get_object("method")).name)
+    if "method" in request:
+        return run_dir
+    stored = run_dir.read_setup() if run_dir.has_work else None
+    is_default_run = stored is not None and stored.data.name == dataset_name(data) and not stored.settings.views
+    return run_dir if is_default_run else None
+
+
+def _prepare(
+    data: Any, request: Request, run_dir: RunDir | None, callbacks: Sequence[Callback], runtime: Runtime
+) -> RunSpec:
+    stored = None if run_dir is None else runtime.world.rank_zero(lambda: find_stored_run(run_dir))
+    with_stored = merge(stored.remembered, request) if stored else request
+    method = parse_method(with_stored.get_object("method"))
+    check_options(request.get("options", {}), [method])
+    with_stored, on_network = ruling_out_cached_views(with_stored, [method], callbacks)
+    provider = requested_provider(with_stored)  # A misspelt name fails before any image is read.
+
+    prepared = prepare_data(data, with_stored, [provider], stored, runtime)
+    model = prepare_model(prepared, with_stored, provider, stored, runtime)
+    if model.settings.views and "method" not in with_stored and stored is None:
+        method = parse_method(BEST_ON_CACHED_VIEWS)
+    if run_dir is not None or not runtime.world.rank_zero(lambda: RunDir.default_for(method.name).has_work):
+        announce_unused_options([method], request, runtime.progress)
+        announce([model], stored, runtime)
+        announce_network_steps(on_network, model, request, runtime.progress)
+    return prepare_run(model, method, runtime.progress)
 
 
 def _write_report_if_missing(run: RunSpec, run_dir: RunDir, results: Results) -> None:

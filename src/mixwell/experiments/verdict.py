@@ -1,46 +1,19 @@
 """Say which method to use, how sure that is, and what would settle it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from mixwell.checks import Array
-from mixwell.evaluation.statistics import Estimate, Sampling, holm
-from mixwell.methods.registry import BASELINE
+from mixwell.evaluation.statistics import Estimate, holm
+from mixwell.experiments.selection import Candidate, Evidence, select, some_of
 from mixwell.report.advice import MAX_SUGGESTED_SEEDS
-from mixwell.runs.records import Gap, MethodResult, Verdict, VerdictKind
+from mixwell.runs.records import Gap, Verdict, VerdictKind
 from mixwell.text import join_words, quote_classes
 
 SEEDS_FOR_A_WINNER = 3
 _ALPHA = 0.05
 _STANDARD_ERRORS_FOR_POWER = 2.8  # A true gap of this many standard errors is significant four times in five.
 _MIN_GAP_TO_SETTLE = 0.01
-_SAME_COST_FACTOR = 1.2
-
-
-class Candidate(NamedTuple):
-    """One method on one model.
-
-    Attributes:
-        row: Its means over the seeds.
-        cost: Its training cost, in any unit that the candidates share.
-        validation: `(seeds, images)`: the mean of its clean and corrupted accuracy on each validation image.
-        test: The same on the test images.
-        best_run: The folder of its best seed, within the comparison's.
-        never_predicted: The classes of test images that this run never predicts.
-    """
-
-    row: MethodResult
-    cost: float
-    validation: Array | None
-    test: Array
-    best_run: str
-    never_predicted: Sequence[str] = ()
-
-    @property
-    def in_prose(self) -> str:
-        """Its name in a sentence, where "none wins" would say the opposite of what it means."""
-        return "the baseline" if self.row.name == BASELINE else self.row.name.removeprefix(f"{BASELINE}@")
 
 
 class MajorityClass(NamedTuple):
@@ -57,9 +30,9 @@ class _Finding(NamedTuple):
     explanation: str
 
 
-def judge(candidates: Sequence[Candidate], samplings: Mapping[str, Sampling], majority: MajorityClass) -> Verdict:
-    """Select a candidate on the validation split, and then test its lead over each of the others on the test split."""
-    if "val" not in samplings:
+def judge(candidates: Sequence[Candidate], evidence: Evidence, majority: MajorityClass) -> Verdict:
+    """Select a candidate, and then test its lead over each of the others on images that had no part in that."""
+    if evidence.validation is None:
         failure = _failure(candidates, None, majority)
         return Verdict(
             kind=VerdictKind.NO_VALIDATION,
@@ -67,26 +40,33 @@ def judge(candidates: Sequence[Candidate], samplings: Mapping[str, Sampling], ma
             headline=failure.headline if failure else "No method is recommended.",
             detail="Selecting a method on the test images would bias its score. Run again with a validation split.",
         )
-    best, tied = select(candidates, samplings["val"])
+    best, tied, reason = select(candidates, evidence.validation, evidence.shift)
     others = [candidate for candidate in candidates if candidate is not best]
-    leads = [Estimate.of_difference(best.test, other.test, samplings["test"]) for other in others]
+    leads = [_lead(best, other, evidence) for other in others]
+    images = (
+        evidence.test_images if evidence.shift is None else f"reported images of {join_words(evidence.shift.names)}"
+    )
     gaps = [
         Gap(against=other.row.name, gap=lead.value, interval=lead.interval(-1, 1), p_value=p_value)
         for other, lead, p_value in zip(others, leads, holm([lead.p_value for lead in leads]), strict=True)
     ]
-    standing, failure = _standing(best, others, gaps), _failure(candidates, best, majority)
+    standing, failure = _standing(best, others, gaps, images), _failure(candidates, best, majority)
 
     sentences = [
         failure.explanation if failure else "",
-        _describe_scores(best, candidates, recommended=standing.kind != VerdictKind.UNSETTLED and not failure),
+        _describe_scores(
+            best, candidates, evidence, recommended=standing.kind != VerdictKind.UNSETTLED and not failure
+        ),
+        _describe_shift(best, candidates),
         _describe_model_effect(best, candidates),
-        _describe_validation_tie(best, tied, len(samplings["val"].weights)),
+        reason,
         standing.explanation,
     ]
     more_seeds = None
     if standing.kind not in (VerdictKind.WINNER, VerdictKind.ALONE) and not failure:
         rival, lead = min(zip(others, leads, strict=True), key=lambda pair: pair[1].value)
-        more_seeds, sentence = _what_would_settle(rival, lead, best.row.seeds, len(samplings["test"].weights))
+        num_images = len((evidence.test if evidence.shift is None else evidence.shift.test).weights)
+        more_seeds, sentence = _what_would_settle(rival, lead, best.row.seeds, num_images, images)
         sentences.append(sentence)
     finding = failure or standing
     return Verdict(
@@ -100,26 +80,19 @@ def judge(candidates: Sequence[Candidate], samplings: Mapping[str, Sampling], ma
         tied=[candidate.row.name for candidate in tied],
         more_seeds=more_seeds,
         run=best.best_run,
+        selection=f"{reason} Its lead was then measured on the {images}.".strip(),
     )
 
 
-def select(candidates: Sequence[Candidate], sampling: Sampling) -> tuple[Candidate, list[Candidate]]:
-    """Return the cheapest candidate within one standard error of the best on validation, and the others within it."""
-    scored = [(candidate, candidate.validation) for candidate in candidates if candidate.validation is not None]
-    scored.sort(key=lambda pair: -Estimate.of(pair[1], *sampling).value)
-    _, top_scores = scored[0]
-    tied = []
-    for candidate, scores in scored:
-        gap = Estimate.of_difference(top_scores, scores, sampling)
-        if gap.value <= gap.standard_error:
-            tied.append(candidate)
-    lowest_cost = min(candidate.cost for candidate in tied)
-    best = next(candidate for candidate in tied if candidate.cost <= _SAME_COST_FACTOR * lowest_cost)
-    return best, [candidate for candidate in tied if candidate is not best]
+def _lead(best: Candidate, other: Candidate, evidence: Evidence) -> Estimate:
+    """Measure it on the kind of image that selected the method."""
+    if evidence.shift is None or best.shifted_test is None or other.shifted_test is None:
+        return Estimate.of_difference(best.test, other.test, evidence.test)
+    return Estimate.of_difference(best.shifted_test, other.shifted_test, evidence.shift.test)
 
 
-def _standing(best: Candidate, others: Sequence[Candidate], gaps: Sequence[Gap]) -> _Finding:
-    """Say how the selected candidate stands on the test split."""
+def _standing(best: Candidate, others: Sequence[Candidate], gaps: Sequence[Gap], images: str) -> _Finding:
+    """Say how the selected candidate stands on the `images` that the gaps were measured on."""
     num_seeds, name = best.row.seeds, best.in_prose
     if not others:
         return _Finding(VerdictKind.ALONE, f"Only {name} was trained.", "Name more --methods to compare it.")
@@ -128,12 +101,10 @@ def _standing(best: Candidate, others: Sequence[Candidate], gaps: Sequence[Gap])
     pairs.sort(key=lambda pair: pair[1].gap)
     better = [other.in_prose for other, gap in pairs if gap.p_value < _ALPHA and gap.gap < 0]
     if better:
-        headline = (
-            f"{name} was selected on the validation images, but {_some_of(better)} did better on the test images."
-        )
+        headline = f"{name} was selected on the validation images, but {some_of(better)} did better on the {images}."
         return _Finding(VerdictKind.UNSETTLED, headline, "No method is a clear choice.")
     if num_seeds < SEEDS_FOR_A_WINNER and all(gap.gap > 0 for gap in gaps):
-        noise = f"Its lead over {_some_of(close)} is within the noise. " if close else ""
+        noise = f"Its lead over {some_of(close)} is within the noise. " if close else ""
         seeds = "One seed" if num_seeds == 1 else "Two seeds"
         return _Finding(
             VerdictKind.AHEAD, f"{name} is ahead in this run.", f"{noise}{seeds} cannot show that a lead will hold."
@@ -141,7 +112,7 @@ def _standing(best: Candidate, others: Sequence[Candidate], gaps: Sequence[Gap])
     if close:
         rivals = close if len(close) <= 3 else [f"{len(close)} other methods"]
         headline = f"{join_words([name, *rivals])} tie{' in this run' if num_seeds < SEEDS_FOR_A_WINNER else ''}."
-        explanation = f"On the test images, its gap to {_some_of(close)} is within the noise."
+        explanation = f"On the {images}, its gap to {some_of(close)} is within the noise."
         return _Finding(VerdictKind.TIE, headline, explanation)
     explanation = "Its lead over every other method is significant, allowing for the seeds and the number of methods."
     return _Finding(VerdictKind.WINNER, f"{name} wins.", explanation)
@@ -166,20 +137,30 @@ def _failure(candidates: Sequence[Candidate], best: Candidate | None, majority: 
     return None
 
 
-def _describe_scores(best: Candidate, candidates: Sequence[Candidate], *, recommended: bool) -> str:
+def _describe_scores(best: Candidate, candidates: Sequence[Candidate], evidence: Evidence, *, recommended: bool) -> str:
     row = best.row
     subject = f"Use {best.in_prose}: its" if recommended else f"For {best.in_prose},"
     sentence = (
-        f"{subject} balanced accuracy is {row.balanced_accuracy:.1%} on clean test images "
+        f"{subject} balanced accuracy is {row.balanced_accuracy:.1%} on clean {evidence.test_images} "
         f"and {row.corrupted_balanced_accuracy:.1%} on corrupted ones"
     )
     baseline = next((candidate for candidate in candidates if candidate.row.baseline), best)
     if baseline is not best:
         sentence += (
             f", against {baseline.row.balanced_accuracy:.1%} and {baseline.row.corrupted_balanced_accuracy:.1%} for "
-            f"{baseline.in_prose}, at {row.train_seconds / baseline.row.train_seconds:.1f}× the training time"
+            f"{baseline.in_prose}, at {best.cost / baseline.cost:,.1f}× the training cost"
         )
     return f"{sentence}."
+
+
+def _describe_shift(best: Candidate, candidates: Sequence[Candidate]) -> str:
+    baseline = next((candidate for candidate in candidates if candidate.row.baseline), best)
+    clauses = []
+    for name, scores in (best.row.shifted or {}).items():
+        clauses.append(f"{scores.balanced_accuracy:.1%} on {name}")
+        if baseline is not best and baseline.row.shifted:
+            clauses[-1] += f", against {baseline.row.shifted[name].balanced_accuracy:.1%}"
+    return f"It scores {'; '.join(clauses)}." if clauses else ""
 
 
 def _describe_model_effect(best: Candidate, candidates: Sequence[Candidate]) -> str:
@@ -193,16 +174,9 @@ def _describe_model_effect(best: Candidate, candidates: Sequence[Candidate]) -> 
     return f"The model matters more here than the method: with no method, it is ahead of every method on {first_model}."
 
 
-def _describe_validation_tie(best: Candidate, tied: Sequence[Candidate], num_images: int) -> str:
-    if not tied:
-        return ""
-    is_cheaper = any(other.cost > _SAME_COST_FACTOR * best.cost for other in tied)
-    reason = "it is the cheapest of them to train" if is_cheaper else "it scores highest there"
-    others = _some_of([other.in_prose for other in tied])
-    return f"It ties with {others} on the {num_images:,} validation images, and was selected because {reason}."
-
-
-def _what_would_settle(rival: Candidate, lead: Estimate, num_seeds: int, num_images: int) -> tuple[int | None, str]:
+def _what_would_settle(
+    rival: Candidate, lead: Estimate, num_seeds: int, num_images: int, images: str
+) -> tuple[int | None, str]:
     """Return how many seeds to run next, and a sentence on the seeds and images that would settle the closest gap."""
     gap = max(abs(lead.value), _MIN_GAP_TO_SETTLE)
     # The variance from each source, as a multiple of the total that would let the gap be detected.
@@ -212,7 +186,7 @@ def _what_would_settle(rival: Candidate, lead: Estimate, num_seeds: int, num_ima
     if from_images > 0.75:  # More seeds alone could hardly do it.
         seeds_needed = math.ceil(num_seeds * from_seeds)
         images_needed = float(f"{num_images * max(excess, 1.5):.2g}")
-        needs.append(f"about {images_needed:,.0f} test images in place of {num_images:,}")
+        needs.append(f"about {images_needed:,.0f} {images} in place of {num_images:,}")
     else:
         seeds_needed = max(num_seeds + 1, math.ceil(num_seeds * from_seeds / (1 - from_images)))
     seeds_needed = max(seeds_needed, SEEDS_FOR_A_WINNER)
@@ -221,10 +195,6 @@ def _what_would_settle(rival: Candidate, lead: Estimate, num_seeds: int, num_ima
     points = f"{100 * gap:.1f} points" if gap > _MIN_GAP_TO_SETTLE else "one point"
     sentence = f"To confirm a gap of {points} to {rival.in_prose}, you would need {join_words(needs)}."
     return seeds_needed if seeds_needed > num_seeds else None, sentence
-
-
-def _some_of(names: Sequence[str]) -> str:
-    return join_words(names if len(names) <= 3 else [*names[:2], f"{len(names) - 2} other methods"])
 
 
 def _capitalise(sentence: str) -> str:

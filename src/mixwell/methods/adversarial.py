@@ -7,8 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from mixwell import checks
-from mixwell.methods.augmentation import with_consistency
-from mixwell.methods.base import Batch, Method, Stage, carried_values
+from mixwell.methods.augmentation import Views, with_consistency
+from mixwell.methods.base import Batch, CachedBatch, Method, Stage, carried_values
+from mixwell.methods.maxup import clean_and_hardest_loss
 from mixwell.nn.dual_norm import auxiliary
 from mixwell.pixels import normalise
 from mixwell.transforms.augmax import AugMax
@@ -30,6 +31,8 @@ class Adversarial(Method):
 
     stage = Stage.VIEWS
     needs_dual_norm = True
+    needs_several_views = True
+    cached_views_note = "takes the hardest of each image's AugMix views at each step, and runs no search"
 
     def __init__(self, search: AugMax, *, consistency: float = 10.0, hard_weight: float = 0.5) -> None:
         self.search = search
@@ -69,6 +72,15 @@ class Adversarial(Method):
         loss = (1 - self.hard_weight) * clean_loss + self.hard_weight * hard_loss
         terms = {"classification": clean_loss, "hard": hard_loss}
         return with_consistency(loss, terms, logits, batch, self.consistency)
+
+    def cached_views(self) -> Sequence[Method]:
+        """Return AugMix. A search needs the backbone's gradients, so the hardest cached view stands in for it."""
+        return [Views(self.search.augmix)]
+
+    def cached_loss(self, batch: CachedBatch) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the usual loss, with each image's hardest view as the hard one, and consistency over all views."""
+        loss, terms = clean_and_hardest_loss(batch, self.hard_weight)
+        return with_consistency(loss, terms, batch.logits, batch, self.consistency)
 
     def setting_values(self, setting: str) -> set[Any]:
         """Return the AugMax transform's value for `setting` in a set, which is empty if it has none."""

@@ -1,12 +1,13 @@
 """Methods that change each image and keep its label, with or without a consistency loss."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
 
 from mixwell import checks
-from mixwell.methods.base import Batch, Method, Stage, carried_values
+from mixwell.methods.base import Batch, CachedBatch, Method, Stage, carried_values
 from mixwell.methods.combination import all_resemblances
 from mixwell.nn.losses import js_divergence
 from mixwell.pixels import normalise
@@ -47,6 +48,10 @@ class Augmentation(Method):
         return 3 if self.consistency else 1
 
     @property
+    def needs_several_views(self) -> bool:  # type: ignore[override]
+        return bool(self.consistency)
+
+    @property
     def resembles(self) -> Mapping[str, Sequence[str]] | None:  # type: ignore[override]
         return all_resemblances(transform.resembles for transform in self.transforms)
 
@@ -74,6 +79,16 @@ class Augmentation(Method):
         loss, terms = super().loss(logits, batch)
         return with_consistency(loss, terms, logits, batch, self.consistency)
 
+    def cached_views(self) -> Sequence[Method] | None:
+        """Return the same augmentation without a consistency loss, which makes one view."""
+        maker = copy.copy(self)
+        maker.consistency = 0.0
+        return [maker]
+
+    def cached_loss(self, batch: CachedBatch) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the usual loss, with any consistency term over the clean image and all its cached views."""
+        return cached_consistency_loss(batch, self.consistency) if self.consistency else super().cached_loss(batch)
+
     def join(self, other: Method) -> Method | None:
         """Return two plain augmentations as one, so that a single consistency loss covers both. Otherwise None."""
         if type(self) is Augmentation and type(other) is Augmentation and self.stage == other.stage == Stage.IMAGES:
@@ -100,8 +115,22 @@ class Views(Augmentation):
     stage = Stage.VIEWS
 
 
+def cached_consistency_loss(batch: CachedBatch, weight: float) -> tuple[Tensor, dict[str, Tensor]]:
+    """Add the Jensen-Shannon term between the clean images and all their cached views to the clean images' loss.
+
+    Args:
+        batch: the logits of the clean images and of their views.
+        weight: the weight of the Jensen-Shannon term.
+
+    Returns:
+        The scalar loss, and its terms "classification" and "consistency".
+    """
+    loss = batch.criterion(batch.logits[0], batch.targets[0])
+    return with_consistency(loss, {"classification": loss}, batch.logits, batch, weight)
+
+
 def with_consistency(
-    loss: Tensor, terms: dict[str, Tensor], logits: list[Tensor], batch: Batch, weight: float
+    loss: Tensor, terms: dict[str, Tensor], logits: list[Tensor], batch: Batch | CachedBatch, weight: float
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """Add the Jensen-Shannon consistency term to a loss.
 

@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from mixwell import checks
-from mixwell.methods.augmentation import Augmentation, Views, with_consistency
-from mixwell.methods.base import Batch, Method, Stage
+from mixwell.methods.augmentation import Augmentation, Views, cached_consistency_loss, with_consistency
+from mixwell.methods.base import Batch, CachedBatch, Method, Stage
 from mixwell.methods.combination import all_resemblances
 from mixwell.nn.dual_norm import auxiliary
 from mixwell.transforms.base import ImageTransform
@@ -40,6 +40,10 @@ class Auxiliary(Method):
         return 3 if self.consistency else 2
 
     @property
+    def needs_several_views(self) -> bool:  # type: ignore[override]
+        return bool(self.consistency or self.other)
+
+    @property
     def resembles(self) -> Mapping[str, Sequence[str]] | None:  # type: ignore[override]
         return all_resemblances([self.transform.resembles, self.other.resembles if self.other else {}])
 
@@ -67,6 +71,14 @@ class Auxiliary(Method):
             return with_consistency(loss, terms, logits, batch, self.consistency)
         auxiliary_loss = batch.criterion(logits[-1], batch.targets)
         return (loss + auxiliary_loss) / 2, terms | {"auxiliary": auxiliary_loss}
+
+    def cached_views(self) -> Sequence[Method]:
+        """Return the auxiliary view and the main one, which take turns. A frozen backbone has no auxiliary norms."""
+        return [Views(self.transform), Views(*self.other.transforms)] if self.other else [Views(self.transform)]
+
+    def cached_loss(self, batch: CachedBatch) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the mean loss of the images and the views, or the consistency loss if there is one."""
+        return cached_consistency_loss(batch, self.consistency) if self.consistency else super().cached_loss(batch)
 
     def join(self, other: Method) -> Method | None:
         """Return this method with `other` as A, if `other` is an augmentation at `Stage.VIEWS`. Otherwise None."""

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -99,11 +99,28 @@ class Batch:
         return expand_binary_logits(logits) if self.targets.shape[1] == 2 and not self.multi_label else logits
 
 
+class CachedBatch(NamedTuple):
+    """The head's logits in one training step on cached views.
+
+    Attributes:
+        logits: an `(N, K)` float tensor for the clean images, and then one for each of their cached views.
+        targets: the `(N, K)` float32 soft targets of each of those.
+        criterion: the classification loss, called as `criterion(logits, targets)`.
+        multi_label: whether each logit goes through a sigmoid, instead of all through one softmax.
+    """
+
+    logits: list[Tensor]
+    targets: list[Tensor]
+    criterion: Loss
+    multi_label: bool
+
+
 class Method:
     """The base class of training methods. By itself it is the baseline: subclass it and override what differs.
 
     A training step calls `views`, normalises the views, and then calls `last`, `logits` and `loss`. The attributes
-    describe the method to the trainer, the time estimate and the verdict of a comparison.
+    describe the method to the trainer, the time estimate and the verdict of a comparison. On a frozen backbone,
+    `cached_views` makes a few views of each image once, and `cached_loss` trains a head on them.
     """
 
     stage: Stage = Stage.IMAGES
@@ -119,10 +136,20 @@ class Method:
     """Whether the method helps by reducing overfitting, so that a short run underestimates it."""
     mixes: bool = False
     """Whether the method mixes labels. Such a method stops mixing when `batch.mixing` is False."""
+    needs_several_views: bool = False
+    """Whether `cached_loss` sets an image's views against each other, so that one view does not show its worth."""
+    cached_views_note: str = ""
+    """How the method differs on cached views, for the report. It completes "On cached views, <name> …"."""
 
     def __init_subclass__(cls) -> None:
-        """Move a subclass that overrides `logits` or `loss` to `Stage.VIEWS`, the only stage that is asked for them."""
+        """Move a subclass that overrides `logits` or `loss` to `Stage.VIEWS`, the only stage that is asked for them.
+
+        One that overrides either of them or `last` has no cached views, unless it defines them itself.
+        """
         parent = next(base for base in cls.__bases__ if issubclass(base, Method))
+        changes_step = (cls.last, cls.logits, cls.loss) != (parent.last, parent.logits, parent.loss)
+        if changes_step and cls.cached_views is parent.cached_views:
+            cls.cached_views = lambda self: None  # type: ignore[method-assign]
         if (cls.logits, cls.loss) != (parent.logits, parent.loss):
             if "stage" not in vars(cls) and cls.stage is not Stage.NORMALISED:
                 cls.stage = Stage.VIEWS
@@ -175,6 +202,30 @@ class Method:
             The scalar loss, and a dict of its unweighted terms by name, for logging.
         """
         loss = batch.criterion(logits[0], batch.targets)
+        return loss, {"classification": loss}
+
+    def cached_views(self) -> "Sequence[Method] | None":
+        """Say how the method makes views that pass through a frozen backbone once. By default, by its own `views`.
+
+        Each view is made from a batch of two: the image, and a partner from its fold to mix it with. The first image
+        of the first view is cached, with its target. `batch.model` cannot be used.
+
+        Returns:
+            The methods whose `views` make the cached views, in turn. None means that the method needs the network at
+            every step, which is the default for a subclass that overrides `last`, `logits` or `loss`.
+        """
+        return [self]
+
+    def cached_loss(self, batch: CachedBatch) -> tuple[Tensor, dict[str, Tensor]]:
+        """Compute the loss on cached views. By default it is the mean classification loss of the images and the views.
+
+        Args:
+            batch: the logits and targets of the clean images and of all their views.
+
+        Returns:
+            The scalar loss, and a dict of its unweighted terms by name, for logging.
+        """
+        loss = batch.criterion(torch.cat(batch.logits), torch.cat(batch.targets))
         return loss, {"classification": loss}
 
     def join(self, other: "Method") -> "Method | None":

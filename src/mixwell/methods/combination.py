@@ -1,11 +1,12 @@
 """Several methods combined into one."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
 
-from mixwell.methods.base import Batch, Method, Stage
+from mixwell.methods.base import Batch, CachedBatch, Method, Stage
 
 
 class Combination(Method):
@@ -57,6 +58,14 @@ class Combination(Method):
         return any(part.mixes for part in self.parts)
 
     @property
+    def needs_several_views(self) -> bool:  # type: ignore[override]
+        return self.lead.needs_several_views
+
+    @property
+    def cached_views_note(self) -> str:  # type: ignore[override]
+        return self.lead.cached_views_note
+
+    @property
     def resembles(self) -> Mapping[str, Sequence[str]] | None:  # type: ignore[override]
         return all_resemblances(part.resembles for part in self.parts)
 
@@ -85,6 +94,23 @@ class Combination(Method):
     def loss(self, logits: list[Tensor], batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the lead part's loss and its terms by name."""
         return self.lead.loss(logits, batch)
+
+    def cached_views(self) -> "list[Combination] | None":
+        """Return the parts' makers of views, combined turn by turn. None means that some part needs the network."""
+        if self.mixes and self.needs_several_views:  # Each cached view is another mixture, so they cannot be compared.
+            return None
+        by_part = []
+        for part in self.parts:
+            makers = part.cached_views()
+            if not makers:
+                return None
+            by_part.append(makers)
+        num_turns = math.lcm(*map(len, by_part))
+        return [Combination(makers[turn % len(makers)] for makers in by_part) for turn in range(num_turns)]
+
+    def cached_loss(self, batch: CachedBatch) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the lead part's loss on cached views, and its terms by name."""
+        return self.lead.cached_loss(batch)
 
     def setting_values(self, setting: str) -> set[Any]:
         """Return the distinct values that the transforms of all parts hold for `setting`."""

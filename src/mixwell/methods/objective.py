@@ -178,7 +178,7 @@ class Objective(nn.Module):
         self.priors: Tensor | None
         self.register_buffer("priors", None if class_counts is None else _class_priors(class_counts), persistent=False)
         for name in "num_classes", "label_smoothing", "mean", "std":
-            self._setting(name)  # Raise now if the objective and its transforms disagree.
+            self.setting(name)  # Raise now if the objective and its transforms disagree.
         self._criteria: dict[bool, Criterion] = {}
         self._has_checked_the_model = False
         self._given_warnings: set[str] = set()
@@ -245,7 +245,7 @@ class Objective(nn.Module):
         Returns:
             A scalar in [0, 1].
         """
-        smoothing = self._setting("label_smoothing")
+        smoothing = self.setting("label_smoothing")
         if not smoothing:
             return step.accuracy
         return step._replace(targets=unsmoothed(step.targets, smoothing, self.priors)).accuracy
@@ -284,7 +284,7 @@ class Objective(nn.Module):
 
     def _batch(self, method: Method, images: Tensor, labels: Tensor, generator: torch.Generator | None) -> Batch:
         """Check the inputs, build the smoothed targets, and return the batch after `method` has made its views."""
-        num_classes, mean = self._setting("num_classes"), self._setting("mean")
+        num_classes, mean = self.setting("num_classes"), self.setting("mean")
         allow_any_shape = mean is None and all(part.mixes for part in self.method.parts)
         check_images(images, None if allow_any_shape else (4, 5), "(N, C, H, W)")
         check_labels(labels, len(images))
@@ -297,7 +297,7 @@ class Objective(nn.Module):
                 "for every class: remove those images from the batch"
             )
 
-        smoothing = 0.0 if method is _BASELINE else self._setting("label_smoothing") or 0.0
+        smoothing = 0.0 if method is _BASELINE else self.setting("label_smoothing") or 0.0
         criterion = self._criteria.get(has_indices)
         if criterion is None or criterion.loss is not self.loss:
             criterion = self._criteria[has_indices] = Criterion(self.loss, indices=has_indices)
@@ -319,15 +319,22 @@ class Objective(nn.Module):
             criterion=criterion,
             generator=generator,
             mean=mean,
-            std=self._setting("std"),
+            std=self.setting("std"),
             images=images,
             mixing=self.mixing,
             multi_label=self.multi_label,
         )
         return method.views(batch)
 
-    def _setting(self, name: str) -> Any:
-        """Return a setting that the objective or any of its transforms holds, or None. All that hold it must agree."""
+    def setting(self, name: str) -> Any:
+        """Return a setting that the objective or any of its transforms holds. All that hold it must agree.
+
+        Args:
+            name: "num_classes", "label_smoothing", "mean" or "std".
+
+        Returns:
+            The value, or None if nothing holds one.
+        """
         values = (self.method.setting_values(name) | {getattr(self, name)}) - {None}
         if len(values) > 1:
             raise ValueError(f"{name} is given twice, with different values: {values}")

@@ -14,6 +14,7 @@ from mixwell.methods.base import Method
 from mixwell.methods.combination import Combination
 from mixwell.methods.erasing import Erasing
 from mixwell.methods.manifold import ManifoldMixup
+from mixwell.methods.maxup import MaxUp
 from mixwell.methods.mixing import Mixing
 from mixwell.methods.noisymix import NoisyMix
 from mixwell.transforms.augmax import AugMax
@@ -71,9 +72,12 @@ METHODS = {
     "pixmix": RegistryEntry(PixMix, Augmentation),
     "afa": RegistryEntry(FourierNoise, Auxiliary),
     "noisymix": RegistryEntry(NoisyMix, _identity),
+    "maxup": RegistryEntry(MaxUp, _identity),
 }
 BASELINE = "none"
 DEFAULT_METHODS = (BASELINE, "mixup", "cutout", "cutmix", "augmix", "augmax")
+BEST_ON_CACHED_VIEWS = "maxup"
+DEFAULT_ON_CACHED_VIEWS = (*DEFAULT_METHODS, "robust", BEST_ON_CACHED_VIEWS)
 GROUPS = {
     "robustness": (BASELINE, "augmix", "augmax", "robust", "prime", "pixmix", "afa", "noisymix"),
     "mixing": (BASELINE, "mixup", "cutmix", "resizemix", "fmix", "manifold-mixup"),

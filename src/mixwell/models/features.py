@@ -8,19 +8,35 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mixwell.data.cache import NO_CACHE, Cache
 from mixwell.nn.logits import read_logits
 
 MAX_CACHE_BYTES = 1 << 30
 
 
 class FeatureCache(dict[Hashable, Tensor]):
-    """The features that frozen backbones gave for each input, up to a gigabyte. A model's runs share one."""
+    """The features that frozen backbones gave for each input: a gigabyte in memory, and more in the cache on `disk`.
+
+    A model's runs share one. `name` tells apart networks that compute differently with the same weights.
+    """
+
+    def __init__(self, disk: Cache = NO_CACHE, name: str = "") -> None:
+        super().__init__()
+        self.disk, self.name = disk, name
+
+    def find(self, key: Hashable) -> Tensor | None:
+        """Return one input's features, or None if they are neither in memory nor on disk."""
+        if key in self:
+            return self[key]
+        stored = self.disk.get_array((self.name, key))
+        return None if stored is None else torch.from_numpy(stored)
 
     def add(self, key: Hashable, features: Tensor) -> None:
-        """Store one input's features, and evict the oldest if the cache is full."""
+        """Store one input's features, and evict the oldest from memory if that is full."""
         while self and len(self) * features.nbytes > MAX_CACHE_BYTES:
             del self[next(iter(self))]
         self[key] = features
+        self.disk.put_array((self.name, key), features.float().numpy())
 
     def has_room_for(self, num_inputs: int) -> bool:
         """Return whether so many inputs with features like the stored ones would fit."""
@@ -34,7 +50,7 @@ class CachedFeatures(nn.Module):
         super().__init__()
         self.network, self.cache = network, cache
         self._head = (head,)  # In a tuple, so that it is not registered as a second child.
-        self._backbone_hash = _hash_backbone(network, head)
+        self.backbone_hash = _hash_backbone(network, head)
         self._is_separable = True
 
     def forward(self, images: Tensor) -> Tensor:
@@ -46,7 +62,8 @@ class CachedFeatures(nn.Module):
         if not self._is_separable:
             return None
         keys = self._keys(images)
-        by_key = {key: self.cache[key] for key in keys if key in self.cache}
+        found = {key: self.cache.find(key) for key in keys}
+        by_key = {key: features for key, features in found.items() if features is not None}
         new_rows = [row for row, key in enumerate(keys) if key not in by_key]
         if new_rows:
             computed = self._run_backbone(images[new_rows])
@@ -62,7 +79,9 @@ class CachedFeatures(nn.Module):
         bits = images.float().contiguous().flatten(1).view(torch.int32)
         weights = _hash_weights(bits.shape[1], images.device)
         hashes = torch.stack([(image_bits * weights).sum(1) for image_bits in bits]).tolist()
-        context = self._backbone_hash, torch.is_autocast_enabled(images.device.type), images.shape[1:]
+        device = images.device.type
+        precision = str(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else "full"
+        context = self.backbone_hash, device, precision, tuple(images.shape[1:])
         return [(*context, *image_hash) for image_hash in hashes]
 
     @torch.no_grad()

@@ -158,7 +158,7 @@ def _prior_offsets(classifier: Classifier, priors: Any) -> Tensor:
 
 
 def _training_shares(classifier: Classifier) -> Array:
-    labels = None if classifier.run is None else RunDir(classifier.run).read_splits()["train"].labels
+    labels = None if classifier.run is None else RunDir(classifier.run).read_splits_as_used()["train"].labels
     if labels is None:
         raise ValueError(
             "priors needs the class shares of the training images, and this run does not record them. Run its train "
@@ -174,4 +174,5 @@ def _threshold(classifier: Classifier, min_accuracy: float) -> Threshold:
             "validation split, run its train or compare command again, which adds them without training"
         )
     run_dir = RunDir(classifier.run)
-    return fit_threshold(*run_dir.read_validation_outcomes(), min_accuracy, run_dir.read_splits()["val"].clusters)
+    clusters = run_dir.read_splits_as_used()["val"].clusters
+    return fit_threshold(*run_dir.read_validation_outcomes(), min_accuracy, clusters)

@@ -10,7 +10,7 @@ from mixwell.runs.run_dir import SeenRecord
 def read_seen_images(run_dir: RunDir) -> SeenImages:
     """Read them from a run's folder. One that stores no perceptual hashes recognises only exact copies."""
     splits = run_dir.read_splits()
-    test_digests = frozenset(splits.pop("test").digests)
+    test_digests = frozenset(splits.pop("test").digests if "test" in splits else ())
     digests = frozenset(digest for split in splits.values() for digest in split.digests)
     if not run_dir.has_seen_images:
         return SeenImages(digests, test_digests=test_digests)

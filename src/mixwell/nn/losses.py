@@ -1,12 +1,12 @@
 """The Jensen-Shannon consistency loss, and the adapter that applies a user's loss to soft targets."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
 from mixwell.nn.logits import expand_binary_logits
 from mixwell.nn.modules import run_eagerly
@@ -45,6 +45,26 @@ def js_divergence(*logits: Tensor, multi_label: bool = False) -> Tensor:
     log_p = log_p.clamp(min=-1e4)  # A class masked with -inf keeps p = 0, and the clamp avoids inf - inf.
     log_mean = log_p.logsumexp(0) - math.log(len(logits))
     return (log_p.exp() * (log_p - log_mean)).sum() / max(stacked.shape[:2].numel(), 1)
+
+
+def hardest_logits(views: Sequence[Tensor], targets: Tensor, *, multi_label: bool = False) -> Tensor:
+    """Pick, for each image, the view with the largest cross-entropy.
+
+    Args:
+        views: the `(N, K)` logits of each view.
+        targets: the `(N, K)` soft targets that the views share.
+        multi_label: whether each logit goes through a sigmoid. A single logit is always treated this way.
+
+    Returns:
+        `(N, K)` logits, through which gradients flow to the picked views.
+    """
+    stacked = torch.stack(list(views))
+    with torch.no_grad():
+        if multi_label or stacked.shape[2] == 1:
+            losses = binary_cross_entropy_with_logits(stacked, targets.expand_as(stacked), reduction="none").sum(2)
+        else:
+            losses = -(targets * stacked.log_softmax(2).clamp(min=-1e4)).sum(2)
+    return stacked.take_along_dim(losses.argmax(0)[None, :, None], dim=0)[0]
 
 
 class Criterion:

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from mixwell.config import SETTINGS, DataSettings, LayoutSettings
 from mixwell.evaluation.conditions import are_built_in
 from mixwell.evaluation.statistics import Estimate, Sampling
 from mixwell.files import shell_command
 from mixwell.methods.spec import parse_methods
-from mixwell.models.providers import is_import_path
+from mixwell.models.providers import DEFAULT_COMPARED_MODEL, is_import_path
 from mixwell.runs import RunDir
 from mixwell.runs.records import MethodResult, Results, Verdict, VerdictKind
 from mixwell.task import TASKS
@@ -35,18 +36,18 @@ class NextCommand(NamedTuple):
 
 def run_headline(results: Results) -> Headline:
     """Describe the result of a single run."""
-    [run], classes = results.runs, results.data.classes
+    run, classes = results.runs[0], results.data.classes
     if run.balanced_accuracy is None or run.majority_balanced_accuracy is None:
         return Headline(f"Accuracy: {run.accuracy:.1%}", "")
     run_dir = RunDir(Path(results.folder))
-    sampling = Sampling.of_split(TASKS[results.data.task], run_dir.read_splits()["test"])
+    sampling = Sampling.of_split(TASKS[results.data.task], run_dir.read_splits_as_used()["test"])
     correct = run_dir.read_test_outcomes().correct[None].astype(float)
     lower_bound, upper_bound = Estimate.of(correct, *sampling).interval()
     interval = f" (95% interval {100 * lower_bound:.1f} to {100 * upper_bound:.1f})"
     detail = (
-        f"On {run.protocol['images']:,} test images, the balanced accuracy is {run.balanced_accuracy:.1%}{interval} "
-        f"and the accuracy is {run.accuracy:.1%}. Always predicting the majority class scores "
-        f"{run.majority_balanced_accuracy:.1%} and {run.majority_accuracy:.1%}."
+        f"On {run.protocol['images']:,} {results.scored_images}, the balanced accuracy is "
+        f"{run.balanced_accuracy:.1%}{interval} and the accuracy is {run.accuracy:.1%}. Always predicting the majority "
+        f"class scores {run.majority_balanced_accuracy:.1%} and {run.majority_accuracy:.1%}."
     )
     if lower_bound <= run.majority_balanced_accuracy:
         return Headline("The model does not clearly beat always predicting the majority class.", detail)
@@ -68,11 +69,15 @@ def next_commands(results: Results, format_path: Callable[[str], str] = str) -> 
     data = results.data.name
     if Path(data).is_absolute() or Path(data).exists():
         data = _path_argument(data, format_path)
+    if verdict is None and "test" not in results.data.counts:  # The model has been trained on every image.
+        return [_predict(results, folder)]
     if verdict is None:
         return [_predict(results, folder), _evaluate(results, folder, data)]
     if verdict.kind in (VerdictKind.TRIVIAL, VerdictKind.MISSING_CLASSES):
         return []
     commands = [_predict(results, folder)] if verdict.run else []
+    if verdict.model == DEFAULT_COMPARED_MODEL and verdict.method:
+        commands += _train_larger(results, verdict.method, data)
     if verdict.more_seeds:
         seeds, finalists = min(verdict.more_seeds, MAX_SUGGESTED_SEEDS), _finalists(results, verdict)
         if any(row.seeds < seeds for row in finalists):
@@ -109,6 +114,20 @@ def _evaluate(results: Results, folder: str, data: str) -> NextCommand:
     if results.data.skipped:
         arguments.append("--skip-unreadable")
     return NextCommand(purpose, shell_command(arguments))
+
+
+def _train_larger(results: Results, method: str, data: str) -> list[NextCommand]:
+    """Suggest the selected method on the default model of `train`, with the same split, if flags can say all that."""
+    settings = results.settings
+    if results.data.in_python or method in results.definitions or settings.options:
+        return []
+    arguments = ["mixwell", "train", data, "--method", method]
+    arguments += LayoutSettings.from_values(settings.to_dict()).to_flags()
+    for name, default in DataSettings().to_dict().items():
+        value = getattr(settings, name)
+        if name not in LayoutSettings().to_dict() and value != default:
+            arguments += [SETTINGS[name].flag] if value is True else [SETTINGS[name].flag, str(value)]
+    return [NextCommand("Train it on the larger pair of backbones", shell_command(arguments))]
 
 
 def _more_seeds(results: Results, folder: str, data: str, seeds: int, finalists: list[MethodResult]) -> NextCommand:

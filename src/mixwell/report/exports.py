@@ -4,9 +4,15 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from mixwell.report.tables import clean_calibration, corrupted_calibration, describe_seeds, supports_rms_error
+from mixwell.report.tables import (
+    clean_calibration,
+    corrupted_calibration,
+    describe_seeds,
+    describe_training,
+    supports_rms_error,
+)
 from mixwell.runs.records import Results, RunResult
-from mixwell.text import escape_line, format_csv, format_duration, format_interval, format_percent
+from mixwell.text import escape_line, format_csv, format_interval, format_percent
 
 _HEADER = ["method", "clean", "95% interval", "corrupted", "95% interval", "ECE", "corrupted ECE", "training"]
 _LATEX_ESCAPES = str.maketrans(
@@ -75,12 +81,14 @@ def _method_rows(results: Results) -> list[list[str]]:
             format_interval(row.corrupted_balanced_accuracy_interval),
             format_percent(clean_calibration(row, results.runs[0]).ece),
             format_percent(corrupted_calibration(row, results.runs[0]).ece),
-            format_duration(row.train_seconds),
+            describe_training(row),
         ]
         for row in results.methods
     ]
 
 
 def _caption(results: Results) -> str:
-    images = results.data.counts["test"]
-    return f"Balanced accuracy and ECE in per cent, on {images:,} test images, with {describe_seeds(results)}."
+    images = results.runs[0].protocol["images"]
+    return (
+        f"Balanced accuracy and ECE in per cent, on {images:,} {results.scored_images}, with {describe_seeds(results)}."
+    )

@@ -45,7 +45,6 @@ def render(results: Results, runs: RunsByName, shown: RunResult, images: Images)
     settings_by_model = {name: model.settings for name, model in results.compared_models.items() if model.settings}
     settings_by_model = settings_by_model or {results.settings.model: results.settings}
     lengths = {settings.describe_length() for settings in settings_by_model.values()}
-    has_default_corruptions = results.plan is not None and results.plan.corruptions is None
     return _template().render(
         title=PurePath(results.data.name).name or results.data.name,
         headline=advice.Headline(verdict.headline, verdict.detail) if verdict else advice.run_headline(results),
@@ -62,7 +61,10 @@ def render(results: Results, runs: RunsByName, shown: RunResult, images: Images)
         licenses={model.model: model.weights_license for model in results.models}
         or {results.settings.model: results.weights_license},
         rows=rows,
-        caps_validation=has_default_corruptions and baseline and any(run.protocol["resembles"] for run in results.runs),
+        scored_images=results.scored_images,
+        fold_runs=[run for run in results.runs if run.fold is not None],
+        describe_training=tables.describe_training,
+        describe_unlike_training=tables.describe_unlike_training if tables.shows_unlike_training(results) else None,
         baseline=baseline,
         series=series,
         seeds=sorted({run.seed for run in results.runs}),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from mixwell.evaluation.corruptions import BENCHMARK
 from mixwell.runs.records import MethodResult, Results
 from mixwell.runs.scores import CorruptionProtocol, Scores
-from mixwell.text import count_of
+from mixwell.text import count_of, format_duration, format_percent
 
 MIN_IMAGES_FOR_RMS_ERROR = 500
 """Its bins hold 100 images each. In fewer than five, errors of opposite sign cancel, and it comes out too low."""
@@ -84,6 +84,22 @@ def describe_corruptions(protocol: CorruptionProtocol) -> str:
             f"Partial benchmark: {num_complete} of its {len(BENCHMARK)} corruptions are scored at every severity."
         )
     return " ".join(sentences)
+
+
+def describe_training(row: MethodResult) -> str:
+    """Say what a method's training took. On cached views that is not a time, since methods share the cached work."""
+    return format_duration(row.train_seconds) if row.views is None else count_of(row.views, "view")
+
+
+def describe_unlike_training(row: MethodResult) -> str:
+    """Give the score on the corruptions that a method does not resemble, and the gain over the baseline on those."""
+    gain = "" if row.unlike_training_gain is None else f" ({100 * row.unlike_training_gain:+.1f})"
+    return format_percent(row.unlike_training_balanced_accuracy) + gain
+
+
+def shows_unlike_training(results: Results) -> bool:
+    """Return whether any method resembles some of the corruptions that are reported, but not all."""
+    return any(row.unlike_training_accuracy is not None for row in results.methods)
 
 
 def describe_seeds(results: Results) -> str:

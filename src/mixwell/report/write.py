@@ -18,13 +18,13 @@ def write_report(folder: RunDir | ComparisonDir, results: Results) -> None:
     runs_by_name: dict[str, list[RunResult]] = defaultdict(list)
     if isinstance(folder, RunDir):
         run_dirs, shown = [folder], 0
-        runs_by_name[results.settings.method] = results.runs
+        runs_by_name[results.settings.method] = results.runs[:1]
     else:
         folder.write_tables(csv=exports.csv(results), markdown=exports.markdown(results), latex=exports.latex(results))
         run_dirs = [folder.run_dir(key, results.first_model) for key in results.members]
         paths = [key.relative_path(results.first_model) for key in results.members]
         shown = paths.index(results.verdict.run) if results.verdict and results.verdict.run else 0
-        for key, result in zip(results.members, results.runs, strict=True):
+        for key, result in zip(results.members, results.runs, strict=False):  # Any folds come last.
             runs_by_name[key.candidate(results.first_model)].append(result)
     gallery = folder.read_gallery() or Gallery(examples={}, test_images={})
     images = _images(results, gallery, run_dirs, shown)
@@ -33,7 +33,7 @@ def write_report(folder: RunDir | ComparisonDir, results: Results) -> None:
 
 def _images(results: Results, gallery: Gallery, run_dirs: list[RunDir], shown: int) -> page.Images:
     task, classes = TASKS[results.data.task], results.data.classes
-    labels = np.array(run_dirs[shown].read_splits()["test"].labels)
+    labels = np.array(run_dirs[shown].read_splits_as_used()["test"].labels)
     thumbnails = gallery.test_images.get(results.runs[shown].model, {})
     predictions = [run_dir.read_test_outcomes() for run_dir in run_dirs]
 

@@ -1,6 +1,6 @@
 """Run folders: what they record, how they are laid out, and how earlier formats are read.
 
-`RunDir` and `ComparisonDir` alone know a folder's files, and `migrations` alone knows formats 1 to 3.
+`RunDir` and `ComparisonDir` alone know a folder's files, and `migrations` alone knows earlier formats.
 docs/run-folder.md describes the format for users.
 """
 

@@ -10,7 +10,7 @@ from mixwell.runs.folder import SETTINGS, Folder
 from mixwell.runs.keys import RunKey, folder_name
 from mixwell.runs.run_dir import RunDir
 
-_RUN_FOLDER = re.compile(r"(fold-\d+-)?seed-.*")
+_RUN_FOLDER = re.compile(r"seed-.*")
 _FORBIDDEN_ON_WINDOWS = re.compile(r'[<>:"\\|?*\x00-\x1f]|[. ]$')
 
 

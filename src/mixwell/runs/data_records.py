@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from msgspec import Struct, field
+from msgspec.structs import astuple
 
 from mixwell.config import LayoutSettings, Size, shape_of
 
@@ -88,3 +89,9 @@ class SplitRecord(Struct, frozen=True):
     clusters: list[int] | None = None
     labels: list[Any] | None = None
     folds: list[int] | None = None
+
+    def __add__(self, other: "SplitRecord") -> "SplitRecord":
+        """Return the images of both splits. A property that either lacks is left out."""
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        columns: list[Any] = [None if first is None or second is None else first + second for first, second in pairs]
+        return SplitRecord(*columns)

@@ -11,7 +11,7 @@ _RESERVED_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|(results|sett
 
 
 class RunKey(Struct, frozen=True, kw_only=True):
-    """What tells one run of a comparison from the others. `fold` is None without cross-validation."""
+    """What tells one run of a comparison from the others. `fold` is None but for a run that leaves that fold out."""
 
     model: str
     method: str
@@ -23,10 +23,9 @@ class RunKey(Struct, frozen=True, kw_only=True):
         return self.method if self.model == first_model else f"{self.method}@{self.model}"
 
     def relative_path(self, first_model: str) -> str:
-        """Return the run's folder within its comparison: `<method>[@<model>]/[fold-<k>-]seed-<n>`."""
+        """Return the run's folder within its comparison: `<method>[@<model>]/seed-<n>`."""
         model = "" if self.model == first_model else f"@{folder_name(self.model)}"
-        fold = "" if self.fold is None else f"fold-{self.fold}-"
-        return f"{folder_name(self.method)}{model}/{fold}seed-{self.seed}"
+        return f"{folder_name(self.method)}{model}/seed-{self.seed}"
 
 
 def folder_name(name: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-FORMAT = 5
+FORMAT = 6
 """The version of run folders and results."""
 
 Content = dict[str, Any]
@@ -115,8 +115,7 @@ def _from_4(content: Content) -> Content:
     if "settings" not in content:
         return content
     content["input"]["adaptive_background"] = False
-    of_models = [model.get("settings") for model in content.get("compared_models", {}).values()]
-    for settings in filter(None, [content["settings"], *of_models]):
+    for settings in _all_settings(content):
         settings |= {"crop": True, "priors": "equal" if settings["balance"] else "data"}
         options = settings["options"]
         if "ops" in options.get("robust", {}) or any(re.search(r"\bops=", text) for text in _robust_texts(content)):
@@ -124,7 +123,21 @@ def _from_4(content: Content) -> Content:
     return content
 
 
-_MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}
+def _from_5(content: Content) -> Content:
+    """Convert format 5. It had no cached views, no hidden layer in a head and no cross-validation."""
+    if "settings" in content:
+        for settings in _all_settings(content):
+            settings |= {"views": 0, "hidden_units": 0, "cross_validate": False}
+    return content
+
+
+def _all_settings(content: Content) -> list[Content]:
+    """Return the folder's settings, and those that a comparison holds for each model."""
+    of_models = [model.get("settings") for model in content.get("compared_models", {}).values()]
+    return [content["settings"], *filter(None, of_models)]
+
+
+_MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4, 5: _from_5}
 
 
 def upgrade(content: Any, path: Path) -> Content:

@@ -29,12 +29,17 @@ class MethodDefinition(Struct, frozen=True, kw_only=True):
 
 
 class MethodTraits(Struct, frozen=True, kw_only=True):
-    """What the verdict needs to know of a run's method. `Method` describes `cost` and `regulariser`."""
+    """What the verdict needs to know of a run's method. `Method` describes most of the fields.
+
+    `views` is the number of cached views of each image, or None if the run drew new views at every step.
+    """
 
     is_baseline: bool
     cost: float
     regulariser: bool
     why_no_dual_norms: str | None = None
+    views: int | None = None
+    cached_views_note: str = ""
 
 
 class Architecture(Struct, frozen=True):
@@ -62,12 +67,13 @@ class Architecture(Struct, frozen=True):
 
 
 class ModelResult(Struct, frozen=True, kw_only=True):
-    """A model's size, and the time that it takes to classify one image on the machine of the comparison."""
+    """A model's size, and what it costs to classify one image. Folders before format 6 do not count the `flops`."""
 
     model: str
     start: str
     parameters: int
     seconds_per_image: float
+    flops: int | None = None
     weights_license: str | None = None
 
 
@@ -87,9 +93,15 @@ class ComparedModel(Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(ComparisonSettings):
-    """A comparison's settings. `baseline_only` names further models, which are trained with no method."""
+    """A comparison's settings.
+
+    Attributes:
+        baseline_only: Further models, which do not get the methods that the others get.
+        dropped: For each model, the methods that were clearly losing with one cached view, and got no more.
+    """
 
     baseline_only: list[str] = field(default_factory=list)
+    dropped: dict[str, list[str]] = field(default_factory=dict)
 
 
 class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -127,6 +139,11 @@ class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def has_custom_network(self) -> bool:
         """Whether the network is the user's own."""
         return self.network is not None and self.network.is_custom
+
+    @property
+    def scored_images(self) -> str:
+        """What the images are called whose scores are reported. Without a test split, they are all out-of-fold."""
+        return "test images" if "test" in self.data.counts else "out-of-fold images"
 
     def compared_model(self, name: str | None) -> ComparedModel | None:
         """Return the record of the model with this name or folder name, or of the first model if it is None."""
@@ -180,7 +197,10 @@ class ClassPriors(Struct, frozen=True, kw_only=True):
 
 
 class RunResult(Scores, frozen=True, kw_only=True, omit_defaults=True):
-    """One run's scores on the test split, and its training. Folders before format 5 lack the `class_priors`."""
+    """One run's training, and its scores on the test split or else on the `fold` that it left out.
+
+    Folders before format 5 lack the `class_priors`.
+    """
 
     method: str
     model: str
@@ -250,6 +270,10 @@ class MethodResult(Struct, frozen=True, kw_only=True):
     corrupted_balanced_accuracy: float | None = None
     corrupted_balanced_accuracy_interval: list[float] | None = None
     unlike_training_accuracy: float | None = None
+    unlike_training_balanced_accuracy: float | None = None
+    unlike_training_gain: float | None = None  # Over the baseline of its model, on the same corruptions.
+    views: int | None = None
+    shifted_val_score: float | None = None  # On the shifted images that select the method, and are not reported.
     balanced_ece: float | None = None
     corrupted_balanced_ece: float | None = None
     scaled_balanced_ece: float | None = None
@@ -293,10 +317,11 @@ class Verdict(Struct, frozen=True, kw_only=True):
     name: str | None = None  # As `RunKey.candidate` gives it, and as `gaps` and `tied` name the others.
     tied: list[str] = []  # The methods that the validation images could not tell from it.
     more_seeds: int | None = None
+    selection: str = ""  # How the method was selected, and on which images its lead was measured.
 
 
 class Results(Setup, frozen=True, kw_only=True, omit_defaults=True):
-    """`results.json`. Only a comparison has `methods` and a `verdict`."""
+    """`results.json`. Only a comparison has `methods` and a `verdict`. With `folds`, their `runs` come last."""
 
     folder: str
     runs: list[RunResult]

@@ -1,6 +1,7 @@
 """The folder of one run."""
 
 import hashlib
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,7 @@ _VALIDATION = "validation.safetensors"
 _TEST = "test.safetensors"
 _SEEN = "seen.safetensors"
 _DIGEST_BYTES = 8
+_FOLD_FOLDER = re.compile(r"fold-\d+")
 
 
 class Checkpoint(NamedTuple):
@@ -74,11 +76,27 @@ class RunDir(Folder):
         """Return whether a folder that holds files with these names is a run's."""
         return SETTINGS in file_names and _SPLITS in file_names
 
+    def fold_dir(self, fold: int) -> "RunDir":
+        """Return the folder of the run that leaves out one fold of this run's cross-validation."""
+        return RunDir(self.path / f"fold-{fold}")
+
     # The data
 
     def read_splits(self) -> dict[str, SplitRecord]:
         """Read which images are in each split."""
         return storage.read_record(self.path / _SPLITS, dict[str, SplitRecord])
+
+    def read_splits_as_used(self) -> dict[str, SplitRecord]:
+        """Read the images that the run was trained on, validated on and tested on.
+
+        Cross-validation both trains and validates on the train and val splits together. Without a test split, those
+        images are also the ones whose scores are reported.
+        """
+        splits = self.read_splits()
+        if not self.read_setup().settings.cross_validate:
+            return splits
+        pool = splits["train"] + splits["val"] if "val" in splits else splits["train"]
+        return {"train": pool, "val": pool, "test": splits.get("test", pool)}
 
     def write_splits(self, splits: Mapping[str, SplitRecord]) -> None:
         """Write which images are in each split."""
@@ -138,7 +156,15 @@ class RunDir(Folder):
         return self.path / WEIGHTS
 
     def read_weights(self) -> dict[str, Tensor]:
-        """Read the final state dict."""
+        """Read the final state dict. A fold's run may store its head alone, and share the whole run's backbone."""
+        whole_run = RunDir(self.path.resolve().parent)
+        is_fold = _FOLD_FOLDER.fullmatch(self.path.resolve().name) and self.read_results().runs[0].fold is not None
+        if is_fold and self.read_setup().settings.views and whole_run.weights_path.exists():
+            return whole_run.read_weights() | self.read_own_weights()
+        return self.read_own_weights()
+
+    def read_own_weights(self) -> dict[str, Tensor]:
+        """Read the tensors that this folder stores itself."""
         return storage.read_tensors(self.weights_path)
 
     def write_weights(self, state_dict: Mapping[str, Tensor]) -> None:
@@ -228,9 +254,9 @@ class RunDir(Folder):
                 num_correct=arrays[f"{split}/right"],
                 shifted={
                     name: ShiftedOutcomes(
-                        arrays[f"shifted_labels/{index}"],
-                        arrays[f"shifted/{index}"],
-                        arrays.get(f"shifted_clusters/{index}"),
+                        arrays[_shifted_key("shifted_labels", split, index)],
+                        arrays[_shifted_key("shifted", split, index)],
+                        arrays.get(_shifted_key("shifted_clusters", split, index)),
                     )
                     for index, name in enumerate(scores.get("shifted") or ())
                 },
@@ -238,15 +264,16 @@ class RunDir(Folder):
         return splits
 
     def write_robustness(self, suite_key: str, splits: Mapping[str, Robustness]) -> None:
-        """Write what `read_robustness` reads. Only the test split has shifted images."""
+        """Write what `read_robustness` reads."""
         arrays, metadata = {}, {}
         for split, robustness in splits.items():
             arrays[f"{split}/tried"], arrays[f"{split}/right"] = robustness.num_scored, robustness.num_correct
             metadata[split] = robustness.scores | {"protocol": {"corruptions": robustness.corruptions}}
-        for index, outcomes in enumerate(splits["test"].shifted.values()):
-            arrays[f"shifted_labels/{index}"], arrays[f"shifted/{index}"] = outcomes.labels, outcomes.correct
-            if outcomes.clusters is not None:
-                arrays[f"shifted_clusters/{index}"] = outcomes.clusters
+            for index, outcomes in enumerate(robustness.shifted.values()):
+                arrays[_shifted_key("shifted_labels", split, index)] = outcomes.labels
+                arrays[_shifted_key("shifted", split, index)] = outcomes.correct
+                if outcomes.clusters is not None:
+                    arrays[_shifted_key("shifted_clusters", split, index)] = outcomes.clusters
         storage.write_arrays(self._scores_path(suite_key), arrays, metadata)
 
     # Files that other commands add
@@ -264,6 +291,10 @@ class RunDir(Folder):
     def tensorboard_path(self) -> Path:
         """The folder for TensorBoard's logs."""
         return self.path / "tensorboard"
+
+
+def _shifted_key(name: str, split: str, index: int) -> str:
+    return f"{name}/{index}" if split == "test" else f"{split}/{name}/{index}"
 
 
 def _hex_to_bytes(hashes: Collection[str]) -> Array:

@@ -187,3 +187,8 @@ class Robustness:
     num_scored: Array
     num_correct: Array
     shifted: dict[str, ShiftedOutcomes] = field(default_factory=dict)
+
+    @property
+    def accuracy_per_image(self) -> Array:
+        """The accuracy on each image's corrupted versions."""
+        return self.num_correct.astype(float).sum(1) / self.num_scored.sum(1).mean()

@@ -38,6 +38,11 @@ class Callback:
     The time that they take in `on_step` counts as training time.
     """
 
+    @property
+    def needs_network_steps(self) -> bool:
+        """Whether steps on cached views will not do, so that they are not the default. True if `on_step` is defined."""
+        return type(self).on_step is not Callback.on_step
+
     def on_step(self, run: Run, step: Step) -> None:
         """Called after each optimizer step. Reading a tensor's value here waits for a GPU.
 
@@ -67,6 +72,8 @@ class TensorBoard(Callback):
     Args:
         every: The number of steps between logs of the loss and the learning rate.
     """
+
+    needs_network_steps = False
 
     def __init__(self, every: int = 10) -> None:
         try:

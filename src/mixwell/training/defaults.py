@@ -9,6 +9,7 @@ import torch
 
 from mixwell.config import Request, Settings, Size, merge, shape_of
 from mixwell.data.dataset import ImageDataset, ImageSet
+from mixwell.data.folds import with_default_folds
 from mixwell.data.loader import TrainLoader
 from mixwell.data.mirroring import mirroring_evidence
 from mixwell.data.preprocessing import ELONGATED, Preprocessing
@@ -19,7 +20,7 @@ from mixwell.models.providers import NetworkConfig, Provider
 from mixwell.models.providers.base import ADAMW, SGD, ModelDefaults, TrainingData
 from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 
-_FALLBACKS = {"freeze": False, "max_shift": 1 / 8, "alternate_flip": False}
+_FALLBACKS = {"freeze": False, "max_shift": 1 / 8, "alternate_flip": False, "views": 0, "hidden_units": 0}
 """The defaults of a model whose provider has no opinion."""
 _OPTIMIZER_DEFAULTS = {
     "sgd": {"lr": 0.01, "weight_decay": 1e-4},
@@ -32,6 +33,7 @@ _IMBALANCE_RATIO = 1.5
 _MIN_STEPS_PER_EPOCH = 8
 _MAX_ASPECT_RATIO = 16
 _STEPS_TO_FIT_A_HEAD = 560
+_STEPS_ON_CACHED_VIEWS = 300
 
 
 class Resolved(NamedTuple):
@@ -61,10 +63,19 @@ def resolve(request: Request, provider: Provider, dataset: ImageDataset, ranks: 
     defaults.setdefault("min_crop_area", _MIN_CROP_AREA if crops else 1.0)
 
     flip_reason = ""
-    is_frozen = request.get("freeze", defaults["freeze"]) is True
+    defaults["freeze"] = request.get("freeze", True if request.get("views") else defaults["freeze"])
+    is_frozen = defaults["freeze"] is True
+    views = request.get("views", provider.cached_views_settings.get("views", 0)) if is_frozen else 0
     if is_frozen:
-        steps_per_epoch = len(train) // request.get("batch_size", defaults["batch_size"])
-        defaults |= _linear_probe_recipe(model.head_lr, steps_per_epoch)
+        defaults |= ADAMW | {"lr": model.head_lr, "min_crop_area": 1.0}
+        if views:
+            defaults |= provider.cached_views_settings
+        steps_per_epoch = max(len(train) // request.get("batch_size", defaults["batch_size"]), 1)
+        defaults["epochs"] = _epochs_to_fit_a_head(steps_per_epoch, on_cached_views=bool(views))
+    if request.get("hidden_units") and "hidden_units" not in provider.base.cached_views_settings:
+        raise ValueError(f"hidden_units is a setting of the dinov2 models, and {provider.name} has a head of its own")
+    if views:  # One rank trains the heads.
+        ranks = 1
     if "flip" not in request:
         defaults["flip"], flip_reason = _choose_flip(request, is_frozen, dataset, preprocessing)
 
@@ -82,6 +93,7 @@ def resolve(request: Request, provider: Provider, dataset: ImageDataset, ranks: 
         raise ValueError(f"each of {ranks} ranks needs two or more images in a batch: raise batch_size, or add images")
 
     final = {"model": provider.name, "method": BASELINE, "batch_size": batch_size, "image_size": image_size}
+    final |= {"views": views, "cross_validate": _cross_validates(request, provider, dataset, views)}
     return Resolved(Settings.from_values(merge(defaults, request, final)), preprocessing, flip_reason)
 
 
@@ -90,10 +102,23 @@ def _is_unbalanced(train: ImageSet) -> bool:
     return bool(counts.max() > _IMBALANCE_RATIO * counts[counts > 0].min())
 
 
-def _linear_probe_recipe(lr: float, steps_per_epoch: int) -> dict[str, Any]:
-    """Without crops and flips the inputs repeat, so the backbone runs only once for each image."""
-    epochs = min(max(math.ceil(_STEPS_TO_FIT_A_HEAD / max(steps_per_epoch, 1)), 5), 40)
-    return ADAMW | {"lr": lr, "epochs": epochs, "min_crop_area": 1.0}
+def _epochs_to_fit_a_head(steps_per_epoch: int, *, on_cached_views: bool) -> int:
+    if on_cached_views:
+        return min(max(math.ceil(_STEPS_ON_CACHED_VIEWS / steps_per_epoch), 12), 100)
+    return min(max(math.ceil(_STEPS_TO_FIT_A_HEAD / steps_per_epoch), 5), 40)
+
+
+def _cross_validates(request: Request, provider: Provider, dataset: ImageDataset, views: int) -> bool:
+    """Heads on cached views are cheap enough to validate on every image, unless the user has chosen which to use."""
+    if "folds" in request:
+        return True
+    if "cross_validate" in request:
+        return request["cross_validate"]
+    is_timed = "minutes" in request or "steps" in request
+    chose_validation = "val_fraction" in request or dataset.has_own_val
+    if not views or is_timed or chose_validation or provider.seen.digests:
+        return False
+    return with_default_folds(dataset, request.get("split_seed", 0)) is not None
 
 
 def _choose_flip(

@@ -10,23 +10,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from mixwell.config import Settings
-from mixwell.devices import HALF_DTYPES, cuda_settings, fastest_precision, widen_single_columns
+from mixwell.devices import HALF_DTYPES, cuda_settings, widen_single_columns
 from mixwell.distributed import Runtime
 from mixwell.methods.objective import Step
 from mixwell.pixels import move
 from mixwell.rng import derive_seed, seed_global_rngs
-from mixwell.training.optim import lr_factor, make_optimizer
-from mixwell.training.spec import RunSpec
+from mixwell.training.optim import make_optimizer, set_learning_rate, update_ema
+from mixwell.training.spec import RunSpec, precision_of
 
-_DEFAULT_EMA_DECAY = 0.999
 _HAS_FORWARD_SYNC = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters  # From torch 2.14.
 _NO_BUFFER_BROADCAST: dict[str, Any] = {"forward_sync_buffers" if _HAS_FORWARD_SYNC else "broadcast_buffers": False}
-
-
-def precision_of(settings: Settings, device: torch.device) -> str:
-    """Return the precision that training uses on this device: "fp32", "bf16" or "fp16"."""
-    return fastest_precision(device) if settings.precision == "auto" else settings.precision
 
 
 class Learner:
@@ -85,10 +78,7 @@ class Learner:
     def step(self, images: Tensor, labels: Tensor, step_index: int, progress: float) -> Step:
         """Train on one uint8 batch, at `progress` in [0, 1]. The draws depend only on the seed, step and rank."""
         seed_global_rngs(derive_seed(self.settings.seed, step_index, self.world.rank), self.device)
-        factor = lr_factor(progress, self.settings)
-        self.lr = self.settings.lr * factor
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * factor
+        self.lr = set_learning_rate(self.optimizer, progress, self.settings)
         with cuda_settings(tf32=self.half_dtype is not None, benchmark=True):
             with self.autocast():
                 step = self._forward(self.to_device(images), labels, augment=True)
@@ -102,7 +92,7 @@ class Learner:
         self._scaler.step(self.optimizer)
         self._scaler.update()
         if self.settings.ema:
-            self._update_ema(step_index)
+            update_ema(self.eval_network, self.network, self.settings, step_index)
         return step
 
     def autocast(self) -> torch.autocast:
@@ -112,18 +102,6 @@ class Learner:
     def to_device(self, images: Tensor) -> Tensor:
         """Move a batch to the device, in the network's memory format."""
         return move(images, self.device).contiguous(memory_format=self.memory_format)
-
-    @torch.no_grad()
-    def _update_ema(self, step_index: int) -> None:
-        """The decay warms up, so that the average covers about a tenth of the steps so far and forgets the start."""
-        max_decay = _DEFAULT_EMA_DECAY if self.settings.ema is True else self.settings.ema
-        decay = min(max_decay, step_index / (step_index + 9))
-        averages, tensors = self.eval_network.state_dict().values(), self.network.state_dict().values()
-        for average, tensor in zip(averages, tensors, strict=True):
-            if average.is_floating_point():
-                average.lerp_(tensor, 1 - decay)
-            else:
-                average.copy_(tensor)
 
     def average_buffers(self) -> None:
         """Give every rank the mean of the ranks' running statistics."""

@@ -1,4 +1,4 @@
-"""The optimizers, and the schedule of their learning rate."""
+"""The optimizers, the schedule of their learning rate, and the moving average of the weights."""
 
 import math
 from collections import defaultdict
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from mixwell.config import Settings
 from mixwell.training.muon import Muon, ParamGroup
 
+_DEFAULT_EMA_DECAY = 0.999
 _ADAMW_LR_BESIDE_MUON = 0.04  # As a fraction of Muon's learning rate.
 
 
@@ -29,6 +30,26 @@ def lr_factor(progress: float, settings: Settings) -> float:
     if settings.schedule == "linear":
         return 1 - decay_progress
     return (1 + math.cos(math.pi * decay_progress)) / 2
+
+
+def set_learning_rate(optimizer: torch.optim.Optimizer, progress: float, settings: Settings) -> float:
+    """Move every parameter group to this point of the schedule, and return the learning rate there."""
+    factor = lr_factor(progress, settings)
+    for group in optimizer.param_groups:
+        group["lr"] = group["peak_lr"] * factor
+    return settings.lr * factor
+
+
+@torch.no_grad()
+def update_ema(averaged: nn.Module, network: nn.Module, settings: Settings, step_index: int) -> None:
+    """The decay warms up, so that the average covers about a tenth of the steps so far and forgets the start."""
+    max_decay = _DEFAULT_EMA_DECAY if settings.ema is True else settings.ema
+    decay = min(max_decay, step_index / (step_index + 9))
+    for average, tensor in zip(averaged.state_dict().values(), network.state_dict().values(), strict=True):
+        if average.is_floating_point():
+            average.lerp_(tensor, 1 - decay)
+        else:
+            average.copy_(tensor)
 
 
 def make_optimizer(

@@ -1,29 +1,67 @@
 """What is to be trained: a model that is ready for the data, and a run of one method and seed on it."""
 
 import copy
+import dataclasses
 import functools
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
+import numpy as np
+import torch
 from torch import nn
 
 from mixwell.checks import Array
 from mixwell.config import Settings
 from mixwell.data.dataset import ImageDataset, ImageSet
-from mixwell.data.loader import EvalLoader, TrainLoader
+from mixwell.data.fingerprints import fingerprint
+from mixwell.data.loader import EvalLoader, TrainLoader, class_quotas
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.seen import SeenImages
+from mixwell.devices import fastest_precision
 from mixwell.distributed import Runtime
 from mixwell.evaluation.predictor import Predictor
 from mixwell.methods.combination import Combination
 from mixwell.methods.objective import Objective
 from mixwell.methods.spec import MethodSpec
 from mixwell.models.build import build_network, restore_network, why_no_dual_norms
+from mixwell.models.encoder import Encoder
 from mixwell.models.features import CachedFeatures, FeatureCache
 from mixwell.models.providers import NetworkConfig, Provider
 from mixwell.runs import RunDir, RunKey
 from mixwell.runs.data_records import DataSummary, Input
 from mixwell.runs.records import MethodDefinition, MethodTraits, Setup
+
+
+def precision_of(settings: Settings, device: torch.device) -> str:
+    """Return the precision that training uses on this device: "fp32", "bf16" or "fp16"."""
+    return fastest_precision(device) if settings.precision == "auto" else settings.precision
+
+
+def make_train_loader(
+    images: ImageSet, num_classes: int, settings: Settings, preprocessing: Preprocessing, runtime: Runtime
+) -> TrainLoader:
+    """Return the training batches that the settings describe, shared among the ranks of `runtime`."""
+    return TrainLoader(
+        images,
+        preprocessing,
+        batch_size=settings.batch_size,
+        seed=settings.seed,
+        flip=settings.flip,
+        alternate_flip=settings.alternate_flip,
+        max_shift=settings.max_shift,
+        min_area=None if settings.inputs_repeat else settings.min_crop_area,
+        world=runtime.world,
+        quotas=class_quotas(images.labels, num_classes, images.task) if settings.balance else None,
+        device=runtime.device if runtime.device.type == "cuda" else None,
+    )
+
+
+class Encoders(NamedTuple):
+    """One frozen backbone in the precision of training, and in float32 as `predict` runs it."""
+
+    fast: Encoder
+    exact: Encoder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,8 +75,10 @@ class ModelSpec:
         preprocessing: How an image becomes its input.
         dataset: The data, checked and split.
         data_summary: What a run folder records about the data.
-        train_loader: The training batches of the first seed.
+        train_loader: The training batches of the first seed. With cross-validation they cover train and val.
         feature_cache: The features of its backbone, if that is frozen.
+        fold: The fold that it leaves out and has as its test split, if it is part of a cross-validation.
+        frozen_networks: On cached views, the untrained network of each seed, which its runs share and do not change.
     """
 
     name: str
@@ -49,6 +89,9 @@ class ModelSpec:
     data_summary: DataSummary
     train_loader: TrainLoader
     feature_cache: FeatureCache = field(default_factory=FeatureCache)
+    fold: int | None = None
+    frozen_networks: dict[int, nn.Module] = field(default_factory=dict)
+    _encoders: dict[str, Encoders] = field(default_factory=dict)
 
     @property
     def network_config(self) -> NetworkConfig:
@@ -76,22 +119,59 @@ class ModelSpec:
     def seen(self) -> SeenImages:
         """The images that the model will have been trained or tuned on."""
         splits = dict(self.dataset.splits)
-        test_digests = frozenset(splits.pop("test").digests)
+        test_digests = frozenset(splits.pop("test").digests if "test" in splits else ())
         return self.provider.seen._replace(test_digests=test_digests).including(splits.values())
 
     @property
-    def held_out_splits(self) -> list[str]:
-        """The splits that are scored."""
-        return [split for split in self.dataset.splits if split != "train"]
+    def scored_splits(self) -> dict[str, ImageSet]:
+        """The images that are scored as "val" and as "test". `is_out_of_fold` says by which models."""
+        splits = {split: images for split, images in self.dataset.splits.items() if split != "train"}
+        if self.settings.cross_validate:
+            return {"val": self.train_loader.images, "test": splits.get("test", self.train_loader.images)}
+        return splits
+
+    def is_out_of_fold(self, split: str) -> bool:
+        """Return whether each image of a scored split is classified by the model that left out its fold."""
+        return self.settings.cross_validate and (split == "val" or "test" not in self.dataset.splits)
+
+    @property
+    def num_folds(self) -> int:
+        """The number of folds, or 0 without cross-validation."""
+        return int(self.train_loader.images.folds.max()) + 1 if self.settings.cross_validate else 0
+
+    def for_fold(self, fold: int, runtime: Runtime) -> "ModelSpec":
+        """Return the model that trains on the other folds. Nothing is fitted on this one, which is only scored."""
+        pool, ranks = self.train_loader.images, runtime.world.size
+        train, held_out = (pool.subset(np.flatnonzero(mask)) for mask in (pool.folds != fold, pool.folds == fold))
+        dataset = dataclasses.replace(self.dataset, splits={"train": train, "test": held_out})
+        counts = {"train": len(train), "test": len(held_out)}
+        summary = msgspec.structs.replace(self.data_summary, fingerprint=fingerprint(dataset), counts=counts)
+        batch_size = min(self.settings.batch_size, len(train) // ranks * ranks)
+        settings = self.settings.replace(cross_validate=False, batch_size=batch_size)
+        loader = make_train_loader(train, len(dataset.classes), settings, self.preprocessing, runtime)
+        return dataclasses.replace(
+            self, settings=settings, dataset=dataset, data_summary=summary, train_loader=loader, fold=fold
+        )
+
+    def rows_among(self, pool: ImageSet) -> Array:
+        """Return the positions of its training images among those of the whole run."""
+        return np.arange(len(pool)) if self.fold is None else np.flatnonzero(pool.folds != self.fold)
 
     @property
     def train_class_counts(self) -> Array:
         """The number of training images in each class."""
-        return self.dataset.splits["train"].class_counts(len(self.dataset.classes))
+        return self.train_loader.images.class_counts(len(self.dataset.classes))
 
     def eval_loader(self, split: str) -> EvalLoader:
-        """Return a split as the network's input, with no augmentation."""
-        return EvalLoader(self.dataset.splits[split], self.preprocessing)
+        """Return the training images or a scored split as the network's input, with no augmentation."""
+        images = self.train_loader.images if split == "train" else self.scored_splits[split]
+        return EvalLoader(images, self.preprocessing)
+
+    def monitored_loader(self) -> EvalLoader | None:
+        """Return the images that are scored after each epoch, if there are any that it does not train on."""
+        if self.fold is not None:
+            return self.eval_loader("test")
+        return self.eval_loader("val") if "val" in self.scored_splits and not self.is_out_of_fold("val") else None
 
     def head(self, network: nn.Module) -> nn.Module:
         """Return the layers of this model's network that compute the logits."""
@@ -102,6 +182,16 @@ class ModelSpec:
         if self.settings.trainable_blocks != 0:
             return network
         return CachedFeatures(network, self.head(network), self.feature_cache)
+
+    def encoders(self, network: nn.Module, device: torch.device) -> Encoders:
+        """Return the network's frozen backbone by itself. Networks with the same backbone get the same objects."""
+        backbone, settings = CachedFeatures(network, self.head(network), self.feature_cache), self.settings
+        if backbone.backbone_hash not in self._encoders:
+            backbone.to(device)
+            exact = Encoder(backbone, settings.mean, settings.std, device, "fp32", settings.batch_size)
+            fast = dataclasses.replace(exact, precision=precision_of(settings, device))
+            self._encoders[backbone.backbone_hash] = Encoders(fast, exact)
+        return self._encoders[backbone.backbone_hash]
 
     def predictor(self, network: nn.Module, runtime: Runtime) -> Predictor:
         """Return a function from uint8 images to the network's logits. It takes no more at once than a step does."""
@@ -125,6 +215,7 @@ class RunSpec:
         seed: The seed of the initial weights, the batches and every draw.
         first_model: The name of the comparison's first model, whose runs go by their method alone.
         method_images: The scanned images that the method reads besides the training images, if there are any.
+        is_dropped: Whether the method was clearly losing with one cached view, and gets no more.
     """
 
     model: ModelSpec
@@ -134,6 +225,7 @@ class RunSpec:
     seed: int
     first_model: str
     method_images: ImageSet | None = None
+    is_dropped: bool = False
 
     @classmethod
     def of(cls, model: ModelSpec, method: MethodSpec, first_model: str | None = None) -> "RunSpec":
@@ -151,12 +243,22 @@ class RunSpec:
     @property
     def key(self) -> RunKey:
         """What names the run."""
-        return RunKey(model=self.model.name, method=self.method_spec.name, seed=self.seed)
+        return RunKey(model=self.model.name, method=self.method_spec.name, fold=self.fold, seed=self.seed)
+
+    @property
+    def fold(self) -> int | None:
+        """The fold that it leaves out, if it is part of a cross-validation."""
+        return self.model.fold
+
+    def for_fold(self, fold: int, runtime: Runtime) -> "RunSpec":
+        """Return the same run on all folds but this one."""
+        return dataclasses.replace(self, model=self.model.for_fold(fold, runtime))
 
     @property
     def label(self) -> str:
         """What progress messages call the run."""
-        return f"{self.key.candidate(self.first_model)}, seed {self.seed}"
+        fold = "" if self.fold is None else f", fold {self.fold}"
+        return f"{self.key.candidate(self.first_model)}, seed {self.seed}{fold}"
 
     @functools.cached_property
     def settings(self) -> Settings:
@@ -179,7 +281,24 @@ class RunSpec:
     @property
     def why_no_dual_norms(self) -> str | None:
         """Why the network lacks the dual norms that the method asks for, if it does."""
-        return self.model.why_no_dual_norms if self.method.needs_dual_norm else None
+        return self.model.why_no_dual_norms if self.needs_dual_norm else None
+
+    @property
+    def needs_dual_norm(self) -> bool:
+        """Whether the method asks for dual norms. On cached views, none does."""
+        return self.method.needs_dual_norm and not self.settings.views
+
+    @functools.cached_property
+    def view_makers(self) -> list[Combination]:
+        """The methods that take turns to make its cached views."""
+        return self.method.cached_views() or []
+
+    @property
+    def num_views(self) -> int:
+        """The number of cached views of each image. The baseline has none, unless it crops or flips."""
+        if self.method.is_baseline and not self.train_loader.augments:
+            return 0
+        return min(self.settings.views, 1) if self.is_dropped else self.settings.views
 
     @property
     def caches_features(self) -> bool:
@@ -194,6 +313,8 @@ class RunSpec:
             cost=float(self.method.cost),
             regulariser=bool(self.method.regulariser),
             why_no_dual_norms=self.why_no_dual_norms,
+            views=self.num_views if self.settings.views else None,
+            cached_views_note=self.method.cached_views_note if self.settings.views else "",
         )
         definitions = {} if self.definition is None else {self.method_spec.name: self.definition}
         return msgspec.structs.replace(self.model.setup, settings=self.settings, definitions=definitions, traits=traits)
@@ -204,7 +325,7 @@ class RunSpec:
             self.model.provider,
             NetworkConfig.of(self.settings, self.model.dataset.classes),
             trainable_blocks=self.settings.trainable_blocks,
-            dual_norms=self.method.needs_dual_norm and self.why_no_dual_norms is None,
+            dual_norms=self.needs_dual_norm and self.why_no_dual_norms is None,
             load_weights=load_weights,
         )
 

@@ -7,13 +7,13 @@ part of the learning rate schedule.
 import time
 from collections.abc import Callable, Sequence
 
-import msgspec
 import torch
 from torch import nn
 
-from mixwell.data.loader import EvalLoader, iterate_batches
+from mixwell.data.loader import iterate_batches
 from mixwell.distributed import Runtime
 from mixwell.evaluation.evaluator import EvalModel, predict_clean
+from mixwell.nn.dual_norm import single_norm
 from mixwell.runs import RunDir
 from mixwell.runs.records import Epoch
 from mixwell.runs.run_dir import Checkpoint
@@ -22,6 +22,7 @@ from mixwell.training.callbacks import Callback, Run
 from mixwell.training.learner import Learner
 from mixwell.training.spec import RunSpec
 from mixwell.training.time_budget import TimeBudget
+from mixwell.training.trained import TrainedModel, divergence_error, with_fold_validation, with_validation
 
 _STEPS_BETWEEN_LOSS_CHECKS = 50  # Reading the loss waits for a GPU.
 _MAX_VALIDATION_BYTES_IN_MEMORY = 32 << 20
@@ -42,14 +43,13 @@ class Trainer:
         if self.settings.minutes and not self.settings.steps:
             self.budget = TimeBudget(run, runtime, self.learner, self.settings.minutes, is_resumed=bool(checkpoint))
 
-    def fit(self) -> nn.Module:
-        """Train to the end, and return the network that is to be scored."""
+    def fit(self, fold_histories: Sequence[list[Epoch]] = ()) -> TrainedModel:
+        """Train to the end. A cross-validated run takes its validation scores from the histories of its folds."""
         settings, model, progress = self.settings, self.run.model, self.runtime.progress
-        eval_network = model.with_cached_features(self.learner.eval_network)
-        eval_model = EvalModel(model.predictor(eval_network, self.runtime), len(model.dataset.classes))
-        validation = None
-        if "val" in model.dataset.splits:
-            validation = model.eval_loader("val").preload(_MAX_VALIDATION_BYTES_IN_MEMORY)
+        eval_model = self._eval_model(self.learner.eval_network)
+        validation = model.monitored_loader()
+        if validation is not None:
+            validation.preload(_MAX_VALIDATION_BYTES_IN_MEMORY)
 
         with progress.bar(self.run.label, settings.intervals, len(self.history)) as advance:
             for interval in range(len(self.history), settings.intervals):
@@ -57,15 +57,22 @@ class Trainer:
                 epoch = self._train_interval(advance)
                 self.learner.average_buffers()
                 if not self.learner.has_finite_weights():
-                    raise self._divergence_error()
+                    raise divergence_error(self.settings, self.history)
                 if validation is not None:
-                    epoch = self._validate(epoch, eval_model, validation)
+                    [outcomes] = predict_clean([eval_model], validation, self.runtime)
+                    epoch = with_validation(epoch, outcomes.unscaled)
+                epoch = with_fold_validation(epoch, interval, fold_histories)
                 self.history.append(epoch)
                 self.runtime.world.rank_zero(self._save_checkpoint)
                 progress.log(f"{self.run.label}: {interval + 1}/{settings.intervals}, {_describe(epoch)}")
                 for callback in self.callbacks:
                     callback.on_epoch(self._callback_state(self.steps_done), epoch)
-        return self.learner.eval_network
+        network = single_norm(self.learner.eval_network)
+        return TrainedModel(network.state_dict(), self.history, self._eval_model(network))
+
+    def _eval_model(self, network: nn.Module) -> EvalModel:
+        model = self.run.model
+        return EvalModel(model.predictor(model.with_cached_features(network), self.runtime), len(model.dataset.classes))
 
     @property
     def steps_done(self) -> int:
@@ -83,7 +90,7 @@ class Trainer:
             loss_and_accuracy += torch.stack([step.loss.detach(), self.learner.objective.unsmoothed_accuracy(step)])
             is_checked = (num_steps - 1 - position) % _STEPS_BETWEEN_LOSS_CHECKS == 0  # The last step always is.
             if is_checked and not self.runtime.world.average(loss_and_accuracy).isfinite().all():
-                raise self._divergence_error()
+                raise divergence_error(self.settings, self.history)
             for callback in self.callbacks:
                 callback.on_step(self._callback_state(steps[position] + 1), step)
             advance(1 / num_steps)
@@ -101,23 +108,11 @@ class Trainer:
             return self.budget.steps_in_next_interval(self.history)
         return self.run.train_loader.steps_per_epoch
 
-    def _validate(self, epoch: Epoch, model: EvalModel, validation: EvalLoader) -> Epoch:
-        [(outcomes, _)] = predict_clean([model], validation, self.runtime)
-        accuracy, loss = float(outcomes.correct.mean()), float(outcomes.nll.mean())
-        return msgspec.structs.replace(epoch, val_accuracy=accuracy, val_loss=loss)
-
     def _save_checkpoint(self) -> None:
         self.run_dir.write_checkpoint(Checkpoint(self.learner.state_dict(), self.history))
 
     def _callback_state(self, steps: int) -> Run:
         return Run(self.run_dir.path, self.settings.method, self.run.seed, self.learner.network, steps, self.learner.lr)
-
-    def _divergence_error(self) -> FloatingPointError:
-        kept = f"The checkpoint of epoch {self.history[-1].epoch:.3g} is kept. " if self.history else ""
-        return FloatingPointError(
-            f"the loss of {self.settings.method} turned NaN or infinite. {kept}"
-            f"Try a lower --lr than {self.settings.lr:g}, in another folder"
-        )
 
 
 def _describe(epoch: Epoch) -> str:

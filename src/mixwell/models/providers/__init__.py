@@ -11,7 +11,7 @@ from mixwell.models.providers.base import NetworkConfig, Provider
 from mixwell.models.providers.builtin import Builtin
 from mixwell.models.providers.checkpoint import FromCheckpoint
 from mixwell.models.providers.custom import IMPORT_PATH, Custom
-from mixwell.models.providers.dinov2_convnext import Dinov2ConvNext
+from mixwell.models.providers.dinov2 import VARIANTS, Dinov2
 from mixwell.models.providers.timm import SOURCE_PREFIXES, Timm, is_timm_location
 from mixwell.models.providers.transformers import Transformers
 from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
@@ -20,10 +20,12 @@ from mixwell.runs.records import Setup
 
 __all__ = ["NetworkConfig", "Provider", "default_model", "is_import_path", "provider_for", "stored_provider"]
 
-DEFAULT_FROZEN_MODEL = Dinov2ConvNext.name
+DEFAULT_FROZEN_MODEL = "dinov2-convnext-160"
 """The most accurate default for photographs."""
+DEFAULT_COMPARED_MODEL = "dinov2"
+"""The default for comparing methods on cached views. It costs half as much, and ranks them alike."""
 DEFAULT_FINE_TUNED_MODEL = "resnet18.a1_in1k"
-"""The default for photographs where the network must learn, as it must for methods to be told apart."""
+"""The default for photographs where the whole network must learn."""
 
 
 def default_model(side: int, request: Request, *, comparing: bool) -> str:
@@ -32,7 +34,12 @@ def default_model(side: int, request: Request, *, comparing: bool) -> str:
         return "fast"
     has_small_input = "image_size" in request and min(shape_of(request["image_size"])) <= SMALL_IMAGE_MAX_SIDE
     trains_backbone = request.get("pretrained") is False or request.get("freeze") is False or "weights" in request
-    return DEFAULT_FINE_TUNED_MODEL if comparing or trains_backbone or has_small_input else DEFAULT_FROZEN_MODEL
+    if trains_backbone or has_small_input:
+        return DEFAULT_FINE_TUNED_MODEL
+    if not comparing:
+        return DEFAULT_FROZEN_MODEL
+    caches_views = request.get("views") != 0 and request.get("freeze", True) is True
+    return DEFAULT_COMPARED_MODEL if caches_views else DEFAULT_FINE_TUNED_MODEL
 
 
 def provider_for(model: Any, weights: str | None = None) -> Provider:
@@ -45,7 +52,7 @@ def _provider_for(model: Any) -> Provider:
     if not isinstance(model, str | os.PathLike):
         return Custom(model)
     name, folder = os.fspath(model), Path(model).expanduser()
-    if isinstance(model, str) and (name in (*NETWORKS, Dinov2ConvNext.name) or is_timm_location(name)):
+    if isinstance(model, str) and (name in (*NETWORKS, *VARIANTS) or is_timm_location(name)):
         return _provider_named(name)
     if RunDir(folder).has_setup:
         base = stored_provider(open_model_run(folder).read_setup(), None, "--model ... --weights RUN")
@@ -68,7 +75,7 @@ def is_import_path(name: str) -> bool:
 def _provider_named(name: str) -> Provider:
     if name in NETWORKS:
         return Builtin(name)
-    return Dinov2ConvNext() if name == Dinov2ConvNext.name else Timm.named(name)
+    return Dinov2(name) if name in VARIANTS else Timm.named(name)
 
 
 def stored_provider(setup: Setup, model: Any, argument: str = "model= (on the command line, --model)") -> Provider:

@@ -41,16 +41,20 @@ class NetworkConfig(NamedTuple):
     pretrained: bool = False
     seed: int = 0
     head: Sequence[str] = ()
+    hidden_units: int = 0
 
     @classmethod
     def of(cls, settings: Settings, classes: Sequence[str]) -> "NetworkConfig":
         """Take the fields from a run's settings."""
-        return cls(classes, settings.image_size, settings.pretrained, settings.seed, settings.head)
+        return cls(
+            classes, settings.image_size, settings.pretrained, settings.seed, settings.head, settings.hidden_units
+        )
 
     @classmethod
     def for_trial(cls, request: Request, classes: Sequence[str], image_size: Size) -> "NetworkConfig":
         """Describe a network that is built only to be inspected, before the settings are resolved."""
-        return cls(classes, image_size, seed=request.get("seed", 0), head=request.get("head", ()))
+        given = {name: request[name] for name in ("seed", "head", "hidden_units") if name in request}
+        return cls(classes, image_size, **given)
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
@@ -104,6 +108,11 @@ class Provider:
     """The images that its initial weights were trained or tuned on, as far as they are known."""
     trained_input: Input | None = None
     """How those images were decoded and resized."""
+
+    @property
+    def cached_views_settings(self) -> Mapping[str, Any]:
+        """Its defaults on cached views. If they hold `views`, that is how it is trained whenever it is frozen."""
+        return {}
 
     def defaults(self, request: Request, data: TrainingData) -> ModelDefaults:
         """Return what suits this model on this data, given what the user asked for."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import torch
@@ -24,11 +24,22 @@ from mixwell.models.providers.base import (
 from mixwell.models.seen_images import read_seen_images
 from mixwell.models.weights_file import NESTING, read_weights_file
 from mixwell.nn.dual_norm import dual_norm, single_norm
+from mixwell.nn.mlp_head import MLPHead
 from mixwell.runs import RunDir, open_model_run
 from mixwell.runs.records import Architecture, Setup
 from mixwell.text import join_words, quote_some
 
-_INHERITED_SETTINGS = ("mean", "std", "crop", "freeze", "head", "optimizer", "alternate_flip", "max_shift")
+_INHERITED_SETTINGS = (
+    "mean",
+    "std",
+    "crop",
+    "freeze",
+    "head",
+    "hidden_units",
+    "optimizer",
+    "alternate_flip",
+    "max_shift",
+)
 
 
 class _Loaded(NamedTuple):
@@ -58,6 +69,14 @@ class FromCheckpoint(Provider):
     @property
     def base(self) -> Provider:
         return self._base
+
+    @property
+    def cached_views_settings(self) -> Mapping[str, Any]:
+        if self.run is None:
+            return self.base.cached_views_settings
+        earlier = self.run.settings
+        inherited = {"views": earlier.views, "hidden_units": earlier.hidden_units}
+        return {**self.base.cached_views_settings, **inherited} if earlier.views else {}
 
     def defaults(self, request: Request, data: TrainingData) -> ModelDefaults:
         if request.get("pretrained") is False:
@@ -175,6 +194,8 @@ def _head_for_new_classes(
     new_classes: Sequence[str],
 ) -> dict[str, Tensor]:
     """Return a new head's tensors, in which each class that the earlier run knew keeps its row."""
+    if isinstance(head, MLPHead):  # Its hidden layer serves any classes.
+        head = head.output
     reset_head(head)
     head_parameters = set(head.parameters())
     new_rows = [row for row, name in enumerate(new_classes) if name in old_classes]
