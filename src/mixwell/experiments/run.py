@@ -107,7 +107,7 @@ def _score(model: ModelSpec, models: RunModels, runtime: Runtime) -> CleanResult
 
 
 def _describe_head(run: RunSpec, result: RunResult) -> str:
-    clauses = [count_of(run.num_views, "cached view")]
+    clauses = [count_of(run.num_views, "cached view") if run.num_views else "clean images only"]
     if result.val_accuracy is not None:
         clauses.append(f"{'out-of-fold' if run.settings.cross_validate else 'val'} {result.val_accuracy:.1%}")
     return f"{run.label}: {', '.join(clauses)}, {format_duration(result.train_seconds)}"

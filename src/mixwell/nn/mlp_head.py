@@ -8,7 +8,7 @@ _MIN_RELATIVE_STD = 0.05  # A feature that hardly varies in training must not bl
 
 
 class MLPHead(nn.Module):
-    """Standardise `(N, D)` features, and classify them with one hidden layer of GELU units."""
+    """Standardise `(N, D)` features, and classify them with one hidden layer of GELU units, after dropout."""
 
     mean: Tensor
     std: Tensor
@@ -17,14 +17,15 @@ class MLPHead(nn.Module):
         super().__init__()
         self.register_buffer("mean", torch.zeros(num_features))
         self.register_buffer("std", torch.ones(num_features))
-        self.dropout = nn.Dropout(_DROPOUT)
         self.hidden = nn.Linear(num_features, hidden_units)
         self.output = nn.Linear(hidden_units, num_classes)
         for parameter in self.output.parameters():
             nn.init.zeros_(parameter)
 
     def forward(self, features: Tensor) -> Tensor:
-        standardised = self.dropout((features - self.mean) / self.std)
+        standardised = (features - self.mean) / self.std
+        if self.training:  # On a CPU, torch's own dropout takes longer than all the rest of a step.
+            standardised = standardised * torch.rand_like(standardised).ge_(_DROPOUT).div_(1 - _DROPOUT)
         return self.output(nn.functional.gelu(self.hidden(standardised)))
 
     def fit_statistics(self, features: Tensor) -> None:

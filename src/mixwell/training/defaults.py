@@ -34,6 +34,7 @@ _MIN_STEPS_PER_EPOCH = 8
 _MAX_ASPECT_RATIO = 16
 _STEPS_TO_FIT_A_HEAD = 560
 _STEPS_ON_CACHED_VIEWS = 300
+_STEPS_PER_MINUTE = 3000  # Roughly, for a head in a timed run, which also has to compute its features.
 
 
 class Resolved(NamedTuple):
@@ -72,6 +73,8 @@ def resolve(request: Request, provider: Provider, dataset: ImageDataset, ranks: 
             defaults |= provider.cached_views_settings
         steps_per_epoch = max(len(train) // request.get("batch_size", defaults["batch_size"]), 1)
         defaults["epochs"] = _epochs_to_fit_a_head(steps_per_epoch, on_cached_views=bool(views))
+        if views and "weight_decay" in provider.cached_views_settings:
+            defaults["weight_decay"] *= _weight_decay_scale(request, defaults["epochs"], steps_per_epoch)
     if request.get("hidden_units") and "hidden_units" not in provider.base.cached_views_settings:
         raise ValueError(f"hidden_units is a setting of the dinov2 models, and {provider.name} has a head of its own")
     if views:  # One rank trains the heads.
@@ -106,6 +109,14 @@ def _epochs_to_fit_a_head(steps_per_epoch: int, *, on_cached_views: bool) -> int
     if on_cached_views:
         return min(max(math.ceil(_STEPS_ON_CACHED_VIEWS / steps_per_epoch), 12), 100)
     return min(max(math.ceil(_STEPS_TO_FIT_A_HEAD / steps_per_epoch), 5), 40)
+
+
+def _weight_decay_scale(request: Request, default_epochs: int, steps_per_epoch: int) -> float:
+    """A head's weight decay suits a few hundred steps. A longer run gets less, so that it shrinks by as much in all."""
+    num_steps = sum(request.get("steps", ())) or request.get("epochs", default_epochs) * steps_per_epoch
+    if "minutes" in request:
+        num_steps = _STEPS_PER_MINUTE * request["minutes"]
+    return round(min(_STEPS_ON_CACHED_VIEWS / num_steps, 1), 3)
 
 
 def _cross_validates(request: Request, provider: Provider, dataset: ImageDataset, views: int) -> bool:

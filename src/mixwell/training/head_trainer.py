@@ -59,7 +59,7 @@ class HeadTrainer:
         predictor = HeadPredictor(learner.eval_head, model.dataset.task)
         validation = self._validation_features(run)
         # Callbacks see a whole network with the head that is being trained. The backbone is not copied.
-        network = _with_head(self.network, initial_head, learner.head)
+        network = _with_head(self.network, initial_head, learner.head) if callbacks else self.network
 
         history: list[Epoch] = []
         for interval in range(settings.intervals):
@@ -89,8 +89,9 @@ class HeadTrainer:
             for callback in callbacks:
                 callback.on_epoch(learner.callback_state(folder, network), history[-1])
 
-        trained = _with_head(self.network, initial_head, learner.eval_head)
-        weights = trained.state_dict() if run.fold is None else _state_of(learner.eval_head, within=trained)
+        weights = _named_as_in(self.network, initial_head, learner.eval_head)
+        if run.fold is None:  # A fold stores only its head.
+            weights = self.network.state_dict() | weights
         encoder = self.encoders.exact if run.fold is None else self.encoders.fast
         return TrainedModel(weights, history, EvalModel(predictor, len(model.dataset.classes), encoder=encoder))
 
@@ -202,7 +203,9 @@ def _with_head(network: nn.Module, old_head: nn.Module, new_head: nn.Module) -> 
     return copy.deepcopy(network, shared | {id(old_head): new_head})
 
 
-def _state_of(head: nn.Module, within: nn.Module) -> dict[str, Tensor]:
-    """Return the head's tensors under the names that they have in the whole network."""
-    own = {id(tensor) for tensor in head.state_dict(keep_vars=True).values()}
-    return {name: tensor.detach() for name, tensor in within.state_dict(keep_vars=True).items() if id(tensor) in own}
+def _named_as_in(network: nn.Module, head: nn.Module, trained_head: nn.Module) -> dict[str, Tensor]:
+    """Return the tensors of a trained copy of a network's head, under the names that they have in that network."""
+    pairs = zip(head.state_dict(keep_vars=True).values(), trained_head.state_dict().values(), strict=True)
+    trained = {id(tensor): trained_tensor for tensor, trained_tensor in pairs}
+    named = network.state_dict(keep_vars=True).items()
+    return {name: trained[id(tensor)] for name, tensor in named if id(tensor) in trained}

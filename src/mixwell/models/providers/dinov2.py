@@ -97,7 +97,7 @@ class Dinov2(Provider):
 
     @property
     def cached_views_settings(self) -> Mapping[str, Any]:
-        return {"views": 3, "hidden_units": 256, "batch_size": 64, "lr": 4e-3, "weight_decay": 0.5}
+        return {"views": 3, "hidden_units": 256, "batch_size": 64, "lr": 2e-3, "weight_decay": 5.0}
 
     def defaults(self, request: Request, data: TrainingData) -> ModelDefaults:
         settings = {**self.backbones[-1].defaults(request, data).settings, "batch_size": 16}
