@@ -16,7 +16,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits, interpolate
 import mixwell as mw
 from mixwell.evaluation.predictor import Predictor
 from mixwell.methods.registry import GROUPS
-from mixwell.models.providers.dinov2_convnext import _Network
+from mixwell.models.providers.base import NetworkConfig
+from mixwell.models.providers.dinov2 import VARIANTS, _Network
 from mixwell.transforms.base import Transform
 from mixwell.transforms.mixer import Mixer
 
@@ -162,6 +163,14 @@ def test_a_frozen_backbone_with_cached_features(folder, tmp_path):
     assert on_device["nll"] == pytest.approx(on_cpu["nll"], abs=1e-4)
 
 
+def test_cross_validated_heads_on_cached_views(folder, tmp_path):
+    settings = ON_DEVICE | {"model": two_stages, "views": 1, "methods": "cutmix", "corruptions": ["fog"], "samples": 2}
+    [on_device], [on_cpu] = (
+        mw.compare(folder, out=tmp_path / name, **settings | {"device": name})["runs"] for name in (DEVICE.type, "cpu")
+    )
+    assert on_device["corrupted_nll"] == pytest.approx(on_cpu["corrupted_nll"], abs=1e-4)
+
+
 def test_a_comparison_of_the_default_network(folder, tmp_path):
     results = mw.compare(folder, methods=["none"], corruptions=["fog"], samples=2, out=tmp_path, **ON_DEVICE)
     assert results["runs"][0]["errors"]["fog"]
@@ -265,7 +274,8 @@ def test_other_losses_equal_those_of_the_cpu(method, labels, keywords):
 def test_augmax_searches_through_the_default_network_for_photographs():
     transformer = timm.create_model("vit_small_patch14_dinov2", num_classes=0, img_size=28, depth=4, embed_dim=12)
     convnext = timm.create_model("convnext_tiny", num_classes=0, depths=(1,) * 4, dims=(8,) * 4)
-    network, images = _Network(transformer, convnext, (28, 28), 3), noise(2, 3, 40, 40)
+    network = _Network(transformer, convnext, VARIANTS["dinov2-convnext-160"], NetworkConfig("abc", 40))
+    images = noise(2, 3, 40, 40)
     nn.init.normal_(network.head.weight)
     search = functools.partial(mw.AugMax(steps=1, tau=None), labels=torch.arange(2))
     expected = search(network, images, generator=seeded())

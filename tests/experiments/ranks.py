@@ -18,14 +18,14 @@ from mixwell import files
 from mixwell.cli.commands import app
 from mixwell.data import loader as batches
 from mixwell.distributed import World
-from mixwell.experiments import run
 from mixwell.report import figures
+from mixwell.training import trainer
 from mixwell.training.learner import Learner
 
 mode, data, out = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 dist.init_process_group("gloo")
 rank, current, found = dist.get_rank(), [], {"weights": {}, "writes": 0}
-step, score, writing, make = Learner.step, run.single_norm, files.writing, batches.EvalLoader.__init__
+step, score, writing, make = Learner.step, trainer.single_norm, files.writing, batches.EvalLoader.__init__
 
 
 def dying_step(self, images, labels, number, progress):
@@ -93,7 +93,7 @@ if mode == "all":
     cheap = ["--epochs=1", "--corruptions=contrast", "--samples=2", "--image-size=16"]
     command("compare", "--methods=none", *cheap, "--out", out / "shared")
 Learner.step = dying_step
-run.single_norm = recording_score
+trainer.single_norm = recording_score
 files.writing = counting
 batches.EvalLoader.__init__ = small_batches
 if mode == "all":

@@ -4,26 +4,30 @@ import numpy as np
 import pytest
 
 from mixwell.evaluation.statistics import Sampling
-from mixwell.experiments.verdict import Candidate, MajorityClass, judge
+from mixwell.experiments.screening import clear_losers
+from mixwell.experiments.selection import Candidate, Evidence, Shift
+from mixwell.experiments.verdict import MajorityClass, judge
 
 CLEAR = {"none": 0.6, "mixup": 0.62, "augmix": 0.8}
 COSTS = {"augmix": 3, "augmax": 5}
 
 
-def verdict(accuracies, seeds, validation=None, spread=0.0, seed=0, val_images=2000, missing=()):
+def verdict(accuracies, seeds, validation=None, spread=0.0, seed=0, val_images=2000, missing=(), shifted=None):
     rng, candidates = np.random.default_rng(seed), []
     for name, accuracy in accuracies.items():
         luck = rng.normal(0, spread, (seeds, 1))
         test = (rng.random((seeds, 2000)) < accuracy + luck).astype(float)
         val = (rng.random((seeds, val_images)) < (validation or accuracies)[name] + luck).astype(float)
         row = types.SimpleNamespace(
-            name=name, method=name, model="m", seeds=seeds, baseline=name == "none", train_seconds=1
+            name=name, method=name, model="m", seeds=seeds, baseline=name == "none", shifted=None
         )
         row.balanced_accuracy = row.corrupted_balanced_accuracy = test.mean()
         row.balanced_accuracy_interval = [test.mean() - 0.02, test.mean() + 0.02]
-        candidates.append(Candidate(row, COSTS.get(name, 1), val, test, f"{name}/seed-0", missing))
-    weights = {"test": Sampling(np.ones(2000))} | ({"val": Sampling(np.ones(val_images))} if val_images else {})
-    return judge(candidates, weights, MajorityClass("good", 0.95, 0.5))
+        halves = (np.arange(300) < 300 * np.array(shifted[name])[:, None, None]).astype(float) if shifted else ()
+        candidates.append(Candidate(row, COSTS.get(name, 1), val, test, f"{name}/seed-0", missing, *halves))
+    shift = Shift(["webcam"], Sampling(np.ones(300)), Sampling(np.ones(300))) if shifted else None
+    evidence = Evidence(Sampling(np.ones(2000)), Sampling(np.ones(val_images)) if val_images else None, shift=shift)
+    return judge(candidates, evidence, MajorityClass("good", 0.95, 0.5))
 
 
 @pytest.mark.parametrize(
@@ -37,7 +41,7 @@ def test_a_winner_needs_three_seeds(seeds, headline):
 
 
 def test_a_tie_goes_to_the_cheapest_and_says_what_would_settle_it():
-    found = verdict({"augmax": 0.8, "augmix": 0.8}, 3, validation={"augmax": 1, "augmix": 0.99}, val_images=40)
+    found = verdict({"augmax": 0.8, "augmix": 0.8}, 3, validation={"augmax": 1, "augmix": 0.9999}, val_images=40)
     assert (found.headline, found.method, found.tied) == ("augmix and augmax tie.", "augmix", ["augmax"])
     assert "ties with augmax on the 40 validation images" in found.detail
     assert "test images in place of 2,000" in found.detail
@@ -63,3 +67,26 @@ def test_a_useless_model_is_the_headline():
 
 def test_the_baseline_is_not_called_none():
     assert verdict(CLEAR | {"none": 0.9}, 3).headline == "The baseline wins."
+
+
+def test_few_validation_images_do_not_excuse_a_cheaper_method_that_is_well_behind():
+    found = verdict({"cutout": 0.96, "augmix": 0.98}, 1, validation={"cutout": 0.985, "augmix": 1}, val_images=100)
+    assert (found.method, found.tied) == ("augmix", ["cutout"])
+
+
+def test_the_users_shift_decides_on_one_half_and_is_judged_on_the_other():
+    found = verdict(CLEAR, 1, shifted={"none": (0.7, 0.7), "mixup": (0.82, 0.75), "augmix": (0.6, 0.6)})
+    assert found.method == "mixup"
+    assert [gap.gap for gap in found.gaps] == pytest.approx([0.05, 0.15])
+    assert "best on the 300 images of webcam that were set aside" in found.detail
+
+
+def test_the_validation_score_decides_among_methods_that_tie_on_the_shift():
+    found = verdict(CLEAR, 1, shifted={"none": (0.9, 0.9), "mixup": (0.5, 0.9), "augmix": (0.898, 0.9)})
+    assert found.method == "augmix"
+
+
+def test_a_clear_loser_is_behind_the_best_and_no_better_than_the_baseline():
+    accuracies = {"none": 0.7, "worse": 0.6, "level": 0.701, "helps": 0.75, "close": 0.799, "best": 0.8}
+    scores = {name: (np.arange(1000) < 1000 * accuracy)[None].astype(float) for name, accuracy in accuracies.items()}
+    assert clear_losers(scores, "none", Sampling(np.ones(1000))) == ["none", "worse", "level"]

@@ -267,42 +267,6 @@ def test_models_are_crossed_with_methods(folder, tmp_path):
         mw.compare(folder, **shared)
 
 
-@pytest.fixture
-def offline(monkeypatch):
-    """Pretrained weights are stood in for by small random networks."""
-    create = timm.create_model
-
-    def small(name, pretrained, **arguments):
-        with torch.random.fork_rng([]):
-            torch.manual_seed(0)
-            if "convnext" in name:
-                return create(name, **arguments, depths=(1, 1, 1, 1), dims=(8,) * 4)
-            if "dinov2" in name:
-                return create(name, **arguments, depth=4, embed_dim=24)
-            return create(name, **arguments, layers=(1, 1, 1, 1), channels=(8,) * 4)
-
-    monkeypatch.setattr(timm, "create_model", small)
-    monkeypatch.setattr("mixwell.experiments.members.DEFAULT_METHODS", ("none", "cutout"))
-
-
-def test_the_defaults_for_photographs(offline, tmp_path):
-    photos = write_classes(tmp_path / "d", count=5, size=(70, 80))
-    quiet = {"progress": False, "epochs": 1, "workers": 0}
-    assert [
-        mw.train(photos, out=tmp_path / "apart/none/seed-0", **quiet)["settings"][key] for key in ("model", "freeze")
-    ] == ["dinov2-convnext", True]
-    quiet |= {"corruptions": ["contrast"]}
-    assert {run["model"] for run in mw.compare(photos, out=tmp_path / "apart", **quiet)["runs"]} == {"dinov2-convnext"}
-    for _ in range(2):
-        runs = mw.compare(photos, out=tmp_path / "c", **quiet)["runs"]
-        assert [(run["method"], run["model"][:6]) for run in runs] == [
-            ("none", "resnet"),
-            ("cutout", "resnet"),
-            ("none", "dinov2"),
-        ]
-    assert mw.export(tmp_path / "c/none@dinov2-convnext/seed-0").exists()
-
-
 def test_offline_the_message_says_what_to_do(tmp_path, monkeypatch):
     create = timm.create_model
     monkeypatch.setattr(

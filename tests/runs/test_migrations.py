@@ -226,3 +226,20 @@ def test_an_unbalanced_comparison_of_format_4_keeps_its_equal_priors_and_its_cro
     assert [run["protocol"]["priors"] for run in results["runs"]] == ["equal", "equal"]
     assert results["settings"]["crop"]
     assert results["input"]["whole_from"] == 1.6
+
+
+def test_a_comparison_of_format_5_is_rebuilt_and_extended(tmp_path, monkeypatch):
+    shutil.copytree(STORED / "tints", tmp_path / "format-1/tints")
+    monkeypatch.chdir(shutil.copytree(STORED.parent / "format-5", tmp_path / "stored"))
+    before = read(tmp_path / "stored/comparison/results.json")
+    rebuilt = mw.rebuild_report("comparison")
+    assert within(before["runs"], rebuilt["runs"])
+    assert rebuilt["runs"][0]["shifted"]["night"]["images"] == 6
+    trained = record_training(monkeypatch)
+    results = mw.compare(
+        "../format-1/tints", model=small_net, methods="cutout", same_code=True, out="comparison", **QUIET
+    )
+    assert trained == ["cutout, seed 0"]
+    assert [run["nll"] for run in results["runs"][:2]] == [run["nll"] for run in before["runs"]]
+    assert [results["settings"][name] for name in ("views", "cross_validate")] == [0, False]
+    assert results["runs"][0]["shifted"]["night"]["images"] == 3
