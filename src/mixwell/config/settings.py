@@ -25,6 +25,8 @@ Size = Side | Annotated[list[Side], Meta(min_length=2, max_length=2)]
 TIMED_INTERVALS = 10
 """A run that is timed with `minutes` validates and saves a checkpoint this many times."""
 
+_MAX_BACKBONE_BATCH_SIZE = 16  # A head trains on larger batches, which are a fifth slower for a backbone on a CPU.
+
 _COMPARE = (Command.COMPARE,)
 _data = functools.partial(setting, Section.DATA)
 _model = functools.partial(setting, Section.MODEL, scope=Scope.MODEL)
@@ -249,6 +251,11 @@ class Settings(DataSettings):
         if isinstance(self.freeze, bool):
             return 0 if self.freeze else None
         return self.freeze
+
+    @property
+    def scoring_batch_size(self) -> int:
+        """The most images that pass through the network at once without gradients, over all ranks."""
+        return min(self.batch_size, _MAX_BACKBONE_BATCH_SIZE) if self.views else self.batch_size
 
     @property
     def inputs_repeat(self) -> bool:

@@ -104,7 +104,7 @@ class Classifier(nn.Module):
         """The batch size on each device in training, which is the default for scoring."""
         if self.results is None:
             return None
-        return self.results.settings.batch_size // self.results.runs[0].protocol.get("ranks", 1)
+        return self.results.settings.scoring_batch_size // self.results.runs[0].protocol.get("ranks", 1)
 
     @property
     def result(self) -> dict[str, Any]:

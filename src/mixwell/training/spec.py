@@ -188,14 +188,14 @@ class ModelSpec:
         backbone, settings = CachedFeatures(network, self.head(network), self.feature_cache), self.settings
         if backbone.backbone_hash not in self._encoders:
             backbone.to(device)
-            exact = Encoder(backbone, settings.mean, settings.std, device, "fp32", settings.batch_size)
+            exact = Encoder(backbone, settings.mean, settings.std, device, "fp32", settings.scoring_batch_size)
             fast = dataclasses.replace(exact, precision=precision_of(settings, device))
             self._encoders[backbone.backbone_hash] = Encoders(fast, exact)
         return self._encoders[backbone.backbone_hash]
 
     def predictor(self, network: nn.Module, runtime: Runtime) -> Predictor:
         """Return a function from uint8 images to the network's logits. It takes no more at once than a step does."""
-        batch_size = self.settings.batch_size // self.train_loader.world.size
+        batch_size = max(self.settings.scoring_batch_size // self.train_loader.world.size, 1)
         return Predictor(network, self.settings.mean, self.settings.std, runtime.device, self.dataset.task, batch_size)
 
     def restore_network(self, run_dir: RunDir) -> nn.Module:
