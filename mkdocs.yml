@@ -52,6 +52,7 @@ nav:
       - images.md
       - models.md
       - training.md
+      - cached-views.md
       - resuming.md
       - devices.md
       - evaluation.md
@@ -71,6 +72,7 @@ nav:
       - methods/prime.md
       - methods/pixmix.md
       - methods/afa.md
+      - methods/maxup.md
       - methods/fmix.md
       - methods/manifold-mixup.md
   - Look up:

@@ -83,7 +83,7 @@ def resolved_settings(**changes):
         "mean": [0] * 3,
         "std": [1] * 3,
     }
-    network |= {"views": 0, "hidden_units": 0, "cross_validate": False}
+    network |= {"method": "none", "views": 0, "hidden_units": 0, "cross_validate": False}
     batches = {"batch_size": 8, "balance": False, "flip": False, "alternate_flip": False, "max_shift": 0}
     return Settings.from_values(SGD | network | batches | {"min_crop_area": 1} | changes)
 

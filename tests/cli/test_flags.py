@@ -97,6 +97,7 @@ COMPARING = (
         "--methods none,augmix": {"methods": "none,augmix"},
         "--models a,b": {"models": "a,b"},
         "--seeds 3": {"seeds": 3},
+        "--no-drop-losers": {"drop_losers": False},
     }
 )
 

@@ -64,7 +64,7 @@ def records_of(dataset):
 
 
 def stored_run(prepared):
-    setup = SimpleNamespace(data=prepared.summary, input=None)
+    setup = SimpleNamespace(data=prepared.summary, input=None, settings=SimpleNamespace(folds=3))
     return SimpleNamespace(run_dir="run", setup=setup, splits=records_of(prepared.dataset), is_same_model=True)
 
 

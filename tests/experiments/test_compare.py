@@ -97,7 +97,7 @@ def test_stored_settings_repeat_a_comparison(compared, folder, tmp_path):
 def test_an_interrupted_comparison_keeps_its_whole_plan(compared, folder, tmp_path, monkeypatch):
     out, options = shutil.copytree(compared[0], tmp_path / "c"), SETTINGS["options"] | {"cutout": {"size": 3}}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Trainer, "fit", lambda _: 1 / 0)
+        patch.setattr(Trainer, "fit", lambda _, *more: 1 / 0)
         mw.compare(folder, methods=[*METHODS, "cutout"], seeds=2, out=out, options=options, **TINY)
     stored = json.loads((out / "settings.json").read_text())
     assert stored["settings"]["options"] == options
@@ -174,13 +174,14 @@ def test_the_users_own_conditions_and_shifted_images(folder, tmp_path):
     results = mw.compare(folder, corruptions=["low_light", "spatter"], shifted=[night], **shared)
     [entry], [row] = results["runs"], results["methods"]
     assert list(entry["errors"]) == entry["protocol"]["val_corruptions"]["averaged"] == ["low_light", "spatter"]
-    assert entry["shifted"]["night"]["images"] == 13
+    assert entry["shifted"]["night"]["images"] == 6 + 3  # The three that are also test images select nothing.
+    assert entry["shifted"]["night"]["notes"][-1] == "Another 4 images of it served to select the method."
     assert "Left out 11" in entry["shifted"]["night"]["notes"][0]
     low, high = row["shifted"]["night"]["balanced_accuracy_interval"]
     assert low < row["shifted"]["night"]["balanced_accuracy"] <= high
     assert "night" in (tmp_path / "c/report.html").read_text("utf-8")
     again = mw.evaluate(mw.load(tmp_path / "c"), folder, corruptions=[], shifted=night).shifted["night"]
-    assert (again.images, again.accuracy) == (13, entry["shifted"]["night"]["accuracy"])
+    assert again.images == 13
     assert mw.compare(folder, **shared)["runs"] == results["runs"]  # The folder remembers both.
     black = mw.compare(folder, corruptions={"own": torch.zeros_like}, **shared)["runs"][0]["corrupted_accuracy"]
     same = mw.compare(folder, corruptions={"own": torch.clone}, **shared)["runs"][0]["corrupted_accuracy"]

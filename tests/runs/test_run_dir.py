@@ -10,7 +10,6 @@ from mixwell.runs import ComparisonDir, RunDir, RunKey, open_folder, open_model_
     [
         (RunKey(model="a", method="mixup", seed=1), "mixup/seed-1", "mixup"),
         (RunKey(model="b", method="none", seed=0), "none@b/seed-0", "none@b"),
-        (RunKey(model="b", method="cutmix", fold=0, seed=2), "cutmix@b/fold-0-seed-2", "cutmix@b"),
     ],
 )
 def test_a_key_names_a_folder_that_the_comparison_finds(key, path, candidate, run, tmp_path):

@@ -75,8 +75,7 @@ def compare(
         announce_network_steps(on_network, next(iter(lineup.models.values())), request, runtime.progress)
         suites = make_suites(list(lineup.models.values()), conditions, runtime)
         for key, run in lineup.runs.items():
-            for name, images in suites[key.model].shifted_sets:
-                check_not_scored(run, {name: images})
+            check_not_scored(run, suites[key.model].shifted_sets)
         setup = comparison_setup(lineup, request, conditions, suites, stored)
 
         def start() -> None:
@@ -110,7 +109,8 @@ def _drop_losers(lineup: Lineup, suites: Mapping[str, EvalSuite], runtime: Runti
         plan = setup.plan.replace(dropped=lineup.dropped)
         lineup.folder.write_setup(msgspec.structs.replace(setup, plan=plan))
 
-    runtime.world.rank_zero(record)
+    if lineup.dropped:
+        runtime.world.rank_zero(record)
 
 
 def _find_losers(lineup: Lineup, model: str, suite: EvalSuite, runtime: Runtime) -> list[str]:

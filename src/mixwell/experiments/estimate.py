@@ -20,7 +20,6 @@ from mixwell.training.cached_views import views_of
 from mixwell.training.spec import ModelSpec, RunSpec, precision_of
 from mixwell.training.timing import add_loading_time, compute_seconds_per_step, seconds_per_step
 
-_WARM_UP_IMAGES = 4
 _SECONDS_PER_HEAD_STEP = 0.01  # Roughly, on one core. Heads are a small part of the whole.
 
 
@@ -88,9 +87,8 @@ def seconds_on_cached_views(model: ModelSpec, runs: Sequence[RunSpec], num_score
         num_passes += (1 + len(views)) * len(loader.images) if runs else 0
         num_steps = sum(settings.steps) if settings.steps else settings.intervals * loader.steps_per_epoch
         training_seconds = num_heads * num_steps * _SECONDS_PER_HEAD_STEP
-    half_dtype = HALF_DTYPES.get(precision_of(settings, runtime.device))
-    with torch.autocast(runtime.device.type, half_dtype, enabled=half_dtype is not None):
-        return training_seconds + num_passes * _inference_seconds_per_image(model, runtime)
+    precision = precision_of(settings, runtime.device)
+    return training_seconds + num_passes * _inference_seconds_per_image(model, runtime, precision)
 
 
 def _training_seconds(run: RunSpec, baseline_step_seconds: float, seconds_per_image: float, runtime: Runtime) -> float:
@@ -106,12 +104,13 @@ def _training_seconds(run: RunSpec, baseline_step_seconds: float, seconds_per_im
     return num_steps * add_loading_time(baseline_step_seconds * run.method.cost, run, runtime)
 
 
-def _inference_seconds_per_image(model: ModelSpec, runtime: Runtime) -> float:
-    predictor = _untrained_predictor(model, runtime)
-    images, _ = model.eval_loader("test")[0]
-    predictor(images[:_WARM_UP_IMAGES] if runtime.device.type == "cpu" else images)
-    start = time.perf_counter()
-    predictor(images)
+def _inference_seconds_per_image(model: ModelSpec, runtime: Runtime, precision: str = "fp32") -> float:
+    predictor, half_dtype = _untrained_predictor(model, runtime), HALF_DTYPES.get(precision)
+    images = model.eval_loader("test")[0][0][: predictor.batch_size]
+    with torch.autocast(runtime.device.type, half_dtype, enabled=half_dtype is not None):
+        predictor(images)
+        start = time.perf_counter()
+        predictor(images)
     return (time.perf_counter() - start) / len(images)
 
 

@@ -14,7 +14,7 @@ import torch
 
 from mixwell import checks
 from mixwell.config import LayoutSettings, Request
-from mixwell.data.dataset import ImageSet
+from mixwell.data.dataset import ImageSet, concatenate
 from mixwell.data.loader import EvalLoader
 from mixwell.data.seen import SeenImages
 from mixwell.data.split import hold_out
@@ -69,14 +69,17 @@ class EvalSuite:
     holds_user_code: bool
 
     @property
-    def shifted_sets(self) -> list[tuple[str, ImageSet]]:
-        """Each part of the shifted images, with the name of its set."""
-        return [(name, part.loader.images) for parts in self.shifted.values() for name, part in parts.items()]
+    def shifted_sets(self) -> dict[str, ImageSet]:
+        """Each set of shifted images as a whole."""
+        return {
+            name: concatenate([parts[name].loader.images for parts in self.shifted.values() if name in parts])
+            for name in self.shifted.get("test", ())
+        }
 
     @property
     def num_images(self) -> int:
         """The number of images that each run is scored on."""
-        num_shifted = sum(len(images) for _, images in self.shifted_sets)
+        num_shifted = sum(map(len, self.shifted_sets.values()))
         return num_shifted + sum(suite.num_images for suite in self.corrupted.values())
 
     def is_needed_for(self, run_dir: RunDir) -> bool:
@@ -87,8 +90,7 @@ class EvalSuite:
 def make_suites(models: Sequence[ModelSpec], conditions: Conditions, runtime: Runtime) -> dict[str, EvalSuite]:
     """Return each model's suite. They differ only in the size and the crop of the images."""
     shifted_sets = _open_shifted(models, conditions.shifted, runtime)
-    selects = all("val" in model.scored_splits for model in models)
-    parts = {name: _divide(images, notes, selects) for name, (images, notes) in shifted_sets.items()}
+    parts = {name: _divide(images, notes, models) for name, (images, notes) in shifted_sets.items()}
     suites = {}
     for model in models:
         corrupted = {split: _corrupted_split(model, split, conditions) for split in model.scored_splits}
@@ -138,10 +140,11 @@ def _corrupted_split(model: ModelSpec, split: str, conditions: Conditions) -> Co
     return generated_suite(clean, corrupters, SEVERITIES, samples, _SEED, averaged=HELD_OUT)
 
 
-def _divide(images: ImageSet, notes: list[str], selects: bool) -> dict[str, tuple[ImageSet, list[str]]]:
+def _divide(images: ImageSet, notes: list[str], models: Sequence[ModelSpec]) -> dict[str, tuple[ImageSet, list[str]]]:
     """Return the half of some shifted images that selects the method as "val", and the half to report as "test"."""
-    is_selecting = hold_out(images, 0.5, _SEED)
-    if not selects or not is_selecting.any():
+    is_like_test = SeenImages().including([models[0].scored_splits["test"]]).contains(images)
+    is_selecting = hold_out(images, 0.5, _SEED) & ~np.isin(images.clusters, images.clusters[is_like_test])
+    if not is_selecting.any() or any("val" not in model.scored_splits for model in models):
         return {"test": (images, notes)}
     note = f"Another {count_of(int(is_selecting.sum()), 'image')} of it served to select the method."
     return {
