@@ -118,3 +118,34 @@ def test_a_model_without_cross_validation_is_compared_on_the_validation_images(f
     results = mw.compare(folder, models={"small": "small", "tiny": small_net}, **TINY | shared)
     assert [model["settings"]["cross_validate"] for model in results["compared_models"].values()] == [True, False]
     assert f"{results['data']['counts']['val']} validation images" in results["verdict"]["selection"]
+
+
+def test_a_class_within_one_fold_does_not_spoil_the_temperature(tmp_path):
+    labels = np.repeat([0, 1, 2], 12)
+    folds = np.where(labels == 2, 0, np.arange(36) % 3)
+    data = write_table(
+        tmp_path / "data", labels, [tinted(label, row) for row, label in enumerate(labels.tolist())], folds
+    )
+    results = mw.train(data, folds=3, method="none", out=tmp_path / "run", **ON_VIEWS | {"epochs": 40, "lr": 0.5})
+    assert results["runs"][0]["recall"] == [1, 1, 0]
+    assert results["runs"][0]["temperature"] == 1  # Every other out-of-fold prediction is correct.
+    assert sum("Only one group or fold" in note for note in results["data"]["notes"]) == 1
+
+
+def test_a_folds_folder_is_a_run_like_any_other(folder, tmp_path):
+    mw.train(folder, method="none", out=tmp_path / "run", **ON_VIEWS)
+    assert mw.rebuild_report(tmp_path / "run/fold-0")["runs"][0]["fold"] == 0
+    mw.train(folder, model=tmp_path / "run/fold-0", method="none", out=tmp_path / "next", **TINY)
+    first, second = (load_file(tmp_path / name / "model.safetensors") for name in ("run", "next"))
+    assert sum(not same_tensors({key: first[key]}, {key: second[key]}) for key in first) <= 2  # Only the head differs.
+
+
+def test_pixmix_must_not_blend_one_fold_into_another(table, tmp_path):
+    with pytest.raises(ValueError, match="with no cross-validation"):
+        mw.train(table, folds=3, method=mw.PixMix(pictures=table / "images"), out=tmp_path / "run", **FINE_TUNED)
+
+
+@pytest.mark.parametrize("conflict", [{"views": 3, "freeze": False}, {"folds": 2, "cross_validate": False}])
+def test_contradictory_settings_are_refused(conflict):
+    with pytest.raises(ValueError, match=r"not both|leave out cross_validate"):
+        mw.train(**conflict)

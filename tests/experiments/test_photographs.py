@@ -75,19 +75,23 @@ def test_fine_tuning_starts_from_the_head(photos, tmp_path):
 
 def test_compare_drops_losers_and_fine_tunes_what_needs_the_network(photos, tmp_path, monkeypatch):
     monkeypatch.setattr("mixwell.experiments.screening.clear_losers", lambda scores, *_: list(scores))
-    results = mw.compare(photos, out=tmp_path, **QUIET | SCORING)
+    results = mw.compare(photos, flip=True, out=tmp_path, **QUIET | SCORING)
     assert methods_and_models(results) == [("none", "dinov2"), ("cutout", "dinov2"), ("augmax", "dinov2")]
-    assert [row["views"] for row in results["methods"]] == [0, 1, 3]
+    assert [row["views"] for row in results["methods"]] == [3, 1, 3]
     cautions = " ".join(results["verdict"]["cautions"])
     assert "cutout got one view only" in cautions
     assert "runs no search" in cautions
+    again = mw.train(
+        photos, config=tmp_path / "cutout/seed-0/settings.json", out=tmp_path.with_name("again"), progress=False
+    )
+    assert again["runs"][0]["nll"] == pytest.approx(results["runs"][1]["nll"], abs=1e-4)
 
     monkeypatch.setattr(
         "mixwell.experiments.screening._with_one_view", lambda *_: pytest.fail("the methods were screened again")
     )
     results = mw.compare(photos, methods="cutout,manifold-mixup", seeds=2, out=tmp_path, progress=False)
     assert [(row["name"].partition(".")[0], row["views"], row["seeds"]) for row in results["methods"]] == [
-        ("none", 0, 1),
+        ("none", 3, 1),
         ("cutout", 1, 2),
         ("augmax", 3, 1),
         ("none@resnet18", None, 2),

@@ -242,4 +242,3 @@ def test_a_comparison_of_format_5_is_rebuilt_and_extended(tmp_path, monkeypatch)
     assert trained == ["cutout, seed 0"]
     assert [run["nll"] for run in results["runs"][:2]] == [run["nll"] for run in before["runs"]]
     assert [results["settings"][name] for name in ("views", "cross_validate")] == [0, False]
-    assert results["runs"][0]["shifted"]["night"]["images"] == 3

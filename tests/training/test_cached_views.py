@@ -225,3 +225,10 @@ def test_a_validation_split_of_the_users_is_not_trained_on(tmp_path):
     assert not results["settings"]["cross_validate"]
     assert json.loads((tmp_path / "run/splits.json").read_text())["train"]["folds"] is None
     assert results["runs"][0]["steps"] == 2 * (15 // 8)
+
+
+def test_a_timed_comparison_reports_the_views_that_it_made(folder, tmp_path):
+    timed = {name: value for name, value in VIEWS.items() if name != "epochs"}
+    results = mw.compare(folder, methods="none,cutout", minutes=1e-6, corruptions=["fog"], out=tmp_path / "c", **timed)
+    assert [row["views"] for row in results["methods"]] == [0, 0]
+    assert "The time ran out before all the views were made for cutout" in " ".join(results["verdict"]["cautions"])

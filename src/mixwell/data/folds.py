@@ -109,6 +109,13 @@ def check_trainable(images: ImageSet, folds: Array) -> None:
             )
 
 
+def is_class_learnt(images: ImageSet) -> Array:
+    """Return whether each image's stratum also has images in another fold, from which a model could learn it."""
+    strata = images.strata
+    strata_by_fold = np.unique(np.stack([strata, images.folds]), axis=1)[0]
+    return np.bincount(strata_by_fold)[strata] > 1
+
+
 def describe_missing_classes(images: ImageSet, folds: Array, classes: Sequence[str]) -> list[str]:
     """Return notes on the classes that lie within one fold, and on the others that some fold lacks."""
     counts = _class_counts_by_fold(images, folds)

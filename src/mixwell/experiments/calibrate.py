@@ -1,11 +1,13 @@
 """Fit what turns a trained network's logits into calibrated probabilities, and into decisions."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from mixwell.checks import Array
+from mixwell.data.folds import is_class_learnt
 from mixwell.data.loader import EvalLoader
 from mixwell.distributed import Runtime
 from mixwell.evaluation.evaluator import EvalModel, tune_temperature
@@ -42,7 +44,7 @@ def calibrate(model: ModelSpec, validated: EvalModel | None, runtime: Runtime) -
         temperature = None
         if validated is not None:
             priors = PRIORS_IN_PROTOCOL[settings.priors]
-            temperature = tune_temperature(validated, model.eval_loader("val"), priors, runtime)
+            temperature = tune_temperature(*_rows_to_fit_on(model, validated), priors, runtime)
         return Calibration(temperature, ClassPriors(shares=wanted.tolist()))
 
     log_ratios = np.log(wanted / learnt)
@@ -59,12 +61,25 @@ def calibrate(model: ModelSpec, validated: EvalModel | None, runtime: Runtime) -
 def _fit_on_validation(
     model: ModelSpec, validated: EvalModel, log_ratios: Array, priors: Array, runtime: Runtime
 ) -> PriorCorrection:
-    validation = model.scored_splits["val"]
-    rows = np.sort(np.random.default_rng(0).permutation(len(validation))[: _MAX_KEPT_LOGITS // len(priors)])
-    loader = EvalLoader(validation.subset(rows), model.preprocessing)
+    validated, loader = _rows_to_fit_on(model, validated, _MAX_KEPT_LOGITS // len(priors))
 
     def batch_logits(index: int, images: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
-        return validated.logits(validated.encode(images), rows[loader.rows(index)])
+        return validated.logits(validated.encode(images), loader.rows(index))
 
     logits, labels = torch.cat(map_batches(loader, batch_logits, runtime)), torch.from_numpy(loader.images.labels)
-    return fit_prior_correction(validation.task, logits, labels, log_ratios, priors)
+    return fit_prior_correction(loader.images.task, logits, labels, log_ratios, priors)
+
+
+def _rows_to_fit_on(model: ModelSpec, validated: EvalModel, limit: int | None = None) -> tuple[EvalModel, EvalLoader]:
+    """Return at most `limit` validation images, and what classifies them.
+
+    A fold's model that never saw some class is wrong about it in a way that the final model is not.
+    """
+    images, out_of_fold = model.scored_splits["val"], validated.out_of_fold
+    if out_of_fold is not None:
+        is_learnt = is_class_learnt(images)
+        images = images.subset(np.flatnonzero(is_learnt)) if is_learnt.any() else images
+    images = images.sample(limit, seed=0)
+    if out_of_fold is not None:
+        validated = dataclasses.replace(validated, out_of_fold=out_of_fold._replace(folds=images.folds))
+    return validated, EvalLoader(images, model.preprocessing)

@@ -16,7 +16,7 @@ _COSTLY = 2  # In baseline steps.
 def find_cautions(runs: Sequence[ScoredRun]) -> list[str]:
     """Return a sentence or two for each warning."""
     checks = (
-        *(_no_test_split, _cached_views, _dropped, _too_short, _different_machines),
+        *(_no_test_split, _cached_views, _dropped, _short_of_views, _too_short, _different_machines),
         *(_resembles_the_test, _unequal_time, _unequal_seeds, _no_dual_norms),
     )
     return [caution for check in checks for caution in check(runs)]
@@ -42,8 +42,8 @@ def _cached_views(runs: Sequence[ScoredRun]) -> list[str]:
     models = join_words(list(dict.fromkeys(run.result.model for run in cached)))
     views = count_of(max(run.traits.views or 0 for run in cached), "augmented view")
     sentences = [
-        f"The methods were compared on cached views, and not by fine-tuning: {views} of each image passed through "
-        f"the frozen backbone of {models} once, and only a head was trained on the features."
+        f"On {models}, the methods were compared on cached views, and not by fine-tuning: up to {views} of each image "
+        "passed through the frozen backbone once, and only a head was trained on the features."
     ]
     notes = {run.result.method: run.traits.cached_views_note for run in cached if run.traits.cached_views_note}
     sentences += [f"On cached views, {method} {note}." for method, note in notes.items()]
@@ -58,6 +58,13 @@ def _dropped(runs: Sequence[ScoredRun]) -> list[str]:
         f"{_names(dropped)} got one view only. When every method had one, each of these was clearly behind the best on "
         "the validation images. To give every method all its views, pass --no-drop-losers in another folder."
     ]
+
+
+def _short_of_views(runs: Sequence[ScoredRun]) -> list[str]:
+    short = [run for run in runs if run.result.protocol.get("cached_views", 0) < (run.traits.views or 0)]
+    return (
+        [f"The time ran out before all the views were made for {_names(short)}. Give more --minutes."] if short else []
+    )
 
 
 def _too_short(runs: Sequence[ScoredRun]) -> list[str]:

@@ -30,11 +30,13 @@ from mixwell.experiments.stored import plan_request
 from mixwell.experiments.summary import read_scored_runs, summarise
 from mixwell.methods.spec import check_options
 from mixwell.report.write import write_report
+from mixwell.rng import fork_global_rngs
 from mixwell.runs import ComparisonDir, RunKey
 from mixwell.runs.records import Results
 from mixwell.runs.storage import to_json_dict
 from mixwell.text import count_of, format_duration
 from mixwell.training.callbacks import Callback, check_callbacks
+from mixwell.training.head_trainer import HeadTrainer
 from mixwell.training.spec import RunSpec
 
 
@@ -92,6 +94,7 @@ def compare(
             raise ValueError(f"some ranks cannot see {folder}: give --out a folder that all nodes share")
         if request.get("drop_losers", True):
             _drop_losers(lineup, suites, runtime)
+        runtime.on_rank_zero_alone(functools.partial(_encode_before_timed_runs, lineup))
         _train(lineup, runtime, callbacks, options.same_code)
         _score(lineup, suites, runtime)
         return to_json_dict(runtime.world.rank_zero(lambda: _finish(lineup)))
@@ -121,6 +124,15 @@ def _find_losers(lineup: Lineup, model: str, suite: EvalSuite, runtime: Runtime)
     started = {key.method for key in lineup.members if key.model == model and lineup.run_dir(key).has_work}
     new_methods = first_runs.keys() - started - set(lineup.dropped.get(model, ()))
     return find_losers(list(first_runs.values()), new_methods, suite, runtime) if new_methods else []
+
+
+def _encode_before_timed_runs(lineup: Lineup, runtime: Runtime) -> None:
+    """All runs on cached views share the clean images' features, so the first must not pay for them out of its time."""
+    timed = [run for run in lineup.runs.values() if run.settings.views and run.settings.minutes]
+    unfinished = {(run.model.name, run.seed): run for run in timed if not lineup.run_dir(run.key).is_finished}
+    for run in unfinished.values():
+        with fork_global_rngs(runtime.device):
+            HeadTrainer(run, runtime).encode_clean_images(run)
 
 
 def _train(lineup: Lineup, runtime: Runtime, callbacks: Sequence[Callback], same_code: bool) -> None:

@@ -52,7 +52,8 @@ def seconds_left(lineup: Lineup, model: ModelSpec, suite: EvalSuite, runtime: Ru
     unfinished = [run for key, run in lineup.runs.items() if run.model is model and not lineup.run_dir(key).is_finished]
     if model.settings.views:
         is_scored = num_unscored < len(lineup.run_dirs_of(model))  # Then those images' features are cached.
-        return seconds_on_cached_views(model, unfinished, 0 if is_scored else suite.num_images, runtime)
+        num_untimed = len(model.train_loader.images) if model.settings.minutes else 0
+        return seconds_on_cached_views(model, unfinished, 0 if is_scored else suite.num_images + num_untimed, runtime)
     settings, counts = model.settings, {split: len(images) for split, images in model.scored_splits.items()}
     baseline_step_seconds = compute_seconds_per_step(RunSpec.of(model, BASELINE_SPEC), runtime)
     seconds_per_image = _inference_seconds_per_image(model, runtime)
@@ -75,11 +76,11 @@ def seconds_left(lineup: Lineup, model: ModelSpec, suite: EvalSuite, runtime: Ru
     return seconds
 
 
-def seconds_on_cached_views(model: ModelSpec, runs: Sequence[RunSpec], num_scored: int, runtime: Runtime) -> float:
-    """Estimate the time to train these runs and to score so many more images, if no features are cached yet."""
+def seconds_on_cached_views(model: ModelSpec, runs: Sequence[RunSpec], num_more: int, runtime: Runtime) -> float:
+    """Estimate the time to train these runs and to encode so many more images, if no features are cached yet."""
     settings, loader = model.settings, model.train_loader
     num_heads = len(runs) * (1 + model.num_folds)
-    num_passes = num_scored + sum(len(images) for split, images in model.dataset.splits.items() if split != "train")
+    num_passes = num_more + sum(len(images) for split, images in model.dataset.splits.items() if split != "train")
     if settings.minutes:
         training_seconds = num_heads * 60 * settings.minutes
     else:

@@ -91,9 +91,11 @@ def plan_models(
         elif members and not asks_for_runs:  # The last command is repeated, or resumed.
             wanted = [MethodAndSeed(key.method, key.seed) for key in members]
         else:
-            wanted = cross(
-                [BASELINE] if is_baseline_only else method_names or stored.plan.methods, first_seed, num_seeds
-            )
+            wanted_methods = method_names or stored.plan.methods
+            if is_baseline_only:  # It may also hold the methods that cannot train on cached views.
+                own_methods = [] if method_names else [key.method for key in members]
+                wanted_methods = list(dict.fromkeys([BASELINE, *own_methods]))
+            wanted = cross(wanted_methods, first_seed, num_seeds)
         runs = _with_kept_runs(wanted, [MethodAndSeed(key.method, key.seed) for key in finished])
         if runs or stored_name == stored.first_model:
             is_requested = name in requested or is_baseline_only

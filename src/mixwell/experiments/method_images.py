@@ -52,8 +52,9 @@ def check_not_scored(run: RunSpec, scored: Mapping[str, ImageSet]) -> None:
     for name, images in scored.items():
         rows = np.flatnonzero(SeenImages().including([images]).contains(run.method_images))
         if len(rows):
+            condition = ", with no cross-validation" if run.settings.cross_validate else ""
             raise ValueError(
                 f"{run.method_spec.name} would blend {count_of(len(rows), f'{name} image')} into training, such as "
                 f"{run.method_images.names[rows[0]]}, and that would inflate its scores. Give it a folder of other "
-                "images, or only those of your own training split"
+                f"images, or only those of your own training split{condition}"
             )

@@ -79,6 +79,8 @@ def prepare_model(
     if settings.cross_validate:
         dataset = _with_folds(dataset, settings, provider)
         train_images = cross_validated_images(dataset)
+        notes = [*summary.notes, *describe_missing_classes(train_images, train_images.folds, dataset.classes)]
+        summary = msgspec.structs.replace(summary, notes=list(dict.fromkeys(notes)))
     model = ModelSpec(
         name=name or settings.model,
         provider=provider,
@@ -145,20 +147,17 @@ def _describe_cross_validation(model: ModelSpec) -> list[str]:
     if not model.num_folds:
         return []
     pool, splits = model.train_loader.images, " and ".join(split for split in model.dataset.splits if split != "test")
-    sentence = (
+    return [
         f"It is validated by {model.num_folds}-fold cross-validation on the {len(pool):,} {splits} images, and then "
         "trained on them all."
-    )
-    has_told = bool(model.settings.folds)  # The summary of the data has those notes.
-    return [sentence, *([] if has_told else describe_missing_classes(pool, pool.folds, model.dataset.classes))]
+    ]
 
 
 def prepare_run(model: ModelSpec, method: MethodSpec, progress: Progress, first_model: str | None = None) -> RunSpec:
     """Describe a run. A method that cannot work fails here, and not after other runs have been trained."""
     run = RunSpec.of(model, method, first_model)
     run = dataclasses.replace(run, method_images=scan_method_images(run, Runtime(progress=progress)))
-    held_out = {split: images for split, images in model.dataset.splits.items() if split != "train"}
-    check_not_scored(run, held_out | {"test": model.scored_splits["test"]})
+    check_not_scored(run, model.scored_splits)
     if model.settings.views and needs_network(run.method):
         raise ValueError(
             f"{method.name} needs the network at every step, so it cannot train on cached views. Pass --views 0, or "

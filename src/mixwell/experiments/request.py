@@ -24,6 +24,10 @@ def read_request(keywords: Mapping[str, Any], command: Command, data: Any) -> Re
             raise ValueError(f"{name} is a setting of {SETTINGS[name].commands[0]}, not of {command}")
     if "model" in given and "models" in given:
         raise ValueError("give model or models, not both")
+    if given.get("views") and given.get("freeze", True) is not True:
+        raise ValueError("cached views need the whole backbone frozen: give views or train the backbone, not both")
+    if "folds" in given and given.get("cross_validate") is False:
+        raise ValueError("folds asks for cross-validation, so leave out cross_validate=False (--no-cross-validate)")
     file = _read_file(Path(given["config"]), given, command, data) if "config" in given else Request()
     recipe_name = given.get("recipe", file.get("recipe"))
     recipe = {} if recipe_name is None else RECIPES[checks.choice("recipe", recipe_name, RECIPES)]
@@ -81,6 +85,8 @@ def _read_file(path: Path, given: Request, command: Command, data: Any) -> Reque
 def _stored_settings(setup: Setup, given: Request, command: Command, changes_model: bool) -> Request:
     """Return a folder's settings, without those that suit only a model which they might not be applied to."""
     settings, plan = settings_request(setup), plan_request(setup)
+    if setup.traits and setup.traits.views:  # A comparison may have dropped the method after one view.
+        settings = Request({**settings, "views": setup.traits.views})
     if command is Command.COMPARE and "models" in plan and "model" not in given:
         settings = settings.select(lambda setting: setting.scope is Scope.SHARED)  # See `settings_by_model`.
     elif "models" in given or (changes_model and isinstance(given["model"], str)):

@@ -32,6 +32,7 @@ from mixwell.text import count_of
 from mixwell.training.spec import ModelSpec
 
 _SEED = 0
+_MIN_SHIFTED_TO_SELECT = 4
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ def _divide(images: ImageSet, notes: list[str], models: Sequence[ModelSpec]) -> 
     """Return the half of some shifted images that selects the method as "val", and the half to report as "test"."""
     is_like_test = SeenImages().including([models[0].scored_splits["test"]]).contains(images)
     is_selecting = hold_out(images, 0.5, _SEED) & ~np.isin(images.clusters, images.clusters[is_like_test])
-    if not is_selecting.any() or any("val" not in model.scored_splits for model in models):
+    if is_selecting.sum() < _MIN_SHIFTED_TO_SELECT or any("val" not in model.scored_splits for model in models):
         return {"test": (images, notes)}
     note = f"Another {count_of(int(is_selecting.sum()), 'image')} of it served to select the method."
     return {

@@ -13,12 +13,13 @@ from mixwell.experiments.calibrate import PRIORS_IN_PROTOCOL, calibrate
 from mixwell.experiments.compatibility import claim
 from mixwell.experiments.run_models import RunModels, restore_calibrated_models, restore_models
 from mixwell.models.seen_images import write_seen_images
+from mixwell.report.tables import describe_views
 from mixwell.rng import fork_global_rngs
 from mixwell.runs import RunDir
 from mixwell.runs.data_records import SplitRecord
 from mixwell.runs.records import Epoch, Results, RunResult, fields_of
 from mixwell.runs.scores import Predictions, Protocol, Scores
-from mixwell.text import count_of, format_duration
+from mixwell.text import format_duration
 from mixwell.training.callbacks import Callback
 from mixwell.training.head_trainer import HeadTrainer
 from mixwell.training.spec import ModelSpec, RunSpec, precision_of
@@ -73,6 +74,8 @@ def _train(
         world.rank_zero(lambda: run_dir.write_weights(trained.weights))
 
         protocol = _training_protocol(run, runtime)
+        if trained.cached_views is not None:
+            protocol["cached_views"] = trained.cached_views
         if folds:  # Only rank 0 can read their weights.
             result, clean = runtime.on_rank_zero_alone(
                 lambda alone: _evaluate(run, restore_models(run.model, run_dir, alone), trained, protocol, alone)
@@ -107,7 +110,7 @@ def _score(model: ModelSpec, models: RunModels, runtime: Runtime) -> CleanResult
 
 
 def _describe_head(run: RunSpec, result: RunResult) -> str:
-    clauses = [count_of(run.num_views, "cached view") if run.num_views else "clean images only"]
+    clauses = [describe_views(result.protocol["cached_views"])]
     if result.val_accuracy is not None:
         clauses.append(f"{'out-of-fold' if run.settings.cross_validate else 'val'} {result.val_accuracy:.1%}")
     return f"{run.label}: {', '.join(clauses)}, {format_duration(result.train_seconds)}"

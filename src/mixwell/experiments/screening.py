@@ -26,14 +26,14 @@ def find_losers(runs: Sequence[RunSpec], new_methods: Collection[str], suite: Ev
     a method that loses under corruptions may well win.
     """
     model = runs[0].model
+    methods = [run for run in runs if not run.method.is_baseline]
     droppable = [
         run.method_spec.name
-        for run in runs
+        for run in methods
         if run.method_spec.name in new_methods and run.num_views > 1 and not run.method.needs_several_views
     ]
-    num_rivals = sum(not run.method.is_baseline for run in runs) - 1
     has_fixed_epochs = model.settings.epochs is not None
-    if not droppable or num_rivals < 1 or not has_fixed_epochs or suite.shifted or "val" not in suite.corrupted:
+    if not droppable or len(methods) < 2 or not has_fixed_epochs or suite.shifted or "val" not in suite.corrupted:
         return []
 
     runtime.progress.log("Trying each method with one view of each image.")

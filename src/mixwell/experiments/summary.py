@@ -113,7 +113,7 @@ def _candidate(comparison: _Comparison, runs: list[ScoredRun]) -> Candidate:
         folder=best_run.parent.name,
         seeds=len(runs),
         baseline=first.traits.is_baseline,
-        views=first.traits.views,
+        views=None if first.traits.views is None else min(run.result.protocol["cached_views"] for run in runs),
         val_score=val_score,
         shifted_val_score=shifted_val_score,
         unlike_training_balanced_accuracy=unlike_training,

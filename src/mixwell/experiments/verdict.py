@@ -101,7 +101,7 @@ def _standing(best: Candidate, others: Sequence[Candidate], gaps: Sequence[Gap],
     pairs.sort(key=lambda pair: pair[1].gap)
     better = [other.in_prose for other, gap in pairs if gap.p_value < _ALPHA and gap.gap < 0]
     if better:
-        headline = f"{name} was selected on the validation images, but {some_of(better)} did better on the {images}."
+        headline = f"{name} was selected, but {some_of(better)} did better on the {images}."
         return _Finding(VerdictKind.UNSETTLED, headline, "No method is a clear choice.")
     if num_seeds < SEEDS_FOR_A_WINNER and all(gap.gap > 0 for gap in gaps):
         noise = f"Its lead over {some_of(close)} is within the noise. " if close else ""

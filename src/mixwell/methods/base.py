@@ -103,7 +103,8 @@ class CachedBatch(NamedTuple):
     """The head's logits in one training step on cached views.
 
     Attributes:
-        logits: an `(N, K)` float tensor for the clean images, and then one for each of their cached views.
+        logits: an `(N, K)` float tensor for the clean images, and then one for each of their cached views. If
+            those keep the labels, two more follow, which move each image's features as other images' views did.
         targets: the `(N, K)` float32 soft targets of each of those.
         criterion: the classification loss, called as `criterion(logits, targets)`.
         multi_label: whether each logit goes through a sigmoid, instead of all through one softmax.

@@ -62,7 +62,7 @@ def render(results: Results, runs: RunsByName, shown: RunResult, images: Images)
         or {results.settings.model: results.weights_license},
         rows=rows,
         scored_images=results.scored_images,
-        fold_runs=[run for run in results.runs if run.fold is not None],
+        fold_runs=[run for run in results.runs[1:] if run.fold is not None],
         describe_training=tables.describe_training,
         describe_unlike_training=tables.describe_unlike_training if tables.shows_unlike_training(results) else None,
         baseline=baseline,

@@ -88,7 +88,12 @@ def describe_corruptions(protocol: CorruptionProtocol) -> str:
 
 def describe_training(row: MethodResult) -> str:
     """Say what a method's training took. On cached views that is not a time, since methods share the cached work."""
-    return format_duration(row.train_seconds) if row.views is None else count_of(row.views, "view")
+    return format_duration(row.train_seconds) if row.views is None else describe_views(row.views)
+
+
+def describe_views(count: float) -> str:
+    """Give a mean number of cached views, as in "3 views" or "0.4 views"."""
+    return "no views" if count == 0 else f"{count:g} view{'' if count == 1 else 's'}"
 
 
 def describe_unlike_training(row: MethodResult) -> str:

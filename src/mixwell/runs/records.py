@@ -272,7 +272,7 @@ class MethodResult(Struct, frozen=True, kw_only=True):
     unlike_training_accuracy: float | None = None
     unlike_training_balanced_accuracy: float | None = None
     unlike_training_gain: float | None = None  # Over the baseline of its model, on the same corruptions.
-    views: int | None = None
+    views: float | None = None  # The cached views that each image got.
     shifted_val_score: float | None = None  # On the shifted images that select the method, and are not reported.
     balanced_ece: float | None = None
     corrupted_balanced_ece: float | None = None

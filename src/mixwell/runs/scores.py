@@ -50,6 +50,7 @@ class Protocol(TypedDict, total=False):
     ranks: int
     precision: str
     dual_norms: bool  # Present only for a method that asks for them.
+    cached_views: float  # The mean number that each image got, if the run trained on them.
     versions: dict[str, str]
 
 

@@ -84,8 +84,13 @@ class ViewFeatures:
         if self._chunks_left:
             progress.log(f"{self.run.label}: {self._describe_shortfall()}")
 
+    @property
+    def passes(self) -> float:
+        """How many versions of each image have been encoded so far, on average, counting the clean one."""
+        return (1 + len(self.views)) * (1 - len(self._chunks_left) / self._num_chunks)
+
     def _describe_shortfall(self) -> str:
-        passes = (1 + len(self.views)) * (1 - len(self._chunks_left) / self._num_chunks)
+        passes = self.passes
         if passes < 1:
             share = f"{passes:.0%} of the training images"
             return f"the time allows for only {share}, and for no views. Give more --minutes to train on all of them."

@@ -93,7 +93,16 @@ class HeadTrainer:
         if run.fold is None:  # A fold stores only its head.
             weights = self.network.state_dict() | weights
         encoder = self.encoders.exact if run.fold is None else self.encoders.fast
-        return TrainedModel(weights, history, EvalModel(predictor, len(model.dataset.classes), encoder=encoder))
+        eval_model = EvalModel(predictor, len(model.dataset.classes), encoder=encoder)
+        return TrainedModel(weights, history, eval_model, round(max(self.views.passes - 1, 0), 1))
+
+    def encode_clean_images(self, run: RunSpec) -> None:
+        """Put the features of the clean training images into the cache, outside any run's time."""
+        loader = run.model.eval_loader("train")
+        with self.runtime.progress.bar("Computing the clean images' features", len(loader)) as advance:
+            for index in range(len(loader)):
+                self.encoders.fast(loader[index][0])
+                advance(1)
 
     def _fill_views(self, run: RunSpec) -> float:
         """Return the seconds that count as this run's. The folds' features count as the whole run's, unless timed."""

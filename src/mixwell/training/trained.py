@@ -14,11 +14,15 @@ from mixwell.task import Outcomes
 
 
 class TrainedModel(NamedTuple):
-    """The weights that a run stores, the epochs that led to them, and the model before it is calibrated."""
+    """The weights that a run stores, the epochs that led to them, and the model before it is calibrated.
+
+    `cached_views` is the mean number of them that each image got, which a timed run may leave short.
+    """
 
     weights: Mapping[str, Tensor]
     history: list[Epoch]
     eval_model: EvalModel
+    cached_views: float | None = None
 
 
 def with_validation(epoch: Epoch, outcomes: Outcomes) -> Epoch:

@@ -63,7 +63,7 @@ class FromCheckpoint(Provider):
         run_dir = open_model_run(path) if path.is_dir() else RunDir.holding_weights(path)
         if run_dir is not None:
             self.run, self.seen, path = run_dir.read_setup(), read_seen_images(run_dir), run_dir.weights_path
-            self.trained_input = self.run.input
+            self.trained_input, state_dict = self.run.input, state_dict or run_dir.read_weights()
         self.path, self.state_dict = path, state_dict or read_weights_file(path)
 
     @property
