@@ -1,16 +1,23 @@
-"""The Triton back end. The interpreter and the compiler each accept things that the other rejects, so both run."""
+"""The Triton back end, and what only a real GPU can show.
 
+The interpreter and the compiler each accept things that the other rejects, so both run.
+"""
+
+import copy
 import json
 
 import numpy as np
 import pytest
 import torch
 from backend_cases import TRANSFORMS, assert_same_bytes, check_backend
-from helpers import ROOT, noise, python, seeded
+from helpers import ROOT, TINY, noise, python, seeded, small_net, tinted
+from torch import nn
 
 import mixwell as mw
+from mixwell.evaluation.predictor import Predictor
 
 triton = pytest.importorskip("triton")
+CUDA = torch.device("cuda", 0)
 
 
 @pytest.mark.skipif(
@@ -111,3 +118,64 @@ def test_training_on_a_gpu(folder, tmp_path, method):
         folder, out=tmp_path / "run", method=method, epochs=8, batch_size=8, device="cuda", progress=False
     )
     assert results["runs"][0]["accuracy"] > 0.6
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("bad", [-0.5, 2, torch.nan])
+def test_floats_are_checked_on_a_gpu(dtype, bad):
+    images = (noise(4, 3, 16, 16) / 255).to(dtype)
+    transform, on_gpu = mw.AugMix(), images.to(CUDA, copy=True)
+    torch.testing.assert_close(transform(on_gpu, generator=seeded()).cpu(), transform(images, generator=seeded()))
+    on_gpu[2, 1, 3, 4] = bad
+    with pytest.raises(ValueError, match=r"must lie in \[0, 1\]"):
+        transform(on_gpu)
+
+
+@pytest.mark.cuda
+def test_scoring_halves_its_batch_when_a_gpu_runs_out_of_memory():
+    model = nn.Sequential(nn.Upsample(scale_factor=32), *small_net()).to(CUDA)  # 15 MB or more for each image.
+    images = noise(256, 3, 16, 16)
+    expected = Predictor(model, 0.5, 0.25, CUDA, batch_size=8)(images)
+    predictor = Predictor(model, 0.5, 0.25, CUDA)
+    torch.cuda.empty_cache()
+    limit = torch.cuda.memory_reserved(CUDA) + 2**30
+    torch.cuda.set_per_process_memory_fraction(limit / torch.cuda.get_device_properties(CUDA).total_memory, CUDA)
+    try:
+        logits = predictor(images)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0, CUDA)
+    assert 8 <= predictor.batch_size <= 64
+    torch.testing.assert_close(logits, expected)
+
+
+@pytest.mark.cuda
+def test_scoring_does_not_use_tf32_even_if_it_is_allowed():
+    if torch.cuda.get_device_capability(CUDA) < (8, 0):
+        pytest.skip("this GPU has no TF32")
+    model = nn.Sequential(nn.Conv2d(3, 64, 3), nn.Conv2d(64, 64, 3), nn.Flatten(), nn.Linear(64 * 4 * 4, 64))
+    images = noise(256, 3, 8, 8)
+    exact = copy.deepcopy(model).double()(images.double() / 255)
+    model.to(CUDA)
+    torch.set_float32_matmul_precision("high")
+    try:
+        scored = Predictor(model, None, None, CUDA)(images)
+        afterwards = model(images.to(CUDA) / 255).cpu()
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert (scored - exact).abs().max() < 5e-6 < (afterwards - exact).abs().max()
+
+
+@pytest.mark.cuda
+def test_rare_classes_are_scored_on_a_gpu_as_on_the_cpu(tmp_path):
+    labels = [0, 0, 0, 0, 0, 0, 1, 2] * 5
+    data = {
+        split: [(tinted(label, first_seed + index), label) for index, label in enumerate(labels)]
+        for split, first_seed in [("train", 0), ("val", 100), ("test", 200)]
+    }
+    [result] = mw.train(data, model=small_net, out=tmp_path, **TINY | {"device": str(CUDA)})["runs"]
+    assert result["class_priors"]
+    for device in "cpu", CUDA:
+        scores = mw.evaluate(mw.load(tmp_path, model=small_net).to(device), data["test"], corruptions=[])
+        assert scores.confusion == result["confusion"]
+        assert scores.scaled_nll == pytest.approx(result["scaled_nll"], rel=1e-3, abs=1e-5)
