@@ -67,3 +67,12 @@ def test_a_timm_folder_needs_no_prefix(saved_by, tmp_path):
         source = wrapper.timm_model
     network = provider_for(str(tmp_path)).build(NetworkConfig("ab", 32, pretrained=True), load_weights=True)
     assert torch.equal(network.layer1[0].conv1.weight, source.layer1[0].conv1.weight)
+
+
+def test_a_timm_folder_whose_arguments_are_null(tmp_path, monkeypatch):
+    """transformers writes `"model_args": null`, and older releases of timm pass that on as None."""
+    timm.models._hub.save_for_hf(timm.create_model("test_resnet"), tmp_path, safe_serialization=True)
+    read = timm.models._hub.load_model_config_from_path
+    monkeypatch.setattr(timm.models._hub, "load_model_config_from_path", lambda path: (*read(path)[:2], None))
+    network = provider_for(str(tmp_path)).build(NetworkConfig("ab", 32, pretrained=False), load_weights=False)
+    assert network(torch.zeros(2, 3, 32, 32)).shape == (2, 2)

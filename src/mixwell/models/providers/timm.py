@@ -89,7 +89,7 @@ class Timm(Provider):
             raise download_error(name, [location], error) from error
         known = {field.name for field in dataclasses.fields(timm.models.PretrainedCfg)}
         config = timm.models.PretrainedCfg(**{key: value for key, value in fields.items() if key in known})
-        return cls(name, entrypoint, arguments, config, read_model_card(location))
+        return cls(name, entrypoint, arguments or {}, config, read_model_card(location))  # Older timm may give None.
 
     @classmethod
     def stored(cls, name: str, config: dict[str, Any]) -> Self:
@@ -153,8 +153,11 @@ class Timm(Provider):
             return {}
         source, _, location = self.name.partition(":")
         hub = importlib.import_module("timm.models._hub")
-        read = hub.load_state_dict_from_path if source == "local-dir" else hub.load_state_dict_from_hf
-        state_dict, prefix = read(location, weights_only=True), "timm_model."
+        if source == "local-dir":
+            state_dict = hub.load_state_dict_from_path(Path(location), weights_only=True)  # Older timm takes no str.
+        else:
+            state_dict = hub.load_state_dict_from_hf(location, weights_only=True)
+        prefix = "timm_model."
         return {key.removeprefix(prefix): tensor for key, tensor in state_dict.items() if key.startswith(prefix)}
 
     def build(self, config: NetworkConfig, *, load_weights: bool) -> nn.Module:
