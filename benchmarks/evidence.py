@@ -16,9 +16,11 @@ TABLES = {
     "one-gpu": ["cifar-gpu"],
     "every-method": ["cifar-all"],
     "photographs": ["trashnet-resnet18"],
-    "frozen": ["trashnet-default"],
 }
 """Each block of the page, and the comparisons in it."""
+CACHED_VIEWS = {"trashnet-views": "TrashNet", "busi-views": "BUSI", "office-views": "Office", "grocery-views": "Grocery"}
+"""The default comparisons on photographs, and the title of each one's column."""
+_METHOD_SCORES = ("balanced_accuracy", "corrupted_balanced_accuracy", "unlike_training_gain", "val_score")
 UNLIKE_ROBUST = [name for name in BENCHMARK if not any(name in names for names in mw.Robust().resembles.values())]
 _SCORES = ("accuracy", "corrupted_accuracy", "ece", "corrupted_ece", "scaled_ece")
 _HEADER = """| model | method | seeds | epochs | clean | corrupted | unlike `robust` | unlike the method | ECE, clean / corrupted |
@@ -36,10 +38,29 @@ def condense(folder):
         | {name: round(100 * (1 - fmean(run["errors"][name].values())), 2) for name in BENCHMARK}
         for run in json.loads((folder / "results.json").read_text("utf-8"))["runs"]
     ]
-    with (RESULTS / f"{folder.name}.csv").open("w", newline="", encoding="utf-8") as file:
+    _write_rows(folder.name, rows)
+
+
+def condense_methods(folder):
+    """A row for each method, in per cent, and whether it was selected."""
+    results = json.loads((folder / "results.json").read_text("utf-8"))
+    rows = [
+        {"method": row["name"], "views": row["views"], "selected": int(row["name"] == results["verdict"]["name"])}
+        | {key: round(100 * (row[key] or 0), 2) for key in _METHOD_SCORES}
+        for row in results["methods"]
+    ]
+    _write_rows(folder.name, rows)
+
+
+def _write_rows(name, rows):
+    with (RESULTS / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, rows[0], lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
+
+
+def _read_rows(name):
+    return list(csv.DictReader((RESULTS / f"{name}.csv").read_text("utf-8").splitlines()))
 
 
 def _line(runs):
@@ -61,10 +82,31 @@ def table(comparisons):
     """Means over seeds, with the best on corrupted images first."""
     groups = {}
     for name in comparisons:
-        for run in csv.DictReader((RESULTS / f"{name}.csv").read_text("utf-8").splitlines()):
+        for run in _read_rows(name):
             groups.setdefault((run["model"], run["method"]), []).append(run)
     ranked = sorted(groups.values(), key=lambda runs: -fmean(float(run["corrupted_accuracy"]) for run in runs))
     return [_HEADER, *map(_line, ranked)]
+
+
+def cached_views_table():
+    """A row for each method and a column for each data set, and then the selected methods' gains."""
+    columns = [_read_rows(name) for name in CACHED_VIEWS]
+    lines = [["method", *CACHED_VIEWS.values()], ["---", *["--:"] * len(columns)]]
+    for rows in zip(*columns, strict=True):
+        lines.append([f"`{rows[0]['method']}`", *map(_method_cell, rows)])
+    selected = [next(row for row in rows if row["selected"] == "1") for rows in columns]
+    for title, key in ("clean", "balanced_accuracy"), ("corrupted", "corrupted_balanced_accuracy"):
+        gains = [float(row[key]) - float(rows[0][key]) for row, rows in zip(selected, columns, strict=True)]
+        lines.append([f"gain of the selected method, {title}", *(f"{gain:+.1f}" for gain in gains)])
+    lines.append(["its gain on corruptions unlike it", *(f"{float(row['unlike_training_gain']):+.1f}" for row in selected)])
+    return [f"| {' | '.join(line)} |" for line in lines]
+
+
+def _method_cell(row):
+    cell = f"{float(row['balanced_accuracy']):.1f} / {float(row['corrupted_balanced_accuracy']):.1f}"
+    if float(row["views"]) == 1:
+        cell += " †"
+    return f"**{cell}**" if row["selected"] == "1" else cell
 
 
 def main():
@@ -77,6 +119,10 @@ def main():
                 condense(runs / name)
         if all((RESULTS / f"{name}.csv").exists() for name in comparisons):
             write_block(DOCS / "which-method.md", block, table(comparisons))
+    for name in CACHED_VIEWS:
+        if (runs / name / "results.json").exists():
+            condense_methods(runs / name)
+    write_block(DOCS / "which-method.md", "cached-views", cached_views_table())
 
 
 if __name__ == "__main__":

@@ -56,10 +56,11 @@ def test_every_public_name_has_a_docstring_and_is_in_the_reference(module):
 
 def test_the_tables_are_those_of_the_stored_results(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
-    from benchmarks.evidence import TABLES, table
+    from benchmarks.evidence import TABLES, cached_views_table, table
 
     page = (ROOT / "docs/which-method.md").read_text("utf-8")
     assert [name for name, comparisons in TABLES.items() if "\n".join(table(comparisons)) not in page] == []
+    assert "\n".join(cached_views_table()) in page
 
 
 def test_every_method_is_documented():

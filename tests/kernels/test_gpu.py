@@ -179,3 +179,15 @@ def test_rare_classes_are_scored_on_a_gpu_as_on_the_cpu(tmp_path):
         scores = mw.evaluate(mw.load(tmp_path, model=small_net).to(device), data["test"], corruptions=[])
         assert scores.confusion == result["confusion"]
         assert scores.scaled_nll == pytest.approx(result["scaled_nll"], rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("settings", [{"views": 2, "lr": 0.05}, {"folds": 2}], ids=["cached views", "fine-tuned folds"])
+def test_cross_validation_on_a_gpu_agrees_with_evaluate(settings, folder, tmp_path):
+    scoring = {"corruptions": ["fog"], "samples": "all"}
+    results = mw.compare(
+        folder, methods="cutmix,maxup", epochs=4, batch_size=8, device="cuda", out=tmp_path, **settings | scoring
+    )
+    stored, again = results["runs"][1], mw.evaluate(mw.load(tmp_path / "maxup/seed-0"), folder, **scoring)
+    assert again.nll == pytest.approx(stored["nll"], abs=1e-3)
+    assert again.corrupted_nll == pytest.approx(stored["corrupted_nll"], rel=0.1, abs=0.02)
