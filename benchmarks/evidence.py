@@ -18,7 +18,12 @@ TABLES = {
     "photographs": ["trashnet-resnet18"],
 }
 """Each block of the page, and the comparisons in it."""
-CACHED_VIEWS = {"trashnet-views": "TrashNet", "busi-views": "BUSI", "office-views": "Office", "grocery-views": "Grocery"}
+CACHED_VIEWS = {
+    "trashnet-views": "TrashNet",
+    "busi-views": "BUSI",
+    "office-views": "Office, Amazon",
+    "flowers-views": "flowers",
+}
 """The default comparisons on photographs, and the title of each one's column."""
 _METHOD_SCORES = ("balanced_accuracy", "corrupted_balanced_accuracy", "unlike_training_gain", "val_score")
 UNLIKE_ROBUST = [name for name in BENCHMARK if not any(name in names for names in mw.Robust().resembles.values())]
@@ -98,7 +103,9 @@ def cached_views_table():
     for title, key in ("clean", "balanced_accuracy"), ("corrupted", "corrupted_balanced_accuracy"):
         gains = [float(row[key]) - float(rows[0][key]) for row, rows in zip(selected, columns, strict=True)]
         lines.append([f"gain of the selected method, {title}", *(f"{gain:+.1f}" for gain in gains)])
-    lines.append(["its gain on corruptions unlike it", *(f"{float(row['unlike_training_gain']):+.1f}" for row in selected)])
+    lines.append(
+        ["its gain on corruptions unlike it", *(f"{float(row['unlike_training_gain']):+.1f}" for row in selected)]
+    )
     return [f"| {' | '.join(line)} |" for line in lines]
 
 

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# The comparisons behind docs/which-method.md. They take about three and a half hours on two idle cores, and resume when
+# The comparisons behind docs/which-method.md. They take about four and a half hours on two idle cores, and resume when
 # the script is run again.
 #
-#   benchmarks/evidence.sh CIFAR-10 TRASHNET [folder for the runs]
+#   benchmarks/evidence.sh CIFAR-10 TRASHNET BUSI OFFICE FLOWERS [folder for the runs]
 set -euo pipefail
-cifar="$1" trashnet="$2" out="${3:-runs/evidence}"
+cifar="$1" trashnet="$2" busi="$3" office="$4" flowers="$5" out="${6:-runs/evidence}"
 one=(env OMP_NUM_THREADS=1 python -m mixwell compare)
 dealt=(env OMP_NUM_THREADS=1 torchrun --nproc-per-node 2 --master-addr 127.0.0.1 -m mixwell compare)
 
@@ -16,7 +16,9 @@ OMP_NUM_THREADS=2 python -m mixwell compare "$cifar" --model fast-deep --methods
     --batch-size 256 --samples 400 --out "$out/cifar-long"
 "${dealt[@]}" "$trashnet" --model resnet18.a1_in1k --methods none,robust,mixup,cutmix,augmix --minutes 12 --samples 14 \
     --precision fp32 --out "$out/trashnet-resnet18"
-"${one[@]}" "$trashnet" --model dinov2-convnext --methods none,robust,mixup,augmix --minutes 10 --samples 14 \
-    --crop --priors equal --out "$out/trashnet-default"
+"${one[@]}" "$trashnet" --out "$out/trashnet-views"
+"${one[@]}" "$busi" --precision fp32 --out "$out/busi-views"
+"${one[@]}" "$office/amazon" --shifted "$office/webcam" --out "$out/office-views"
+"${one[@]}" "$flowers" --out "$out/flowers-views"
 
 PYTHONPATH="$(dirname "$0")/.." python -m benchmarks.evidence "$out"

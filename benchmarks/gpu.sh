@@ -20,7 +20,7 @@ timeout 590 python -m benchmarks gpu 2>&1 | tee "$out/speed.md" || status=1
 timeout 590 python -m mixwell train "${1:-cifar10}" --recipe robust-gpu --out runs/gpu-robust 2>&1 | tee "$out/recipe.txt" || status=1
 timeout 590 python -m mixwell evaluate runs/gpu-robust "${1:-cifar10}" --samples all ${3:+--released "$3"} 2>&1 | tee -a "$out/recipe.txt" || status=1
 timeout 590 python -m mixwell compare "${1:-cifar10}" --recipe robust-gpu --methods none,robust,mixup,cutout,cutmix,augmix,augmax \
-    --minutes "${2:-0.65}" --samples 1000 --out runs/cifar-gpu 2>&1 | tee "$out/compare.txt" || status=1
+    --minutes "${2:-0.9}" --samples 1000 --out runs/cifar-gpu 2>&1 | tee "$out/compare.txt" || status=1
 cp runs/cifar-gpu/{results.json,report.html} "$out" || status=1
 timeout 590 python -m mixwell train --method augmax --precision fp16 --compile --out runs/gpu-fp16 2>&1 | tee "$out/fp16.txt" || status=1
 exit $status

@@ -25,7 +25,7 @@ from mixwell.experiments.prepare import announce_unused_options
 from mixwell.experiments.request import read_request
 from mixwell.experiments.robustness import Conditions, EvalSuite, make_suites, score_runs
 from mixwell.experiments.run import train_run
-from mixwell.experiments.screening import find_losers
+from mixwell.experiments.screening import drop_losers
 from mixwell.experiments.stored import plan_request
 from mixwell.experiments.summary import read_scored_runs, summarise
 from mixwell.methods.spec import check_options
@@ -37,7 +37,6 @@ from mixwell.runs.storage import to_json_dict
 from mixwell.text import count_of, format_duration
 from mixwell.training.callbacks import Callback, check_callbacks
 from mixwell.training.head_trainer import HeadTrainer
-from mixwell.training.spec import RunSpec
 
 
 @takes_settings(settings_of(Command.COMPARE))
@@ -93,37 +92,11 @@ def compare(
         if not all(runtime.world.gather(folder.has_setup)):
             raise ValueError(f"some ranks cannot see {folder}: give --out a folder that all nodes share")
         if request.get("drop_losers", True):
-            _drop_losers(lineup, suites, runtime)
+            drop_losers(lineup, suites, runtime)
         runtime.on_rank_zero_alone(functools.partial(_encode_before_timed_runs, lineup))
         _train(lineup, runtime, callbacks, options.same_code)
         _score(lineup, suites, runtime)
         return to_json_dict(runtime.world.rank_zero(lambda: _finish(lineup)))
-
-
-def _drop_losers(lineup: Lineup, suites: Mapping[str, EvalSuite], runtime: Runtime) -> None:
-    """Try the methods that have not started with one cached view, and record which of them get no more."""
-    for name, model in lineup.models.items():
-        if model.settings.views:
-            lineup.drop(name, runtime.on_rank_zero_alone(functools.partial(_find_losers, lineup, name, suites[name])))
-
-    def record() -> None:
-        setup = lineup.folder.read_setup()
-        assert setup.plan is not None
-        plan = setup.plan.replace(dropped=lineup.dropped)
-        lineup.folder.write_setup(msgspec.structs.replace(setup, plan=plan))
-
-    if lineup.dropped:
-        runtime.world.rank_zero(record)
-
-
-def _find_losers(lineup: Lineup, model: str, suite: EvalSuite, runtime: Runtime) -> list[str]:
-    first_runs: dict[str, RunSpec] = {}
-    for key, run in lineup.runs.items():
-        if key.model == model:
-            first_runs.setdefault(key.method, run)
-    started = {key.method for key in lineup.members if key.model == model and lineup.run_dir(key).has_work}
-    new_methods = first_runs.keys() - started - set(lineup.dropped.get(model, ()))
-    return find_losers(list(first_runs.values()), new_methods, suite, runtime) if new_methods else []
 
 
 def _encode_before_timed_runs(lineup: Lineup, runtime: Runtime) -> None:

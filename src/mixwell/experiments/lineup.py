@@ -141,8 +141,9 @@ def make_lineup(
     lineup = Lineup(folder, {model.name: model for model in models}, [], {}, baseline_only, training_runtime)
     for model, planned_model in zip(models, planned, strict=True):
         _add_runs(lineup, model, planned_model, methods_by_name)
-    for name, dropped in stored.plan.dropped.items() if stored and stored.plan else ():
-        lineup.drop(name, dropped)
+    if stored and stored.plan:
+        for name, dropped in stored.plan.dropped.items():
+            lineup.drop(name, dropped)
     return lineup
 
 

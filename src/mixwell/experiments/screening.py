@@ -1,14 +1,18 @@
 """Views are what a method costs on a frozen backbone, so one that is clearly losing with one view gets no more."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+
+import msgspec
 
 from mixwell.checks import Array
 from mixwell.distributed import Runtime
 from mixwell.evaluation.evaluator import EvalModel, predict_clean, score_robustness
 from mixwell.evaluation.statistics import Estimate, Sampling
+from mixwell.experiments.lineup import Lineup
 from mixwell.experiments.robustness import EvalSuite
 from mixwell.experiments.run_models import out_of_fold_model
 from mixwell.rng import fork_global_rngs
@@ -19,7 +23,41 @@ from mixwell.training.spec import RunSpec
 _CLEAR_GAP = 2.0  # In standard errors.
 
 
-def find_losers(runs: Sequence[RunSpec], new_methods: Collection[str], suite: EvalSuite, runtime: Runtime) -> list[str]:
+def drop_losers(lineup: Lineup, suites: Mapping[str, EvalSuite], runtime: Runtime) -> None:
+    """Try the methods that have not started with one cached view, and record which of them get no more."""
+    for name, model in lineup.models.items():
+        if model.settings.views:
+            lineup.drop(name, runtime.on_rank_zero_alone(functools.partial(_screen_model, lineup, name, suites[name])))
+
+    def record() -> None:
+        setup = lineup.folder.read_setup()
+        assert setup.plan is not None
+        lineup.folder.write_setup(msgspec.structs.replace(setup, plan=setup.plan.replace(dropped=lineup.dropped)))
+
+    if lineup.dropped:
+        runtime.world.rank_zero(record)
+
+
+def _screen_model(lineup: Lineup, model: str, suite: EvalSuite, runtime: Runtime) -> list[str]:
+    """Methods that are added to a finished comparison meet only its baseline and the method that it selected."""
+    runs: dict[str, RunSpec] = {}
+    for key, run in lineup.runs.items():
+        if key.model == model:
+            runs.setdefault(key.method, run)
+    started = {key.method for key in lineup.members if key.model == model and lineup.run_dir(key).has_work}
+    new_methods = runs.keys() - started - set(lineup.dropped.get(model, ()))
+    if not new_methods:
+        return []
+    verdict = lineup.folder.read_results().verdict if lineup.folder.is_finished else None
+    if verdict is not None:
+        kept = {*new_methods, verdict.method}
+        runs = {name: run for name, run in runs.items() if name in kept or run.method.is_baseline}
+    return _find_losers(list(runs.values()), new_methods, suite, runtime)
+
+
+def _find_losers(
+    runs: Sequence[RunSpec], new_methods: Collection[str], suite: EvalSuite, runtime: Runtime
+) -> list[str]:
     """Return those of the `new_methods` that are clearly losing with one view. `runs` has each method of one model.
 
     Nothing is dropped from a timed comparison, which gives every method equal time, or under a real shift, on which

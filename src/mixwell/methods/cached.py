@@ -84,6 +84,9 @@ def needs_network(method: Combination) -> bool:
     makers = method.cached_views()
     if makers is None:
         return True
+    modules = {type(part).views.__module__ for maker in makers for part in maker.parts}
+    if all(module.startswith(f"{__package__}.") for module in modules):  # A trial would only wait for Numba to compile.
+        return False
     with fork_global_rngs(torch.device("cpu")), suppress(Exception):  # Any other fault shows on the real images.
         objective = CachedObjective(Objective(nn.Identity(), "none", num_classes=2))
         images = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)

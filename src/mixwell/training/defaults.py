@@ -139,7 +139,7 @@ def _choose_flip(
     if request.get("alternate_flip"):
         return True, ""
     if is_frozen:
-        return False, "the backbone is frozen, and runs once for each image"
+        return False, "the backbone is frozen; --flip turns it on"
     keeps_labels, reason = mirroring_evidence(dataset.splits["train"], dataset.classes, preprocessing)
     return keeps_labels, reason if keeps_labels else f"{reason}; if left and right do not matter, pass --flip"
 
