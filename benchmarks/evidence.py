@@ -22,7 +22,6 @@ CACHED_VIEWS = {
     "trashnet-views": "TrashNet",
     "busi-views": "BUSI",
     "office-views": "Office, Amazon",
-    "flowers-views": "flowers",
 }
 """The default comparisons on photographs, and the title of each one's column."""
 _METHOD_SCORES = ("balanced_accuracy", "corrupted_balanced_accuracy", "unlike_training_gain", "val_score")
