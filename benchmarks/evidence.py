@@ -22,6 +22,7 @@ CACHED_VIEWS = {
     "trashnet-views": "TrashNet",
     "busi-views": "BUSI",
     "office-views": "Office, Amazon",
+    "flowers-views": "flowers",
 }
 """The default comparisons on photographs, and the title of each one's column."""
 _METHOD_SCORES = ("balanced_accuracy", "corrupted_balanced_accuracy", "unlike_training_gain", "val_score")
@@ -50,7 +51,7 @@ def condense_methods(folder):
     results = json.loads((folder / "results.json").read_text("utf-8"))
     rows = [
         {"method": row["name"], "views": row["views"], "selected": int(row["name"] == results["verdict"]["name"])}
-        | {key: round(100 * (row[key] or 0), 2) for key in _METHOD_SCORES}
+        | {key: round(100 * (row[key] or 0), 3) for key in _METHOD_SCORES}
         for row in results["methods"]
     ]
     _write_rows(folder.name, rows)
