@@ -23,7 +23,7 @@ __all__ = ["NetworkConfig", "Provider", "default_model", "is_import_path", "prov
 DEFAULT_FROZEN_MODEL = "dinov2-convnext-160"
 """The most accurate default for photographs."""
 DEFAULT_COMPARED_MODEL = "dinov2"
-"""The default for comparing methods on cached views. It costs half as much, and ranks them alike."""
+"""The default for comparing methods on cached views. It costs half as much, and every method pays for views."""
 DEFAULT_FINE_TUNED_MODEL = "resnet18.a1_in1k"
 """The default for photographs where the whole network must learn."""
 
