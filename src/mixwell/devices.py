@@ -83,6 +83,19 @@ def fastest_precision(device: torch.device) -> str:
     return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    """Return the context in which a forward pass runs in a precision.
+
+    Args:
+        device: the device that computes.
+        precision: "bf16" or "fp16", or "fp32" for no autocasting.
+
+    Returns:
+        A context manager.
+    """
+    return torch.autocast(device.type, HALF_DTYPES.get(precision), enabled=precision in HALF_DTYPES)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Return whether an error says that a device ran out of memory. Only CUDA's allocator has a type for that."""
     if isinstance(error, torch.OutOfMemoryError):

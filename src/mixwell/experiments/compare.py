@@ -20,7 +20,7 @@ from mixwell.experiments.keywords import takes_settings
 from mixwell.experiments.lineup import Lineup, make_lineup
 from mixwell.experiments.members import requested_methods
 from mixwell.experiments.method_images import check_not_scored
-from mixwell.experiments.network_steps import announce_network_steps, ruling_out_cached_views
+from mixwell.experiments.network_steps import announce_network_steps, disable_views_if_needed
 from mixwell.experiments.prepare import announce_unused_options
 from mixwell.experiments.request import read_request
 from mixwell.experiments.robustness import Conditions, EvalSuite, make_suites, score_runs
@@ -68,7 +68,7 @@ def compare(
         request = request.without("steps")
     methods, conditions = requested_methods(request, stored), Conditions.of(request)
     check_options(request.get("options", {}), methods)
-    request, on_network = ruling_out_cached_views(request, methods, callbacks) if stored is None else (request, [])
+    request, on_network = disable_views_if_needed(request, methods, callbacks) if stored is None else (request, [])
 
     with start_runtime(choose_device(options.device), options.workers, progress) as runtime, ExitStack() as stack:
         lineup = make_lineup(data, request, methods, folder, stored, runtime)

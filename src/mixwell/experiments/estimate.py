@@ -4,11 +4,10 @@ import statistics
 import time
 from collections.abc import Sequence
 
-import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from mixwell.devices import HALF_DTYPES
+from mixwell.devices import autocast
 from mixwell.distributed import Runtime
 from mixwell.evaluation.predictor import Predictor
 from mixwell.experiments.lineup import Lineup
@@ -106,9 +105,10 @@ def _training_seconds(run: RunSpec, baseline_step_seconds: float, seconds_per_im
 
 
 def _inference_seconds_per_image(model: ModelSpec, runtime: Runtime, precision: str = "fp32") -> float:
-    predictor, half_dtype = _untrained_predictor(model, runtime), HALF_DTYPES.get(precision)
-    images = model.eval_loader("test")[0][0][: predictor.batch_size]
-    with torch.autocast(runtime.device.type, half_dtype, enabled=half_dtype is not None):
+    predictor = _untrained_predictor(model, runtime)
+    images, _ = model.eval_loader("test")[0]
+    images = images[: predictor.batch_size]
+    with autocast(runtime.device, precision):
         predictor(images)
         start = time.perf_counter()
         predictor(images)

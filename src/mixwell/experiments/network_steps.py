@@ -12,7 +12,7 @@ from mixwell.training.callbacks import Callback
 from mixwell.training.spec import ModelSpec
 
 
-def ruling_out_cached_views(
+def disable_views_if_needed(
     request: Request, methods: Sequence[MethodSpec], callbacks: Sequence[Callback]
 ) -> tuple[Request, list[str]]:
     """Return the request, with no cached views if it leaves them open and anything needs the network; and what does."""
@@ -27,12 +27,9 @@ def ruling_out_cached_views(
 def announce_network_steps(causes: Sequence[str], model: ModelSpec, request: Request, progress: Progress) -> None:
     """Say why a model that would have been trained on cached views is not."""
     is_frozen = model.settings.trainable_blocks == 0
-    is_stand_in = model.settings.model == DEFAULT_FINE_TUNED_MODEL and not request.keys() & {
-        "model",
-        "models",
-        "freeze",
-    }
-    if not causes or not (is_stand_in or (is_frozen and model.provider.cached_views_settings)):
+    chose_model = bool(request.keys() & {"model", "models", "freeze"})
+    is_fallback = model.settings.model == DEFAULT_FINE_TUNED_MODEL and not chose_model
+    if not causes or not (is_fallback or (is_frozen and model.provider.cached_views_settings)):
         return
     outcome = "is trained step by step with its backbone frozen" if is_frozen else "is fine-tuned"
     progress.log(

@@ -194,8 +194,11 @@ def _pooled_sampling(task: Task, sets: Iterable[ShiftedOutcomes]) -> Sampling:
     weights, clusters, num_images = [], [], 0
     for labels, _, set_clusters in sets:
         weights.append(task.balanced_weights(labels) / len(labels))
-        own = np.arange(len(labels)) if set_clusters is None else np.unique(set_clusters, return_inverse=True)[1]
-        clusters.append(num_images + own)
+        if set_clusters is None:
+            cluster_ids = np.arange(len(labels))
+        else:
+            _, cluster_ids = np.unique(set_clusters, return_inverse=True)
+        clusters.append(num_images + cluster_ids)  # The offset keeps the sets' clusters apart.
         num_images += len(labels)
     return Sampling(np.concatenate(weights) * num_images / len(weights), np.concatenate(clusters))
 

@@ -11,7 +11,7 @@ from mixwell.distributed import Runtime, start_runtime
 from mixwell.experiments.estimate import seconds_on_cached_views
 from mixwell.experiments.gallery import make_gallery
 from mixwell.experiments.keywords import takes_settings
-from mixwell.experiments.network_steps import announce_network_steps, ruling_out_cached_views
+from mixwell.experiments.network_steps import announce_network_steps, disable_views_if_needed
 from mixwell.experiments.prepare import (
     announce,
     announce_unused_options,
@@ -88,7 +88,7 @@ def _prepare(
     with_stored = merge(stored.remembered, request) if stored else request
     method = parse_method(with_stored.get_object("method"))
     check_options(request.get("options", {}), [method])
-    with_stored, on_network = ruling_out_cached_views(with_stored, [method], callbacks)
+    with_stored, on_network = disable_views_if_needed(with_stored, [method], callbacks)
     provider = requested_provider(with_stored)  # A misspelt name fails before any image is read.
 
     prepared = prepare_data(data, with_stored, [provider], stored, runtime)

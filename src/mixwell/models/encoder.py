@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mixwell.checks import PerChannel
-from mixwell.devices import HALF_DTYPES, cuda_settings
+from mixwell.devices import autocast, cuda_settings
 from mixwell.models.features import CachedFeatures
 from mixwell.nn.logits import read_logits
 from mixwell.nn.modules import eval_mode
@@ -39,10 +39,13 @@ class Encoder:
 
     def encode_normalised(self, inputs: Tensor) -> Tensor:
         """Return the features of `(N, 3, H, W)` images that are normalised already."""
-        half_dtype = HALF_DTYPES.get(self.precision)
-        autocast = torch.autocast(self.device.type, half_dtype, enabled=half_dtype is not None)
         chunks = []
-        with torch.no_grad(), eval_mode(self.backbone), cuda_settings(tf32=False), autocast:
+        with (
+            torch.no_grad(),
+            eval_mode(self.backbone),
+            cuda_settings(tf32=False),
+            autocast(self.device, self.precision),
+        ):
             for chunk in inputs.split(self.batch_size):
                 features = self.backbone.features(move(chunk, self.device).contiguous())
                 if features is None:

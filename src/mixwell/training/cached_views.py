@@ -61,7 +61,8 @@ class ViewFeatures:
         self._clean = EvalLoader(images, run.model.preprocessing)
         self._objective = CachedObjective(run.objective(nn.Identity()))
         self._labels = torch.from_numpy(images.labels)
-        self._partners = {view.draw: choose_partners(images, run.seed, view.draw) for view in self.views}
+        draws = {view.draw for view in self.views}
+        self._partners = {draw: choose_partners(images, run.seed, draw) for draw in draws}
         self.features = torch.empty(0)
         self.targets = self._objective.targets(self._labels).repeat(1 + len(self.views), 1, 1)
         self.is_encoded = np.zeros(len(images), bool)

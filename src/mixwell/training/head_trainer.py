@@ -11,12 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from mixwell.checks import Array
-from mixwell.devices import HALF_DTYPES
 from mixwell.distributed import Runtime
 from mixwell.evaluation.evaluator import EvalModel
 from mixwell.methods.cached import CachedObjective
 from mixwell.methods.objective import Step
-from mixwell.models.encoder import HeadPredictor
+from mixwell.models.encoder import Encoder, HeadPredictor
 from mixwell.nn.mlp_head import MLPHead
 from mixwell.rng import derive_seed, seed_global_rngs
 from mixwell.runs.records import Epoch
@@ -57,7 +56,8 @@ class HeadTrainer:
         initial_head = model.head(self.network)
         learner = _HeadLearner(run, copy.deepcopy(initial_head), self.views)
         predictor = HeadPredictor(learner.eval_head, model.dataset.task)
-        validation = self._validation_features(run)
+        encoder = self.encoders.exact if run.fold is None else self.encoders.fast
+        validation = self._validation_features(run, encoder)
         # Callbacks see a whole network with the head that is being trained. The backbone is not copied.
         network = _with_head(self.network, initial_head, learner.head) if callbacks else self.network
 
@@ -92,7 +92,6 @@ class HeadTrainer:
         weights = _named_as_in(self.network, initial_head, learner.eval_head)
         if run.fold is None:  # A fold stores only its head.
             weights = self.network.state_dict() | weights
-        encoder = self.encoders.exact if run.fold is None else self.encoders.fast
         eval_model = EvalModel(predictor, len(model.dataset.classes), encoder=encoder)
         return TrainedModel(weights, history, eval_model, round(max(self.views.passes - 1, 0), 1))
 
@@ -117,11 +116,10 @@ class HeadTrainer:
         seconds, self._unreported_seconds = self._unreported_seconds, 0.0
         return seconds
 
-    def _validation_features(self, run: RunSpec) -> tuple[Tensor, Tensor] | None:
+    def _validation_features(self, run: RunSpec, encoder: Encoder) -> tuple[Tensor, Tensor] | None:
         loader = run.model.monitored_loader()
         if loader is None:
             return None
-        encoder = self.encoders.exact if run.fold is None else self.encoders.fast
         features = torch.cat([encoder(loader[index][0]) for index in range(len(loader))])
         return features, torch.from_numpy(loader.images.labels)
 
@@ -143,7 +141,7 @@ class _HeadLearner:
         self._batches = self._iterate_batches(rows)
         targets = views.targets[:, self._usable_rows]
         self._keeps_labels = not run.method.mixes and bool((targets == targets[0]).all())
-        is_bf16 = views.encoder.device == _CPU and HALF_DTYPES.get(views.encoder.precision) == torch.bfloat16
+        is_bf16 = views.encoder.device == _CPU and views.encoder.precision == "bf16"
         self._autocast = torch.autocast("cpu", torch.bfloat16, enabled=is_bf16)
         seed_global_rngs(derive_seed(run.seed, 1), _CPU)
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from mixwell.devices import HALF_DTYPES, cuda_settings, widen_single_columns
+from mixwell.devices import HALF_DTYPES, autocast, cuda_settings, widen_single_columns
 from mixwell.distributed import Runtime
 from mixwell.methods.objective import Step
 from mixwell.pixels import move
@@ -47,7 +47,8 @@ class Learner:
         self.optimizer = make_optimizer(network, run.model.head(network), self.settings, run.method.decays_norms)
         self.eval_network = copy.deepcopy(network).requires_grad_(False) if self.settings.ema else network
         self.lr = 0.0
-        self.half_dtype = HALF_DTYPES.get(precision_of(self.settings, self.device))
+        self.precision = precision_of(self.settings, self.device)
+        self.half_dtype = HALF_DTYPES.get(self.precision)
         if self.half_dtype == torch.bfloat16 and self.device.type == "cpu":
             widen_single_columns(network)
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=self.half_dtype == torch.float16)
@@ -97,7 +98,7 @@ class Learner:
 
     def autocast(self) -> torch.autocast:
         """Return the context in which the forward pass runs."""
-        return torch.autocast(self.device.type, self.half_dtype, enabled=self.half_dtype is not None)
+        return autocast(self.device, self.precision)
 
     def to_device(self, images: Tensor) -> Tensor:
         """Move a batch to the device, in the network's memory format."""
