@@ -13,17 +13,26 @@ from mixwell.methods.noisymix import NoisyMix
 from mixwell.methods.objective import Objective, Step
 from mixwell.nn.dual_norm import auxiliary, dual_norm, single_norm
 from mixwell.nn.losses import js_divergence
+from mixwell.transforms.affine import RandomAffine, RandomRotation
 from mixwell.transforms.augmax import AugMax
 from mixwell.transforms.augmix import AugMix
+from mixwell.transforms.blur import GaussianBlur
+from mixwell.transforms.color import ColorJitter, RandomGrayscale, RandomSolarize
+from mixwell.transforms.compose import Compose, MultiView, RandomApply
+from mixwell.transforms.crops import CenterCrop, RandomCrop, RandomResizedCrop
 from mixwell.transforms.cutmix import CutMix
 from mixwell.transforms.cutout import Cutout
+from mixwell.transforms.flips import RandomHorizontalFlip, RandomVerticalFlip
 from mixwell.transforms.fmix import FMix
 from mixwell.transforms.fourier import FourierNoise
 from mixwell.transforms.mixup import Mixup
+from mixwell.transforms.normalize import Normalize
 from mixwell.transforms.oneof import OneOf
 from mixwell.transforms.pixmix import PixMix
 from mixwell.transforms.prime import PRIME
 from mixwell.transforms.randaugment import RandAugment, TrivialAugment
+from mixwell.transforms.random_erasing import RandomErasing
+from mixwell.transforms.resize import Resize
 from mixwell.transforms.resizemix import ResizeMix
 from mixwell.transforms.robust import Robust
 
@@ -50,19 +59,36 @@ __all__ = [
     "Batch",
     "CachedBatch",
     "Callback",
+    "CenterCrop",
+    "ColorJitter",
+    "Compose",
     "CutMix",
     "Cutout",
     "FMix",
     "FourierNoise",
+    "GaussianBlur",
     "ManifoldMixup",
     "MaxUp",
     "Method",
     "Mixup",
+    "MultiView",
     "NoisyMix",
+    "Normalize",
     "Objective",
     "OneOf",
     "PixMix",
     "RandAugment",
+    "RandomAffine",
+    "RandomApply",
+    "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
+    "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "RandomRotation",
+    "RandomSolarize",
+    "RandomVerticalFlip",
+    "Resize",
     "ResizeMix",
     "Robust",
     "Stage",

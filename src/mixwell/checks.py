@@ -24,7 +24,7 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     Returns:
         The value as a float.
     """
-    if isinstance(value, bool) or not isinstance(value, (float, int, Real)):
+    if type(value) not in (float, int) and (isinstance(value, bool) or not isinstance(value, Real)):
         raise TypeError(f"{name} must be a number, got {value!r}")
     if not (math.isfinite(value) and low <= float(value) <= high):
         bounds = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
@@ -58,7 +58,7 @@ def integer(name: str, value: Any, low: int, high: float = math.inf) -> int:
     Returns:
         The value as an int.
     """
-    if isinstance(value, bool) or not isinstance(value, Integral):
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
         raise TypeError(f"{name} must be a whole number, got {value!r}")
     number(name, value, low, high)
     return int(value)
@@ -144,6 +144,19 @@ def per_channel(name: str, value: Any, channels: int | None = None) -> tuple[flo
     if len(values) != 1:
         raise ValueError(f"{name} has {len(values)} values but the images have {channels} channels")
     return values * channels
+
+
+def hashable(name: str, value: Any) -> Any:
+    """Return a per-channel argument in a form that can be the key of a cache.
+
+    Args:
+        name: the argument's name, for the error message.
+        value: None, a number, or a list, tuple, array or tensor of numbers.
+
+    Returns:
+        None, a number or a tuple. Its values are checked only if they had to be converted.
+    """
+    return value if value is None or type(value) in (tuple, int, float) else per_channel(name, value)
 
 
 def within(name: str, values: Array, low: float, high: float) -> None:

@@ -1,5 +1,6 @@
 """Convert and check pixel values. uint8 images are in [0, 255], float images in [0, 1], and normalisation is last."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from mixwell.checks import Array, PerChannel
 
 SMALL_IMAGE_MAX_SIDE = 64
 """The largest side of a small image. Small images get a small network and the 32 px defaults, and stay in memory."""
-_RANGE_TOLERANCE = 0.5 / 255  # Floats this close to [0, 1] still round to a byte.
+RANGE_TOLERANCE = 0.5 / 255
+"""Floats this close to [0, 1] still round to a byte."""
 
 
 class Scale(NamedTuple):
@@ -104,6 +106,27 @@ def check_mean_std(
     return means, tuple(checks.positive("std", value) for value in checks.per_channel("std", std))
 
 
+@functools.lru_cache(maxsize=256)
+def fill_values(name: str, fill: PerChannel, channels: int, dtype: torch.dtype) -> Array:
+    """Validate a colour that is in the units of the images.
+
+    Args:
+        name: The argument's name, for the error message.
+        fill: One number, or a tuple with one per channel.
+        channels: The number of channels of the images.
+        dtype: The dtype of the images, which must be able to hold the colour.
+
+    Returns:
+        float64 of shape `(C,)`. The array is shared, and must not be changed.
+    """
+    values = checks.per_channel(name, fill, channels)
+    if not dtype.is_floating_point:
+        low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+        if not all(value.is_integer() and low <= value <= high for value in values):
+            raise ValueError(f"{name} must be integers from {low} to {high} for {dtype} images, got {fill!r}")
+    return np.array(values)
+
+
 def check_images(images: Tensor, ndims: tuple[int, ...] | None = None, shapes: str = "") -> None:
     """Raise an error unless `images` is a uint8 or float tensor with an accepted number of dimensions.
 
@@ -135,18 +158,19 @@ def check_channels_first(images: Tensor) -> None:
         )
 
 
-def check_unit_range(images: Tensor) -> None:
+def check_unit_range(images: Tensor, tolerance: float = RANGE_TOLERANCE) -> None:
     """Raise an error if float images have values outside [0, 1].
 
     Checking float images on a GPU synchronises with the device. uint8 images are not read.
 
     Args:
         images: A uint8 or float tensor of any shape.
+        tolerance: How far outside a value may lie.
     """
     if images.dtype == torch.uint8 or images.numel() == 0:
         return
     low, high = torch.stack(torch.aminmax(images.detach())).tolist()
-    if not (low >= -_RANGE_TOLERANCE and high <= 1 + _RANGE_TOLERANCE):
+    if not (low >= -tolerance and high <= 1 + tolerance):
         raise ValueError(
             f"float images must lie in [0, 1], got values from {low:.3g} to {high:.3g}. If they are "
             "normalised, pass them before normalisation and give mean= and std= here. If they are on the "
@@ -154,18 +178,19 @@ def check_unit_range(images: Tensor) -> None:
         )
 
 
-def to_uint8(images: Tensor) -> Tensor:
+def to_uint8(images: Tensor, tolerance: float = RANGE_TOLERANCE) -> Tensor:
     """Convert images to uint8.
 
     Args:
         images: A tensor of any shape, as uint8 or as floats in [0, 1].
+        tolerance: How far outside [0, 1] a float may lie. It is then clamped.
 
     Returns:
         uint8 input itself, or float input multiplied by 255 and rounded to the nearest integer.
     """
     if images.dtype == torch.uint8:
         return images
-    check_unit_range(images)
+    check_unit_range(images, tolerance)
     return (images.detach().float() * 255).round_().clamp_(0, 255).to(torch.uint8)
 
 

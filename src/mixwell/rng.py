@@ -2,12 +2,20 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.random.bit_generator import ISeedSequence
+from torch.overrides import TorchFunctionMode
+
+from mixwell.checks import Array
+from mixwell.compiled import compiled
+from mixwell.threads import is_prefetching
 
 _CPU = torch.device("cpu")
+_UINT32_MASK = 0xFFFFFFFF
 
 
 def draw_seed(generator: torch.Generator | None) -> int:
@@ -20,7 +28,7 @@ def draw_seed(generator: torch.Generator | None) -> int:
         An integer in [0, 2**63 - 1).
     """
     if generator is None:
-        return int(torch.randint(2**63 - 1, (), device=_CPU))
+        return torch.randint(2**63 - 1, (), device=_CPU).item()  # type: ignore[return-value]
     if not isinstance(generator, torch.Generator):
         raise TypeError(f"generator must be a torch.Generator, got {type(generator).__name__}")
     if generator.device.type in ("cpu", "cuda"):
@@ -28,6 +36,48 @@ def draw_seed(generator: torch.Generator | None) -> int:
     # MPS draws at most 32 random bits for an integer.
     high, middle, low = torch.randint(2**20, (3,), generator=generator, device=generator.device).tolist()
     return high << 40 | middle << 20 | low
+
+
+@compiled
+def _hash_mix(value: int, key: int, multiplier: int) -> tuple[int, int]:
+    next_key = key * multiplier & _UINT32_MASK
+    value = (value ^ key) * next_key & _UINT32_MASK
+    return value ^ value >> 16, next_key
+
+
+@compiled
+def _expand_seed(seed: int) -> Array:
+    """Return the first four uint64s of O'Neill's seed sequence."""
+    pool, key = np.empty(4, np.int64), np.int64(0x43B0D7E5)
+    for i in range(4):
+        pool[i], key = _hash_mix(seed >> 32 * i & _UINT32_MASK if i < 2 else 0, key, np.int64(0x931E8875))
+    for source in range(4):
+        for target in range(4):
+            if source != target:
+                value, key = _hash_mix(pool[source], key, np.int64(0x931E8875))
+                mixed = 0xCA01F9DD * pool[target] - 0x4973F715 * value & _UINT32_MASK
+                pool[target] = mixed ^ mixed >> 16
+    words, key = np.empty(4, np.uint64), np.int64(0x8B51F9DD)
+    for i in range(4):
+        low, key = _hash_mix(pool[2 * i % 4], key, np.int64(0x58F38DED))
+        high, key = _hash_mix(pool[2 * i % 4 + 1], key, np.int64(0x58F38DED))
+        words[i] = high << 32 | low
+    return words
+
+
+class _FastSeedSequence(ISeedSequence):
+    """Gives PCG64 the state that NumPy's `SeedSequence` does, which takes a fifth of a call on one small image."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Array:
+        return _expand_seed(self.seed)
+
+
+def make_rng(seed: int) -> np.random.Generator:
+    """Return the same generator as `np.random.default_rng(seed)`, for a seed in [0, 2**63)."""
+    return np.random.Generator(np.random.PCG64(_FastSeedSequence(seed)))  # type: ignore[arg-type]
 
 
 def draw_rng(generator: torch.Generator | None) -> np.random.Generator:
@@ -39,7 +89,7 @@ def draw_rng(generator: torch.Generator | None) -> np.random.Generator:
     Returns:
         A PCG64 generator seeded with `draw_seed(generator)`.
     """
-    return np.random.Generator(np.random.PCG64(draw_seed(generator)))
+    return make_rng(draw_seed(generator))
 
 
 def seed_global_rngs(seed: int, device: torch.device) -> None:
@@ -86,6 +136,49 @@ def seeded_global_rngs(seed: int, device: torch.device) -> Iterator[None]:
     with fork_global_rngs(device):
         seed_global_rngs(seed, device)
         yield
+
+
+class _DrawFrom(TorchFunctionMode):
+    """Makes torch's random functions draw from one generator, in this thread alone."""
+
+    _FUNCTIONS = frozenset(
+        [
+            getattr(torch, name)
+            for name in ("rand", "randn", "randint", "randperm", "multinomial", "bernoulli", "normal")
+        ]
+        + [getattr(torch, name) for name in ("poisson", "_sample_dirichlet", "_standard_gamma")]
+        + [getattr(torch.Tensor, name) for name in ("uniform_", "normal_", "random_", "bernoulli_", "exponential_")]
+        + [getattr(torch.Tensor, name) for name in ("multinomial", "bernoulli")]
+    )
+
+    def __init__(self, generator: torch.Generator) -> None:
+        super().__init__()
+        self._generator = generator
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in self._FUNCTIONS and kwargs.get("generator") is None:
+            kwargs = kwargs | {"generator": self._generator}
+        return func(*args, **kwargs)
+
+
+def seeded_user_code(seed: int, device: torch.device | None = None) -> AbstractContextManager[Any]:
+    """Make a user's code draw from a seed inside a `with` block.
+
+    The global generators belong to the training loop, so a thread that loads batches for it must leave them alone.
+    There, torch's random functions get a generator of their own, which gives the same numbers. Python's and NumPy's
+    global generators are then not seeded.
+
+    Args:
+        seed: a non-negative integer below 2**64.
+        device: the device on which the code works, if that is not the CPU.
+
+    Returns:
+        The context manager.
+    """
+    if is_prefetching():
+        return _DrawFrom(torch.Generator().manual_seed(seed))
+    return seeded_global_rngs(seed, device if isinstance(device, torch.device) else _CPU)
 
 
 def derive_seed(*keys: int) -> int:

@@ -1,8 +1,10 @@
 """Prefetch in threads. Decoding, resizing and hashing release the GIL, and threads need no forking or pickling."""
 
+import contextvars
 import functools
 import itertools
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +13,7 @@ from typing import TypeVar
 A = TypeVar("A")
 T = TypeVar("T")
 _MAX_THREADS = 32  # More threads would only wait for the GIL.
+_PREFETCH_NAME = "mixwell-prefetch"
 
 
 def thread_count(asked: int | None) -> int:
@@ -48,8 +51,15 @@ if hasattr(os, "register_at_fork"):  # Windows has no fork.
     os.register_at_fork(after_in_child=pool.cache_clear)
 
 
+def is_prefetching() -> bool:
+    """Return whether this is one of the threads of `prefetch_map`."""
+    return threading.current_thread().name.startswith(_PREFETCH_NAME)
+
+
 def prefetch_map(function: Callable[[A], T], items: Iterable[A], threads: int) -> Iterator[T]:
     """Apply a function to each item like `map`, while computing the next few results in the background.
+
+    The threads end when the iterator is exhausted, closed or dropped.
 
     Args:
         function: the function to apply. It must be safe to call from several threads.
@@ -62,12 +72,13 @@ def prefetch_map(function: Callable[[A], T], items: Iterable[A], threads: int) -
     if not threads:
         yield from map(function, items)
         return
-    submitted = (pool("loader", threads).submit(function, item) for item in items)
-    pending = deque(itertools.islice(submitted, threads))
+    executor = ThreadPoolExecutor(threads, thread_name_prefix=_PREFETCH_NAME)
     try:
+        submitted = (executor.submit(contextvars.copy_context().run, function, item) for item in items)
+        pending = deque(itertools.islice(submitted, threads))
         while pending:
             pending.extend(itertools.islice(submitted, 1))
             yield pending.popleft().result()
     finally:
-        for future in pending:
-            future.cancel()
+        # The garbage collector may drop this iterator in one of its own threads, which cannot wait for itself.
+        executor.shutdown(wait=not is_prefetching(), cancel_futures=True)

@@ -15,7 +15,8 @@ Posterize takes a number of bits, solarize a threshold, and the four enhancement
 fractional bits.
 """
 
-from collections.abc import Mapping
+import functools
+import math
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ import numpy as np
 
 from mixwell import checks
 from mixwell.checks import Array
+from mixwell.compiled import compiled
 from mixwell.kernels.extended import NO_BANKS, Banks
 
 MAX_SIDE = 16_000  # A shear of 1 doubles a coordinate, which must stay under 2¹⁵.
@@ -58,7 +60,7 @@ class Program(NamedTuple):
     fill: Array  # (C,) int32
     rounding: int  # added to u and v before they are split into pixel and fraction
     fraction_mask: int  # 255 keeps the fraction (bilinear), 0 drops it (nearest)
-    arguments: Array = np.zeros(0, np.int64)  # Only extended instructions read the arguments and the banks.
+    arguments: Array = np.zeros(1, np.int64)  # Only extended instructions read the arguments and the banks.
     banks: Banks = NO_BANKS
 
     @classmethod
@@ -73,34 +75,14 @@ class Program(NamedTuple):
         Returns:
             The program.
         """
-        return cls(instructions, np.zeros(1, np.int32), 0, 0, arguments.ravel(), banks)
+        return cls(instructions, _NO_FILL, 0, 0, arguments.ravel(), banks)
 
 
+_NO_FILL = np.zeros(1, np.int32)
 INTERPOLATIONS = {"bilinear": (128, 255), "nearest": (HALF, 0)}
 
-# Except for a rotation, an instruction is _BASE_INSTRUCTIONS[op] with at most two of its zeros replaced by
-# magnitude · slope. The tables of terms give the (column, slope) of each replacement.
 _UNIT = 2.0**32
-_BASE_INSTRUCTIONS = np.zeros((len(Op), 7), np.int64)
-_BASE_INSTRUCTIONS[:, 0] = list(Op)
-_BASE_INSTRUCTIONS[Op.ROTATE :, [1, 5]] = 1 << 32
-_MAIN_TERMS = {
-    **dict.fromkeys([Op.POSTERIZE, Op.SOLARIZE], (1, 1)),
-    **dict.fromkeys([Op.COLOR, Op.CONTRAST, Op.BRIGHTNESS, Op.SHARPNESS], (1, ONE)),
-    **{Op.SHEAR_X: (2, _UNIT), Op.SHEAR_Y: (4, _UNIT), Op.TRANSLATE_X: (3, _UNIT), Op.TRANSLATE_Y: (6, _UNIT)},
-}
-# These halves put a shear's pivot on the corner, not on a pixel's centre.
-_PIVOT_TERMS = {Op.SHEAR_X: (3, _UNIT / 2), Op.SHEAR_Y: (6, _UNIT / 2)}
-
-
-def _columns_and_slopes(terms: Mapping[Op, tuple[int, float]]) -> tuple[Array, Array]:
-    """Return the terms as two arrays indexed by operation. An operation with no term writes 0 to column 2."""
-    columns, slopes = zip(*(terms.get(op, (2, 0.0)) for op in Op), strict=True)
-    return np.array(columns), np.array(slopes)
-
-
-# The main terms come last, so that a missing pivot term cannot overwrite one with its 0.
-_LINEAR_TERMS = [_columns_and_slopes(_PIVOT_TERMS), _columns_and_slopes(_MAIN_TERMS)]
+_MAX_COORDINATE = 2 * MAX_SIDE
 
 _MIN_MAGNITUDE, _MAX_MAGNITUDE = np.full(len(Op), -360.0), np.full(len(Op), 360.0)
 _MIN_MAGNITUDE[Op.POSTERIZE : Op.SHARPNESS + 1] = 0
@@ -109,6 +91,54 @@ _MIN_MAGNITUDE[Op.SHEAR_X :] = -1, -1, -MAX_SIDE, -MAX_SIDE
 _MAX_MAGNITUDE[Op.SHEAR_X :] = 1, 1, MAX_SIDE, MAX_SIDE
 HAS_INTEGER_MAGNITUDE = np.isin(np.arange(len(Op)), [Op.POSTERIZE, Op.SOLARIZE, Op.TRANSLATE_X, Op.TRANSLATE_Y])
 """Whether each operation's magnitude must be an integer, indexed by `Op`."""
+
+
+@compiled
+def _instructions(ops: Array, magnitudes: Array, height: int, width: int) -> Array:
+    """Return the `(n, 7)` instructions of n operations."""
+    instructions = np.zeros((len(ops), 7), np.int64)
+    for n in range(len(ops)):
+        op, magnitude, instruction = ops[n], magnitudes[n], instructions[n]
+        instruction[0] = op
+        if op == Op.POSTERIZE or op == Op.SOLARIZE:
+            instruction[1] = int(magnitude)
+        elif Op.COLOR <= op <= Op.SHARPNESS:
+            instruction[1] = int(magnitude * ONE)
+        elif op == Op.ROTATE:
+            cos, sin = math.cos(math.radians(magnitude)) * _UNIT, math.sin(math.radians(magnitude)) * _UNIT
+            centre_x, centre_y = (width - 1) / 2, (height - 1) / 2
+            instruction[1] = instruction[5] = np.rint(cos)
+            instruction[2], instruction[4] = np.rint(-sin), np.rint(sin)
+            instruction[3] = np.rint((_UNIT - cos) * centre_x + sin * centre_y)  # The offsets keep the centre in place.
+            instruction[6] = np.rint((_UNIT - cos) * centre_y - sin * centre_x)
+        elif op > Op.ROTATE:
+            instruction[1] = instruction[5] = _UNIT
+            offset = 3 if op == Op.SHEAR_X or op == Op.TRANSLATE_X else 6
+            if op == Op.SHEAR_X or op == Op.SHEAR_Y:
+                instruction[2 if op == Op.SHEAR_X else 4] = int(magnitude * _UNIT)
+                magnitude /= 2  # This offset puts the pivot on the corner, not on a pixel's centre.
+            instruction[offset] = int(magnitude * _UNIT)
+    return instructions
+
+
+@compiled
+def _affine_instructions(matrices: Array, height: int, width: int) -> tuple[Array, float]:
+    """Return the instructions of `(N, 6)` matrices, and a bound on the coordinates that they compute."""
+    instructions, reach = np.empty((len(matrices), 1, 1, 7), np.int64), 0.0
+    for n in range(len(matrices)):
+        instructions[n, 0, 0, 0] = Op.ROTATE
+        for first in 0, 3:
+            a, b, c = matrices[n, first], matrices[n, first + 1], matrices[n, first + 2]
+            reach = max(reach, abs(c) + abs(a) * width, abs(c + b * height) + abs(a) * width)
+        for k in range(6):
+            instructions[n, 0, 0, 1 + k] = np.rint(matrices[n, k] * _UNIT)
+    return instructions, reach
+
+
+@functools.lru_cache(maxsize=256)
+def _sampling(fill: checks.PerChannel, channels: int, interpolation: str) -> tuple[Array, int, int]:
+    colour = np.array(check_fill(fill, channels), np.int32)
+    return colour, *INTERPOLATIONS[checks.choice("interpolation", interpolation, INTERPOLATIONS)]
 
 
 def encode(
@@ -131,38 +161,32 @@ def encode(
     check_size(height, width)
     if ops.ndim != 3 or len(ops) != count or ops.shape[1] == 0:
         raise ValueError(f"the plan's ops must have shape ({count}, chains, depth), got {ops.shape}")
-    codes, flat_magnitudes = ops.ravel(), magnitudes.ravel()
-
-    instructions = _BASE_INSTRUCTIONS.take(codes, axis=0)
-    flat, starts = instructions.ravel(), np.arange(0, instructions.size, 7)
-    for columns, slopes in _LINEAR_TERMS:
-        flat[starts + columns.take(codes)] = (flat_magnitudes * slopes.take(codes)).astype(np.int64)
-    rotations = (codes == int(Op.ROTATE)).nonzero()[0]
-    if rotations.size:
-        angle = np.radians(flat_magnitudes[rotations])
-        cos, sin = np.cos(angle) * _UNIT, np.sin(angle) * _UNIT
-        centre_x, centre_y, one_minus_cos = (width - 1) / 2, (height - 1) / 2, _UNIT - cos
-        offset_x = one_minus_cos * centre_x + sin * centre_y  # The offsets keep the centre in place.
-        offset_y = one_minus_cos * centre_y - sin * centre_x
-        instructions[rotations, 1:] = np.rint([cos, -sin, offset_x, sin, cos, offset_y]).T
-    colour = np.array(check_fill(fill, channels), np.int32)
-    sampling = INTERPOLATIONS[checks.choice("interpolation", interpolation, INTERPOLATIONS)]
-    return Program(instructions.reshape(*ops.shape, 7), colour, *sampling)
+    instructions = _instructions(ops.ravel(), magnitudes.ravel(), height, width).reshape(*ops.shape, 7)
+    return Program(instructions, *_sampling(checks.hashable("fill", fill), channels, interpolation))
 
 
-def linear_terms(codes: Array) -> tuple[Array, Array]:
-    """Return the bases and slopes for which an instruction is base + trunc(magnitude · slope), except for a rotation.
+def encode_affine(matrices: Array, shape: tuple[int, ...], fill: checks.PerChannel, interpolation: str) -> Program:
+    """Encode one affine warp for each image as a program.
 
     Args:
-        codes: `Op` codes of shape `(n,)`.
+        matrices: The (a, b, c, d, e, f) of each image, float64 of shape `(N, 6)`. Output pixel (x, y) reads the source
+            at (a·x + b·y + c, d·x + e·y + f).
+        shape: The shape of the images, `(N, C, H, W)`.
+        fill: The colour of the area that is uncovered, as one integer or one per channel in [0, 255].
+        interpolation: "bilinear" or "nearest".
 
     Returns:
-        The int64 bases and the float64 slopes, both of shape `(n, 7)`.
+        The program, with instructions of shape `(N, 1, 1, 7)`.
     """
-    dense = np.zeros((len(codes), 7))
-    for columns, slopes in _LINEAR_TERMS:
-        dense[np.arange(len(codes)), columns[codes]] = slopes[codes]
-    return _BASE_INSTRUCTIONS[codes], dense
+    _, channels, height, width = shape
+    check_size(height, width)
+    instructions, reach = _affine_instructions(matrices, height, width)
+    if not reach <= _MAX_COORDINATE:
+        raise ValueError(
+            f"this warp of a {height}×{width} image reaches {reach:,.0f} pixels from its corner, and the limit is "
+            f"{_MAX_COORDINATE:,}. Use a scale nearer to 1, a smaller shear or a smaller image."
+        )
+    return Program(instructions, *_sampling(checks.hashable("fill", fill), channels, interpolation))
 
 
 def check_size(height: int, width: int) -> None:
@@ -187,19 +211,27 @@ def check_fill(fill: checks.PerChannel, channels: int | None = None) -> tuple[in
     return tuple(map(int, values))
 
 
-def fixed_weights(weights: Array) -> Array:
+@compiled
+def fixed_weights(m: Array, weights: Array) -> Array:
     """Convert mixing weights to fixed point.
 
     Args:
-        weights: Floats of shape `(N, K)`, whose rows sum to 1.
+        m: The weight of each image itself, of shape `(N,)`.
+        weights: The shares of its chains in the rest, of shape `(N, K)`. Each row sums to 1.
 
     Returns:
-        int32 weights of the same shape, whose rows sum to exactly `ONE`.
+        int32 weights of shape `(N, 1 + K)`, with the image's first. Each row sums to exactly `ONE`.
     """
-    cumulative = np.zeros((weights.shape[1] + 1, len(weights)))
-    np.rint(weights.T.cumsum(0) * ONE, out=cumulative[1:])
-    cumulative[-1] = ONE
-    return (cumulative[1:] - cumulative[:-1]).T.astype(np.int32, order="C")
+    count, chains = weights.shape
+    fixed = np.empty((count, 1 + chains), np.int32)
+    for n in range(count):
+        cumulative, assigned = m[n], 0
+        for k in range(chains):
+            fixed[n, k] = int(np.rint(cumulative * ONE)) - assigned
+            assigned += fixed[n, k]
+            cumulative += (1 - m[n]) * weights[n, k]
+        fixed[n, chains] = ONE - assigned
+    return fixed
 
 
 def check_operations(codes: Array, magnitudes: Array) -> None:

@@ -10,7 +10,7 @@ from mixwell.checks import Array
 from mixwell.kernels.extended import ExtendedOp
 from mixwell.kernels.program import HALF, LUMA, MIXUP_BITS, ONE, Op, Program
 from mixwell.kernels.reference_extended import EXTENDED_OPS, Operands
-from mixwell.pixels import Scale, is_channels_last, move, to_device
+from mixwell.pixels import Scale, is_channels_last, to_device
 
 # Operations take (n, C, H, W) int32 images and their first argument, shaped (n, 1, 1, 1).
 
@@ -69,8 +69,15 @@ _PIXEL_OPS: dict[int, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-def _warp(x: Tensor, matrices: Tensor, program: Program) -> Tensor:
-    """Resample through `(n, 6)` fixed-point affine matrices, in the arithmetic that `kernels.program` defines."""
+def sample_through(
+    x: Tensor, matrices: Tensor, program: Program
+) -> tuple[Callable[[int, int], Tensor], Tensor, Tensor, Tensor]:
+    """Find each output pixel's source through `(n, 6)` fixed-point affine matrices, as `kernels.program` defines it.
+
+    Returns:
+        A function that gives the source's neighbour at (dy, dx), the weights out of 256 of the next column and of the
+            next row, and whether the source is inside the image.
+    """
     height, width = x.shape[2:]
     a, b, c, d, e, f = matrices.T[:, :, None, None, None]
     columns, rows = torch.arange(width, device=x.device), torch.arange(height, device=x.device)[:, None]
@@ -83,6 +90,11 @@ def _warp(x: Tensor, matrices: Tensor, program: Program) -> Tensor:
         index = ((v >> 16) + dy).clamp(0, height - 1) * width + ((u >> 16) + dx).clamp(0, width - 1)
         return x.flatten(2).gather(2, index.flatten(2).expand(-1, x.shape[1], -1)).view(x.shape)
 
+    return neighbour, weight_x, weight_y, inside
+
+
+def _warp(x: Tensor, matrices: Tensor, program: Program) -> Tensor:
+    neighbour, weight_x, weight_y, inside = sample_through(x, matrices, program)
     top = neighbour(0, 0) * (256 - weight_x) + neighbour(0, 1) * weight_x
     bottom = neighbour(1, 0) * (256 - weight_x) + neighbour(1, 1) * weight_x
     fill = to_device(program.fill, x.device)[:, None, None]
@@ -170,7 +182,7 @@ def mixup(images: Tensor, partners: Array, lam: Array) -> Tensor:
     return torch.where(weight == 1, images, mixed) if (lam.astype(np.float32) == 1).any() else mixed
 
 
-def _box_mask(images: Tensor, boxes: Array) -> Tensor:
+def box_mask(images: Tensor, boxes: Array) -> Tensor:
     """Return a mask of the pixels inside any of `(N, boxes, 4)` boxes, shaped to broadcast over `images`."""
     height, width = images.shape[-2:]
     top, left, bottom, right = to_device(boxes, images.device).permute(2, 0, 1)[..., None, None]
@@ -181,7 +193,7 @@ def _box_mask(images: Tensor, boxes: Array) -> Tensor:
 
 def paste(images: Tensor, partners: Array, boxes: Array) -> Tensor:
     """Return the partner inside each box and the image outside it. See `kernels.paste` for the arguments."""
-    return torch.where(_box_mask(images, boxes[:, None]), images[to_device(partners, images.device)], images)
+    return torch.where(box_mask(images, boxes[:, None]), images[to_device(partners, images.device)], images)
 
 
 def select(images: Tensor, partners: Array, masks: Array) -> Tensor:
@@ -189,8 +201,3 @@ def select(images: Tensor, partners: Array, masks: Array) -> Tensor:
     keep = to_device(masks, images.device).view(len(masks), *[1] * (images.ndim - 3), *masks.shape[1:])
     mixed = torch.where(keep, images, images[to_device(partners, images.device)])
     return mixed.contiguous(memory_format=torch.channels_last) if is_channels_last(images) else mixed
-
-
-def erase(images: Tensor, boxes: Array, fill: Tensor) -> Tensor:
-    """Return `fill` inside the boxes and the image outside them. See `kernels.erase` for the arguments."""
-    return torch.where(_box_mask(images, boxes), move(fill, images.device), images)

@@ -4,6 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mixwell.checks import Array
+from mixwell.compiled import compiled
+
 IGNORE_INDEX = -100
 _INDEX_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
@@ -17,7 +20,7 @@ def check_labels(labels: Tensor, count: int) -> None:
     """
     if not isinstance(labels, Tensor):
         raise TypeError(f"labels must be a torch.Tensor, got {type(labels).__name__}")
-    if labels.ndim == 0 or len(labels) != count:
+    if labels.ndim == 0 or labels.shape[0] != count:
         raise ValueError(f"labels must have one entry for each of {count} images, got shape {tuple(labels.shape)}")
 
 
@@ -152,20 +155,28 @@ def _one_hot(labels: Tensor, num_classes: int | None) -> Tensor:
         )
     if num_classes is None:
         raise ValueError("num_classes is needed to turn class indices into one-hot targets")
-    indices = labels.cpu().numpy().astype(np.int64)
-    in_range = (indices >= 0) & (indices < num_classes)
-    if not in_range.all():
-        invalid = indices[~in_range & (indices != IGNORE_INDEX)]
-        if invalid.size:
-            raise ValueError(
-                f"labels must be from 0 to {num_classes - 1} with num_classes={num_classes}, "
-                f"or {IGNORE_INDEX} to be ignored, got {invalid[0]}"
-            )
+    indices = labels.numpy(force=True).astype(np.int64)
+    targets, first_invalid = _one_hot_rows(indices, num_classes if labels.is_cpu else 0, num_classes)
+    if first_invalid >= 0:
+        raise ValueError(
+            f"labels must be from 0 to {num_classes - 1} with num_classes={num_classes}, "
+            f"or {IGNORE_INDEX} to be ignored, got {indices[first_invalid]}"
+        )
     if not labels.is_cpu:
         return (labels[:, None] == torch.arange(num_classes, device=labels.device)).float()
-    targets = np.zeros((len(indices), num_classes), np.float32)
-    targets[in_range, indices[in_range]] = 1
     return torch.from_numpy(targets)
+
+
+@compiled
+def _one_hot_rows(indices: Array, columns: int, num_classes: int) -> tuple[Array, int]:
+    """Return the first `columns` of the one-hot rows, and the position of the first invalid index or -1."""
+    targets = np.zeros((len(indices), columns), np.float32)
+    for n in range(len(indices)):
+        if indices[n] != IGNORE_INDEX and not 0 <= indices[n] < num_classes:
+            return targets, n
+        if 0 <= indices[n] < columns:
+            targets[n, indices[n]] = 1
+    return targets, -1
 
 
 def _check_soft_targets(labels: Tensor, num_classes: int | None) -> Tensor:

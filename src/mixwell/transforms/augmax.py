@@ -20,8 +20,9 @@ from mixwell.nn.targets import are_binary, check_labels, expand_binary_targets, 
 from mixwell.pixels import Scale, check_images, check_mean_std, is_channels_last, move, to_device, to_uint8
 from mixwell.rng import draw_rng
 from mixwell.transforms.augmix import DEFAULT_OPS, AugMix, augmix_property
-from mixwell.transforms.base import check_plan_type, format_settings
+from mixwell.transforms.base import format_settings
 from mixwell.transforms.chains import ChainPlan
+from mixwell.transforms.plans import check_plan_type
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,29 +3,41 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from mixwell import checks, kernels
+from mixwell import checks
 from mixwell.checks import Array, PerChannel
-from mixwell.kernels.program import HAS_INTEGER_MAGNITUDE, INTERPOLATIONS, Op, Program, check_fill, encode, linear_terms
-from mixwell.pixels import Scale, check_mean_std
-from mixwell.rng import draw_seed
-from mixwell.transforms.base import ImageTransform, check_plan_type
+from mixwell.compiled import compiled
+from mixwell.kernels.program import (
+    HAS_INTEGER_MAGNITUDE,
+    INTERPOLATIONS,
+    Op,
+    check_fill,
+    encode,
+    fixed_weights,
+)
+from mixwell.pixels import check_mean_std
+from mixwell.transforms.base import ImageTransform, transform_tensor
+from mixwell.transforms.batch import LazyBatch
+from mixwell.transforms.boxes import image_size
 from mixwell.transforms.chains import (
     ENHANCEMENTS,
     OP_NAMES,
     ChainPlan,
+    add_program,
+    chain_lengths,
     check_depth,
     check_ops,
-    draw_depths,
-    render,
+    depth_range,
+    draw_dirichlet,
+    frame_shape,
+    op_codes,
     resemblances,
 )
-from mixwell.transforms.cutmix import image_size
+from mixwell.transforms.plans import check_plan_type
 
 ALL_OPS = OP_NAMES[1:]
 DEFAULT_OPS = tuple(name for name in ALL_OPS if name not in ENHANCEMENTS)
@@ -80,17 +92,20 @@ def augmix(
         The augmented images, with the shape and dtype of the input. With `mean` and `std` they are normalised, and
             uint8 input gives float32.
     """
+    return transform_tensor(images, lambda batch: _add_augmix(batch, plan, fill, interpolation), mean, std)
+
+
+def _add_augmix(batch: LazyBatch, plan: AugMixPlan, fill: PerChannel, interpolation: str) -> None:
     check_plan_type(plan, AugMixPlan)
-    m = plan.m[:, None]
-    weights = np.concatenate([m, (1 - m) * plan.weights], axis=1)
-    return render(images, plan, weights, fill=fill, interpolation=interpolation, mean=mean, std=std)
+    program = encode(plan.ops, plan.magnitudes, frame_shape(batch), fill, interpolation)
+    add_program(batch, program, fixed_weights(plan.m, plan.weights))
 
 
 @functools.lru_cache(maxsize=256)
-def _magnitude_table(names: tuple[str, ...], height: int, width: int) -> tuple[Array, Array, Array, Array]:
-    """Return the code, base and slope of each operation, and whether its magnitude is an integer.
+def _magnitude_table(names: tuple[str, ...], height: int, width: int) -> Array:
+    """Return a row for each operation: its code, base and slope, and whether its magnitude is an integer.
 
-    Each operation appears twice, once for each sign, and the identity comes last. At level ℓ the magnitude is base +
+    Each operation appears twice, once for each sign. At level ℓ the magnitude is base +
     slope·ℓ. For an integer magnitude, slope·ℓ is truncated towards zero.
     """
     base_and_slope = {
@@ -103,60 +118,42 @@ def _magnitude_table(names: tuple[str, ...], height: int, width: int) -> tuple[A
         Op.TRANSLATE_Y: (0, height / 3),
         **{Op[name.upper()]: (0.1, 1.8) for name in ENHANCEMENTS},
     }
-    codes = np.array([*(Op[name.upper()] for name in names for _ in "+-"), Op.IDENTITY])
+    codes = op_codes(names).repeat(2)
     base, slope = np.array([base_and_slope.get(code, (0, 0)) for code in codes], float).T.copy()
     slope[1::2] *= np.where(codes[1::2] >= Op.ROTATE, -1, 1)
-    return codes, base, slope, HAS_INTEGER_MAGNITUDE[codes] | (codes == Op.ROTATE)
+    return np.column_stack([codes, base, slope, HAS_INTEGER_MAGNITUDE[codes] | (codes == Op.ROTATE)])
 
 
-def draw_operations(
-    names: tuple[str, ...], shape: tuple[int, ...], severity: float, op_draws: Array, level_draws: Array, is_used: Array
+@compiled
+def _draw_chains(table: Array, severity: float, draws: Array, lengths: Array) -> tuple[Array, Array]:
+    _, count, chains, depth = draws.shape
+    ops, magnitudes = np.zeros((count, chains, depth), np.int64), np.zeros((count, chains, depth))
+    for n in range(count):
+        for k in range(chains):
+            for d in range(lengths[n, k]):
+                row = table[int(draws[0, n, k, d] * len(table))]
+                change = row[2] * (0.01 + draws[1, n, k, d] * ((severity - 0.1) / 10))
+                ops[n, k, d], magnitudes[n, k, d] = row[0], row[1] + (np.trunc(change) if row[3] else change)
+    return ops, magnitudes
+
+
+def draw_chains(
+    names: tuple[str, ...], shape: tuple[int, ...], severity: float, draws: Array, lengths: Array
 ) -> tuple[Array, Array]:
-    """Turn uniform random numbers into AugMix operations and their magnitudes.
+    """Turn uniform random numbers into chains of AugMix operations and their magnitudes.
 
     Args:
         names: The operations to choose from.
         shape: The shape of the batch, `(N, ..., H, W)`.
         severity: The highest level, out of 10.
-        op_draws: Numbers in [0, 1), of any shape, that choose each operation and its sign.
-        level_draws: Numbers in [0, 1), of the same shape, that choose each level.
-        is_used: A bool array of the same shape. Where it is false, the operation is the identity.
+        draws: Numbers in [0, 1) of shape `(2, N, chains, depth)`. The first half chooses each operation and its sign,
+            and the second its level.
+        lengths: The number of operations in each chain, int64 of shape `(N, chains)`. The rest are the identity.
 
     Returns:
-        The int64 `Op` codes and the float64 magnitudes, both of that shape.
+        The int64 `Op` codes and the float64 magnitudes, both of shape `(N, chains, depth)`.
     """
-    codes, base, slope, is_integer = _magnitude_table(names, *image_size(shape).tolist())
-    rows = np.where(is_used, (op_draws * (len(codes) - 1)).astype(np.int64), len(codes) - 1)
-    change = slope.take(rows) * (0.01 + level_draws * ((severity - 0.1) / 10))
-    return codes.take(rows), base.take(rows) + np.where(is_integer.take(rows), np.trunc(change), change)
-
-
-class _SamplerTables(NamedTuple):
-    """The inputs of the Numba sampler and kernel that no draw changes. See `kernels.cpu.sampling`."""
-
-    op_table: Array
-    base_instructions: Array
-    template: Program  # Supplies the fill and the interpolation. Its instructions are replaced.
-    scale: Scale | None
-
-
-@functools.lru_cache(maxsize=256)
-def _sampler_tables(
-    names: tuple[str, ...], shape: tuple[int, int, int], fill: PerChannel, interpolation: str, mean: Any, std: Any
-) -> _SamplerTables:
-    codes, *magnitude_columns = _magnitude_table(names, *shape[1:])
-    bases, slopes = linear_terms(codes)
-    degrees = np.arange(-30.0, 31)[None, None]
-    rotations = encode(np.full(degrees.shape, Op.ROTATE), degrees, (1, *shape), fill, interpolation)
-    mean, std = check_mean_std(mean, std)
-    scale = None if mean is None else Scale.of(mean, std, shape[0])
-    op_table = np.column_stack([*magnitude_columns, slopes])
-    base_instructions = np.concatenate([bases, rotations.instructions[0, 0]])
-    return _SamplerTables(op_table, base_instructions, rotations, scale)
-
-
-_HASHABLE_TYPES = {int, float, tuple, type(None)}
-_MIN_FUSED_ALPHA = 0.1  # Below this, NumPy does not draw a Dirichlet by normalising Gamma draws.
+    return _draw_chains(_magnitude_table(names, *image_size(shape)), float(severity), draws, lengths)
 
 
 class AugMix(ImageTransform[AugMixPlan]):
@@ -226,74 +223,19 @@ class AugMix(ImageTransform[AugMixPlan]):
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> AugMixPlan:
         severity = checks.number("severity", self.severity, 0.1, 10)  # A schedule may have changed it.
-        count = shape[0]
-        max_depth = self.depth[1] if type(self.depth) is tuple else check_depth(self.depth)[1]
-        op_draws, level_draws = rng.random((2, count, self.width, max_depth))
-        is_used = draw_depths(self.depth, count, self.width, rng)
-        ops, magnitudes = draw_operations(tuple(self.ops), shape, severity, op_draws, level_draws, is_used)
-        weights = rng.dirichlet([self.alpha] * self.width, count)
+        count, depths = shape[0], depth_range(self.depth)
+        draws = rng.random((2, count, self.width, depths[1]))
+        lengths = chain_lengths(rng.random((count, self.width)), *depths)
+        ops, magnitudes = draw_chains(tuple(self.ops), shape, severity, draws, lengths)
+        weights = draw_dirichlet(self.alpha, count, self.width, rng)
         return AugMixPlan._from_sampler(ops, magnitudes, weights, rng.beta(self.alpha, self.alpha, count))
-
-    def _call(self, arguments: tuple[Any, ...], generator: torch.Generator | None, plan: AugMixPlan | None) -> Any:
-        # Fast path: a single plain tensor needs no search for labels and masks.
-        if plan is None and len(arguments) == 1 and type(arguments[0]) is Tensor:
-            images = arguments[0]
-            if images.ndim in (3, 4) and images.is_contiguous():
-                out = self._augment_fused(images, generator, self.mean, self.std)
-                if out is not None:
-                    return out
-        return super()._call(arguments, generator, plan)
-
-    def augment(
-        self,
-        images: Tensor,
-        generator: torch.Generator | None,
-        mean: PerChannel | None = None,
-        std: PerChannel | None = None,
-    ) -> Tensor:
-        out = self._augment_fused(images, generator, mean, std) if images.ndim == 4 else None
-        return super().augment(images, generator, mean, std) if out is None else out
-
-    def _augment_fused(
-        self, images: Tensor, generator: torch.Generator | None, mean: PerChannel | None, std: PerChannel | None
-    ) -> Tensor | None:
-        """Sample and augment in compiled code, without building a plan.
-
-        The result equals that of `_draw` followed by `_render`. Return None for the cases that only they support.
-        """
-        backend = kernels.numba_backend_for(images)
-        shape, alpha = tuple(images.shape), self.alpha
-        has_supported_settings = (
-            type(self) is AugMix
-            and alpha >= _MIN_FUSED_ALPHA
-            and {type(self.fill), type(mean), type(std)} <= _HASHABLE_TYPES
-        )
-        if backend is None or not has_supported_settings or shape[-3] > 4 or 0 in (*shape, self.width):
-            return None
-        op_table, base_instructions, template, scale = _sampler_tables(
-            tuple(self.ops), shape[-3:], self.fill, self.interpolation, mean, std
-        )
-        level_range = (checks.number("severity", self.severity, 0.1, 10) - 0.1) / 10
-        min_depth, max_depth = self.depth if type(self.depth) is tuple else check_depth(self.depth)
-        count, width = shape[0] if len(shape) == 4 else 1, self.width
-
-        # The random numbers are drawn in the same order as in `_draw`.
-        rng = backend.make_rng(draw_seed(generator))
-        uniform = rng.random(count * width * (2 * max_depth + 1))
-        gammas = rng.standard_gamma(alpha, (count, width))
-        m = rng.beta(alpha, alpha, count)
-
-        instructions = np.empty((count, width, max_depth, 7), np.int64)
-        weights = np.empty((count, width + 1), np.int32)
-        backend.sample(uniform, gammas, m, min_depth, level_range, op_table, base_instructions, instructions, weights)
-        return backend.augment(images, Program(instructions, *template[1:]), weights, scale)
 
     @property
     def resembles(self) -> Mapping[str, Sequence[str]]:
         return resemblances(self.ops)
 
-    def _render(self, images: Tensor, plan: AugMixPlan, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
-        return augmix(images, plan, fill=self.fill, interpolation=self.interpolation, mean=mean, std=std)
+    def _apply_plan(self, batch: LazyBatch, plan: AugMixPlan) -> None:
+        _add_augmix(batch, plan, self.fill, self.interpolation)
 
 
 def augmix_property(name: str) -> Any:

@@ -1,73 +1,73 @@
 """The base classes of all transforms. A transform first draws a plan, and then applies it."""
 
-import dataclasses
+import enum
+import functools
 import inspect
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Generic
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mixwell import checks
 from mixwell.checks import Array, PerChannel
 from mixwell.nn.modules import run_eagerly
+from mixwell.pixels import check_images, check_mean_std
 from mixwell.rng import draw_rng
-from mixwell.transforms.inputs import Inputs
+from mixwell.transforms.batch import LazyBatch, same_sizes
+from mixwell.transforms.inputs import Forms, Inputs
+from mixwell.transforms.nested_inputs import NestedInputs
+from mixwell.transforms.plans import ImagePlans, P, Plan, check_plan_type
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Plan:
-    """An immutable record of every random choice for one batch. Its fields accept lists, arrays and CPU tensors."""
+class Masks(enum.IntEnum):
+    """What a transform does with the masks that come with its images."""
 
-    @classmethod
-    def _from_sampler(cls, *arrays: Array) -> Self:
-        """Build a plan without copying or validating, since a sampler's arrays are contiguous and valid already."""
-        plan = object.__new__(cls)
-        for name, array in zip(cls.__dataclass_fields__, arrays, strict=True):
-            array.setflags(write=False)
-            vars(plan)[name] = array
-        return plan
-
-    def _freeze(self, **dtypes: type) -> None:
-        """Replace each named field with a read-only, contiguous copy of the given dtype."""
-        for name, dtype in dtypes.items():
-            values = np.asarray(getattr(self, name))
-            if dtype is np.bool_:
-                if values.dtype != np.bool_ and not np.isin(values, (0, 1)).all():
-                    raise ValueError(f"{type(self).__name__}.{name} must hold only True and False, or 1 and 0")
-            elif values.size and not np.can_cast(values.dtype, dtype, "same_kind"):
-                expected = "integers" if dtype is np.int64 else "numbers"
-                raise TypeError(f"{type(self).__name__}.{name} must hold {expected}, got {values.dtype}")
-            array: Array = values.astype(dtype, order="C")
-            array.flags.writeable = False
-            object.__setattr__(self, name, array)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Convert the plan to plain lists, ready for JSON.
-
-        Returns:
-            The fields by name. `type(plan)(**plan.to_dict())` is equal to the plan.
-        """
-        return {name: np.asarray(value).tolist() for name, value in vars(self).items()}
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and isinstance(other, Plan) and self.to_dict() == other.to_dict()
-
-
-P = TypeVar("P", bound=Plan)
+    KEEP = 0  # It moves no pixels.
+    MOVE = 1
+    REJECT = 2
 
 
 class Transform(nn.Module, Generic[P]):
     """An augmentation that holds settings but no random state.
 
     Call it like a torchvision transform, with the images and any labels or masks, either as separate arguments or as
-    one tuple, list or dict. It returns the same structure. A list of samples is collated first, so a transform can be
-    the `collate_fn` of a DataLoader.
+    one tuple, list or dict. It returns the same structure. A list of images becomes a batch. A list of samples is
+    collated first, so a transform can be the `collate_fn` of a DataLoader.
     """
 
-    takes_one_image: ClassVar[bool] = True
+    # A subclass defines `_draw` and `_apply_plan`. Every call then takes the one path through the methods below.
+    forms: ClassVar[Forms] = Forms.ANY
+    takes_any_sizes: ClassVar[bool] = False
+    no_masks_reason: ClassVar[str] = "it would move the pixels of the image but not its annotations"
+    masks = Masks.REJECT
     passthrough: tuple[str | int, ...] = ()
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    keeps_size = True
+    """Whether every image comes out with the size that it had."""
+    is_random = True
+    """Whether it makes any random choice."""
+    mixes = False
+    """Whether it mixes the images of a batch with each other."""
+    gives_views = False
+    """Whether it returns a list of batches in place of the images."""
+    runs_user_code = False
+    """Whether it calls code that mixwell does not know."""
+    replaces: str | None = None
+    """The transform of another library for which it stands in."""
+
+    @property
+    def normalises(self) -> bool:
+        """Whether it subtracts a mean and divides by a standard deviation."""
+        return self.mean is not None
+
+    @property
+    def gives_floats(self) -> bool:
+        """Whether it converts uint8 images to floats."""
+        return self.normalises
 
     def draw(self, shape: Sequence[int], *, generator: torch.Generator | None = None) -> P:
         """Draw the random choices for one batch.
@@ -92,7 +92,7 @@ class Transform(nn.Module, Generic[P]):
         Returns:
             The transformed inputs, in the structure and types in which they were passed.
         """
-        if not self.training and plan is None:
+        if not self.training and plan is None and self.is_random:
             run_eagerly(warnings.warn)(
                 f"{type(self).__name__} is in eval mode, but a transform augments in every mode. Do not call it on "
                 "validation images. For test-time augmentation, call its train() first."
@@ -100,19 +100,71 @@ class Transform(nn.Module, Generic[P]):
         return run_eagerly(self._call)(inputs, generator, plan)
 
     def _call(self, arguments: tuple[Any, ...], generator: torch.Generator | None, plan: P | None) -> Any:
-        name = type(self).__name__
-        inputs = Inputs(arguments, name, takes_one_image=self.takes_one_image, passthrough=self.passthrough)
-        return self._draw_and_transform(inputs, generator) if plan is None else self._transform(inputs, plan)
+        inputs = self._read_inputs(arguments)
+        self._transform(inputs, draw_rng(generator) if plan is None and self.is_random else None, plan)
+        return inputs.rebuild()
 
-    def _draw_and_transform(self, inputs: Inputs, generator: torch.Generator | None) -> Any:
-        return self._transform(inputs, self.draw(inputs.images.shape, generator=generator))
+    def _read_inputs(self, arguments: tuple[Any, ...]) -> Inputs:
+        name = type(self).__name__
+        if not self.passthrough and Inputs.are_plain(arguments, self.forms):
+            return Inputs(arguments, name, self.forms)
+        return NestedInputs(arguments, name, self.forms, self.passthrough)
+
+    def _transform(self, inputs: Inputs, rng: Any, plan: Any) -> Plan:
+        """Transform the images and their masks. The plan is drawn from `rng` unless it is given, and is returned."""
+        if inputs.is_plain:
+            return self._run(inputs.batch, rng, plan)
+        if self.masks is not Masks.KEEP:
+            inputs.reject_spatial_targets(self.no_masks_reason, masks=self.masks is Masks.REJECT)
+        inputs.reject_second_image()
+        masks = inputs.masks if self.masks is Masks.MOVE else []
+        plan = self._run(inputs.batch, rng, plan)
+        for batch in masks:
+            self._run(batch, rng, plan)
+        return plan
+
+    def _run(self, batch: LazyBatch, rng: Any, plan: Any) -> Plan:
+        """Add the transform to a batch, with its own normalisation. The arguments are as for `_transform`."""
+        if batch.is_mask and self.masks is Masks.KEEP:
+            return plan
+        plan = self._draw_and_apply(batch, rng, plan)
+        if self.mean is not None and not batch.is_blank:
+            batch.check()
+            batch.normalise(self.mean, self.std)
+        return plan
+
+    def _draw_and_apply(self, batch: LazyBatch, rng: Any, plan: Any) -> Plan:
+        batch.check()
+        if isinstance(plan, ImagePlans) or (batch.size is None and not self.takes_any_sizes):
+            return self._draw_and_apply_each(batch, rng, plan)
+        if batch.size is not None and not batch.is_mask:
+            self._check_shape(batch.shape)
+        if plan is None:
+            plan = self._draw_for(batch, rng)
+        if not (batch.is_blank and self.keeps_size):
+            self._apply_plan(batch, plan)
+        return plan
+
+    def _draw_and_apply_each(self, batch: LazyBatch, rng: Any, plan: Any) -> Plan:
+        if plan is not None:
+            check_plan_type(plan, ImagePlans)
+            if len(plan.images) != batch.count:
+                raise ValueError(f"this plan is for {len(plan.images)} images, got {batch.count}")
+        plans = [None] * batch.count if plan is None else plan.images
+        return ImagePlans(batch.apply_to_each(lambda n, image: self._draw_and_apply(image, rng, plans[n])))
+
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        check_frames(shape)
+
+    def _draw_for(self, batch: LazyBatch, rng: np.random.Generator) -> P:
+        return self._draw(batch.shape, rng)
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> P:
         """Return a random plan for a batch of this shape."""
         raise NotImplementedError
 
-    def _transform(self, inputs: Inputs, plan: P) -> Any:
-        """Apply `plan` to the inputs, and return them in their original structure."""
+    def _apply_plan(self, batch: LazyBatch, plan: P) -> None:
+        """Add the stages that a plan describes to a batch."""
         raise NotImplementedError
 
     def extra_repr(self) -> str:
@@ -121,15 +173,11 @@ class Transform(nn.Module, Generic[P]):
 
 
 class ImageTransform(Transform[P]):
-    """A transform that augments each image independently, keeps its label, and can normalise in the same pass."""
-
-    mean: tuple[float, ...] | None
-    std: tuple[float, ...] | None
-    no_masks_reason: ClassVar[str] = "it would move the pixels of the image but not its annotations"
+    """A transform that augments each image independently and keeps its label, so that it can be a training method."""
 
     @property
-    def resembles(self) -> Mapping[str, Sequence[str]]:
-        """A mapping from each operation that resembles test corruptions to the names of those corruptions."""
+    def resembles(self) -> Mapping[str, Sequence[str]] | None:
+        """A mapping from each operation that resembles test corruptions to their names, or None if that is unknown."""
         return {}
 
     def augment(
@@ -152,27 +200,71 @@ class ImageTransform(Transform[P]):
             The augmented images, with the shape and dtype of the input. With `mean` and `std` they are normalised, and
                 uint8 input gives float32.
         """
-        return self._render(images, self.draw(images.shape, generator=generator), mean, std)
 
-    def _render(self, images: Tensor, plan: P, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
-        """Apply `plan` to a batch, and normalise the result if `mean` and `std` are given."""
+        def apply(batch: LazyBatch) -> None:
+            self._draw_and_apply(batch, draw_rng(generator), None)
+            batch.check()
+            if batch.shape != images.shape:
+                raise ValueError(
+                    f"as a training method, {type(self).__name__} must keep the shape {tuple(images.shape[1:])} of an "
+                    f"image, got {batch.shape[1:]}"
+                )
+            batch.convert(images.dtype)
+
+        return transform_tensor(images, apply, mean, std)
+
+
+class SizedTransform(ImageTransform[P]):
+    """A transform that takes images of different sizes together, since it draws from each image's own size."""
+
+    takes_any_sizes = True
+    masks = Masks.MOVE
+    no_masks_reason = "it moves masks with the pixels, but not coordinates"
+
+    def _draw_for(self, batch: LazyBatch, rng: np.random.Generator) -> P:
+        return self._draw_for_sizes(batch.sizes, rng)
+
+    def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> P:
+        check_frames(shape)
+        return self._draw_for_sizes(same_sizes(shape[0], shape[-2:]), rng)
+
+    def _draw_for_sizes(self, sizes: Array, rng: np.random.Generator) -> P:
+        """Return a random plan for images whose heights and widths are the rows of `sizes`."""
         raise NotImplementedError
 
-    def _draw_and_transform(self, inputs: Inputs, generator: torch.Generator | None) -> Any:
-        inputs.reject_spatial_targets(self.no_masks_reason)
-        return inputs.rebuild(self.augment(inputs.images, generator, self.mean, self.std))
 
-    def _transform(self, inputs: Inputs, plan: P) -> Any:
-        inputs.reject_spatial_targets(self.no_masks_reason)
-        return inputs.rebuild(self._render(inputs.images, plan, self.mean, self.std))
+def transform_tensor(
+    images: Tensor, apply: Callable[[LazyBatch], object], mean: PerChannel | None, std: PerChannel | None
+) -> Tensor:
+    """Return images or clips after `apply` has added its stages, normalised if `mean` and `std` are given."""
+    check_images(images)
+    check_frames(tuple(images.shape))
+    mean, std = _checked_mean_std(checks.hashable("mean", mean), checks.hashable("std", std))
+    batch = LazyBatch(images.as_subclass(Tensor) if type(images) is not Tensor else images)
+    apply(batch)
+    if mean is not None:
+        batch.check()
+        batch.normalise(mean, std)
+    return batch.tensor()
+
+
+_checked_mean_std = functools.lru_cache(maxsize=64)(check_mean_std)
+
+
+@functools.lru_cache(maxsize=256)
+def check_frames(shape: tuple[int, ...]) -> None:
+    """Raise a ValueError unless this is the shape of a batch of images or of clips, with the channels first."""
+    if len(shape) not in (4, 5) or 0 in shape[-3:]:
+        raise ValueError(f"images must have shape (N, C, H, W) or (N, T, C, H, W), got {shape}")
+    if shape[-3] > 4 and shape[-1] in (1, 3, 4):
+        raise ValueError(
+            f"image tensors must have shape (..., C, H, W), got {shape}. "
+            "If the channels are last, permute them to come before H and W."
+        )
+    if len(shape) == 5 and shape[1] in (1, 3) and shape[2] > 4:
+        raise ValueError(f"clips must have shape (N, T, C, H, W), got {shape}. Swap the C and T axes.")
 
 
 def format_settings(method: object, names: Iterable[str]) -> str:
     """Return the named attributes of `method` as keyword arguments, such as "alpha=1.0, p=0.5"."""
     return ", ".join(f"{name}={getattr(method, name)!r}" for name in names)
-
-
-def check_plan_type(plan: object, plan_type: type[Plan]) -> None:
-    """Raise a TypeError unless `plan` is an instance of `plan_type`."""
-    if not isinstance(plan, plan_type):
-        raise TypeError(f"plan must be a {plan_type.__name__}, got {type(plan).__name__}")

@@ -1,20 +1,24 @@
 """Chains of image operations, from which AugMix, AugMax, RandAugment and TrivialAugment are built."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+import functools
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from mixwell import checks, kernels
+from mixwell import checks
 from mixwell.checks import Array, PerChannel
+from mixwell.compiled import compiled
 from mixwell.kernels.program import Op, Program, check_operations, check_size, encode
-from mixwell.pixels import Scale, check_channels_first, check_images, check_mean_std, to_uint8
-from mixwell.transforms.base import Plan, check_plan_type
+from mixwell.kernels.stages import Chains
+from mixwell.transforms.base import transform_tensor
+from mixwell.transforms.batch import LazyBatch
+from mixwell.transforms.plans import Plan, check_plan_type
 
 OP_NAMES = tuple(op.name.lower() for op in Op)
+_MIN_GAMMA_ALPHA = 0.1  # Below this, all of a row's Gamma draws may be 0.
 ENHANCEMENTS = {
     "color": ("saturate",),
     "contrast": ("contrast", "fog"),
@@ -65,106 +69,75 @@ def check_ops(ops: Iterable[str], known: Collection[str] = OP_NAMES) -> tuple[st
     return tuple(checks.choice("operation", name, known) for name in names)
 
 
+@functools.lru_cache(maxsize=64)
+def op_codes(names: tuple[str, ...]) -> Array:
+    """Return the `Op` code of each name."""
+    return np.array([OP_NAMES.index(name) for name in check_ops(names)])
+
+
 def check_depth(depth: Any) -> tuple[int, int]:
     """Validate a chain depth, which is a number or a (min, max) range from 1 to 64, and return it as a range."""
     low, high = depth if isinstance(depth, tuple | list) and len(depth) == 2 else (depth, depth)
     return checks.integer("depth", low, 1, 64), checks.integer("depth", high, low, 64)
 
 
-def draw_depths(depth: int | Sequence[int], count: int, width: int, rng: np.random.Generator) -> Array:
-    """Draw the length of each chain uniformly.
+def depth_range(depth: int | Sequence[int]) -> tuple[int, int]:
+    """Return a transform's `depth` as a range. A schedule may have set it to a number."""
+    return depth if type(depth) is tuple else check_depth(depth)
+
+
+@compiled
+def chain_lengths(draws: Array, min_depth: int, max_depth: int) -> Array:
+    """Turn uniform numbers of shape `(N, chains)` into lengths from `min_depth` to `max_depth`."""
+    lengths = np.empty(draws.shape, np.int64)
+    for chain in np.ndindex(draws.shape):
+        lengths[chain] = min_depth + int(draws[chain] * (max_depth - min_depth + 1))
+    return lengths
+
+
+@compiled
+def _normalise_rows(values: Array) -> Array:
+    for n in range(len(values)):
+        total = 0.0
+        for k in range(values.shape[1]):
+            total += values[n, k]
+        for k in range(values.shape[1]):
+            values[n, k] *= 1 / total
+    return values
+
+
+def draw_dirichlet(alpha: float, count: int, width: int, rng: np.random.Generator) -> Array:
+    """Return `rng.dirichlet([alpha] * width, count)`, without the time that it takes to check its argument."""
+    if alpha < _MIN_GAMMA_ALPHA:
+        return rng.dirichlet([alpha] * width, count)
+    return _normalise_rows(rng.standard_gamma(alpha, (count, width)))
+
+
+def add_program(batch: LazyBatch, program: Program, weights: Array | None = None) -> None:
+    """Add a program to a batch. It runs on every frame of a clip, and on floats after they are rounded to bytes.
 
     Args:
-        depth: The number of operations in a chain, or its inclusive (min, max) range.
-        count: The number of images.
-        width: The number of chains for each image.
-        rng: The source of randomness.
-
-    Returns:
-        A bool array of shape `(count, width, max depth)`, which is true where a chain has an operation.
+        batch: The images.
+        program: The chains of each image.
+        weights: The result of `fixed_weights`, which mixes each image with its chains. None takes the only chain.
     """
-    min_depth, max_depth = depth if type(depth) is tuple else check_depth(depth)  # A schedule may have set a number.
-    return np.arange(max_depth) <= min_depth - 1 + rng.random((count, width, 1)) * (max_depth - min_depth + 1)
+    check_size(*batch.shape[-2:])
+    if len(program.instructions) != batch.count:
+        raise ValueError(f"this plan is for {len(program.instructions)} images, got {batch.count}")
+    batch.add_on_bytes(Chains(program, weights))
 
 
-def render(
-    images: Tensor,
-    plan: ChainPlan,
-    weights: Array | None,
-    *,
-    fill: PerChannel,
-    interpolation: str,
-    mean: PerChannel | None,
-    std: PerChannel | None,
-) -> Tensor:
-    """Apply the chains of a plan, and mix their results if there are weights.
-
-    Args:
-        images: Images of shape `(N, C, H, W)` or clips of shape `(N, T, C, H, W)`, as uint8 or as floats in [0, 1].
-        plan: The chains of each image.
-        weights: The weights of each image and its chains, of shape `(N, 1 + chains)`, whose rows sum to 1. None returns
-            the result of the plan's only chain.
-        fill: The colour of the area that a geometric operation uncovers, as one integer or one per channel. It is in
-            [0, 255], also for float images.
-        interpolation: How geometric operations resample, "bilinear" or "nearest".
-        mean: The mean to subtract, on the scale of [0, 1], as one number or one per channel. Pass it together with
-            `std` to normalise the output.
-        std: The standard deviation to divide by, in the same form as `mean`.
-
-    Returns:
-        The augmented images, with the shape and dtype of the input. With `mean` and `std` they are normalised, and
-            uint8 input gives float32.
-    """
-    return run_program(
-        images, lambda shape: encode(plan.ops, plan.magnitudes, shape, fill, interpolation), weights, mean, std
-    )
+def frame_shape(batch: LazyBatch) -> tuple[int, ...]:
+    """Return the `(N, C, H, W)` of a batch of images, or of one frame from each clip."""
+    return batch.count, *batch.shape[-3:]
 
 
-def run_program(
-    images: Tensor,
-    build_program: Callable[[tuple[int, ...]], Program],
-    weights: Array | None,
-    mean: PerChannel | None,
-    std: PerChannel | None,
-) -> Tensor:
-    """Run a kernel program on a batch of images, or on every frame of a batch of clips.
-
-    Float input is rounded to uint8 first.
-
-    Args:
-        images: Images of shape `(N, C, H, W)` or clips of shape `(N, T, C, H, W)`, as uint8 or as floats in [0, 1].
-        build_program: A function that returns the program for a shape `(N, C, H, W)`.
-        weights: The weights of each image and its chains, of shape `(N, 1 + chains)`, whose rows sum to 1. None returns
-            the result of the program's only chain.
-        mean: The mean to subtract, on the scale of [0, 1], as one number or one per channel. Pass it together with
-            `std` to normalise the output.
-        std: The standard deviation to divide by, in the same form as `mean`.
-
-    Returns:
-        The augmented images, with the shape and dtype of the input. With `mean` and `std` they are normalised, and
-            uint8 input gives float32.
-    """
-    check_images(images, (4, 5), "(N, C, H, W) or (N, T, C, H, W)")
-    check_channels_first(images)
-    check_size(*images.shape[-2:])
-    mean, std = check_mean_std(mean, std)
-    if images.ndim == 5 and images.shape[1] in (1, 3) and images.shape[2] > 4:
-        raise ValueError(f"clips must have shape (N, T, C, H, W), got {tuple(images.shape)}. Swap the C and T axes.")
-    frames = to_uint8(images)
-    program = build_program((images.shape[0], *images.shape[-3:]))
-    if len(program.instructions) != images.shape[0]:
-        raise ValueError(f"this plan is for {len(program.instructions)} images, got {len(images)}")
-    if images.ndim == 5:
-        frames = frames.flatten(0, 1)
-        program = program._replace(instructions=program.instructions.repeat(images.shape[1], 0))
-        weights = None if weights is None else weights.repeat(images.shape[1], 0)
-    scale = None if images.dtype == torch.uint8 and mean is None else Scale.of(mean, std, frames.shape[1])
-    if weights is None:
-        out = kernels.chains(frames, program, scale)
-    else:
-        out = kernels.mix_chains(frames, program, weights, scale)
-    out = out.view(images.shape) if images.ndim == 5 else out
-    return out.to(images.dtype) if images.is_floating_point() else out
+def add_chain(batch: LazyBatch, plan: ChainPlan, fill: PerChannel, interpolation: str) -> None:
+    """Add each image's one chain to a batch. `apply_chain` describes the arguments."""
+    check_plan_type(plan, ChainPlan)
+    if plan.ops.shape[1:2] != (1,):
+        raise ValueError(f"the plan's ops must have shape (N, 1, depth), got {plan.ops.shape}")
+    add_program(batch, encode(plan.ops, plan.magnitudes, frame_shape(batch), fill, interpolation))
 
 
 def apply_chain(
@@ -192,10 +165,7 @@ def apply_chain(
         The augmented images, with the shape and dtype of the input. With `mean` and `std` they are normalised, and
             uint8 input gives float32.
     """
-    check_plan_type(plan, ChainPlan)
-    if plan.ops.shape[1:2] != (1,):
-        raise ValueError(f"the plan's ops must have shape (N, 1, depth), got {plan.ops.shape}")
-    return render(images, plan, None, fill=fill, interpolation=interpolation, mean=mean, std=std)
+    return transform_tensor(images, lambda batch: add_chain(batch, plan, fill, interpolation), mean, std)
 
 
 def apply_op(

@@ -7,6 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mixwell.checks import Array
+from mixwell.kernels.stages import Interleaved
+
 
 def kind_of(leaf: Any) -> str:
     """Return the name of an input's type.
@@ -36,6 +39,25 @@ def kind_of(leaf: Any) -> str:
     return "other"
 
 
+def array_as_interleaved(array: Array, *, mask: bool = False) -> Interleaved:
+    """Return a view of an array of shape `(H, W)`, `(H, W, C)` or `(N, H, W, C)` as a batch.
+
+    Args:
+        array: The image or the images.
+        mask: Whether this is a mask. Only images are rejected for looking channels-first.
+
+    Returns:
+        The batch, which holds one image unless the array has four dimensions.
+    """
+    shape = array.shape
+    looks_channels_first = len(shape) > 2 and shape[-3] <= 4 < shape[-1]
+    if len(shape) not in (2, 3, 4) or (looks_channels_first and not mask):
+        raise ValueError(f"NumPy images must have shape (H, W), (H, W, C) or (N, H, W, C), got {shape}")
+    if len(shape) == 2:
+        return Interleaved(array[None, :, :, None], 1)
+    return Interleaved(array[None] if len(shape) == 3 else array, shape[-1])
+
+
 def to_tensor(leaf: Any, *, batched: bool = False, mask: bool = False) -> Tensor:
     """Convert an image or a mask to a plain tensor with its channels before H and W.
 
@@ -52,10 +74,8 @@ def to_tensor(leaf: Any, *, batched: bool = False, mask: bool = False) -> Tensor
     array = np.require(leaf, requirements=["C", "W"])
     if batched and array.ndim == 3:  # Masks with no channels.
         array = array[..., None]
-    looks_channels_first = array.ndim > 2 and array.shape[-3] <= 4 < array.shape[-1]
-    if array.ndim not in (2, 3, 4) or (looks_channels_first and not mask):
-        raise ValueError(f"NumPy images must have shape (H, W), (H, W, C) or (N, H, W, C), got {array.shape}")
-    return torch.from_numpy(array[..., None] if array.ndim == 2 else array).movedim(-1, -3)
+    batch = torch.from_numpy(array_as_interleaved(array, mask=mask).array).movedim(-1, -3)
+    return batch if array.ndim == 4 else batch[0]
 
 
 def restore_type(tensor: Tensor, original: Any) -> Any:
@@ -72,9 +92,10 @@ def restore_type(tensor: Tensor, original: Any) -> Any:
     if kind == "Tensor" or (kind == "PIL" and tensor.is_floating_point()):  # PIL cannot hold normalised floats.
         return tensor
     if kind == "NumPy":
-        return np.ascontiguousarray(tensor.movedim(-3, -1).numpy()).reshape(original.shape)
+        array = np.ascontiguousarray(tensor.movedim(-3, -1).numpy())
+        return array if array.ndim == original.ndim else array[..., 0]
     if kind == "PIL":
-        image = original.copy()  # Keeps the mode and any palette.
-        image.frombytes(tensor.movedim(-3, -1).numpy().tobytes())
+        image = original.crop((0, 0, tensor.shape[-1], tensor.shape[-2]))  # Keeps the mode and any palette.
+        image.frombytes(tensor.movedim(-3, -1).numpy().tobytes(), "raw", "1;8" if image.mode == "1" else image.mode)
         return image
     return sys.modules["torchvision.tv_tensors"].wrap(tensor, like=original)

@@ -1,5 +1,6 @@
 """CutMix (Yun et al. 2019): a box of the partner replaces the same box of the image."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,11 +10,10 @@ from torch import Tensor
 
 from mixwell import checks, kernels
 from mixwell.checks import Array
-from mixwell.transforms.base import Plan, check_plan_type
+from mixwell.compiled import compiled
+from mixwell.transforms.boxes import MAX_UNCUT_SIDE, channel_axis, image_size
 from mixwell.transforms.mixer import Mixer, draw_lam
-
-_MAX_UNCUT_SIDE = 2  # A box reaches half its side from its centre, rounded down, so it never cuts so short a side.
-_MAX_SIGNAL_CHANNELS = 4
+from mixwell.transforms.plans import Plan, check_plan_type
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +41,7 @@ class BoxPlan(Plan):
     @property
     def lam(self) -> Array:
         """The fraction of each image that lies outside its box, float64 of shape `(N,)`."""
-        top, left, bottom, right = self.boxes.T
-        return 1 - (bottom - top) * (right - left) / (self.size[0] * self.size[1])
+        return _area_outside(self.boxes, self.size)
 
     def check_size(self, images: Tensor) -> None:
         """Raise an error unless the images have the plan's size, since λ would be wrong for any other.
@@ -58,62 +57,56 @@ class BoxPlan(Plan):
             raise ValueError(f"this plan is for images of shape (N, ..., {height}, {width}), got {tuple(images.shape)}")
 
 
-def image_size(shape: tuple[int, ...]) -> Array:
-    """Return the (H, W) of a `(N, ..., H, W)` batch shape as an integer array."""
-    if len(shape) < 3 or 0 in shape[1:]:
-        raise ValueError(f"images must have shape (N, ..., H, W), got {shape}")
-    if len(shape) > 3 and shape[-1] <= 4 < min(shape[-3:-1]):  # Small feature maps, such as (N, 512, 4, 4), pass.
-        raise ValueError(
-            f"image tensors must have shape (N, ..., C, H, W), got {shape}. "
-            "If the channels are last, permute them to come before H and W."
-        )
-    return np.array(shape[-2:])
+@compiled
+def _area_outside(boxes: Array, size: Array) -> Array:
+    fractions = np.empty(len(boxes))
+    for n in range(len(boxes)):
+        fractions[n] = 1 - (boxes[n, 2] - boxes[n, 0]) * (boxes[n, 3] - boxes[n, 1]) / (size[0] * size[1])
+    return fractions
 
 
-def is_signal(size: Array) -> bool:
-    """Tell signals, such as `(N, 1, T)` or `(N, 3, T)`, from images. A box on a signal is a span along T.
+@compiled
+def _around_centres(lam: Array, draws: Array, size: tuple[int, int], margin: float, is_signal: bool) -> Array:
+    """Return boxes that cover 1 - λ of the image around uniform centres, before they are clipped."""
+    boxes = np.empty((len(lam), 4), np.int64)
+    for n in range(len(lam)):
+        side_fraction = 1 - lam[n] if is_signal else math.sqrt(1 - lam[n])
+        for axis in range(2):
+            side = int(size[axis] * side_fraction)
+            border = int(side * margin)
+            centre = border + int(draws[n, axis] * (size[axis] - 2 * border))
+            boxes[n, axis], boxes[n, 2 + axis] = centre - side // 2, centre + side // 2
+    return boxes
 
-    Args:
-        size: The (H, W) of the batch.
 
-    Returns:
-        Whether one side is so short that it can only be channels. A feature map of 4 × 6 is not a signal.
+@compiled
+def inside_image(sides: Array, draws: Array, size: tuple[int, int]) -> Array:
+    """Return boxes of the `(n, 2)` sides, which `(n, 2)` uniform numbers place inside an image."""
+    boxes = np.empty((len(sides), 4), np.int64)
+    for n, axis in np.ndindex(sides.shape):
+        boxes[n, axis] = int(draws[n, axis] * (size[axis] - sides[n, axis] + 1))
+        boxes[n, 2 + axis] = boxes[n, axis] + sides[n, axis]
+    return boxes
+
+
+@compiled
+def _box_of_each(boxes: Array, draw_index: Array, partners: Array, size: tuple[int, int], whole_axis: int) -> Array:
+    out = np.zeros((len(partners), 4), np.int64)
+    for n in range(len(partners)):
+        if partners[n] != n:
+            for axis in range(2):
+                out[n, axis] = 0 if axis == whole_axis else max(boxes[draw_index[n], axis], 0)
+                out[n, 2 + axis] = size[axis] if axis == whole_axis else min(boxes[draw_index[n], 2 + axis], size[axis])
+    return out
+
+
+def plan_of_boxes(boxes: Array, draw_index: Array, partners: Array, size: tuple[int, int]) -> BoxPlan:
+    """Give each sample the box of its draw, clipped to the image and extended across the channels of a signal.
+
+    A sample that is paired with itself gets an empty box.
     """
-    short_side, long_side = sorted(size.tolist())
-    if short_side <= _MAX_UNCUT_SIDE:
-        return long_side > _MAX_UNCUT_SIDE
-    return short_side <= _MAX_SIGNAL_CHANNELS and long_side > 4 * short_side
-
-
-def draw_below(limits: Array, count: tuple[int, ...], rng: np.random.Generator) -> Array:
-    """Draw pairs of uniform integers. This is much faster than `rng.integers` with an array of limits.
-
-    Args:
-        limits: The exclusive upper limits, which broadcast to `(*count, 2)`.
-        count: The leading dimensions of the result.
-        rng: The source of randomness.
-
-    Returns:
-        An int64 array of shape `(*count, 2)`, in [0, limit).
-    """
-    return (rng.random((*count, 2)) * limits).astype(np.int64)
-
-
-def clip_boxes(start: Array, stop: Array, size: Array) -> Array:
-    """Build boxes from their corners, clip them to the image, and extend them across the short axis of a signal.
-
-    Args:
-        start: The (top, left) corners, integers of shape `(..., 2)`.
-        stop: The exclusive (bottom, right) corners, of the same shape.
-        size: The (H, W) of the image.
-
-    Returns:
-        The (top, left, bottom, right) boxes, of shape `(..., 4)`.
-    """
-    if is_signal(size):
-        is_short = size == size.min()
-        start, stop = np.where(is_short, 0, start), np.where(is_short, size, stop)
-    return np.concatenate([np.maximum(start, 0), np.minimum(stop, size)], axis=-1)
+    each = _box_of_each(boxes, draw_index, partners, size, channel_axis(size))
+    return BoxPlan._from_sampler(partners, each, np.array(size))
 
 
 def cutmix(images: Tensor, plan: BoxPlan) -> Tensor:
@@ -183,21 +176,15 @@ class CutMix(Mixer[BoxPlan]):
         size = image_size(shape)
         partners, draw_index, applied = self._draw_pairs(shape[0], rng)
         if self.side_range is None:
-            if max(shape[-2:]) <= _MAX_UNCUT_SIDE:
+            if max(shape[-2:]) <= MAX_UNCUT_SIDE:
                 warnings.warn(f"CutMix mixes nothing in a batch of shape {shape}: H and W are too small", stacklevel=2)
-            area = 1 - draw_lam(self.alpha, applied, rng)
-            side_fraction = area if is_signal(size) else np.sqrt(area)
-            sides = (size * side_fraction[:, None]).astype(np.int64)
-            margins = (sides * self.margin).astype(np.int64)
-            centre, half_sides = margins + draw_below(size - 2 * margins, applied.shape, rng), sides // 2
-            boxes = clip_boxes(centre - half_sides, centre + half_sides, size)
+            lam = draw_lam(self.alpha, applied, rng)
+            boxes = _around_centres(lam, rng.random((len(lam), 2)), size, float(self.margin), channel_axis(size) >= 0)
         else:
-            low, high = ((size * fraction).astype(np.int64) for fraction in self.side_range)
-            sides = (low + draw_below(high - low + 1, applied.shape, rng)) * applied[:, None]
-            start = draw_below(size - sides + 1, applied.shape, rng)
-            boxes = clip_boxes(start, start + sides, size)
-        is_mixed = partners != np.arange(shape[0])  # A sample that is paired with itself gets an empty box.
-        return BoxPlan._from_sampler(partners, boxes[draw_index] * is_mixed[:, None], size)
+            low, high = (np.multiply(size, fraction).astype(np.int64) for fraction in self.side_range)
+            sides = (low + (rng.random((len(applied), 2)) * (high - low + 1)).astype(np.int64)) * applied[:, None]
+            boxes = inside_image(sides, rng.random(sides.shape), size)
+        return plan_of_boxes(boxes, draw_index, partners, size)
 
     def mix_images(self, images: Tensor, plan: BoxPlan) -> Tensor:
         return cutmix(images, plan)

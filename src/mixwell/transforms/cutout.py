@@ -4,15 +4,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from mixwell import checks, kernels
 from mixwell.checks import Array, PerChannel
-from mixwell.pixels import check_channels_first
-from mixwell.transforms.base import Plan, Transform, check_plan_type
-from mixwell.transforms.cutmix import clip_boxes, draw_below, image_size, is_signal
-from mixwell.transforms.inputs import Inputs
+from mixwell.compiled import compiled
+from mixwell.kernels.stages import Erase
+from mixwell.transforms.base import Masks, Transform
+from mixwell.transforms.batch import LazyBatch
+from mixwell.transforms.boxes import channel_axis, image_size
+from mixwell.transforms.conversions import to_tensor
+from mixwell.transforms.inputs import Forms, Inputs
+from mixwell.transforms.plans import Plan, check_plan_type
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,21 +44,31 @@ def cutout(images: Tensor, plan: CutoutPlan, *, fill: PerChannel = 0) -> Tensor:
     Returns:
         A copy of the batch with the boxes filled.
     """
-    check_plan_type(plan, CutoutPlan)
     if not isinstance(images, Tensor) or images.ndim < 3:
         raise ValueError(f"images must be a (N, ..., H, W) tensor, got {getattr(images, 'shape', type(images))}")
     image_size(tuple(images.shape))
-    values = checks.per_channel("fill", fill, images.shape[-3] if images.ndim > 3 else 1)
-    if not images.is_floating_point():
-        if images.dtype == torch.bool:
-            low, high = 0, 1
-        else:
-            limits = torch.iinfo(images.dtype)
-            low, high = limits.min, limits.max
-        if not all(value.is_integer() and low <= value <= high for value in values):
-            raise ValueError(f"fill must be integers from {low} to {high} for {images.dtype} images, got {fill!r}")
-    colour = torch.tensor(values, dtype=images.dtype, device="cpu")
-    return kernels.erase(images, plan.boxes, colour.view(-1, 1, 1) if images.ndim > 3 else colour.view(1, 1))
+    batch = LazyBatch(to_tensor(images))
+    add_holes(batch, plan, "fill", fill)
+    return batch.tensor()
+
+
+def add_holes(batch: LazyBatch, plan: CutoutPlan, name: str, fill: PerChannel) -> None:
+    """Fill the plan's boxes in a batch with a colour. `name` is the argument that gave the colour."""
+    check_plan_type(plan, CutoutPlan)
+    holes = plan.boxes.shape[1] if plan.boxes.ndim == 3 else 1
+    kernels.check_boxes(plan.boxes, (batch.count, holes, 4), *batch.shape[-2:])
+    batch.add(Erase(plan.boxes, batch.fill_of(name, fill)))
+
+
+@compiled
+def _draw_holes(draws: Array, sides: tuple[int, int], size: tuple[int, int], whole_axis: int) -> Array:
+    """Return boxes around the pixels that `(N, holes, 2)` uniform numbers choose, clipped to the image."""
+    boxes = np.empty((len(draws), draws.shape[1], 4), np.int64)
+    for n, hole, axis in np.ndindex(draws.shape):
+        start = int(draws[n, hole, axis] * size[axis]) - sides[axis] // 2
+        boxes[n, hole, axis] = 0 if axis == whole_axis else max(start, 0)
+        boxes[n, hole, 2 + axis] = size[axis] if axis == whole_axis else min(start + sides[axis], size[axis])
+    return boxes
 
 
 class Cutout(Transform[CutoutPlan]):
@@ -72,6 +85,8 @@ class Cutout(Transform[CutoutPlan]):
         p: The probability that an image gets holes.
         mask_fill: The value that masks get inside the holes, such as the ignore index. By default masks are unchanged.
     """
+
+    forms = Forms.ONE_OR_BATCH
 
     def __init__(
         self,
@@ -94,23 +109,34 @@ class Cutout(Transform[CutoutPlan]):
         self.p = checks.number("p", p, 0, 1)
         self.mask_fill = None if mask_fill is None else checks.integer("mask_fill", mask_fill, -(2**31))
 
+    @property
+    def masks(self) -> Masks:  # type: ignore[override]
+        return Masks.KEEP if self.mask_fill is None else Masks.MOVE
+
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        image_size(shape)
+
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> CutoutPlan:
         size = image_size(shape)
-        default_side = (max(shape[-2:]) if is_signal(size) else min(shape[-2:])) // 2
-        sides = np.asarray(default_side if self.size is None else self.size)
-        start = draw_below(size, (shape[0], self.holes), rng) - sides // 2
-        boxes = clip_boxes(start, start + sides, size)
+        whole_axis, sides = channel_axis(size), self.size
+        if sides is None:
+            sides = (max(size) if whole_axis >= 0 else min(size)) // 2
+        height, width = sides if isinstance(sides, tuple | list) else (sides, sides)
+        boxes = _draw_holes(rng.random((shape[0], self.holes, 2)), (int(height), int(width)), size, whole_axis)
         if self.p != 1:
             applied = rng.random((shape[0], 1, 1)) < self.p
             boxes = boxes * applied  # The other images get empty boxes.
         return CutoutPlan._from_sampler(boxes)
 
-    def _transform(self, inputs: Inputs, plan: CutoutPlan) -> Any:
-        if inputs.is_single:
-            check_channels_first(inputs.images)
-        masks = None
-        if self.mask_fill is not None:
-            masks = [cutout(mask, plan, fill=self.mask_fill) for mask in inputs.masks]
-            if not masks:
-                raise ValueError("mask_fill is set, but Cutout got no mask with the height and width of the images")
-        return inputs.rebuild(cutout(inputs.images, plan, fill=self.fill), masks=masks)
+    def _apply_plan(self, batch: LazyBatch, plan: CutoutPlan) -> None:
+        add_holes(batch, plan, "fill", self.mask_fill if batch.is_mask else self.fill)  # type: ignore[arg-type]
+
+    def _transform(self, inputs: Inputs, rng: Any, plan: Any) -> Plan:
+        """Cut the holes. Boxes and key points pass through, since no pixel moves."""
+        masks = [] if self.mask_fill is None else inputs.masks
+        if self.mask_fill is not None and not masks:
+            raise ValueError("mask_fill is set, but Cutout got no mask with the height and width of the images")
+        plan = self._run(inputs.batch, rng, plan)
+        for batch in masks:
+            self._run(batch, rng, plan)
+        return plan

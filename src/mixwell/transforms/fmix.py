@@ -10,9 +10,9 @@ from torch import Tensor
 
 from mixwell import checks, kernels
 from mixwell.checks import Array
-from mixwell.transforms.base import Plan, check_plan_type
-from mixwell.transforms.cutmix import image_size
+from mixwell.transforms.boxes import image_size
 from mixwell.transforms.mixer import Mixer, draw_lam
+from mixwell.transforms.plans import Plan, check_plan_type
 
 _PIXELS_PER_CHUNK = 1 << 16  # Random fields are computed in chunks that fit in the CPU cache.
 _MAX_MATRIX_SIZE = 1 << 20  # The waves of a long axis would fill a matrix of side × side, so an FFT sums them instead.
@@ -193,7 +193,7 @@ class FMix(Mixer[MaskPlan]):
         self.decay_power = checks.number("decay_power", decay_power, 0, 10)
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> MaskPlan:
-        height, width = image_size(shape).tolist()
+        height, width = image_size(shape)
         partners, draw_index, applied = self._draw_pairs(shape[0], rng)
         masks = draw_masks(draw_lam(self.alpha, applied, rng), height, width, self.decay_power, rng)
         if self.per_sample and self.partners == "pairs":

@@ -1,5 +1,6 @@
 """The Fourier noise of AFA (Vaish et al. 2024): one plane wave added to each channel."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,12 +9,15 @@ from torch import Tensor
 
 from mixwell import checks
 from mixwell.checks import Array, PerChannel
+from mixwell.compiled import compiled
 from mixwell.kernels.extended import ExtendedOp
 from mixwell.kernels.program import Program
 from mixwell.pixels import check_mean_std
-from mixwell.transforms.base import ImageTransform, Plan, check_plan_type
-from mixwell.transforms.chains import run_program
-from mixwell.transforms.cutmix import image_size
+from mixwell.transforms.base import ImageTransform, transform_tensor
+from mixwell.transforms.batch import LazyBatch
+from mixwell.transforms.boxes import image_size
+from mixwell.transforms.chains import add_program
+from mixwell.transforms.plans import Plan, check_plan_type
 
 _NUM_ANGLES = 448
 
@@ -58,26 +62,40 @@ def fourier_noise(
         The augmented images, with the shape and dtype of the input. With `mean` and `std` they are normalised, and
             uint8 input gives float32.
     """
+    return transform_tensor(images, lambda batch: _add_waves(batch, plan), mean, std)
+
+
+def _add_waves(batch: LazyBatch, plan: FourierPlan) -> None:
     check_plan_type(plan, FourierPlan)
+    checks.shaped("the plan's strengths", plan.strengths, (batch.count, batch.channels))
+    add_program(batch, Program.extended(*_encode(plan.frequencies, plan.angles, plan.strengths, *batch.shape[-2:])))
 
-    def build_program(shape: tuple[int, ...]) -> Program:
-        count, channels, height, width = shape
-        checks.shaped("the plan's strengths", plan.strengths, (count, channels))
-        # Phases are in 1/2³² of a turn, so π/4 is 2²⁹. See WAVE in `kernels.extended` for the four arguments.
-        phase_per_pixel = plan.frequencies * (2.0**32 / (height * width) ** 0.5)
-        step_y, step_x = phase_per_pixel * np.cos(plan.angles), phase_per_pixel * np.sin(plan.angles)
-        arguments = np.empty((count, channels, 4))
-        arguments[..., 0] = step_y * (-height / 2) - step_x * (width / 2) - 2.0**29
-        arguments[..., 1] = step_x * (width / max(width - 1, 1))
-        arguments[..., 2] = step_y * (height / max(height - 1, 1))
-        # On a grid that is symmetric about 0, sin² has the mean ½ exactly, so the amplitude is √2 times the RMS.
-        arguments[..., 3] = np.minimum(plan.strengths * (255 * 2**0.5) + 0.5, 32767)
-        instructions = np.zeros((count, 1, 1, 7), np.int64)
-        instructions[:, 0, 0, 0] = ExtendedOp.WAVE
-        instructions[:, 0, 0, 1] = np.arange(0, arguments.size, 4 * channels)
-        return Program.extended(instructions, arguments.astype(np.int64) & 0xFFFFFFFF)
 
-    return run_program(images, build_program, None, mean, std)
+@compiled
+def _encode(frequencies: Array, angles: Array, strengths: Array, height: int, width: int) -> tuple[Array, Array]:
+    """Return the instructions and their arguments. See WAVE in `kernels.extended`."""
+    count, channels = strengths.shape
+    instructions, arguments = np.zeros((count, 1, 1, 7), np.int64), np.empty((count, channels, 4), np.int64)
+    for n in range(count):
+        instructions[n, 0, 0, 0], instructions[n, 0, 0, 1] = ExtendedOp.WAVE, 4 * channels * n
+        for c in range(channels):
+            phase_per_pixel = frequencies[n, c] * (2.0**32 / math.sqrt(height * width))  # π/4 is 2²⁹ in these units.
+            step_y, step_x = phase_per_pixel * math.cos(angles[n, c]), phase_per_pixel * math.sin(angles[n, c])
+            arguments[n, c, 0] = int(step_y * (-height / 2) - step_x * (width / 2) - 2.0**29) & 0xFFFFFFFF
+            arguments[n, c, 1] = int(step_x * (width / max(width - 1, 1))) & 0xFFFFFFFF
+            arguments[n, c, 2] = int(step_y * (height / max(height - 1, 1))) & 0xFFFFFFFF
+            # On a grid that is symmetric about 0, sin² has the mean ½ exactly, so the amplitude is √2 times the RMS.
+            arguments[n, c, 3] = int(min(strengths[n, c] * (255 * math.sqrt(2)) + 0.5, 32767))
+    return instructions, arguments
+
+
+@compiled
+def _draw_waves(draws: Array, side: int) -> tuple[Array, Array]:
+    frequencies, angles = np.empty(draws.shape[1:]), np.empty(draws.shape[1:])
+    for wave in np.ndindex(angles.shape):
+        frequencies[wave] = int(draws[0][wave] * side) + 1
+        angles[wave] = int(draws[1][wave] * _NUM_ANGLES) * (-math.pi / (_NUM_ANGLES - 1))
+    return frequencies, angles
 
 
 class FourierNoise(ImageTransform[FourierPlan]):
@@ -109,14 +127,14 @@ class FourierNoise(ImageTransform[FourierPlan]):
         return {"fine waves": ("gaussian_noise", "shot_noise", "impulse_noise", "speckle_noise")}
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> FourierPlan:
-        side = round(image_size(shape).prod() ** 0.5)
+        side = round(math.sqrt(math.prod(image_size(shape))))
         size = (shape[0], shape[-3])  # One wave for each channel of each image.
-        frequencies, angles = np.floor(rng.random((2, *size)) * [[[side]], [[_NUM_ANGLES]]])
+        frequencies, angles = _draw_waves(rng.random((2, *size)), side)
         strengths = rng.exponential(self.strength, size)
         if self.p != 1:
             applied = rng.random((shape[0], 1)) < self.p
             strengths = strengths * applied
-        return FourierPlan._from_sampler(frequencies + 1, angles * (-np.pi / (_NUM_ANGLES - 1)), strengths)
+        return FourierPlan._from_sampler(frequencies, angles, strengths)
 
-    def _render(self, images: Tensor, plan: FourierPlan, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
-        return fourier_noise(images, plan, mean=mean, std=std)
+    def _apply_plan(self, batch: LazyBatch, plan: FourierPlan) -> None:
+        _add_waves(batch, plan)

@@ -1,122 +1,121 @@
-"""Find the images, labels and masks among a transform's inputs, and rebuild the same structure afterwards."""
+"""The inputs of one call of a transform, which the transforms of a pipeline change in turn."""
 
-import functools
-import os
-import re
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+import enum
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from mixwell.pixels import check_images
-from mixwell.transforms.conversions import kind_of, restore_type, to_tensor
-from mixwell.transforms.structure import ItemPath, children, flatten, unflatten
+from mixwell.pixels import check_channels_first, check_images
+from mixwell.transforms.batch import LazyBatch
+from mixwell.transforms.conversions import array_as_interleaved, kind_of, restore_type, to_tensor
+from mixwell.transforms.image_list import ImageList
 
-_IMAGE_KINDS = {"Tensor", "NumPy", "PIL", "Image", "Video"}
-_COORDINATE_KINDS = {"BoundingBoxes", "KeyPoints"}
-_COORDINATE_WORD = re.compile(
-    r"(b|bnd|bounding)?box(es)?|xyxy|xywh|(keypoint|kpt?|landmark|joint|point|polygon|roi)s?", re.I
-)
-_NON_SPATIAL_WORD = re.compile(r"(id|index|feature|feat|embedding|name|count|time)s?|indices", re.I)
-_IMAGE_KEYS = {"image", "images", "img", "pixel_values", "video"}
+
+class Forms(enum.Enum):
+    """The forms in which a transform takes its images."""
+
+    BATCH = enum.auto()  # A tensor, which is a batch whatever its dimensions.
+    ONE_OR_BATCH = enum.auto()  # Also one image of any type.
+    ANY = enum.auto()  # Also a list of images of any types and sizes.
 
 
 class Inputs:
-    """The inputs of one call, flattened into a list of leaves.
-
-    The images are the first item or, in a dict, the item under a common key such as "image". Any other image-like item
-    is a mask. `images` and `masks` are plain tensors with a batch dimension.
+    """Images alone, or images and their labels. `NestedInputs` reads everything else, which takes longer.
 
     Args:
-        inputs: The positional arguments of the call.
+        arguments: The positional arguments of the call.
         method: The name of the transform, for error messages.
-        takes_one_image: Whether the transform accepts a single image as well as a batch.
-        passthrough: The keys, and the positions in the outermost tuple or list, of the items to leave alone.
+        forms: The forms in which the transform takes its images.
+
+    Attributes:
+        batch: The images.
+        views: Several results that stand in for the images, or None.
+        is_single: Whether the images are one image or one clip, without a batch dimension.
     """
 
-    def __init__(
-        self, inputs: tuple[Any, ...], method: str, *, takes_one_image: bool, passthrough: Sequence[str | int] = ()
-    ) -> None:
-        self.method = method
-        self._tree: Any = inputs[0] if len(inputs) == 1 else inputs
-        is_sample_list = _is_list_of_samples(self._tree)
-        if is_sample_list:
-            self._tree = default_collate(list(self._tree))
-        self._leaves = [_Leaf.of(path, value) for path, value in flatten(self._tree)]
-        self._indices = [index for index, leaf in enumerate(self._leaves) if not self._is_named(leaf, passthrough)]
-        self._image_index = self._find_image()
-        image, kind = self[self._image_index], self._leaves[self._image_index].kind
-        if kind == "PIL" and image.mode not in ("L", "RGB"):
-            raise ValueError(
-                f'{method} takes PIL images of mode L or RGB, got mode {image.mode}. Call convert("RGB") first.'
-            )
-        tensor = to_tensor(image)
-        is_one_image = tensor.ndim == 3 and (takes_one_image or kind != "Tensor")
-        is_one_clip = kind == "Video" and tensor.ndim == 4
-        self.is_single = not is_sample_list and (is_one_image or is_one_clip)
-        if not takes_one_image and (self.is_single or kind in ("PIL", "NumPy")):
-            raise TypeError(f"{method} mixes a batch of tensors, got a {kind} input. Use it after the DataLoader.")
-        check_images(tensor)
-        self.images = tensor[None] if self.is_single else tensor
-        self._other_indices = [index for index in self._indices if index != self._image_index]
-        self._mask_indices = [index for index in self._other_indices if self._is_mask(self._leaves[index])]
+    is_plain = True
+    """Whether there is certain to be nothing but the images and their labels."""
+    views: list[LazyBatch] | None = None
 
-    def _is_named(self, leaf: "_Leaf", names: Sequence[str | int]) -> bool:
-        """Return whether one of `names` is a key on the way to a leaf, or its position or field in the inputs."""
-        if not names or not leaf.path:
-            return False
-        steps = [leaf.path[0], *leaf.keys]
-        if hasattr(self._tree, "_fields"):
-            steps.append(self._tree._fields[leaf.path[0]])
-        return any(step in names for step in steps)
+    def __init__(self, arguments: tuple[Any, ...], method: str, forms: Forms) -> None:
+        self.method, self._values = method, list(arguments)
+        images = arguments[0]
+        if type(images) is list or type(images) is tuple:
+            images = ImageList(images)
+            if len(arguments) == 2:
+                self._values[1] = torch.as_tensor(arguments[1])
+        self._read_images(images, forms)
 
-    def _find_image(self) -> int:
-        """Return the index of the leaf that holds the images."""
-        leaves = [(index, self._leaves[index]) for index in self._indices]
-        candidates = [(index, leaf) for index, leaf in leaves if leaf.kind in _IMAGE_KINDS and "mask" not in leaf.key]
-        if not candidates:
-            got = ", ".join(type(leaf.value).__name__ for leaf in self._leaves[:3]) or "nothing"
-            raise TypeError(f"{self.method} needs images (a tensor, PIL image or NumPy array), got {got}")
-        for index, leaf in candidates:
-            if leaf.key in _IMAGE_KEYS:
-                return index
-        for index, leaf in candidates:
-            if getattr(leaf.value, "ndim", 2) > 1 and not leaf.has_coordinate_key:  # A PIL image has no ndim.
-                return index
-        return candidates[0][0]
+    @staticmethod
+    def are_plain(arguments: tuple[Any, ...], forms: Forms) -> bool:
+        """Return whether the arguments of a call are images, and at most labels beside them."""
+        if len(arguments) not in (1, 2):
+            return False
+        images, labels = arguments[0], arguments[1] if len(arguments) == 2 else 0
+        label_dimensions = labels.ndim if type(labels) is Tensor else 0 if type(labels) is int else None
+        if type(images) is Tensor:
+            is_single = images.ndim == 3 and forms is not Forms.BATCH
+            return images.ndim > 1 and label_dimensions is not None and label_dimensions < (2 if is_single else 3)
+        if type(images) is list or (type(images) is tuple and len(arguments) == 2):
+            has_plain_labels = len(arguments) == 1 or label_dimensions in (1, 2) or _are_class_indices(labels)
+            return forms is Forms.ANY and has_plain_labels and are_single_images(images)
+        is_image = kind_of(images) in ("PIL", "NumPy") or isinstance(images, ImageList)
+        return is_image and label_dimensions is not None and label_dimensions < 2
 
-    def _is_mask(self, leaf: "_Leaf") -> bool:
-        """Return whether a leaf other than the images is a mask, judging by its type, key and shape."""
-        if leaf.kind not in ("Tensor", "NumPy"):
-            return leaf.kind in ("Mask", "PIL", "Image", "Video")
-        if leaf.value.ndim < (2 if self.is_single else 3):
-            return False
-        size, shape = self.images.shape[-2:], leaf.value.shape
-        is_positional_image = not leaf.key and len(shape) > 2
-        has_image_size = size in (shape[-2:], shape[-3:-1])
-        return "mask" in leaf.key or is_positional_image or has_image_size
+    def _read_images(self, images: Any, forms: Forms, *, is_collated: bool = False) -> None:
+        self._original, kind = images, "List" if isinstance(images, ImageList) else kind_of(images)
+        source: Any
+        if forms is Forms.BATCH and kind not in ("Tensor", "Image", "Video"):
+            raise TypeError(f"{self.method} mixes a batch of tensors, got a {kind} input. Use it after the DataLoader.")
+        if kind == "List":
+            self.is_single, source = False, images
+        elif kind == "NumPy" and images.ndim == 4:
+            self.is_single, source = False, array_as_interleaved(images)
+        elif kind == "PIL" or kind == "NumPy":
+            self.is_single, source = True, ImageList([images])
+        else:
+            source = images if kind == "Tensor" else to_tensor(images)
+            check_images(source)
+            if source.ndim == 0:
+                raise ValueError("images must have shape (N, ...), got a scalar")
+            is_one_image = source.ndim == 3 and (forms is not Forms.BATCH or kind != "Tensor")
+            self.is_single = not is_collated and (is_one_image or (kind == "Video" and source.ndim == 4))
+            if self.is_single:
+                if forms is not Forms.BATCH:
+                    check_channels_first(source)
+                source = source[None]
+        self._kind, self.batch = kind, LazyBatch(source)
 
-    def _is_coordinates(self, leaf: "_Leaf") -> bool:
-        """Return whether a leaf is part of plain boxes or key points, and not one number such as their count."""
-        if not leaf.has_coordinate_key or _is_text(leaf.value):
-            return False
-        is_in_list = isinstance(leaf.path[-1], int)
-        shape = tuple(getattr(leaf.value, "shape", ()))
-        is_one_number = not shape or (not self.is_single and shape == (len(self.images),))
-        return is_in_list or not is_one_number
+    def __getitem__(self, index: int) -> Any:
+        return self._values[index]
 
-    def _is_like_images(self, leaf: "_Leaf", *, any_floats: bool = False) -> bool:
-        """Return whether a leaf is another batch of images, and not masks, whose values may be class indices."""
-        if leaf.kind not in ("Tensor", "Image", "Video") or "mask" in leaf.key or leaf.has_coordinate_key:
-            return False
-        batch = leaf.value
-        if batch.ndim != self.images.ndim or batch.ndim < 3 or len(batch) != len(self.images):
-            return False
-        channel_axis = -1 if batch.shape[-1] <= 4 < batch.shape[1] else 1
-        is_alike = batch.shape[channel_axis] == self.images.shape[channel_axis] and batch.dtype == self.images.dtype
-        return leaf.kind != "Tensor" or is_alike or (any_floats and batch.is_floating_point())
+    def __setitem__(self, index: int, value: Any) -> None:
+        self._values[index] = value
+
+    @property
+    def masks(self) -> list[LazyBatch]:
+        """The masks, each of shape `(N, ..., H, W)`."""
+        return []
+
+    @property
+    def has_other_tensors(self) -> bool:
+        """Whether there is a tensor besides the images and masks, which could be the labels."""
+        return len(self._values) == 2
+
+    def find_labels(self, *, dense: bool = False) -> int | None:
+        """Find the labels, which are under a key that contains "label" or "target", or follow the images.
+
+        Args:
+            dense: Whether the labels may have the shape of a mask, as regression targets may.
+
+        Returns:
+            The index of the item that holds the labels, or None if there is none.
+        """
+        return 1 if len(self._values) == 2 else None
 
     def take_other_images(self, labels_index: int, *, blend: bool) -> dict[int, Tensor]:
         """Find any further batches of images. From then on they count neither as masks nor as unmixed rows.
@@ -128,32 +127,10 @@ class Inputs:
         Returns:
             Each batch as a plain tensor, by its index.
         """
-        batches = {}
-        for index in self._other_indices:
-            if index != labels_index and self._is_like_images(self._leaves[index], any_floats=blend):
-                batches[index] = to_tensor(self[index])
-        self._other_indices = [index for index in self._other_indices if index not in batches]
-        self._mask_indices = [index for index in self._mask_indices if index not in batches]
-        return batches
+        return {}
 
-    @property
-    def masks(self) -> list[Tensor]:
-        """The masks, each as a tensor of shape `(N, ..., H, W)`."""
-        masks = []
-        for index in self._mask_indices:
-            mask = to_tensor(self[index], batched=not self.is_single, mask=True)
-            masks.append(mask[None] if self.is_single else mask)
-            if len(masks[-1]) != len(self.images) or masks[-1].shape[-2:] != self.images.shape[-2:]:
-                raise ValueError(
-                    f"masks must match the images in batch size, height and width, "
-                    f"got masks of shape {tuple(masks[-1].shape)} for images of shape {tuple(self.images.shape)}"
-                )
-        return masks
-
-    @property
-    def has_other_tensors(self) -> bool:
-        """Whether there is a tensor besides the images and masks, which could be the labels."""
-        return any(isinstance(self[index], Tensor) for index in self._other_indices if index not in self._mask_indices)
+    def reject_second_image(self) -> None:
+        """Raise a TypeError for a second colour image, which could be an image to transform alike or a mask."""
 
     def reject_spatial_targets(self, reason: str, *, masks: bool = True, labels_index: int | None = None) -> None:
         """Raise a TypeError for targets that the transform cannot keep aligned with the images.
@@ -165,17 +142,6 @@ class Inputs:
             masks: Whether to reject masks too.
             labels_index: The index of the labels, which may have the shape of a mask unless they are a `Mask`.
         """
-        for index in self._other_indices:
-            leaf = self._leaves[index]
-            if leaf.kind in _COORDINATE_KINDS:
-                raise TypeError(f"{self.method} does not take {leaf.kind}, because {reason}")
-            if index != labels_index and index not in self._mask_indices and self._is_coordinates(leaf):
-                raise TypeError(
-                    f"{self.method} does not take boxes or key points, such as those under {leaf.keys[-1]!r}, "
-                    f"because {reason}"
-                )
-            if masks and index in self._mask_indices and (index != labels_index or leaf.kind == "Mask"):
-                raise TypeError(f"{self.method} does not take masks or a second image, because {reason}")
 
     def reject_unmixed_rows(self, labels_index: int | None, constants: set[Any]) -> None:
         """Raise a ValueError if anything but the images, masks and labels has numbers for each image.
@@ -185,174 +151,42 @@ class Inputs:
             constants: The inputs that earlier calls showed not to follow the batch size, which this call adds to. An
                 epoch's last batch may then happen to have their length.
         """
-        for index in self._other_indices:
-            leaf = self._leaves[index]
-            if index == labels_index or index in self._mask_indices or _is_text(leaf.value):
-                continue
-            signature = leaf.path, tuple(getattr(leaf.value, "shape", ()))
-            if not _has_rows(leaf.value, len(self.images)) and not self._is_in_list_of_rows(leaf):
-                constants.add(signature)
-            if signature in constants:
-                continue
-            names = [leaf.name]
-            if labels_index is not None and not leaf.keys and not self._leaves[labels_index].keys:
-                names = sorted({self._leaves[labels_index].name, leaf.name}, key=str)  # Either could be the labels.
-            raise ValueError(
-                f"{self.method} mixes the images, their masks and one tensor of labels, but input {leaf.name!r} also "
-                f"has a row for each image. Say which input stays unmixed, with "
-                f"{' or '.join(f'passthrough=[{name!r}]' for name in names)}. To mix that input too, get a plan from "
-                "draw(), pass it to the call as plan=, and call mix_targets(rows, plan) with floats or one-hot rows."
-            )
 
-    def _is_in_list_of_rows(self, leaf: "_Leaf") -> bool:
-        """Return whether a leaf is inside a tuple or list with an item for each image, other than the batch itself."""
-        image_path, container = self._leaves[self._image_index].path, self._tree
-        for depth, step in enumerate(leaf.path):
-            holds_images = image_path[:depth] == leaf.path[:depth]
-            if isinstance(step, int):
-                if len(container) == len(self.images) and not holds_images:
-                    return True
-                container = container[step]
-            else:
-                container = {str(name): item for name, item in (children(container) or {}).items()}[step]
-        return False
+    def rebuild(self) -> Any:
+        """Finish the work, and return the results in the structure and the types of the inputs."""
+        return self._result() if len(self._values) == 1 else (self._result(), self._values[1])
 
-    def find_labels(self, *, dense: bool = False) -> int | None:
-        """Find the labels, which are under a key that contains "label" or "target", or follow the images.
+    def _result(self) -> Any:
+        if self.views is None:
+            return self._finish(self.batch)
+        return [self._finish(view) for view in self.views]
 
-        Args:
-            dense: Whether the labels may have the shape of a mask, as regression targets may.
-
-        Returns:
-            The index of the leaf that holds the labels, or None if there is none.
-        """
-        named, positional = [], []
-        for index in self._other_indices:
-            if not dense and index in self._mask_indices:
-                continue
-            key = self._leaves[index].key
-            if _is_text(self[index]) or (not dense and self._is_coordinates(self._leaves[index])):
-                continue
-            if not key:
-                positional.append(index)
-            elif "label" in key or "target" in key:
-                named.append(index)
-        if len(named) > 1 and any(isinstance(self[index], Tensor) for index in named):
-            keys = sorted({self._leaves[index].keys[-1] for index in named})
-            raise ValueError(
-                f"{self.method} needs one tensor of labels, got {len(named)} items under the keys {keys}. "
-                "Name those that should stay unmixed in passthrough=."
-            )
-        tensors = [index for index in positional if isinstance(self[index], Tensor)]
-        # Regression targets may look like a second batch of images, but any other tensor is the likelier choice.
-        likely = [index for index in tensors if not self._is_like_images(self._leaves[index], any_floats=True)]
-        candidates = named or likely or tensors or positional
-        return candidates[0] if candidates else None
-
-    def __getitem__(self, index: int) -> Any:
-        return self._leaves[index].value
-
-    def rebuild(
-        self, images: Tensor, *, masks: list[Tensor] | None = None, replace: dict[int, Tensor] | None = None
-    ) -> Any:
-        """Rebuild the inputs with new images, masks and labels. All other items pass through.
-
-        Args:
-            images: The transformed batch, of the shape of `self.images`.
-            masks: The transformed masks, in the order of `self.masks`. None keeps the original masks.
-            replace: New values for other leaves, such as the labels, by index.
-
-        Returns:
-            The inputs in their original structure and types.
-        """
-        leaves = [leaf.value for leaf in self._leaves]
-        for index, batch in zip([self._image_index, *self._mask_indices], [images, *(masks or [])], strict=False):
-            leaves[index] = restore_type(batch[0] if self.is_single else batch, leaves[index])
-        for index, value in (replace or {}).items():
-            leaves[index] = value
-        return unflatten(self._tree, iter(leaves).__next__)
+    def _finish(self, batch: LazyBatch) -> Any:
+        if not batch.is_tensor:
+            if self.is_single:
+                return batch.images()[0]
+            if batch.holds_other_objects:
+                return default_collate(batch.images(may_share=True))
+            if self._kind == "NumPy" and batch.kind == "NumPy":
+                return batch.array()
+        result = batch.tensor()
+        result = result[0] if self.is_single else result
+        return restore_type(result, self._original) if self._kind in ("Image", "Video") else result
 
 
-class _Leaf(NamedTuple):
-    """One item of the inputs.
-
-    Attributes:
-        path: Where it is in the inputs.
-        keys: The dict keys and field names in `path`.
-        key: The last of them in lower case, or "" if there is none.
-        value: The item.
-        kind: Its `kind_of`.
-        has_coordinate_key: Whether one of `keys` names boxes or key points.
-    """
-
-    path: ItemPath
-    keys: list[str]
-    key: str
-    value: Any
-    kind: str
-    has_coordinate_key: bool
-
-    @classmethod
-    def of(cls, path: ItemPath, value: Any) -> "_Leaf":
-        keys = [step for step in path if isinstance(step, str)]
-        return cls(
-            path, keys, keys[-1].lower() if keys else "", value, kind_of(value), any(map(_is_coordinate_key, keys))
-        )
-
-    @property
-    def name(self) -> str | int:
-        """What `passthrough` calls the item: its key, or else its position in the outermost container."""
-        return self.keys[-1] if self.keys else self.path[0]
-
-
-def _is_list_of_samples(item: Any) -> bool:
-    """Return whether this is what a DataLoader passes to `collate_fn`. `[images, labels]` is a batch instead."""
-    if not isinstance(item, list) or not item:
-        return False
-    if all(children(sample) is not None for sample in item):
-        for _, leaf in flatten(item[0]):
-            kind = kind_of(leaf)
-            # Collating would turn these into plain tensors, which would be mistaken for labels or NCHW images.
-            if kind in _COORDINATE_KINDS or (kind == "NumPy" and leaf.ndim > 2):
-                raise TypeError(f"as a collate_fn, a transform takes (C, H, W) tensors and their labels, got {kind}")
-        return True
-    first = item[0]
-    for sample in item:
-        if kind_of(sample) not in ("Tensor", "Image", "Video"):
+def are_single_images(items: Sequence[Any]) -> bool:
+    """Return whether a list holds one or more images, and not batches, masks or labels."""
+    tensor_dtypes = set()
+    for item in items:
+        kind = kind_of(item)
+        if kind in ("Tensor", "Image", "Video") and item.ndim == 3:
+            tensor_dtypes.add(item.dtype)
+        elif kind != "PIL" and not (kind == "NumPy" and item.ndim in (2, 3)):
             return False
-        if (sample.ndim, sample.dtype) != (first.ndim, first.dtype):
-            return False
-    if first.ndim != 3:
-        return False
-    shapes = {tuple(image.shape) for image in item}
-    if len(shapes) > 1:
-        raise ValueError(
-            f"the images in a list must have the same shape, got {sorted(shapes)}. Pass them one at a time instead."
-        )
-    return True
+    return len(items) > 0 and len(tensor_dtypes) <= 1
 
 
-@functools.lru_cache(maxsize=256)
-def _is_coordinate_key(key: str) -> bool:
-    """Return whether a key such as "gt_bboxes" or "keyPoints" names coordinates, which "roi_features" does not."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", key)
-    if any(_NON_SPATIAL_WORD.fullmatch(word) for word in words):
-        return False
-    return any(_COORDINATE_WORD.fullmatch(word) for word in words)
-
-
-def _is_text(value: Any) -> bool:
-    """Return whether a leaf is text, an array of text, a file's path or None. No loss can read those."""
-    if isinstance(value, np.ndarray):
-        return all(map(_is_text, value.flat)) if value.dtype == object else value.dtype.kind in "SU"
-    return value is None or isinstance(value, str | bytes | os.PathLike)
-
-
-def _has_rows(value: Any, count: int) -> bool:
-    """Return whether a leaf has `count` rows, or is an object that holds an array with so many."""
-    if isinstance(value, Tensor | np.ndarray):
-        return value.shape[:1] == (count,)
-    if isinstance(value, Collection) and len(value) == count:  # Such as a pandas column.
-        return not all(map(_is_text, value))
-    attributes = getattr(value, "__dict__", {}).values()
-    return any(isinstance(item, Tensor | np.ndarray) and _has_rows(item, count) for item in attributes)
+def _are_class_indices(labels: Any) -> bool:
+    if isinstance(labels, np.ndarray):
+        return labels.ndim == 1 and labels.dtype.kind in "iu"
+    return isinstance(labels, list | tuple) and all(isinstance(label, int | np.integer) for label in labels)

@@ -11,12 +11,17 @@ from torch import Tensor
 
 from mixwell import checks, kernels
 from mixwell.checks import Array
+from mixwell.compiled import compiled
 from mixwell.nn.targets import check_labels, to_targets
+from mixwell.rng import draw_rng
 from mixwell.transforms.base import P, Transform
+from mixwell.transforms.batch import LazyBatch
 from mixwell.transforms.conversions import restore_type
-from mixwell.transforms.inputs import Inputs
+from mixwell.transforms.inputs import Forms, Inputs
+from mixwell.transforms.plans import Plan
 
 PARTNERS = ("derangement", "permutation", "pairs")
+_DERANGEMENT, _PAIRS = PARTNERS.index("derangement"), PARTNERS.index("pairs")
 _BLENDING_REASON = "a blend of two of them has no meaning. For segmentation masks, use CutMix."
 _UNMIXED_BATCHES_BEFORE_WARNING = 3  # The last batch of an epoch may well have one image.
 # These records are kept outside the mixers, so that using a mixer never changes its state.
@@ -74,7 +79,8 @@ class Mixer(Transform[P]):
         passthrough: The inputs to return unmixed, each as a dict key, a field name or a position counted from 0.
     """
 
-    takes_one_image: ClassVar[bool] = False
+    forms: ClassVar[Forms] = Forms.BATCH
+    mixes = True
     moves_masks: bool = True
     regression: bool = False
 
@@ -98,7 +104,10 @@ class Mixer(Transform[P]):
             self.passthrough = tuple(passthrough)
 
     def draw(self, shape: Sequence[int], *, generator: torch.Generator | None = None) -> P:
-        plan = super().draw(shape, generator=generator)
+        return self._draw_and_count(tuple(shape), draw_rng(generator))
+
+    def _draw_and_count(self, shape: tuple[int, ...], rng: np.random.Generator) -> P:
+        plan = self._draw(shape, rng)
         if self.p:
             warn_if_never_mixed(self, shape[0])
         return plan
@@ -146,21 +155,22 @@ class Mixer(Transform[P]):
 
     def _draw_pairs(self, batch_size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """Return each sample's partner, the index of the draw that it uses, and whether each draw is applied."""
-        index = np.arange(batch_size)
-        if self.partners == "pairs":
-            partners = batch_size - 1 - index
-        elif self.partners == "permutation":
-            partners = rng.permutation(batch_size)
-        else:  # One random cycle has no fixed point, and gives each image a uniformly drawn partner.
-            order, partners = rng.permutation(batch_size), np.empty(batch_size, np.int64)
-            partners[order[index - 1]] = order
-        if not self.per_sample:
-            index = np.zeros(batch_size, np.int64)
-        elif self.partners == "pairs":
-            index = np.minimum(index, partners)
-        return partners, index, rng.random(batch_size if self.per_sample else 1) < self.p
+        order = np.arange(batch_size) if self.partners == "pairs" else rng.permutation(batch_size)
+        uniform = rng.random(batch_size if self.per_sample else 1)
+        return _pair_up(order, uniform, float(self.p), PARTNERS.index(self.partners), bool(self.per_sample))
 
-    def _transform(self, inputs: Inputs, plan: P) -> Any:
+    def _run(self, batch: LazyBatch, rng: Any, plan: Any) -> Plan:
+        """Only draw. That is all a pipeline asks of a mixer without labels, when it draws a plan in advance."""
+        return self._draw(batch.shape, rng)
+
+    def _transform(self, inputs: Inputs, rng: Any, plan: Any) -> Plan:
+        if inputs.is_single:
+            raise TypeError(
+                f"{type(self).__name__} mixes a batch of tensors, got one image. Use it after the DataLoader."
+            )
+        images = inputs.batch.current()
+        if plan is None:
+            plan = self._draw_and_count(tuple(images.shape), rng)
         labels_index = inputs.find_labels(dense=self.regression)
         other_images = (
             {} if labels_index is None else inputs.take_other_images(labels_index, blend=not self.moves_masks)
@@ -171,22 +181,25 @@ class Mixer(Transform[P]):
         # Masks alone need no labels, unless num_classes and another tensor suggest labels under an unknown key.
         if labels_index is None and (not masks or (self.num_classes and inputs.has_other_tensors)):
             raise ValueError(
-                f"{inputs.method} needs labels. Pass them after the images, or in a dict under 'labels'. "
+                f"{type(self).__name__} needs labels. Pass them after the images, or in a dict under 'labels'. "
                 "To mix images alone, draw a plan with draw() and apply it with mixwell.functional."
             )
         if labels_index is not None:
-            check_labels(inputs[labels_index], len(inputs.images))
-        inputs.reject_unmixed_rows(labels_index, _constant_inputs.setdefault(self, set()))
-        images = self.mix_images(inputs.images, plan)
-        replace = {
-            index: restore_type(self.mix_images(batch, plan), inputs[index]) for index, batch in other_images.items()
-        }
+            check_labels(inputs[labels_index], inputs.batch.count)
+        if not inputs.is_plain:
+            inputs.reject_unmixed_rows(labels_index, _constant_inputs.setdefault(self, set()))
+
+        inputs.batch.start_from(self.mix_images(images, plan))
+        for batch in masks:
+            batch.start_from(self.mix_masks(batch.current(), plan))
+        for index, other in other_images.items():
+            inputs[index] = restore_type(self.mix_images(other, plan), inputs[index])
         if labels_index is not None:
             labels = inputs[labels_index]
             if not self.regression:
                 labels = to_targets(labels, self.num_classes, label_smoothing=self.label_smoothing)
-            replace[labels_index] = self.mix_targets(labels.float(), plan)
-        return inputs.rebuild(images, masks=[self.mix_masks(mask, plan) for mask in masks], replace=replace)
+            inputs[labels_index] = self.mix_targets(labels.float(), plan)
+        return plan
 
 
 def check_passthrough(passthrough: Sequence[str | int]) -> tuple[str | int, ...]:
@@ -204,7 +217,7 @@ def warn_if_never_mixed(method: object, batch_size: int) -> None:
         batch_size: The number of images in the current batch.
     """
     count = _unmixed_batches.get(method, 0)
-    if count == _UNMIXED_BATCHES_BEFORE_WARNING:
+    if count == _UNMIXED_BATCHES_BEFORE_WARNING or (count == 0 and batch_size != 1):
         return
     _unmixed_batches[method] = count + 1 if batch_size == 1 else 0
     if _unmixed_batches[method] == _UNMIXED_BATCHES_BEFORE_WARNING:
@@ -226,4 +239,32 @@ def draw_lam(alpha: float, applied: Array, rng: np.random.Generator) -> Array:
     Returns:
         A float64 array of shape `(draws,)`, in [0, 1].
     """
-    return np.where(applied, rng.beta(alpha, alpha, len(applied)) if alpha else 1.0, 1.0)
+    return _where_applied(rng.beta(alpha, alpha, len(applied)), applied) if alpha else np.ones(len(applied))
+
+
+@compiled
+def _where_applied(lam: Array, applied: Array) -> Array:
+    for n in range(len(lam)):
+        if not applied[n]:
+            lam[n] = 1
+    return lam
+
+
+@compiled
+def _pair_up(order: Array, uniform: Array, p: float, mode: int, per_sample: bool) -> tuple[Array, Array, Array]:
+    count = len(order)
+    partners, draw_index, applied = (
+        np.empty(count, np.int64),
+        np.zeros(count, np.int64),
+        np.empty(len(uniform), np.bool_),
+    )
+    for n in range(count):
+        if mode == _DERANGEMENT:  # One random cycle has no fixed point, and gives each image a uniformly drawn partner.
+            partners[order[n - 1]] = order[n]
+        else:
+            partners[n] = count - 1 - n if mode == _PAIRS else order[n]
+        if per_sample:
+            draw_index[n] = min(n, count - 1 - n) if mode == _PAIRS else n
+    for n in range(len(uniform)):
+        applied[n] = uniform[n] < p
+    return partners, draw_index, applied

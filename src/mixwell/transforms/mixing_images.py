@@ -2,20 +2,25 @@
 
 import functools
 import io
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from mixwell.checks import Array
 from mixwell.files import cache_folder, write_bytes
 from mixwell.kernels.extended import BANK_PADDING, Banks
+from mixwell.kernels.stages import Interleaved
+from mixwell.kernels.windows import Filter
+from mixwell.transforms.batch import LazyBatch
 
 NUM_FRACTALS = 500
 _SIDE = 256
 _MAX_CACHED_BYTES = 256 << 20
+_MAX_KEPT_IMAGES = 512  # Decoded images of up to a megabyte each.
+_MAX_KEPT_PIXELS = (1 << 20) // 3
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
 
 Source = str | int
@@ -67,40 +72,67 @@ def _generate_fractals(seed: int) -> list[bytes]:
 def load_bank(source: Source, indices: Array, shape: tuple[int, int, int]) -> tuple[Banks, Array]:
     """Decode mixing images into a bank that the kernels can read.
 
-    If all of the source's images fit in the cache, they are decoded once. Otherwise each call decodes those it needs.
+    If all of the source's images fit in the cache, they are resized once. Otherwise each call resizes those it needs.
 
     Args:
         source: A folder, or the seed of generated fractals.
-        indices: The integer indices of the images that are needed.
+        indices: The integer indices of the images that are needed, or -1 where none is.
         shape: The `(C, H, W)` to which each image is resized and cropped.
 
     Returns:
         The bank of uint8 images, and the position in it of each of `indices`.
     """
-    if len(list_images(source)) * np.prod(shape) <= _MAX_CACHED_BYTES:
+    if len(list_images(source)) * math.prod(shape) <= _MAX_CACHED_BYTES:
         return _full_bank(source, shape), indices
-    unique_indices, positions = np.unique(indices, return_inverse=True)
-    return _decode_bank(source, unique_indices.tolist(), shape), positions.reshape(indices.shape)
+    needed = np.unique(indices[indices >= 0])
+    decode = _decode_and_keep if len(list_images(source)) <= _MAX_KEPT_IMAGES else _decode
+    return _fit_into_bank(lambda index: decode(source, index, shape), needed.tolist(), shape), needed.searchsorted(
+        indices
+    )
 
 
 @functools.lru_cache(maxsize=4)
 def _full_bank(source: Source, shape: tuple[int, int, int]) -> Banks:
-    return _decode_bank(source, range(len(list_images(source))), shape)
+    return _fit_into_bank(lambda index: _decode(source, index, shape), range(len(list_images(source))), shape)
 
 
-def _decode_bank(source: Source, indices: Sequence[int], shape: tuple[int, int, int]) -> Banks:
-    """Decode the images at `indices`, fit each to the `(C, H, W)` shape, and pack them into one flat array."""
-    channels, height, width = shape
-    flat = np.zeros(len(indices) * channels * height * width + BANK_PADDING, np.uint8)
+def _fit_into_bank(decode: Callable[[int], Array], indices: Sequence[int], shape: tuple[int, int, int]) -> Banks:
+    """Resize `(H, W, C)` images to the `(C, H, W)` shape, and pack them into one flat array."""
+    flat = np.empty(len(indices) * math.prod(shape) + BANK_PADDING, np.uint8)
     for out, index in zip(flat[:-BANK_PADDING].reshape(-1, *shape), indices, strict=True):
-        file = list_images(source)[index]
-        try:
-            with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file) as image:
-                image.draft(None, (2 * width, 2 * height))
-                fitted = ImageOps.fit(
-                    image.convert("L" if channels == 1 else "RGB"), (width, height), Image.Resampling.BILINEAR
-                )
-        except OSError as error:
-            raise ValueError(f"cannot read the mixing image {file!s}: {error}") from error
-        out[:] = np.atleast_3d(np.asarray(fitted)).transpose(2, 0, 1)[np.arange(channels) % 3]
+        batch = LazyBatch(Interleaved(decode(index)[None], shape[0]))
+        batch.resize(shape[1:], Filter.BILINEAR)
+        out[:] = batch.tensor().numpy()
     return Banks(bytes=flat)
+
+
+_kept_images: dict[tuple[Source, int, tuple[int, int, int]], Array] = {}
+
+
+def _decode_and_keep(source: Source, index: int, shape: tuple[int, int, int]) -> Array:
+    image = _kept_images.get((source, index, shape))
+    if image is None:
+        image = _decode(source, index, shape)
+        if len(_kept_images) >= _MAX_KEPT_IMAGES:
+            _kept_images.clear()
+        if image.shape[0] * image.shape[1] <= _MAX_KEPT_PIXELS:
+            _kept_images[source, index, shape] = image
+    return image
+
+
+def _decode(source: Source, index: int, shape: tuple[int, int, int]) -> Array:
+    """Return the centre of a mixing image as an `(H, W, C)` array, with the aspect ratio and channels of `shape`."""
+    from PIL import Image
+
+    (channels, height, width), file = shape, list_images(source)[index]
+    try:
+        with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file) as image:
+            image.draft(None, (2 * width, 2 * height))
+            pixels = np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
+    except OSError as error:
+        raise ValueError(f"cannot read the mixing image {file!s}: {error}") from error
+    scale = min(pixels.shape[0] / height, pixels.shape[1] / width)
+    kept_height, kept_width = max(round(height * scale), 1), max(round(width * scale), 1)
+    top, left = (pixels.shape[0] - kept_height) // 2, (pixels.shape[1] - kept_width) // 2
+    centre = pixels[top : top + kept_height, left : left + kept_width]
+    return np.ascontiguousarray(centre if channels in (1, 3) else centre[..., np.arange(channels) % 3])

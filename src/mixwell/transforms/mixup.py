@@ -8,9 +8,10 @@ from torch import Tensor
 
 from mixwell import checks, kernels
 from mixwell.checks import Array
+from mixwell.compiled import compiled
 from mixwell.pixels import check_images
-from mixwell.transforms.base import Plan, check_plan_type
 from mixwell.transforms.mixer import Mixer, draw_lam
+from mixwell.transforms.plans import Plan, check_plan_type
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,14 @@ def mixup(images: Tensor, plan: MixupPlan) -> Tensor:
     check_images(images)
     check_plan_type(plan, MixupPlan)
     return kernels.mixup(images, plan.partners, plan.lam)
+
+
+@compiled
+def _lam_of_each(lam: Array, draw_index: Array, partners: Array) -> Array:
+    each = np.empty(len(partners))
+    for n in range(len(partners)):
+        each[n] = 1 if partners[n] == n else lam[draw_index[n]]
+    return each
 
 
 class Mixup(Mixer[MixupPlan]):
@@ -89,9 +98,7 @@ class Mixup(Mixer[MixupPlan]):
         if not shape:
             raise ValueError("images must have shape (N, ...), got a scalar")
         partners, draw_index, applied = self._draw_pairs(shape[0], rng)
-        lam = draw_lam(self.alpha, applied, rng)[draw_index]
-        lam[partners == np.arange(shape[0])] = 1
-        return MixupPlan._from_sampler(partners, lam)
+        return MixupPlan._from_sampler(partners, _lam_of_each(draw_lam(self.alpha, applied, rng), draw_index, partners))
 
     def mix_images(self, images: Tensor, plan: MixupPlan) -> Tensor:
         return mixup(images, plan)

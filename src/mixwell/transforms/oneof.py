@@ -11,8 +11,8 @@ from torch import Tensor
 from mixwell import checks
 from mixwell.checks import Array
 from mixwell.pixels import to_device
-from mixwell.transforms.base import Plan, check_plan_type
 from mixwell.transforms.mixer import Mixer, check_passthrough
+from mixwell.transforms.plans import Plan, check_plan_type
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,19 +29,7 @@ class OneOfPlan(Plan):
 
     def __post_init__(self) -> None:
         self._freeze(choices=np.int64)
-        plans = [_plan_from_dict(plan) if isinstance(plan, dict) else plan for plan in self.plans]
-        object.__setattr__(self, "plans", tuple(plans))
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"choices": self.choices.tolist(), "plans": [plan.to_dict() for plan in self.plans]}
-
-
-def _plan_from_dict(fields: dict[str, Any]) -> Plan:
-    """Build a plan of the type that has exactly these fields."""
-    plan_types = [cls for cls in Plan.__subclasses__() if cls.__dataclass_fields__.keys() == fields.keys()]
-    if not plan_types:
-        raise ValueError(f"plans holds a dict that matches no type of plan. Its keys are: {', '.join(fields)}")
-    return plan_types[0](**fields)
+        self._freeze_plans("plans")
 
 
 class OneOf(Mixer[OneOfPlan]):

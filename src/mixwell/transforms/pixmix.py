@@ -11,14 +11,18 @@ from torch import Tensor
 
 from mixwell import checks
 from mixwell.checks import Array, PerChannel
+from mixwell.compiled import compiled
 from mixwell.files import PathLike
 from mixwell.kernels.extended import ExtendedOp
-from mixwell.kernels.program import Program, check_operations, encode
+from mixwell.kernels.program import ONE, Program, check_operations, encode
 from mixwell.pixels import SMALL_IMAGE_MAX_SIDE, check_mean_std
-from mixwell.transforms.augmix import ALL_OPS, draw_operations
-from mixwell.transforms.base import ImageTransform, Plan, check_plan_type
-from mixwell.transforms.chains import check_ops, resemblances, run_program
-from mixwell.transforms.cutmix import image_size
+from mixwell.transforms.augmix import ALL_OPS, draw_chains
+from mixwell.transforms.base import ImageTransform, transform_tensor
+from mixwell.transforms.batch import LazyBatch
+from mixwell.transforms.boxes import image_size
+from mixwell.transforms.chains import add_program, check_ops, frame_shape, resemblances
+from mixwell.transforms.mixing_images import list_images, load_bank
+from mixwell.transforms.plans import Plan, check_plan_type
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,40 +95,96 @@ def pixmix(
         The augmented images, with the shape and dtype of the input. With `mean` and `std` they are normalised, and
             uint8 input gives float32.
     """
-    from mixwell.transforms.mixing_images import list_images, load_bank
+    return transform_tensor(images, lambda batch: _add_blends(batch, plan, _check_source(pictures)), mean, std)
 
+
+def _add_blends(batch: LazyBatch, plan: PixMixPlan, source: str | int) -> None:
     check_plan_type(plan, PixMixPlan)
-    source = _check_source(pictures)
-    count, max_blends = plan.blends.shape
+    _, channels, height, width = shape = frame_shape(batch)
+    operations = encode(plan.ops[..., None], plan.magnitudes[..., None], shape, 0, "bilinear")
+    # The mixing images are stored a little larger than the input, and cropped at random.
+    enlargement = 9 / 8 if min(height, width) <= SMALL_IMAGE_MAX_SIDE else 8 / 7
+    bank_shape = channels, round(height * enlargement), round(width * enlargement)
+    indices = _pictures_in_use(plan.blends, plan.with_picture, plan.picture, len(list_images(source)))
+    banks, positions = load_bank(source, indices, bank_shape)
+    instructions, weights = _encode(
+        operations.instructions,
+        plan.blends,
+        plan.weights,
+        plan.with_picture,
+        plan.picture,
+        positions,
+        bank_shape,
+        shape,
+    )
+    add_program(batch, Program(instructions, *operations[1:4], banks=banks), weights)
 
-    def build_program(shape: tuple[int, ...]) -> Program:
-        """Chain 0 crops the mixing image, the next k make the augmented copies, and the last does the blends."""
-        _, channels, height, width = shape
-        # The mixing images are stored a little larger than the input, and cropped at random.
-        enlargement = 9 / 8 if min(height, width) <= SMALL_IMAGE_MAX_SIDE else 8 / 7
-        bank_height, bank_width = round(height * enlargement), round(width * enlargement)
-        operations = encode(plan.ops[..., None], plan.magnitudes[..., None], shape, 0, "bilinear")
-        ranges = [len(list_images(source)), bank_height - height + 1, bank_width - width + 1]
-        indices, top, left = (plan.picture * ranges).astype(np.int64).T
-        banks, positions = load_bank(source, indices, (channels, bank_height, bank_width))
 
-        # Multiplying an instruction by False turns it into the identity. `kernels.extended` defines the columns.
-        is_used = plan.blends > 0
-        instructions = np.zeros((count, max_blends + 2, max_blends + 1, 7), np.int64)
-        crop, blends = instructions[:, 0, 0], instructions[:, -1, 1:]
-        crop[:, 0] = ExtendedOp.MIXING_IMAGE * (is_used & plan.with_picture).any(1)
-        crop[:, 2] = (positions * channels * bank_height + top) * bank_width + left
-        crop[:, 3] = bank_width
-        crop[:, 4] = bank_height * bank_width
-        instructions[:, 1:-1, 0] = operations.instructions[:, 1:, 0] * (is_used & ~plan.with_picture)[..., None]
-        instructions[:, -1, 0] = operations.instructions[:, 0, 0]
-        blends[..., 0] = (plan.blends + (ExtendedOp.ADD - 1)) * is_used
-        blends[..., 2] = np.arange(1, max_blends + 1) * ~plan.with_picture
-        blends[..., 3:5] = np.rint(plan.weights * 2048)
-        return operations._replace(instructions=instructions, banks=banks, arguments=np.zeros(1, np.int64))
+@compiled
+def _pictures_in_use(blends: Array, with_picture: Array, picture: Array, num_pictures: int) -> Array:
+    """Return the index of each image's mixing image, or -1 if none of its blends uses one."""
+    indices = np.full(len(blends), -1)
+    for n, k in np.ndindex(blends.shape):
+        if blends[n, k] and with_picture[n, k]:
+            indices[n] = int(picture[n, 0] * num_pictures)
+    return indices
 
-    last_chain_only = np.eye(max_blends + 3)[[-1]].repeat(count, 0)
-    return run_program(images, build_program, last_chain_only, mean, std)
+
+@compiled
+def _encode(
+    operations: Array,
+    blends: Array,
+    weights: Array,
+    with_picture: Array,
+    picture: Array,
+    positions: Array,
+    bank_shape: tuple[int, int, int],
+    shape: tuple[int, int, int, int],
+) -> tuple[Array, Array]:
+    """Return the instructions, whose columns `kernels.extended` defines, and weights that select the last chain.
+
+    Chain 0 crops the mixing image, the next k make the augmented copies, and the last does the blends.
+    """
+    (count, max_blends), (channels, bank_height, bank_width) = blends.shape, bank_shape
+    instructions = np.zeros((count, max_blends + 2, max_blends + 1, 7), np.int64)
+    last_chain_only = np.zeros((count, max_blends + 3), np.int32)
+    for n in range(count):
+        last_chain_only[n, -1] = ONE
+        for i in range(7):
+            instructions[n, -1, 0, i] = operations[n, 0, 0, i]
+        for k in range(max_blends):
+            if not blends[n, k]:
+                continue
+            blend, crop = instructions[n, -1, 1 + k], instructions[n, 0, 0]
+            blend[0] = ExtendedOp.ADD if blends[n, k] == 1 else ExtendedOp.MULTIPLY
+            blend[3], blend[4] = np.rint(weights[n, k, 0] * 2048), np.rint(weights[n, k, 1] * 2048)
+            if with_picture[n, k]:
+                top = int(picture[n, 1] * (bank_height - shape[2] + 1))
+                left = int(picture[n, 2] * (bank_width - shape[3] + 1))
+                crop[0], crop[3], crop[4] = ExtendedOp.MIXING_IMAGE, bank_width, bank_height * bank_width
+                crop[2] = (positions[n] * channels * bank_height + top) * bank_width + left
+            else:
+                blend[2] = 1 + k
+                for i in range(7):
+                    instructions[n, 1 + k, 0, i] = operations[n, 1 + k, 0, i]
+    return instructions, last_chain_only
+
+
+@compiled
+def _draw_blends(draws: Array, starts: Array, num_blends: Array, beta: float) -> tuple[Array, Array, Array, Array]:
+    """Return the blends, their weights, whether they use the mixing image, and the length of each operation's chain."""
+    _, count, max_blends = draws.shape
+    blends, weights = np.zeros((count, max_blends), np.int64), np.empty((count, max_blends, 2))
+    with_picture, lengths = np.empty((count, max_blends), np.bool_), np.ones((count, max_blends + 1), np.int64)
+    for n in range(count):
+        lengths[n, 0] = starts[n] < 0.5  # Half of the images start unaugmented.
+        for k in range(max_blends):
+            if k < num_blends[n]:
+                blends[n, k] = 2 if draws[0, n, k] < 0.5 else 1
+            with_picture[n, k] = draws[1, n, k] < 0.5
+            a, b = draws[3, n, k] ** (1 / beta), 1 - draws[4, n, k] ** (1 / beta)  # Beta(β, 1) and Beta(1, β).
+            weights[n, k, 0], weights[n, k, 1] = (a, b) if draws[2, n, k] < 0.5 else (2 - a, -b)
+    return blends, weights, with_picture, lengths
 
 
 def _check_source(pictures: Any) -> str | int:
@@ -177,8 +237,6 @@ class PixMix(ImageTransform[PixMixPlan]):
     @property
     def input_files(self) -> tuple[Path, ...]:
         """The files of the user's own mixing images. A run folder recognises the method by their content too."""
-        from mixwell.transforms.mixing_images import list_images
-
         if not isinstance(self.pictures, str):
             return ()
         return tuple(file for file in list_images(self.pictures) if isinstance(file, Path))
@@ -189,21 +247,15 @@ class PixMix(ImageTransform[PixMixPlan]):
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> PixMixPlan:
         count = shape[0]
-        default_beta, default_severity = (3, 3) if image_size(shape).min() <= SMALL_IMAGE_MAX_SIDE else (4, 1)
+        default_beta, default_severity = (3, 3) if min(image_size(shape)) <= SMALL_IMAGE_MAX_SIDE else (4, 1)
         beta, severity = self.beta or default_beta, self.severity or default_severity
 
-        op_draws, level_draws = rng.random((2, count, self.k + 1))
-        blend_draws, partner_draws, sign_draws, a_draws, b_draws = rng.random((5, count, self.k))
-        is_used = np.ones(op_draws.shape, bool)
-        is_used[:, 0] = rng.random(count) < 0.5  # Half of the images start unaugmented.
-        ops, magnitudes = draw_operations(tuple(self.ops), shape, severity, op_draws, level_draws, is_used)
+        op_draws, blend_draws = rng.random((2, count, self.k + 1, 1)), rng.random((5, count, self.k))
+        starts, num_blends = rng.random(count), rng.integers(self.k + 1, size=count)
+        blends, weights, with_picture, lengths = _draw_blends(blend_draws, starts, num_blends, float(beta))
+        ops, magnitudes = draw_chains(tuple(self.ops), shape, severity, op_draws, lengths)
+        picture = rng.random((count, 3))
+        return PixMixPlan._from_sampler(ops[..., 0], magnitudes[..., 0], blends, weights, with_picture, picture)
 
-        num_blends = rng.integers(self.k + 1, size=(count, 1))
-        blends = (1 + (blend_draws < 0.5)) * (np.arange(self.k) < num_blends)
-        a, b = a_draws ** (1 / beta), 1 - b_draws ** (1 / beta)  # These follow Beta(β, 1) and Beta(1, β).
-        is_positive = sign_draws < 0.5
-        weights = np.stack([np.where(is_positive, a, 2 - a), np.where(is_positive, b, -b)], axis=2)
-        return PixMixPlan._from_sampler(ops, magnitudes, blends, weights, partner_draws < 0.5, rng.random((count, 3)))
-
-    def _render(self, images: Tensor, plan: PixMixPlan, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
-        return pixmix(images, plan, pictures=self.pictures, mean=mean, std=std)
+    def _apply_plan(self, batch: LazyBatch, plan: PixMixPlan) -> None:
+        _add_blends(batch, plan, _check_source(self.pictures))

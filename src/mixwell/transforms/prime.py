@@ -7,6 +7,7 @@ distribution as F₀ and F₁.
 """
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,12 +17,15 @@ from torch import Tensor
 
 from mixwell import checks
 from mixwell.checks import Array, PerChannel
+from mixwell.compiled import compiled
 from mixwell.kernels.extended import BANK_PADDING, Banks, ExtendedOp
-from mixwell.kernels.program import Program
+from mixwell.kernels.program import Program, check_size, fixed_weights
 from mixwell.pixels import SMALL_IMAGE_MAX_SIDE, check_mean_std
-from mixwell.transforms.base import ImageTransform, Plan, check_plan_type
-from mixwell.transforms.chains import check_depth, check_ops, draw_depths, run_program
-from mixwell.transforms.cutmix import image_size
+from mixwell.transforms.base import ImageTransform, transform_tensor
+from mixwell.transforms.batch import LazyBatch
+from mixwell.transforms.boxes import image_size
+from mixwell.transforms.chains import add_program, chain_lengths, check_depth, check_ops, depth_range, draw_dirichlet
+from mixwell.transforms.plans import Plan, check_plan_type
 
 OPS = ("warp", "color", "filter")
 """PRIME's operations. Their codes in a plan are 1, 2 and 3, and 0 pads a short chain."""
@@ -30,7 +34,7 @@ _SIMILAR_CORRUPTIONS = {
     "color": ("brightness", "contrast", "gaussian_noise", "shot_noise", "impulse_noise", "speckle_noise", "saturate"),
     "filter": ("defocus_blur", "motion_blur", "gaussian_blur"),
 }
-_CODES = np.array([0, ExtendedOp.DISPLACE, ExtendedOp.REMAP, ExtendedOp.FILTER])
+_WARP, _COLOR, _FILTER = 1, 2, 3
 _FIELD_UNIT, _CURVE_UNIT = 2048, 512  # The int16 values that represent 1.0 in a bank.
 _NUM_CURVE_ENTRIES = 2048
 _MAX_FIELD_ENTRIES = 512
@@ -111,7 +115,7 @@ def author_defaults(shape: tuple[int, ...]) -> AuthorDefaults:
     """Return the authors' 32 px settings if a batch shape's shorter side is at most 64, or else their 224 px ones."""
     return (
         AuthorDefaults(100, 1000, 0.01)
-        if image_size(shape).min() <= SMALL_IMAGE_MAX_SIDE
+        if min(image_size(shape)) <= SMALL_IMAGE_MAX_SIDE
         else AuthorDefaults(500, 20, 0.05)
     )
 
@@ -191,32 +195,130 @@ def prime(images: Tensor, plan: PrimePlan, *, mean: PerChannel | None = None, st
         The augmented images, with the shape and dtype of the input. With `mean` and `std` they are normalised, and
             uint8 input gives float32.
     """
+    return transform_tensor(images, lambda batch: add_prime(batch, plan), mean, std)
+
+
+def add_prime(batch: LazyBatch, plan: PrimePlan) -> None:
+    """Add the chains of a plan to a batch."""
     check_plan_type(plan, PrimePlan)
+    height, width = batch.shape[-2:]
+    check_size(height, width)
+    bank = bank_for(height, width, *plan.bank.tolist())
+    instructions, arguments = _encode(plan.ops, plan.entries, plan.values, len(bank.cutoffs), height, width)
+    add_program(batch, Program.extended(instructions, arguments, bank.banks), fixed_weights(plan.m, plan.weights))
 
-    def build_program(shape: tuple[int, ...]) -> Program:
-        _, _, height, width = shape
-        bank = bank_for(height, width, *plan.bank.tolist())
-        num_warp_entries, area = len(bank.cutoffs), height * width
-        ops, entries, values = plan.ops.ravel(), plan.entries.ravel(), plan.values.reshape(-1, 9)
 
-        # A warp's weights get as many fractional bits as the largest possible weight allows. T is at most 0.047.
-        largest = max(max(height, width) / 4, np.abs(values[:, :4]).max(initial=1))
-        shift = int(np.clip(np.log2(2**15 * _FIELD_UNIT / 256 / largest), 0, 18))
-        units = np.array([0, 256 * 2**shift / _FIELD_UNIT, 255 * 2**18 / _CURVE_UNIT, 4096], np.float32)
-        limits = np.array([0, 32767, 32767, 64 * 4096], np.float32)[ops, None]
-        arguments = np.rint(np.minimum(np.maximum(values * units[ops, None], -limits), limits)).astype(np.int64)
+@compiled
+def _encode(
+    ops: Array, entries: Array, values: Array, num_warp_entries: int, height: int, width: int
+) -> tuple[Array, Array]:
+    """Return the instructions and their arguments, whose columns `kernels.extended` defines."""
+    # A warp's weights get as many fractional bits as the largest possible weight allows. T is at most 0.047.
+    largest = max(height, width) / 4
+    for slot in np.ndindex(ops.shape):
+        for i in range(4):
+            largest = max(largest, abs(values[slot][i]))
+    shift = int(min(max(math.log2(2**15 * _FIELD_UNIT / 256 / largest), 0), 18))
 
-        field_offsets = (entries * num_warp_entries).astype(np.int64) * 4 * area
-        curve_offsets = num_warp_entries * 4 * area + (entries * _NUM_CURVE_ENTRIES).astype(np.int64) * 8 * 256
-        instructions = np.zeros((len(ops), 7), np.int64)  # `kernels.extended` defines the columns.
-        instructions[:, 0] = _CODES[ops]
-        instructions[:, 1] = np.arange(0, values.size, 9)
-        instructions[:, 2] = np.where(ops == 1, field_offsets, curve_offsets)
-        instructions[:, 3] = shift
-        return Program.extended(instructions.reshape(*plan.ops.shape, 7), arguments, bank.banks)
+    instructions, arguments = np.zeros((*ops.shape, 7), np.int64), np.zeros(values.shape, np.int64)
+    field_size = 4 * height * width
+    for number, slot in enumerate(np.ndindex(ops.shape)):
+        instruction = instructions[slot]
+        if ops[slot] == _WARP:
+            instruction[0], unit, limit = ExtendedOp.DISPLACE, 256 * 2**shift / _FIELD_UNIT, 32767
+            instruction[2] = int(entries[slot] * num_warp_entries) * field_size
+        elif ops[slot] == _COLOR:
+            instruction[0], unit, limit = ExtendedOp.REMAP, 255 * 2**18 / _CURVE_UNIT, 32767
+            instruction[2] = num_warp_entries * field_size + int(entries[slot] * _NUM_CURVE_ENTRIES) * 8 * 256
+        elif ops[slot] == _FILTER:
+            instruction[0], unit, limit = ExtendedOp.FILTER, 4096, 64 * 4096
+        else:
+            continue
+        instruction[1], instruction[3] = 9 * number, shift
+        for i in range(9):
+            arguments[slot][i] = min(max(np.rint(values[slot][i] * np.float32(unit)), -limit), limit)
+    return instructions, arguments
 
-    m = plan.m[:, None]
-    return run_program(images, build_program, np.concatenate([m, (1 - m) * plan.weights], axis=1), mean, std)
+
+@compiled
+def _draw_ops(draws: Array, codes: Array, lengths: Array) -> tuple[Array, int, int]:
+    """Return the operations, and how many angles and how many normal numbers they need."""
+    ops, num_angles, num_normals = np.zeros(draws.shape, np.int64), 0, 0
+    for n, k in np.ndindex(lengths.shape):
+        for d in range(lengths[n, k]):
+            op = ops[n, k, d] = codes[int(draws[n, k, d] * len(codes))]
+            num_angles += 2 if op == _WARP else 4 if op == _COLOR else 0
+            num_normals += 9 if op == _FILTER else 0
+    return ops, num_angles, num_normals
+
+
+@compiled
+def _draw_values(
+    ops: Array,
+    draws: Array,
+    turns: Array,
+    normals: Array,
+    cutoffs: Array,
+    height: int,
+    width: int,
+    color_variance: float,
+    filter_std: float,
+) -> Array:
+    """Return a plan's values. The rows of `draws` choose each operation, its entry in the bank and its level."""
+    values, next_turn, next_normal = np.zeros((*ops.shape, 9), np.float32), 0, 0
+    for op in _WARP, _COLOR:
+        for slot in np.ndindex(ops.shape):
+            if ops[slot] != op:
+                continue
+            if op == _WARP:
+                k = cutoffs[int(draws[1][slot] * len(cutoffs))]
+                min_temperature = 1 / (math.pi * height * width * math.log(k))
+                max_temperature = max(min_temperature, 4 / (math.pi**3 * k**2 * math.log(k)))
+                fraction = math.sin(math.pi / 2 * draws[2][slot]) ** 2  # This follows Beta(½, ½).
+                variance = min_temperature + fraction * (max_temperature - min_temperature)
+            else:
+                variance = draws[2][slot] * color_variance
+            for pair in range(2 if op == _WARP else 4):  # Each pair is a vector in a random direction.
+                length = math.sqrt(variance) * (1 if op == _COLOR else height if pair else width)
+                angle = turns[next_turn] * np.float32(2 * math.pi)
+                values[slot][2 * pair], values[slot][2 * pair + 1] = math.cos(angle) * length, math.sin(angle) * length
+                next_turn += 1
+    for slot in np.ndindex(ops.shape):
+        if ops[slot] == _FILTER:
+            for i in range(9):
+                values[slot][i] = normals[next_normal + i] * (filter_std * draws[2][slot])
+            values[slot][4] += 1  # A filter is the identity plus noise.
+            next_normal += 9
+    return values
+
+
+@functools.lru_cache(maxsize=16)
+def _codes(names: tuple[str, ...]) -> Array:
+    return np.array([1 + OPS.index(name) for name in names])
+
+
+def draw_prime(
+    shape: tuple[int, ...],
+    rng: np.random.Generator,
+    *,
+    width: int,
+    depth: tuple[int, int],
+    ops: tuple[str, ...],
+    bank: tuple[int, int, int],
+    color_variance: float,
+    filter_std: float,
+) -> PrimePlan:
+    """Draw a plan for a batch of this shape. `PRIME` describes the settings, and `PrimePlan` the bank."""
+    count, size = shape[0], image_size(shape)
+    check_size(*size)
+    lengths = chain_lengths(rng.random((count, width)), *depth)
+    draws = rng.random((3, count, width, depth[1]))
+    codes, num_angles, num_normals = _draw_ops(draws[0], _codes(ops), lengths)
+    turns, normals = rng.random(num_angles, np.float32), rng.standard_normal(num_normals, np.float32)
+    cutoffs = bank_for(*size, *bank).cutoffs
+    values = _draw_values(codes, draws, turns, normals, cutoffs, *size, float(color_variance), float(filter_std))
+    weights, m = draw_dirichlet(1.0, count, width, rng), rng.random(count)
+    return PrimePlan._from_sampler(codes, draws[1], values, weights, m, np.array(bank))
 
 
 class PRIME(ImageTransform[PrimePlan]):
@@ -275,38 +377,17 @@ class PRIME(ImageTransform[PrimePlan]):
         return {f"random {op}s": _SIMILAR_CORRUPTIONS[op] for op in OPS if op in self.ops}
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> PrimePlan:
-        height, width = image_size(shape).tolist()
         cutoff, band, variance = author_defaults(shape)
-        bank = (self.warp_cutoff or cutoff, self.color_cutoff or cutoff, self.color_band or band)
-        is_used = draw_depths(self.depth, shape[0], self.width, rng)
-        op_draws, entries, level_draws = rng.random((3, *is_used.shape))
-        ops = np.array([1 + OPS.index(op) for op in self.ops])[(op_draws * len(self.ops)).astype(np.int64)] * is_used
-        values = np.zeros((is_used.size, 9), np.float32)
-        (warps, colours, filters) = (np.flatnonzero(ops == k) for k in (1, 2, 3))
-
-        cutoffs = bank_for(height, width, *bank).cutoffs
-        k = cutoffs[(entries.ravel()[warps] * len(cutoffs)).astype(np.int64)]
-        min_temperature = 1 / (np.pi * height * width * np.log(k))
-        max_temperature = np.maximum(min_temperature, 4 / (np.pi**3 * k**2 * np.log(k)))
-        fraction = np.sin(np.pi / 2 * level_draws.ravel()[warps]) ** 2  # This follows Beta(½, ½).
-        temperature = min_temperature + fraction * (max_temperature - min_temperature)
-        values[warps, :4] = _random_directions(np.sqrt(temperature)[:, None] * [width, height], rng)
-        variance = variance if self.color_variance is None else self.color_variance
-        values[colours, :8] = _random_directions(
-            np.sqrt(level_draws.ravel()[colours] * variance)[:, None].repeat(4, 1), rng
+        return draw_prime(
+            shape,
+            rng,
+            width=self.width,
+            depth=depth_range(self.depth),
+            ops=tuple(self.ops),
+            bank=(self.warp_cutoff or cutoff, self.color_cutoff or cutoff, self.color_band or band),
+            color_variance=variance if self.color_variance is None else self.color_variance,
+            filter_std=self.filter_std,
         )
-        filter_stds = self.filter_std * level_draws.ravel()[filters, None]
-        values[filters] = rng.standard_normal((len(filters), 9), np.float32) * filter_stds
-        values[filters, 4] += 1  # A filter is the identity plus noise.
-        weights, m = rng.dirichlet([1.0] * self.width, shape[0]), rng.random(shape[0])
-        return PrimePlan._from_sampler(ops, entries, values.reshape(*ops.shape, 9), weights, m, np.array(bank))
 
-    def _render(self, images: Tensor, plan: PrimePlan, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
-        return prime(images, plan, mean=mean, std=std)
-
-
-def _random_directions(lengths: Array, rng: np.random.Generator) -> Array:
-    """Return a 2-D vector in a random direction for each of `(n, k)` lengths, as an array of shape `(n, 2k)`."""
-    angles = rng.random(lengths.shape, np.float32) * np.float32(2 * np.pi)
-    vectors = np.stack([np.cos(angles), np.sin(angles)], axis=2) * lengths[..., None]
-    return vectors.reshape(len(lengths), 2 * lengths.shape[1])
+    def _apply_plan(self, batch: LazyBatch, plan: PrimePlan) -> None:
+        add_prime(batch, plan)

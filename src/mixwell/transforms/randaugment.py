@@ -6,19 +6,20 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from mixwell import checks
 from mixwell.checks import Array, PerChannel
+from mixwell.compiled import compiled
 from mixwell.kernels.program import INTERPOLATIONS, Op, check_fill
 from mixwell.pixels import check_mean_std
 from mixwell.transforms.base import ImageTransform
-from mixwell.transforms.chains import OP_NAMES, ChainPlan, apply_chain, check_ops, resemblances
-from mixwell.transforms.cutmix import image_size
+from mixwell.transforms.batch import LazyBatch
+from mixwell.transforms.boxes import image_size
+from mixwell.transforms.chains import OP_NAMES, ChainPlan, add_chain, check_ops, op_codes, resemblances
 
 
 @functools.lru_cache(maxsize=256)
-def _magnitude_table(wide: bool, bins: int, height: int, width: int) -> Array:
+def magnitude_table(wide: bool, bins: int, height: int, width: int) -> Array:
     """Return the magnitudes, indexed by `(operation, sign, bin)`. `wide` selects TrivialAugment's ranges."""
     level = np.linspace(0, 1, bins)
     signed = np.stack([level, -level])
@@ -33,6 +34,19 @@ def _magnitude_table(wide: bool, bins: int, height: int, width: int) -> Array:
         pixels = torch.linspace(0, 32 if wide else 150 / 331 * side, bins, dtype=torch.float32, device="cpu")
         table[op] = pixels.trunc().numpy() * [[1], [-1]]
     return table
+
+
+@compiled
+def draw_from_table(draws: Array, codes: Array, table: Array, first_bin: int, num_bins: int) -> tuple[Array, Array]:
+    """Turn uniform numbers of shape `(3, N, chains, depth)` into operations, each with a sign and a magnitude.
+
+    The operation is one of `codes`, and its magnitude is in one of `num_bins` bins of the table, from `first_bin`.
+    """
+    ops, magnitudes = np.empty(draws.shape[1:], np.int64), np.empty(draws.shape[1:])
+    for slot in np.ndindex(ops.shape):
+        op = ops[slot] = codes[int(draws[0][slot] * len(codes))]
+        magnitudes[slot] = table[op, int(draws[1][slot] * 2), first_bin + int(draws[2][slot] * num_bins)]
+    return ops, magnitudes
 
 
 class RandAugment(ImageTransform[ChainPlan]):
@@ -78,18 +92,17 @@ class RandAugment(ImageTransform[ChainPlan]):
         self.mean, self.std = check_mean_std(mean, std)
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> ChainPlan:
-        table = _magnitude_table(self._wide, self.bins, *image_size(shape).tolist())
-        op_draws, sign_draws, level_draws = rng.random((3, shape[0], 1, self.num_ops))
-        codes = np.array([OP_NAMES.index(name) for name in self.ops])[(op_draws * len(self.ops)).astype(np.int64)]
-        bins = (level_draws * self.bins).astype(np.int64) if self._wide else self.magnitude
-        return ChainPlan._from_sampler(codes, table[codes, (sign_draws * 2).astype(np.int64), bins])
+        table = magnitude_table(self._wide, self.bins, *image_size(shape))
+        bins = (0, self.bins) if self._wide else (checks.integer("magnitude", self.magnitude, 0, self.bins - 1), 1)
+        draws = rng.random((3, shape[0], 1, self.num_ops))
+        return ChainPlan._from_sampler(*draw_from_table(draws, op_codes(tuple(self.ops)), table, *bins))
 
     @property
     def resembles(self) -> Mapping[str, Sequence[str]]:
         return resemblances(self.ops)
 
-    def _render(self, images: Tensor, plan: ChainPlan, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
-        return apply_chain(images, plan, fill=self.fill, interpolation=self.interpolation, mean=mean, std=std)
+    def _apply_plan(self, batch: LazyBatch, plan: ChainPlan) -> None:
+        add_chain(batch, plan, self.fill, self.interpolation)
 
 
 class TrivialAugment(RandAugment):

@@ -1,5 +1,6 @@
 """ResizeMix (Qin et al. 2020): CutMix with the whole partner shrunk into the box."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,25 +8,10 @@ import torch
 from torch import Tensor
 
 from mixwell import checks, kernels
-from mixwell.devices import resize_antialiased
-from mixwell.pixels import to_device
-from mixwell.transforms.base import check_plan_type
-from mixwell.transforms.cutmix import BoxPlan, clip_boxes, draw_below, image_size
+from mixwell.transforms.boxes import image_size
+from mixwell.transforms.cutmix import BoxPlan, inside_image, plan_of_boxes
 from mixwell.transforms.mixer import Mixer
-
-
-def _resize(images: Tensor, height: int, width: int, nearest: bool) -> Tensor:
-    """Resize `(N, ..., H, W)` images by nearest neighbour or by antialiased bilinear sampling, keeping the dtype."""
-    if nearest:
-        rows, columns = (
-            (2 * torch.arange(new_side, device=images.device) + 1) * old_side // (2 * new_side)
-            for old_side, new_side in zip(images.shape[-2:], (height, width), strict=True)
-        )
-        return images[..., rows[:, None], columns]
-    planes = images.reshape(len(images), -1, *images.shape[-2:]).to(torch.promote_types(images.dtype, torch.float32))
-    resized = resize_antialiased(planes, (height, width))
-    resized = resized if images.is_floating_point() else resized.round()
-    return resized.to(images.dtype).reshape(*images.shape[:-2], height, width)
+from mixwell.transforms.plans import check_plan_type
 
 
 def resizemix(images: Tensor, plan: BoxPlan, *, nearest: bool = False) -> Tensor:
@@ -41,17 +27,14 @@ def resizemix(images: Tensor, plan: BoxPlan, *, nearest: bool = False) -> Tensor
     """
     check_plan_type(plan, BoxPlan)
     plan.check_size(images)
-    kernels.check_partners(plan.partners, len(images))
-    out = images.clone()
-    boxes, box_of_sample = np.unique(plan.boxes, axis=0, return_inverse=True)
-    for box_index, (top, left, bottom, right) in enumerate(boxes.tolist()):
-        if bottom > top and right > left:
-            rows = np.flatnonzero(box_of_sample == box_index)
-            patches = _resize(
-                images[to_device(plan.partners[rows], images.device)], bottom - top, right - left, nearest
-            )
-            out[to_device(rows, images.device), ..., top:bottom, left:right] = patches
-    return out
+    planes = (
+        images if images.ndim == 4 else images.reshape(len(images), math.prod(images.shape[1:-2]), *images.shape[-2:])
+    )
+    if nearest or images.dtype == torch.uint8 or images.is_floating_point():
+        out = kernels.paste_resized(planes, plan.partners, plan.boxes, nearest=nearest)
+    else:
+        out = kernels.paste_resized(planes.double(), plan.partners, plan.boxes, nearest=False).round().to(images.dtype)
+    return out if images.ndim == 4 else out.reshape(images.shape)
 
 
 class ResizeMix(Mixer[BoxPlan]):
@@ -93,10 +76,7 @@ class ResizeMix(Mixer[BoxPlan]):
         size = image_size(shape)
         partners, draw_index, applied = self._draw_pairs(shape[0], rng)
         sides = np.rint(size * (rng.uniform(*self.scale, len(applied)) * applied)[:, None]).astype(np.int64)
-        start = draw_below(size - sides + 1, applied.shape, rng)
-        boxes = clip_boxes(start, start + sides, size)[draw_index]
-        is_mixed = partners != np.arange(shape[0])  # A sample that is paired with itself gets an empty box.
-        return BoxPlan(partners, boxes * is_mixed[:, None], size)
+        return plan_of_boxes(inside_image(sides, rng.random(sides.shape), size), draw_index, partners, size)
 
     def mix_images(self, images: Tensor, plan: BoxPlan) -> Tensor:
         return resizemix(images, plan)

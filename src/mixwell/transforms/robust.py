@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from mixwell import checks
 from mixwell.checks import PerChannel
 from mixwell.transforms.augmix import DEFAULT_OPS, AugMix, AugMixPlan, augmix_property
-from mixwell.transforms.base import ImageTransform, Plan, check_plan_type
-from mixwell.transforms.prime import PRIME, PrimePlan, author_defaults, prime
+from mixwell.transforms.base import ImageTransform
+from mixwell.transforms.batch import LazyBatch
+from mixwell.transforms.plans import Plan, check_plan_type
+from mixwell.transforms.prime import OPS, PRIME, PrimePlan, add_prime, author_defaults, draw_prime
 
 _DEFAULT_STRENGTH = 0.5
 
@@ -34,9 +34,6 @@ class RobustPlan(Plan):
             if isinstance(value, dict):
                 object.__setattr__(self, name, plan_type(**value))
         check_plan_type(self.augmix, AugMixPlan)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"augmix": self.augmix.to_dict(), "prime": None if self.prime is None else self.prime.to_dict()}
 
 
 class Robust(ImageTransform[RobustPlan]):
@@ -117,14 +114,23 @@ class Robust(ImageTransform[RobustPlan]):
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> RobustPlan:
         if not self.prime:
             return RobustPlan(self.augmix._draw(shape, rng), None)
-        variance = author_defaults(shape).color_variance * self.strength**2
-        mild_prime = PRIME(width=1, depth=1, color_variance=variance, filter_std=4 * self.strength)
-        augmix_plan, prime_plan = self.augmix._draw(shape, rng), mild_prime._draw(shape, rng)
+        augmix_plan, (cutoff, band, variance) = self.augmix._draw(shape, rng), author_defaults(shape)
+        prime_plan = draw_prime(
+            shape,
+            rng,
+            width=1,
+            depth=(1, 1),
+            ops=OPS,
+            bank=(cutoff, cutoff, band),
+            color_variance=variance * self.strength**2,
+            filter_std=4 * self.strength,
+        )
         uses_prime = (rng.random(shape[0]) < self.prime)[:, None, None]
+        uses_augmix = ~uses_prime
         # Multiplying by False turns an image's operations in the other plan into the identity.
         return RobustPlan(
             AugMixPlan._from_sampler(
-                augmix_plan.ops * ~uses_prime, augmix_plan.magnitudes * ~uses_prime, augmix_plan.weights, augmix_plan.m
+                augmix_plan.ops * uses_augmix, augmix_plan.magnitudes * uses_augmix, augmix_plan.weights, augmix_plan.m
             ),
             PrimePlan._from_sampler(
                 prime_plan.ops * uses_prime,
@@ -136,8 +142,8 @@ class Robust(ImageTransform[RobustPlan]):
             ),
         )
 
-    def _render(self, images: Tensor, plan: RobustPlan, mean: PerChannel | None, std: PerChannel | None) -> Tensor:
+    def _apply_plan(self, batch: LazyBatch, plan: RobustPlan) -> None:
         check_plan_type(plan, RobustPlan)
-        if plan.prime is None:
-            return self.augmix._render(images, plan.augmix, mean, std)
-        return prime(self.augmix._render(images, plan.augmix, None, None), plan.prime, mean=mean, std=std)
+        self.augmix._apply_plan(batch, plan.augmix)
+        if plan.prime is not None:
+            add_prime(batch, plan.prime)

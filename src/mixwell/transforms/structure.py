@@ -42,7 +42,10 @@ def unflatten(tree: Any, next_leaf: Callable[[], Any]) -> Any:
     items = children(tree)
     if items is None:
         return next_leaf()
-    items = {name: unflatten(item, next_leaf) for name, item in items.items()}
+    return _with_items(tree, {name: unflatten(item, next_leaf) for name, item in items.items()})
+
+
+def _with_items(tree: Any, items: dict[Any, Any]) -> Any:
     if isinstance(tree, tuple | list):
         return type(tree)(*items.values()) if hasattr(tree, "_fields") else type(tree)(items.values())
     if isinstance(tree, Mapping):
@@ -53,3 +56,22 @@ def unflatten(tree: Any, next_leaf: Callable[[], Any]) -> Any:
     for name, item in items.items():
         object.__setattr__(record, name, item)  # A dataclass may be frozen.
     return record
+
+
+def item_at(tree: Any, path: ItemPath) -> Any:
+    """Return the leaf or the container to which a path leads."""
+    for step in path:
+        is_sequence = isinstance(tree, tuple | list)
+        tree = (
+            tree[step] if is_sequence else {str(name): item for name, item in (children(tree) or {}).items()}[str(step)]
+        )
+    return tree
+
+
+def replace_at(tree: Any, path: ItemPath, value: Any) -> Any:
+    """Return a copy of `tree` with `value` where the path leads."""
+    if not path:
+        return value
+    items = children(tree) or {}
+    name = next(name for name in items if str(name) == str(path[0]))
+    return _with_items(tree, items | {name: replace_at(items[name], path[1:], value)})

@@ -2,18 +2,28 @@
 
 import torch
 
-from mixwell.kernels.cpu.chains import augment
-from mixwell.kernels.cpu.mixing import erase, mixup, paste, select
-from mixwell.kernels.cpu.sampling import make_rng, sample
+from mixwell.kernels.cpu.chains import each_chain
+from mixwell.kernels.cpu.mixing import mixup, paste, paste_resized, select
+from mixwell.kernels.cpu.pipeline import run_batch, run_list
 
-__all__ = ["SUPPORTED_DTYPES", "augment", "check_device", "erase", "make_rng", "mixup", "paste", "sample", "select"]
+__all__ = [
+    "SUPPORTED_DTYPES",
+    "check_device",
+    "each_chain",
+    "mixup",
+    "paste",
+    "paste_resized",
+    "run_batch",
+    "run_list",
+    "select",
+]
 
 _COPYABLE_DTYPES = {torch.uint8, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32, torch.float64}
 SUPPORTED_DTYPES = {
     "augment": {torch.uint8},
     "mixup": {torch.uint8, torch.float32},
     "paste": _COPYABLE_DTYPES,
-    "erase": _COPYABLE_DTYPES,
+    "paste_resized": {torch.uint8, torch.float32},
     "select": _COPYABLE_DTYPES,
 }
 

@@ -1,17 +1,23 @@
 """Allocate the output and scratch buffers of the CPU kernels."""
 
 import ctypes
+import functools
 import math
+import threading
+from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
+
+from mixwell.checks import Array
 
 _ALIGNMENT = 64
 _MIN_ALIGNED_BYTES = 1 << 16
+MAX_KEPT_BYTES = 16 << 20
+"""A thread keeps a scratch buffer for its next call, unless the buffer is larger than this."""
 
 
-def aligned_bytes(count: int, padding: int = 0) -> np.ndarray:
+def aligned_bytes(count: int, padding: int = 0) -> Array:
     """Allocate an uninitialised buffer that starts on a cache line.
 
     Args:
@@ -26,27 +32,44 @@ def aligned_bytes(count: int, padding: int = 0) -> np.ndarray:
     return memory[first : first + count]
 
 
-def output_bytes(count: int) -> np.ndarray:
-    """Allocate an output buffer of `count` bytes. A small one is not aligned, which would cost more than it saves."""
-    return aligned_bytes(count) if count > _MIN_ALIGNED_BYTES else np.empty(count, np.uint8)
-
-
-def empty(shape: tuple[int, ...], dtype: torch.dtype, channels_last: bool) -> tuple[Tensor, np.ndarray]:
-    """Allocate an uninitialised batch through NumPy.
+def output(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Allocate an uninitialised result. A small one is not aligned, which would cost more than it saves.
 
     NumPy asks Linux for huge pages and torch does not. For a batch of large images, faulting in small pages takes
     longer than the kernel that fills them.
-
-    Args:
-        shape: The shape of the batch.
-        dtype: The dtype of the batch.
-        channels_last: Whether to lay out a 4-D batch in NHWC order.
-
-    Returns:
-        The tensor, and a flat uint8 array over the same memory.
     """
-    data = output_bytes(math.prod(shape) * dtype.itemsize)
-    flat = torch.from_numpy(data).view(dtype)
-    if channels_last:
-        return flat.view(shape[0], shape[2], shape[3], shape[1]).permute(0, 3, 1, 2), data
-    return flat.view(shape), data
+    count = math.prod(shape) * dtype.itemsize
+    if count <= _MIN_ALIGNED_BYTES:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, aligned_bytes(count))
+
+
+class _ThreadBuffers(threading.local):
+    def __init__(self) -> None:
+        self.by_name: dict[Hashable, Array] = {}
+
+
+_kept = _ThreadBuffers()
+
+
+def scratch(name: Hashable, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Return uninitialised memory that is this thread's until it next asks for the same `name`."""
+    count, buffer = math.prod(shape) * dtype.itemsize, _kept.by_name.get(name)
+    if buffer is None or len(buffer) < count:
+        buffer = aligned_bytes(count)
+        if count <= MAX_KEPT_BYTES:
+            _kept.by_name[name] = buffer
+    return np.ndarray(shape, dtype, buffer)
+
+
+def read_only(array: Array) -> Array:
+    """Return a read-only view. A user's array may be one, and Numba would compile a kernel for each kind."""
+    view = array.view()
+    view.setflags(False)
+    return view
+
+
+@functools.lru_cache(maxsize=64)
+def whole_boxes(count: int, height: int, width: int) -> tuple[Array, Array]:
+    """Return the positions of `count` images, and for each a box that covers it."""
+    return read_only(np.arange(count)), read_only(np.tile([0, 0, height, width], (count, 1)))

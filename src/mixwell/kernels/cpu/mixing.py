@@ -1,6 +1,5 @@
-"""The kernels of Mixup, CutMix, FMix and Cutout. Each makes one pass over the batch, with no temporaries."""
+"""The kernels of Mixup, CutMix, ResizeMix and FMix. Each makes one pass over the batch."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,23 +8,27 @@ import torch
 from torch import Tensor
 
 from mixwell.checks import Array
-from mixwell.kernels.cpu import memory, pool
+from mixwell.kernels import windows
+from mixwell.kernels.cpu import copying, filters, memory, pool
 from mixwell.kernels.cpu.jit import inline, kernel
 from mixwell.kernels.cpu.lanes import SHORTS, copy, load_shorts, multiply_high, store
 from mixwell.kernels.program import MIXUP_BITS
-from mixwell.pixels import is_channels_last
 
 _BYTES_PER_THREAD = 1 << 21  # These kernels run at the speed of a copy.
+_RESIZED_BYTES_PER_CHUNK = 1 << 19
 
 
 @kernel
-def _order_by_partner(partners: Array, order: Array, seen: Array) -> None:
-    """Order the batch so that an image comes right after its partner, which is then in cache."""
-    position = len(partners) - 1
+def _order_by_partner(partners: Array, order: Array) -> None:
+    """Order the batch so that an image comes right after its partner, which is then in cache.
+
+    `order` is zero and twice as long as the batch. Its second half marks the images that have their place.
+    """
+    position, is_placed = len(partners) - 1, order[len(partners) :]
     for first in range(len(partners)):
         n = first
-        while not seen[n]:
-            seen[n], order[position] = True, n
+        while not is_placed[n]:
+            is_placed[n], order[position] = 1, n
             n, position = partners[n], position - 1
 
 
@@ -74,101 +77,135 @@ def _copy_short(target: Array, offset: int, source: Array, start: int, length: i
 
 @kernel
 def _paste(
-    images: Array, sources: Array, boxes: Array, pixel_bytes: int, source_indices: Array, out: Array, order: Array
+    images: Array, boxes: Array, width: int, pixel_bytes: int, partners: Array, out: Array, order: Array
 ) -> None:
-    """Copy `(N, planes, H, row bytes)` images, and then paste each box from `sources[source_indices[n]]`.
-
-    A source with a single row supplies that row for every row of the box.
-    """
-    _, planes, height, row_bytes = images.shape
-    source_stride = row_bytes if sources.shape[2] > 1 else 0
+    """Copy `(N, planes, bytes)` images, and then paste each box from the image's partner."""
     for n in order:
-        for p in range(planes):
-            source, target = sources[source_indices[n], p], out[n, p]
-            copy(target, 0, images[n, p], 0, height * row_bytes)
-            for box in boxes[n]:
-                left, length = box[1] * pixel_bytes, (box[3] - box[1]) * pixel_bytes
-                for y in range(box[0], box[2]):
-                    _copy_short(target, y * row_bytes + left, source, y * source_stride + left, length)
+        box = boxes[n]
+        length = (box[3] - box[1]) * pixel_bytes
+        for p in range(images.shape[1]):
+            source, target = images[partners[n], p], out[n, p]
+            copy(target, 0, images[n, p], 0, len(target))
+            for y in range(box[0], box[2]):
+                offset = (y * width + box[1]) * pixel_bytes
+                _copy_short(target, offset, source, offset, length)
+
+
+@kernel
+def _repeat_each(values: Array, out: Array) -> None:
+    repeats = len(out) // len(values)
+    if repeats == 3:  # A constant lets the loop vectorise.
+        for i in range(len(values)):
+            out[3 * i] = out[3 * i + 1] = out[3 * i + 2] = values[i]
+    else:
+        for i in range(len(values)):
+            out[repeats * i : repeats * (i + 1)] = values[i]
 
 
 @kernel
 def _select(images: Array, masks: Array, partners: Array, out: Array, order: Array) -> None:
-    """Select pixels by mask, in images that are viewed as `(N, planes, values)` unsigned integers.
-
-    A channels-last image has one plane, with several values for each pixel.
-    """
-    planes, pixels, values_per_pixel = images.shape[1], masks.shape[1], images.shape[2] // masks.shape[1]
+    """Select values by mask, in images that are viewed as `(N, planes, values)` unsigned integers."""
     for n in order:
         mask = masks[n if len(masks) > 1 else 0]
-        for p in range(planes):
+        for p in range(images.shape[1]):
             a, b, row = images[n, p], images[partners[n], p], out[n, p]
-            if values_per_pixel == 1:
-                for i in range(pixels):
-                    value, partner_value = a[i], b[i]
-                    row[i] = value if mask[i] else partner_value
+            for i in range(len(row)):
+                value, partner_value = a[i], b[i]
+                row[i] = value if mask[i] else partner_value
+
+
+class _Batch:
+    """A batch as a contiguous array, and an uninitialised output in the same layout.
+
+    Attributes:
+        values: The batch. A channels-last one has shape `(N, H, W, C)`.
+        out: The output, of the same shape and dtype.
+        values_per_pixel: C for a channels-last batch, and otherwise 1.
+    """
+
+    def __init__(self, images: Tensor) -> None:
+        self._is_bfloat16 = images.dtype is torch.bfloat16  # NumPy lacks it, and only its bits are copied.
+        values = (images.view(torch.int16) if self._is_bfloat16 else images).numpy(force=True)
+        self.values_per_pixel = 1
+        if not values.flags.c_contiguous:
+            if values.ndim == 4 and values.transpose(0, 2, 3, 1).flags.c_contiguous:
+                values, self.values_per_pixel = values.transpose(0, 2, 3, 1), values.shape[1]
             else:
-                for i in range(pixels):
-                    source = a if mask[i] else b
-                    for v in range(values_per_pixel):
-                        row[i * values_per_pixel + v] = source[i * values_per_pixel + v]
+                values = np.ascontiguousarray(values)
+        self.values, self.out = values, memory.output(values.shape, values.dtype)
 
+    def launch(
+        self, function: Callable[..., None], partners: Array, dtype: Any, row: tuple[int, ...], *rest: Any
+    ) -> Tensor:
+        """Run a kernel on the batch, with each sample viewed as a `row` of `dtype`, and return the output."""
+        shape, order = (len(partners), *row), np.zeros(2 * len(partners), np.int64)
+        values, out = (
+            self.values.reshape(-1).view(dtype).reshape(shape),
+            self.out.reshape(-1).view(dtype).reshape(shape),
+        )
+        _order_by_partner(partners, order)
+        pool.share(
+            lambda start, stop: function(values, *rest, partners, out, order[start:stop]),
+            len(partners),
+            worth=out.nbytes // _BYTES_PER_THREAD,
+        )
+        return self.result()
 
-def _as_byte_rows(batch: Tensor, channels_last: bool) -> Array:
-    """View a batch of any dtype as `(N, planes, H, row bytes)`. A channels-last batch has one plane of long rows."""
-    dense = batch.detach().permute(0, 2, 3, 1) if channels_last else batch.detach()
-    planes = 1 if channels_last else math.prod(batch.shape[1:-2])
-    return dense.contiguous().view(-1).view(torch.uint8).numpy().reshape(len(batch), planes, batch.shape[-2], -1)
-
-
-def _launch(function: Callable[..., None], partners: Array, out: Array, *arguments: Any) -> None:
-    order = np.empty(len(partners), np.int64)
-    _order_by_partner(partners, order, np.zeros(len(partners), np.bool_))
-    pool.share(
-        lambda start, stop: function(*arguments, partners, out, order[start:stop]),
-        len(order),
-        worth=out.nbytes // _BYTES_PER_THREAD,
-    )
+    def result(self) -> Tensor:
+        """Return the output as a tensor like the input."""
+        result = torch.from_numpy(self.out.transpose(0, 3, 1, 2) if self.values_per_pixel > 1 else self.out)
+        return result.view(torch.bfloat16) if self._is_bfloat16 else result
 
 
 def mixup(images: Tensor, partners: Array, lam: Array) -> Tensor:
     """Blend each sample with its partner. See `kernels.mixup` for the arguments and the result."""
-    channels_last, pixels = is_channels_last(images), images.detach().numpy()
-    out, data = memory.empty(pixels.shape, images.dtype, channels_last)
-    rows = np.ascontiguousarray(pixels.transpose(0, 2, 3, 1) if channels_last else pixels).reshape(len(lam), -1)
-    function = _mixup_bytes if images.dtype == torch.uint8 else _mixup_floats
-    _launch(function, partners, data.view(rows.dtype).reshape(rows.shape), rows, lam)
-    return out
-
-
-def _copy_and_paste(images: Tensor, sources: Tensor | None, source_indices: Array, boxes: Array) -> Tensor:
-    channels_last = is_channels_last(images)
-    out, data = memory.empty(images.shape, images.dtype, channels_last)
-    rows = _as_byte_rows(images, channels_last)
-    source_rows = rows if sources is None else _as_byte_rows(sources, channels_last)
-    _launch(
-        _paste, source_indices, data.reshape(rows.shape), rows, source_rows, boxes, rows.shape[3] // images.shape[-1]
-    )
-    return out
+    batch = _Batch(images)
+    function = _mixup_bytes if images.dtype is torch.uint8 else _mixup_floats
+    return batch.launch(function, partners, batch.values.dtype, (-1,), lam)
 
 
 def paste(images: Tensor, partners: Array, boxes: Array) -> Tensor:
     """Copy a box from each sample's partner. See `kernels.paste` for the arguments and the result."""
-    return _copy_and_paste(images, None, partners, boxes.reshape(-1, 1, 4))
+    batch, (height, width) = _Batch(images), images.shape[-2:]
+    pixel_bytes = batch.values_per_pixel * batch.values.itemsize
+    return batch.launch(_paste, partners, np.uint8, (-1, height * width * pixel_bytes), boxes, width, pixel_bytes)
 
 
 def select(images: Tensor, partners: Array, masks: Array) -> Tensor:
     """Take each pixel from the sample or its partner. See `kernels.select` for the arguments and the result."""
-    channels_last, area = is_channels_last(images), masks[0].size
-    raw_dtype = np.dtype(f"u{images.element_size()}")  # Values are only copied, so any dtype of their size will do.
-    out, data = memory.empty(images.shape, images.dtype, channels_last)
-    rows = _as_byte_rows(images, channels_last).view(raw_dtype)
-    rows = rows.reshape(*rows.shape[:2], -1)
-    _launch(_select, partners, data.view(raw_dtype).reshape(rows.shape), rows, masks.reshape(len(masks), area))
-    return out
+    batch, flat_masks = _Batch(images), masks.reshape(len(masks), -1)
+    if batch.values_per_pixel > 1:
+        repeated = memory.scratch("masks", (len(masks), flat_masks.shape[1] * batch.values_per_pixel), masks.dtype)
+        _repeat_each(masks.reshape(-1), repeated.reshape(-1))
+        flat_masks = memory.read_only(repeated)
+    raw_dtype = f"u{batch.values.itemsize}"  # Values are only copied, so any dtype of their size will do.
+    return batch.launch(_select, partners, raw_dtype, (-1, flat_masks.shape[1]), flat_masks)
 
 
-def erase(images: Tensor, boxes: Array, fill: Tensor) -> Tensor:
-    """Fill boxes by pasting from one row of the fill. See `kernels.erase` for the arguments and the result."""
-    row = fill.expand(1, *images.shape[1:-2], 1, images.shape[-1])
-    return _copy_and_paste(images, row, np.zeros(len(images), np.int64), boxes)
+def paste_resized(images: Tensor, partners: Array, boxes: Array) -> Tensor:
+    """Resize each partner into its box. See `kernels.paste_resized` for the arguments and the result."""
+    batch, (count, channels, height, width) = _Batch(images), images.shape
+    is_planar = batch.values_per_pixel == 1
+    values, out = (array[..., None] if is_planar else array[:, None] for array in (batch.values, batch.out))
+    box_sizes, reductions = boxes[:, 2:] - boxes[:, :2], np.ones(count, np.int64)
+    resizing = windows.resizing(np.full((count, 2), (height, width)), box_sizes)
+    table_size, bilinear = box_sizes.max(0).tolist(), windows.Filter.BILINEAR.value
+    is_shared = bool((box_sizes == box_sizes[0]).all())
+    shared_taps = windows.resize_taps(resizing, reductions, np.arange(1), *table_size, bilinear) if is_shared else None
+    chunk_size = _RESIZED_BYTES_PER_CHUNK // values[0].nbytes or 1
+
+    def work(first: int, last: int) -> None:
+        for start in range(first, last, chunk_size):
+            chunk = slice(start, min(start + chunk_size, last))
+            planes = out[chunk]
+            if not is_planar:
+                planes = memory.scratch("planes", (len(planes), channels, height, width, 1), out.dtype)
+            copying.copy_images(values[chunk], planes)
+            rows = np.arange(chunk.start, chunk.stop)
+            taps = shared_taps or windows.resize_taps(resizing, reductions, rows, *table_size, bilinear)
+            filters.filter_into(values, partners[chunk], taps, table_size[0], boxes[chunk], planes)
+            if not is_planar:
+                copying.copy_images(planes, out[chunk])
+
+    pool.share(work, count, worth=out.nbytes // _RESIZED_BYTES_PER_CHUNK)
+    return batch.result()

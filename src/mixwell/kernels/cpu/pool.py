@@ -1,7 +1,8 @@
 """Run a kernel on slices of a batch in several threads.
 
 Numba's own `parallel=True` does not survive a fork, which is how DataLoader workers start. So kernels are
-serial, and this pool runs them side by side. It follows `torch.get_num_threads()`, which is 1 in a worker.
+serial, and this pool runs them side by side. It follows `torch.get_num_threads()`, which is 1 in a worker. A
+thread that prefetches batches works alone too, since there are several of those.
 """
 
 import os
@@ -9,7 +10,7 @@ from collections.abc import Callable
 
 import torch
 
-from mixwell.threads import pool
+from mixwell.threads import is_prefetching, pool
 
 _SLICES_PER_THREAD = 12
 
@@ -25,7 +26,7 @@ def share(work: Callable[[int, int], None], count: int, *, worth: int) -> None:
         worth: The maximum number of slices that the amount of work justifies. With 0 or 1, only this thread is used.
     """
     threads = min(torch.get_num_threads(), count, worth) if worth else 1
-    if threads <= 1:
+    if threads <= 1 or is_prefetching():
         return work(0, count)
     slices = min(_SLICES_PER_THREAD * threads, count, worth) // threads * threads
     pending = iter([(count * i // slices, count * (i + 1) // slices) for i in range(slices)])

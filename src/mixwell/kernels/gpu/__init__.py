@@ -65,7 +65,9 @@ def _agrees_with_torch(device: torch.device) -> bool:
     magnitudes = np.array([0, 0, 0, 6, 200, 1.4, 0.7, 1.2, 1.8, 11, 0.2, -0.1, 3, -2], float)
     ops = np.resize(np.arange(len(Op)), (2, 3, 3))
     weights, scale = np.tile([0.1, 0.2, 0.3, 0.4], (2, 1)), Scale.of(0.4, 0.3, 3)
-    for index, variant in enumerate(itertools.product([fixed_weights(weights), None], [scale, None])):
+    for index, variant in enumerate(
+        itertools.product([fixed_weights(weights[:, 0], weights[:, 1:] / 0.9), None], [scale, None])
+    ):
         program = encode(ops, magnitudes[ops], images.shape, 7, "nearest" if index == 2 else "bilinear")
         batch = images.contiguous(memory_format=torch.channels_last) if index == 0 else images
         expected = reference.augment(batch, program, *variant)

@@ -1,0 +1,460 @@
+"""A batch of images with the work that is still to be done on it.
+
+Transforms do not touch pixels. They add stages to a `LazyBatch`, which runs them together when its result is needed.
+Crops, flips and a resize that follow one another become a single stage.
+"""
+
+import copy
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mixwell import checks, kernels
+from mixwell.checks import Array, PerChannel
+from mixwell.kernels import stages, windows
+from mixwell.kernels.pipeline import all_rows
+from mixwell.kernels.stages import Images, Interleaved, Size, Stage
+from mixwell.kernels.windows import Filter, Padding
+from mixwell.pixels import RANGE_TOLERANCE, Scale, fill_values
+from mixwell.transforms.image_list import ImageList, as_batch, as_pil, dtype_of, is_image, stack_alike
+from mixwell.transforms.window import Window
+
+T = TypeVar("T")
+_RINGING = 0.5  # Bicubic and Lanczos filters overshoot by less than this.
+_MAX_STACKED_VALUES = 1 << 14  # Stacking images as small as this is faster than a call for each.
+
+
+@functools.lru_cache(maxsize=64)
+def _scale(mean: PerChannel | None, std: PerChannel | None, channels: int) -> Scale:
+    return Scale.of(mean, std, channels)
+
+
+@functools.lru_cache(maxsize=64)
+def same_sizes(count: int, size: Size) -> Array:
+    """Return `count` rows of one size. The array is shared, and must not be changed."""
+    return np.tile(size, (count, 1))
+
+
+class LazyBatch:
+    """Images, and the stages that have yet to be applied to them.
+
+    Args:
+        source: A `(N, ..., H, W)` tensor, a NumPy batch, or separate images. It is never changed.
+        is_mask: Whether the values are labels, which are never interpolated and are padded with 0.
+
+    Attributes:
+        count: The number of images.
+        kind: The type in which an image is handed back: "Tensor", "NumPy" or "PIL".
+    """
+
+    count: int
+    kind: str
+    dtype: torch.dtype
+    """The dtype after the stages so far."""
+    size: Size | None
+    """The height and width after the stages so far, or None if the images differ."""
+
+    is_blank = False
+    """Whether it only stands for images of its sizes, so that a plan can be drawn."""
+
+    def __init__(self, source: Images | ImageList, *, is_mask: bool = False) -> None:
+        self.is_mask = is_mask
+        self._tolerance = RANGE_TOLERANCE
+        self.start_from(source, is_new=False)
+
+    @classmethod
+    def blank(cls, shape: Sequence[Any]) -> "LazyBatch":
+        """Return a blank batch for the shape of a batch, or for a list with the shape of each image."""
+        black = torch.zeros((), dtype=torch.float32, device="cpu")
+        is_list = len(shape) > 0 and isinstance(shape[0], Sequence)
+        batch = cls(ImageList([black.expand(each) for each in shape]) if is_list else black.expand(tuple(shape)))
+        batch.is_blank = True
+        return batch
+
+    def start_from(self, source: Images | ImageList, *, is_new: bool = True) -> None:
+        """Replace the images, and forget any stages. New images are nobody else's, so they may be the result."""
+        self._source, self._is_new = source, is_new
+        self._stages: list[Stage] = []
+        self._window: Window | None = None
+        self._is_described = True
+        if isinstance(source, Tensor):
+            shape = tuple(source.shape)
+            self.count, self.kind = shape[0], "Tensor"
+            self._set_format(shape[1:-2], shape[-2:], source.dtype)
+        elif isinstance(source, Interleaved):
+            shape = source.array.shape
+            self.count, self.kind = shape[0], "NumPy"
+            self._set_format((source.channels,), shape[1:3], dtype_of(source.array))
+        else:
+            self.count, self.kind, self._is_described = len(source), source.kind, False
+
+    def _set_format(self, inner_shape: tuple[int, ...], size: Any, dtype: torch.dtype) -> None:
+        self._inner_shape, self.size, self.dtype = inner_shape, size, dtype
+        # Bytes that stand for floats stay bytes until a stage needs the floats.
+        self._holds_bytes = dtype is torch.uint8
+
+    def check(self) -> None:
+        """Raise an error unless these are images. The size, shape, channels and dtype are known only after this."""
+        if not self._is_described:
+            assert isinstance(self._source, ImageList)
+            sizes, channels, dtype = self._source.describe()
+            is_even = sizes.count(sizes[0]) == len(sizes)
+            self._set_format((channels,), sizes[0] if is_even else None, dtype)
+            self._uneven_sizes = None if is_even else np.array(sizes)
+            self._source_size, self._is_described = self.size, True
+
+    @property
+    def sizes(self) -> Array:
+        """Each image's height and width, int64 of shape `(N, 2)`."""
+        return self._uneven_sizes if self.size is None else same_sizes(self.count, self.size)  # type: ignore[return-value]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the batch, whose images must have one size."""
+        if self.size is None:
+            distinct_sizes = sorted(set(map(tuple, self.sizes.tolist())))
+            raise ValueError(
+                f"the images in a list must end up with the same shape, got (H, W) = {distinct_sizes[0]} and "
+                f"{distinct_sizes[-1]}. Add a transform that gives them one size, such as RandomResizedCrop, or pass "
+                "them one at a time."
+            )
+        return self.count, *self._inner_shape, *self.size
+
+    @property
+    def channels(self) -> int:
+        """The number of channels."""
+        return self._inner_shape[-1] if self._inner_shape else 1
+
+    def fill_of(self, name: str, fill: PerChannel) -> Array:
+        """Validate a colour in the units of these images, and return it as float64 of shape `(C,)`."""
+        return fill_values(name, checks.hashable(name, fill), self.channels, self.dtype)
+
+    # Geometry
+
+    def flip(self, flipped: Array, axis: int) -> None:
+        """Reverse the rows, if `axis` is 0, or else the columns of the images for which `flipped` is true."""
+        checks.shaped("the plan's applied", flipped, (self.count,))
+        self._open_window().flip(flipped, axis)
+
+    def crop(self, boxes: Array, size: Size | None, padding: Padding = Padding.CONSTANT, fill: PerChannel = 0) -> None:
+        """Keep a (top, left, bottom, right) box of each image, padded where it reaches outside.
+
+        `size` is the size of every box, or None if they may differ.
+        """
+        checks.shaped("the plan's crops", boxes, (self.count, 4))
+        if size is not None and not windows.have_size(boxes, size):
+            raise ValueError(f"the plan's crops must all be {size[0]}×{size[1]} pixels")
+        if not windows.are_inside(boxes, self.sizes):
+            fill = 0 if self.is_mask else fill
+            self._use_own_dtype()
+            if self._window is not None and not self._window.can_pad:
+                self._close_window()
+            self._open_window().pad(padding, self.fill_of("fill", fill))
+        self._open_window().crop(boxes)
+        self._set_sizes(boxes[:, 2:] - boxes[:, :2] if size is None else size)
+
+    def resize(self, sizes: Size | Array, sampling: Filter, boxes: Array | None = None) -> None:
+        """Resize all images to one size, or each to its own row of an `(N, 2)` array.
+
+        With `boxes`, only a (top, left, bottom, right) box of each image is resized.
+        """
+        if boxes is not None:
+            checks.shaped("the plan's crops", boxes, (self.count, 4))
+            if not windows.are_inside(boxes, self.sizes):
+                raise ValueError("the plan's crops must lie inside the images. It was drawn for other sizes.")
+        if self.is_mask:
+            sampling = Filter.NEAREST_EXACT
+        if sampling > Filter.NEAREST_EXACT:
+            self._use_own_dtype()
+        if self._window is not None and not self._window.can_resize(sampling):
+            self._close_window()
+        if boxes is not None:
+            self._open_window().crop(boxes)
+        self._open_window().resize(same_sizes(self.count, sizes) if isinstance(sizes, tuple) else sizes, sampling)
+        self._set_sizes(sizes)
+        if sampling in (Filter.BICUBIC, Filter.LANCZOS, Filter.ALIASED_BICUBIC):
+            self._tolerance = _RINGING
+
+    def _set_sizes(self, sizes: Size | Array) -> None:
+        if isinstance(sizes, tuple):
+            self.size = sizes
+        elif len(sizes) == 1 or (len(sizes) and (sizes == sizes[0]).all()):
+            self.size = tuple(sizes[0].tolist())
+        elif len(sizes):
+            self.size, self._uneven_sizes = None, sizes
+
+    def _open_window(self) -> Window:
+        if self._window is None:
+            self._window = Window(self.sizes)
+        return self._window
+
+    def _close_window(self) -> None:
+        if self.size is None:
+            self._finish_each([])
+        elif self._window is not None:
+            self._stages.append(self._window.stage(self.size, self.channels))
+            self._window = None
+
+    # Values
+
+    def add(self, stage: Stage) -> None:
+        """Add a stage that keeps the size, and takes values of any range in the images' own dtype."""
+        self._use_own_dtype()
+        self._add(stage)
+
+    def add_in_range(self, stage: Stage) -> None:
+        """Add a stage that takes bytes, or floats in [0, 1]."""
+        if not self._holds_bytes:
+            self._add(stages.CheckRange(self._tolerance))
+        self.add(stage)
+
+    def add_on_bytes(self, stage: Stage) -> None:
+        """Add a stage that takes bytes. Floats are rounded to bytes for it, and become floats again afterwards."""
+        if not self._holds_bytes:
+            self._add(stages.ToBytes(self._tolerance))
+            self._holds_bytes = True
+        self._add(stage)
+
+    def convert(self, dtype: torch.dtype) -> None:
+        """Make the images tensors of this dtype, with 255 and 1.0 standing for each other."""
+        if dtype is torch.uint8 and not self._holds_bytes:
+            self._add(stages.ToBytes(self._tolerance))
+            self._holds_bytes = True
+        elif dtype is not self.dtype and not self._holds_bytes:
+            self._add(stages.Cast(dtype))
+        self.dtype, self.kind = dtype, "Tensor"
+
+    def normalise(self, mean: PerChannel | None, std: PerChannel | None) -> None:
+        """Subtract `mean` and divide by `std`, which are on the scale of [0, 1]. Bytes become float32."""
+        self._add(stages.Normalise(_scale(checks.hashable("mean", mean), checks.hashable("std", std), self.channels)))
+        if self._holds_bytes and self.dtype is not torch.uint8 and self.dtype is not torch.float32:
+            self._add(stages.Cast(self.dtype))
+        self._holds_bytes, self._tolerance = False, RANGE_TOLERANCE
+        if self.dtype is torch.uint8:
+            self.dtype = torch.float32
+        if self.kind == "PIL":  # Pillow cannot hold them.
+            self.kind = "Tensor"
+
+    def _use_own_dtype(self) -> None:
+        if self._holds_bytes and self.dtype is not torch.uint8:
+            self.normalise(None, None)
+
+    def _add(self, stage: Stage) -> None:
+        if self.size is None:
+            self._finish_each([stage])
+            return
+        if self._window is not None:
+            self._close_window()
+        self._stages.append(stage)
+
+    # Parts
+
+    def fork(self) -> "LazyBatch":
+        """Return a batch that goes its own way from here, and reads the same source."""
+        other = copy.copy(self)
+        other._stages, other._window, other._is_new = list(self._stages), copy.deepcopy(self._window), False
+        return other
+
+    def apply_to_some(self, applied: Array, function: Callable[["LazyBatch"], T]) -> T | None:
+        """Call `function` with a batch of the images for which `applied` is true, unless there are none."""
+        checks.shaped("the plan's applied", applied, (self.count,))
+        chosen = applied.nonzero()[0]
+        if len(chosen) in (0, self.count):
+            return function(self) if len(chosen) else None
+        self.check()
+        self._use_own_dtype()
+        part = copy.copy(self)
+        part._source = source = _Selection(self, chosen)
+        part.count, part._stages, part._window, part._source_size = len(chosen), [], None, self.size
+        if self.size is None:
+            part._set_sizes(self.sizes[chosen])
+            part._source_size = part.size
+        result = function(part)
+
+        is_still_lazy = part._source is source and self.size is not None and part.size == self.size
+        if is_still_lazy and part.dtype is self.dtype and part.kind == self.kind:
+            part._use_own_dtype()
+            part._close_window()
+            if not any(isinstance(stage, stages.Cast) for stage in part._stages):
+                self._add(stages.Subset(part._stages, np.where(applied, applied.cumsum() - 1, -1)))
+                self._tolerance = max(self._tolerance, part._tolerance)
+                return result
+        images = list(source.all_images())
+        for position, image in zip(chosen.tolist(), part.images(), strict=True):
+            images[position] = image
+        self.replace(images)
+        return result
+
+    def apply_to_each(self, function: Callable[[int, "LazyBatch"], T]) -> list[T]:
+        """Call `function` with each image's position and a batch of it alone, which has only one size."""
+        results, images = [], []
+        for position, image in enumerate(self.images(may_share=True)):
+            single = LazyBatch(ImageList([image]), is_mask=self.is_mask)
+            single._tolerance, single.is_blank = self._tolerance, self.is_blank
+            results.append(function(position, single))
+            images += single.images()
+        self.replace(images)
+        return results
+
+    def replace(self, images: Sequence[Any]) -> None:
+        """Go on from these separate images, or clips."""
+        are_clips = all(isinstance(image, Tensor) and image.ndim == 4 for image in images)
+        if are_clips and self._is_described and len(self._inner_shape) == 2:
+            self.start_from(torch.stack(list(images)))
+        else:
+            self.start_from(ImageList(images))
+
+    # Results
+
+    @property
+    def is_tensor(self) -> bool:
+        """Whether the images are one tensor, and not separate objects or an array."""
+        return isinstance(self._source, Tensor)
+
+    @property
+    def holds_other_objects(self) -> bool:
+        """Whether a user's own transform has left something other than images, such as vectors or pairs of views."""
+        if self._is_described or not self._is_new:
+            return False
+        assert isinstance(self._source, ImageList)
+        return not all(map(is_image, self._source.images))
+
+    @property
+    def max_reductions(self) -> Array | None:
+        """The factor by which the first stage shrinks each image, or None if that stage is not a filtered resize."""
+        first = self._stages[0] if self._stages else None
+        if first is None and self._window is not None and self._is_described:
+            first = self._window.stage((0, 0), self.channels)
+        return windows.shrinking(first.windows) if isinstance(first, stages.Resample) else None
+
+    def load_for(self, forks: Sequence["LazyBatch"]) -> None:
+        """Read the source once, at a scale that serves all these forks."""
+        readers = [fork for fork in forks if fork._source is self._source]
+        if isinstance(self._source, ImageList) and readers:
+            limits = [fork.max_reductions for fork in readers]
+            self._source.load(None if any(limit is None for limit in limits) else np.min(limits, axis=0))  # type: ignore[arg-type]
+
+    def tensor(self, *, planar: bool = False) -> Tensor:
+        """Return the result as a new `(N, ..., H, W)` tensor.
+
+        It has the memory format of a tensor that the batch began as, unless `planar` asks for a contiguous one.
+        """
+        self.check()
+        shape = self.shape
+        self._use_own_dtype()
+        source = self._source
+        if self._window is not None:
+            self._close_window()
+        if isinstance(source, ImageList):
+            return self._run_list(source)
+        if self._is_new and not self._stages and isinstance(source, Tensor):
+            return source.contiguous() if planar else source
+        if len(shape) == 4:
+            is_planar = planar or not isinstance(source, Tensor)
+            return kernels.run(source, self._stages, all_rows(self.count), planar=is_planar)  # type: ignore[return-value]
+        assert isinstance(source, Tensor)
+        frames = math.prod(shape[1:-3])  # The frames of a clip share its row.
+        flat = source.reshape(self.count * frames, self.channels, *source.shape[-2:])
+        return kernels.run(flat, self._stages, all_rows(self.count).repeat(frames), planar=True).reshape(shape)  # type: ignore[union-attr]
+
+    def current(self) -> Tensor:
+        """Return the result as a tensor that must not be changed, since it may be the source itself."""
+        is_done = isinstance(self._source, Tensor) and self._source.dtype is self.dtype
+        if not is_done or self._stages or self._window is not None:
+            self.start_from(self.tensor())
+        return self._source  # type: ignore[return-value]
+
+    def array(self) -> Array:
+        """Return the result of a batch that began as a NumPy batch, as a new `(N, H, W, C)` array."""
+        if not isinstance(self._source, Interleaved):
+            return np.stack(self.images())
+        self._use_own_dtype()
+        self._close_window()
+        return kernels.run(self._source, self._stages, all_rows(self.count)).array  # type: ignore[union-attr]
+
+    def images(self, *, may_share: bool = False) -> list[Any]:
+        """Return each image's result in the batch's `kind`. With `may_share`, it may be the source's own image."""
+        source = self._source
+        if isinstance(source, ImageList) and not self._is_described:
+            return [_in_kind(image, self.kind, may_share or self._is_new) for image in source.load(None)[0]]
+        if self.size is not None and not isinstance(source, ImageList):
+            return list(self.array() if self.kind == "NumPy" else self.tensor())
+        self._use_own_dtype()
+        return self._run_each([], self.kind)
+
+    def _finish_each(self, last_stages: list[Stage]) -> None:
+        """Do the work so far for each image by itself, since a stage needs images of one size."""
+        sizes = self.sizes
+        self._source = ImageList(self._run_each(last_stages, "NumPy" if self.kind == "PIL" else self.kind))
+        self._stages, self._window, self._uneven_sizes, self._source_size = [], None, sizes, None
+
+    def _load(self, source: ImageList, pipeline: list[Stage]) -> Sequence[Any]:
+        """Return the source's images, and tell the pipeline's first stage if they were read at a reduced scale."""
+        images, reductions = source.load(self.max_reductions if source.can_reduce else None)
+        if reductions is not None:
+            pipeline[0] = pipeline[0]._replace(reductions=reductions)  # type: ignore[call-arg]
+        return images
+
+    def _run_list(self, source: ImageList) -> Tensor:
+        pipeline, channels, rows = list(self._stages), self.channels, all_rows(self.count)
+        images = self._load(source, pipeline)
+        if self.count == 1:
+            return kernels.run(as_batch(images[0], channels), pipeline, rows, planar=True)  # type: ignore[return-value]
+        if self._source_size is not None and channels * math.prod(self._source_size) <= _MAX_STACKED_VALUES:
+            stacked = stack_alike(images)
+            if stacked is not None:
+                return kernels.run(stacked, pipeline, rows, planar=True)  # type: ignore[return-value]
+        return kernels.run_list(images, lambda image: as_batch(image, channels), pipeline)
+
+    def _run_each(self, last_stages: list[Stage], kind: str) -> list[Any]:
+        source, channels, window, rows = self._source, self.channels, self._window, all_rows(self.count)
+        pipeline = list(self._stages)
+        if window is not None:
+            pipeline.append(window.stage((0, 0), channels))
+        if isinstance(source, ImageList):
+            images = self._load(source, pipeline)
+        else:
+            images = source if isinstance(source, Tensor) else source.array
+        results = []
+        for n, image in enumerate(images):
+            if window is not None:
+                pipeline[-1] = pipeline[-1]._replace(size=self.size or tuple(self.sizes[n].tolist()))  # type: ignore[call-arg]
+            result = kernels.run(
+                as_batch(image, channels), pipeline + last_stages, rows[n : n + 1], planar=kind == "Tensor"
+            )
+            if isinstance(result, Tensor):
+                results.append(result[0])
+            elif kind == "PIL":
+                results.append(as_pil(result))
+            else:
+                is_flat = getattr(image, "ndim", 3) == 2 and channels == 1
+                results.append(result.array[0, :, :, 0 if is_flat else slice(channels)])
+        return results
+
+
+def _in_kind(image: Any, kind: str, may_share: bool) -> Any:
+    """Return an image that no stage has touched. Files are read as arrays, though they count as PIL images."""
+    if kind == "PIL" and isinstance(image, np.ndarray):
+        return as_pil(as_batch(image, image.shape[2] if image.ndim == 3 else 1))  # type: ignore[arg-type]
+    if may_share:
+        return image
+    return image.clone() if isinstance(image, Tensor) else copy.copy(image)
+
+
+class _Selection(ImageList):
+    """Some images of a batch. The batch is finished only if they are needed by themselves."""
+
+    def __init__(self, batch: LazyBatch, chosen: Array) -> None:
+        self._chosen = chosen.tolist()
+        self.all_images = functools.cache(batch.images)
+
+    def __len__(self) -> int:
+        return len(self._chosen)
+
+    def load(self, max_reductions: Array | None) -> tuple[Sequence[Any], Array | None]:
+        return [self.all_images()[position] for position in self._chosen], None

@@ -1,0 +1,61 @@
+"""Gaussian blur, with torchvision's arguments and distribution."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mixwell import checks
+from mixwell.checks import Array
+from mixwell.kernels.stages import Blur
+from mixwell.transforms.arguments import check_positive_range, check_size
+from mixwell.transforms.base import ImageTransform, Masks
+from mixwell.transforms.batch import LazyBatch
+from mixwell.transforms.plans import Plan, check_plan_type
+
+
+@dataclass(frozen=True, eq=False)
+class BlurPlan(Plan):
+    """The random choices of `GaussianBlur` for one batch.
+
+    Attributes:
+        sigmas: The standard deviation for each image in pixels, float64 of shape `(N,)`.
+    """
+
+    sigmas: Array
+
+    def __post_init__(self) -> None:
+        self._freeze(sigmas=np.float64)
+        checks.within("the plan's sigmas", self.sigmas, 1e-12, 1e12)
+
+
+class GaussianBlur(ImageTransform[BlurPlan]):
+    """Blur each image with its own Gaussian, reflecting at the borders. Floats may have any range.
+
+    Args:
+        kernel_size: The odd number of taps along each axis, or (along x, along y).
+        sigma: The standard deviation in pixels, or the (min, max) range to draw it from.
+    """
+
+    masks = Masks.KEEP
+
+    def __init__(self, kernel_size: int | Sequence[int], sigma: float | Sequence[float] = (0.1, 2.0)) -> None:
+        super().__init__()
+        self.kernel_size = check_size("kernel_size", kernel_size)
+        if not all(side % 2 for side in self.kernel_size):
+            raise ValueError(f"kernel_size must be odd, got {kernel_size!r}")
+        sigmas = checks.per_channel("sigma", sigma)
+        self.sigma = check_positive_range("sigma", sigmas * 2 if len(sigmas) == 1 else sigmas)
+
+    @property
+    def resembles(self) -> Mapping[str, Sequence[str]]:
+        return {"blur": ("gaussian_blur", "defocus_blur", "glass_blur", "motion_blur", "zoom_blur")}
+
+    def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> BlurPlan:
+        return BlurPlan._from_sampler(rng.uniform(*self.sigma, shape[0]))
+
+    def _apply_plan(self, batch: LazyBatch, plan: BlurPlan) -> None:
+        check_plan_type(plan, BlurPlan)
+        checks.shaped("the plan's sigmas", plan.sigmas, (batch.count,))
+        (height, width), (kernel_width, kernel_height) = batch.shape[-2:], self.kernel_size
+        batch.add(Blur(plan.sigmas, (height, width), (kernel_height, kernel_width)))
