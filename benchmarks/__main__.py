@@ -3,22 +3,28 @@
 import argparse
 import os
 import platform
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 from pathlib import Path
 
 import torch
 from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
-from benchmarks import gpu, processes, training
+from benchmarks import gpu, grid, processes, training, whole_pipelines
 from benchmarks.pages import DOCS, RESULTS, write_block
 
 HEADER = """| work | against | ours, µs | theirs, µs | ratio (10th–90th percentile) |
 | --- | --- | --: | --: | --- |"""
-PARTS = ["augmix", "scaling", "policies", "mixers", "successors", "corruptions"]
-PIPELINE = ["phone_photos", "loading", "scoring"]
-PARTS += [*PIPELINE, "training", "processes", "gpu"]
+WHOLE = ["compose", "loader"]
+PARTS = [*WHOLE, "augmix", "scaling", "policies", "mixers", "successors", "corruptions"]
+PIPELINE = ["phone_photos", "scoring"]
+PARTS += [*PIPELINE, "training", "processes", "grid", "gpu"]
+PIPELINE_PEERS = ["albumentations", "augrs-py", "variopinta", "nvidia-dali-cuda120"]
 SUMMARY = (
+    "Compose, crop and flip |",
+    "Compose, SimCLR |",
+    "Compose, TrivialAugment",
+    "Loader,",
     "AugMix, 32 px | timm",
     "AugMix, 32 px, one image a call",
     "AugMix, 224 px | torchvision",
@@ -31,7 +37,6 @@ SUMMARY = (
     "PRIME, 224 px | batched",
     "Corruptions, mean of 15 × 5, 224 px",
     "Three epochs",
-    "Files to",
     "Crop, flip",
 )
 """How the rows of docs/speed.md begin."""
@@ -48,9 +53,10 @@ def machine(with_gpu):
     peers = (
         ["triton"]
         if with_gpu
-        else ["torchvision", "timm", "kornia", "opencv-python-headless", "imagecorruptions-imaug"]
+        else ["torchvision", "timm", "kornia", "opencv-python-headless", "imagecorruptions-imaug", *PIPELINE_PEERS]
     )
-    versions = ", ".join(f"{name} {version(name)}" for name in ["torch", "numba", *peers])
+    installed = {distribution.name for distribution in distributions()}
+    versions = ", ".join(f"{name} {version(name)}" for name in ["torch", "numba", *peers] if name in installed)
     return f"{hardware}; Python {platform.python_version()}, {versions}."
 
 
@@ -71,7 +77,9 @@ def measure(part, arguments, threads):
     if part == "training":
         return training.steps(arguments.cifar, threads)
     if part == "gpu":
-        return gpu.augmix(arguments.photos)
+        return [*gpu.augmix(arguments.photos), *whole_pipelines.on_gpu(arguments.photos)]
+    if part in WHOLE:
+        return getattr(whole_pipelines, part)(arguments.photos)
     from benchmarks import pipeline, transforms  # They need the peers, which a GPU machine may lack.
 
     return getattr(pipeline if part in PIPELINE else transforms, part)(arguments.photos)
@@ -95,6 +103,9 @@ def main():
         print(f"\n{(hardware := machine(part == 'gpu'))}\n", flush=True)
         if part == "processes":
             lines = [*processes.start_up(), *processes.many_photos(arguments.photos)]
+            print(*lines, sep="\n")
+        elif part == "grid":
+            lines = list(grid.table(arguments.photos))[:-1]
             print(*lines, sep="\n")
         else:
             rows = list(measure(part, arguments, threads))

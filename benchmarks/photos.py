@@ -7,17 +7,16 @@ import numpy as np
 import torch
 from PIL import Image
 
+import mixwell as mw
 from mixwell.data.open import find_image_files
-from mixwell.data.preprocessing import Preprocessing
 
 
-def load(folder: Path | None, count: int, size: int) -> torch.Tensor:
+def load(folder: Path | None, count: int, size: int | tuple[int, int]) -> torch.Tensor:
     """Crops of the images in `folder`, or of the two that ship with mixwell."""
     paths = find_image_files(folder or Path(str(files("mixwell.report"))) / "images")
-    rng, how = np.random.default_rng(0), Preprocessing(size)
-    images = (how.downscale(paths[i], 2 * size) for i in rng.integers(len(paths), size=count))
-    crops = np.stack([how.random_crop(image, 0.5, rng.random(4), False) for image in images])
-    return torch.from_numpy(crops).permute(0, 3, 1, 2).contiguous()
+    chosen = np.random.default_rng(0).integers(len(paths), size=count)
+    images = [mw.read_image(paths[index], min_side=2 * int(np.max(size))) for index in chosen]
+    return mw.RandomResizedCrop(size, (0.5, 1), interpolation="bicubic")(images, generator=torch.Generator())
 
 
 def as_arrays(images: torch.Tensor) -> list[np.ndarray]:
@@ -26,3 +25,7 @@ def as_arrays(images: torch.Tensor) -> list[np.ndarray]:
 
 def as_pil(images: torch.Tensor) -> list[Image.Image]:
     return [Image.fromarray(array) for array in as_arrays(images)]
+
+
+def each(function, items):
+    return lambda: [function(item) for item in items]

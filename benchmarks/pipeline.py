@@ -1,30 +1,19 @@
 """From files to gradients and scores. Each part has a cache of its own."""
 
-import contextlib
 import itertools
-import os
-import tempfile
 import time
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import timm
 import torch
 from PIL import Image
 from torch import nn
-from torchvision.datasets import ImageFolder
-from torchvision.transforms import v2
 
 import mixwell as mw
 from benchmarks import photos
-from benchmarks.preparing import model_spec
-from benchmarks.timing import Row, race
-from mixwell.distributed import Runtime
+from benchmarks.timing import Row, race, scratch_folder
 from mixwell.models.networks import NETWORKS
-from mixwell.pixels import normalise
-
-MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
 def tiny(classes):
@@ -40,12 +29,6 @@ def write_mosaics(root, folder, count, across, down, tile):
         Image.fromarray(pixels.reshape(down * tile, across * tile, 3)).save(path, quality=90)
 
 
-@contextlib.contextmanager
-def _scratch():
-    with tempfile.TemporaryDirectory() as root, mock.patch.dict(os.environ, XDG_CACHE_HOME=f"{root}/cache"):
-        yield Path(root)
-
-
 def _seconds(call):
     start = time.perf_counter()
     call()
@@ -54,7 +37,7 @@ def _seconds(call):
 
 def phone_photos(folder, count=150):
     """The whole of `train`, its checks and its report included."""
-    with _scratch() as root:
+    with scratch_folder() as root:
         write_mosaics(root / "few", folder, 12, 2, 2, 64)
         write_mosaics(root / "data", folder, count, 8, 6, 504)
         runs = itertools.count()
@@ -76,30 +59,6 @@ def phone_photos(folder, count=150):
         for name, most in ("first", 1.5), ("second", 0.3):
             work = f"Three epochs on 12-megapixel photos, {name} run"
             yield Row(work, "one decoding with Pillow", [_seconds(train)], [decoding], count, most, cost=True)
-
-
-def loading(folder):
-    """After the first epoch, from files of ImageNet's usual 500×375 px."""
-    with _scratch() as root:
-        write_mosaics(root / "data", folder, 200, 4, 3, 125)
-        batches = model_spec(root / "data", Runtime(workers=0), model=tiny, flip=True, crop=True).train_loader
-        steps, rows, augmix = itertools.count(), itertools.cycle(range(200)), mw.AugMix(mean=MEAN, std=STD)
-        for _ in range(4 * batches.steps_per_epoch):
-            batches[next(steps)]
-
-        def theirs(*more):
-            crop = [v2.RandomResizedCrop(224, (0.35, 1)), v2.RandomHorizontalFlip(), *more]
-            floats = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
-            data = ImageFolder(root / "data", v2.Compose(crop + floats))
-            return lambda: torch.stack([data[next(rows)][0] for _ in range(batches.batch_size)])
-
-        for words, ours, other, least in (
-            ("with", augmix, theirs(v2.AugMix(all_ops=False)), 10),
-            ("without", lambda images: normalise(images, MEAN, STD), theirs(), 3),
-        ):
-            times = race({"ours": lambda ours=ours: ours(batches[next(steps)][0]), "theirs": other}, least=0.2)
-            work = f"Files to normalised batches, {words} AugMix"
-            yield Row(work, "ImageFolder and torchvision", times["ours"], times["theirs"], batches.batch_size, least)
 
 
 def scoring(folder):

@@ -1,8 +1,13 @@
 """Time two calls in turn, so that a busy machine slows both alike."""
 
+import contextlib
+import os
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -67,3 +72,10 @@ def race(calls: dict[str, Callable[[], object]], repeats: int = 9, least: float 
 
 def fastest(times: dict[str, list[float]], names: list[str]) -> str:
     return min(names, key=lambda name: np.median(times[name]))
+
+
+@contextlib.contextmanager
+def scratch_folder():
+    """A temporary folder, with a cache of its own."""
+    with tempfile.TemporaryDirectory() as root, mock.patch.dict(os.environ, XDG_CACHE_HOME=f"{root}/cache"):
+        yield Path(root)

@@ -11,13 +11,10 @@ from torchvision.transforms import v2
 
 import mixwell as mw
 from benchmarks import opencv_augmix, photos, plain_torch
+from benchmarks.photos import each
 from benchmarks.timing import Row, fastest, race
 
 BATCHES = {32: 256, 224: 64}
-
-
-def each(function, items):
-    return lambda: [function(item) for item in items]
 
 
 def on_threads(count, call):

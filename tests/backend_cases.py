@@ -17,6 +17,20 @@ TRANSFORMS = [
     mw.PixMix(pictures=SAMPLE_IMAGES, mean=0.5, std=0.2),
     mw.FourierNoise(strength=20),
 ]
+PIPELINES = [
+    mw.Compose([mw.RandomVerticalFlip(), mw.RandomResizedCrop((21, 70)), mw.RandomHorizontalFlip()]),
+    mw.Compose([mw.Resize(9, "bicubic", max_size=90), mw.RandomCrop((12, 19), 2, True, padding_mode="reflect")]),
+    mw.Compose([mw.RandomCrop(24, 3, True, fill=1), mw.RandomHorizontalFlip(), mw.Resize(17, "nearest")]),
+    mw.Compose(
+        [mw.ColorJitter(0.8, 0.8, 0.8, 0.5), mw.RandomGrayscale(0.3), mw.RandomApply([mw.GaussianBlur((9, 3))])]
+    ),
+    mw.Compose(
+        [mw.RandomAffine(90, (0.2, 0.2), (0.5, 2), 20, "bilinear"), mw.Normalize(0.5, 0.25), mw.RandomErasing()]
+    ),
+    mw.Compose(
+        [mw.RandomRotation(180), mw.RandomSolarize(1), mw.RandomApply([mw.AugMix(), mw.RandomErasing(value="random")])]
+    ),
+]
 SHAPES = [(9, 3, 20, 30), (3, 1, 41, 28), (3, 4, 9, 33), (3, 3, 1, 1), (2, 2, 17, 1)]
 
 
@@ -35,6 +49,9 @@ def check_backend(name, device):
         for transform_index, transform in enumerate(TRANSFORMS):
             layout = torch.channels_last if (shape_index + transform_index) % 2 else torch.contiguous_format
             assert_same_bytes(name, transform, images.contiguous(memory_format=layout), seed=shape_index)
+
+    for pipeline in PIPELINES[:2] if name == "numba" else PIPELINES[-2:]:
+        assert_same_bytes(name, pipeline, noise(4, 3, 20, 75).to(device))
 
     images, results = noise(3, 3, 35, 33), []
     plan = mw.AugMax().draw(images.shape, generator=seeded())

@@ -38,6 +38,7 @@ from mixwell.transforms.robust import Robust
 
 if TYPE_CHECKING:
     from mixwell.data.decode import read_image
+    from mixwell.data.loader import Loader
     from mixwell.evaluation.calibration import calibration, fit_temperature
     from mixwell.evaluation.corruptions import corrupt
     from mixwell.experiments.compare import compare
@@ -67,6 +68,7 @@ __all__ = [
     "FMix",
     "FourierNoise",
     "GaussianBlur",
+    "Loader",
     "ManifoldMixup",
     "MaxUp",
     "Method",
@@ -116,6 +118,7 @@ __all__ = [
 
 # These bring in Pillow, SciPy, timm and more, so they load on first use.
 _LAZY = {
+    "Loader": "data.loader",
     "read_image": "data.decode",
     "calibration": "evaluation.calibration",
     "fit_temperature": "evaluation.calibration",

@@ -6,7 +6,7 @@ import itertools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -56,7 +56,7 @@ def is_prefetching() -> bool:
     return threading.current_thread().name.startswith(_PREFETCH_NAME)
 
 
-def prefetch_map(function: Callable[[A], T], items: Iterable[A], threads: int) -> Iterator[T]:
+def prefetch_map(function: Callable[[A], T], items: Iterable[A], threads: int) -> Generator[T, None, None]:
     """Apply a function to each item like `map`, while computing the next few results in the background.
 
     The threads end when the iterator is exhausted, closed or dropped.

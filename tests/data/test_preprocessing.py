@@ -43,9 +43,10 @@ def test_strips_are_seen_whole_from_training_to_onnx(tmp_path):
 def test_no_crop_cuts_the_ends_off_a_panorama(size):
     preprocessing, image = Preprocessing(size, 0.875, whole_from=1.6), torch.zeros(3, 100, 400, dtype=torch.uint8)
     image[:, :, :12] = image[:, :, -12:] = 255
-    reduced, draws = preprocessing.downscale(image, 72), np.random.default_rng(0).random((20, 4))
-    crops = [preprocessing.random_crop(reduced, 0.35, row, False).transpose(2, 0, 1) for row in draws]
-    assert all(crop[:, :, [0, -1]].min() > 200 for crop in [preprocessing(image), *crops])
+    crops = [preprocessing.random_crop(100, 400, 0.35, draws) for draws in np.random.default_rng(0).random((20, 4))]
+    assert {(left, right) for _, left, _, right in crops} == {(0, 400)}
+    assert min(bottom - top for top, _, bottom, _ in crops) >= 87
+    assert preprocessing(image)[:, :, [0, -1]].min() > 200
 
 
 @pytest.mark.parametrize(("given", "size"), [("16x32", [16, 32]), ((16, 32), [16, 32]), ("24", 24), ([24, 24], 24)])

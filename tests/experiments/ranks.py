@@ -16,7 +16,7 @@ from torch import nn
 import mixwell as mw
 from mixwell import files
 from mixwell.cli.commands import app
-from mixwell.data import loader as batches
+from mixwell.data import batches
 from mixwell.distributed import World
 from mixwell.report import figures
 from mixwell.training import trainer

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,7 @@ from mixwell import checks
 from mixwell.checks import Array
 from mixwell.data.cache import NO_CACHE, Cache
 from mixwell.data.decode import DEFAULT_OPTIONS, DecodeOptions
-from mixwell.data.stamps import Span, Stamp, encoded_size, stamp_of
+from mixwell.data.stamps import Span, Stamp, encoded_size, is_settled, location_of, stamp_of
 from mixwell.runs.data_records import Schema
 from mixwell.task import MULTICLASS, Task
 from mixwell.text import quote_some
@@ -96,14 +97,25 @@ class ImageSet:
                 if not self.verify(load(), self.digests[index]):
                     raise ValueError(f"{name} has changed since it was checked. Restore it and run the command again.")
                 return prepare(load())
-            needs_loading = isinstance(item, str | bytes) or callable(item)
-            if key is None or not self.digests or not needs_loading:
+            identity = None if key is None or not self.cache.limit else self._identity(index)
+            if identity is None:
                 return prepare(load())
-            # The size is in the key because a JPEG decodes at a reduced scale and a lossless copy of it does not.
-            cache_key = (self.digests[index], encoded_size(item, self.stamps[index]), key)
-            return self.cache.array(cache_key, lambda: prepare(load()))
+            return self.cache.array((*identity, key), lambda: prepare(load()))
         except ValueError as error:
             raise ValueError(str(error) if name in str(error) else f"{name}: {error}") from error
+
+    def _identity(self, index: int) -> tuple[Any, ...] | None:
+        """Return what the cache knows an image by, or None if it is decoded already or cannot be recognised."""
+        item = self.items[index]
+        if not isinstance(item, str | bytes) and not callable(item):
+            return None
+        if self.digests:
+            # The size is in the key because a JPEG decodes at a reduced scale and a lossless copy of it does not.
+            return self.digests[index], encoded_size(item, self.stamps[index])
+        if isinstance(item, bytes):
+            return (hashlib.sha256(item).hexdigest(),)
+        stamp = stamp_of(item)
+        return (location_of(item), stamp) if is_settled(stamp) else None
 
     def subset(self, rows: Array | Sequence[int]) -> "ImageSet":
         """Return the images at these positions."""

@@ -33,6 +33,7 @@ _EXIF_TRANSPOSE_METHODS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_QUARTER_TURNS = {_EXIF_TRANSPOSE_METHODS[orientation] for orientation in (5, 6, 7, 8)}
 _SWAPPED_BYTE_ORDERS = {"16B": "16L", "16L": "16B", "16N": "16B" if np.little_endian else "16L"}
 _IS_16_BIT_RGB = "is_16_bit_rgb"  # The key in `Image.info` under which `decode` records that.
 _limits_lock = threading.RLock()
@@ -76,6 +77,18 @@ def decode(content: bytes, min_side: int | None) -> Image.Image:
         if len({image.tobytes() for image in repaired}) > 1:
             raise
         return repaired[0]
+
+
+def jpeg_size(source: Any) -> tuple[int, int] | None:
+    """Return the upright height and width of a JPEG from its header, or None if this is no JPEG's path or bytes."""
+    if not isinstance(source, str | bytes):
+        return None
+    with suppress(Exception):  # Decoding it gives the reason.
+        content = source if isinstance(source, bytes) else Path(source).read_bytes()
+        if content.startswith(_JPEG_START):
+            image = _open(content)
+            return image.size if exif_transpose_method(image) in _QUARTER_TURNS else image.size[::-1]
+    return None
 
 
 def read_16_bit_rgb(content: bytes, decoded: Image.Image) -> Array | None:

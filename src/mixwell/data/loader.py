@@ -1,261 +1,254 @@
-"""Make uint8 batches for training and for scoring. A batch depends only on its number, not on who loads it."""
+"""`Loader`: from files or a Dataset to augmented batches on a device, for a training loop of one's own."""
 
-import copy
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DistributedSampler
 
+from mixwell import checks
 from mixwell.checks import Array
-from mixwell.data.dataset import ImageSet
-from mixwell.data.preprocessing import ELONGATED, Preprocessing
-from mixwell.data.scan import MEMORY_BYTES
+from mixwell.data.loader_sources import open_source, with_context
+from mixwell.data.sharding import count_batches, share_of, split_into_batches
+from mixwell.devices import choose_device
 from mixwell.distributed import World
-from mixwell.kernels.program import Op
-from mixwell.pixels import SMALL_IMAGE_MAX_SIDE, to_device
-from mixwell.task import MULTICLASS, Task
+from mixwell.rng import derive_seed, draw_seed
 from mixwell.threads import prefetch_map, thread_count
-from mixwell.transforms.chains import ChainPlan, apply_chain
-
-Batch = tuple[Tensor, Tensor]
-"""uint8 `(N, 3, H, W)` images and their labels."""
-_EVAL_BATCH_PIXELS = 3 << 19
-_MAX_EVAL_BATCH_SIZE = 125
-# Each kind of random draw has its own stream, whose seed begins with one of these.
-_SHUFFLE_STREAM, _AUGMENT_STREAM, _QUOTA_STREAM, _FLIP_STREAM = range(4)
+from mixwell.transforms.compose import Compose
+from mixwell.transforms.structure import children, flatten, unflatten, with_items
 
 
-class EvalLoader:
-    """The batches of a set in order, with each image passed through `prepare`.
+class Loader:
+    """Load and augment batches in threads: `for images, targets in Loader("photos", transform, batch_size=256)`.
 
-    Attributes:
-        images: The set.
-        prepare: Turns an image into a uint8 `(C, H, W)` tensor.
-        shape: The shape of a prepared image.
-        batch_size: The batch size, which depends only on that shape.
-    """
-
-    def __init__(self, images: ImageSet, prepare: Callable[[Any], Tensor]) -> None:
-        self.images = images
-        self.prepare = prepare
-        self.shape = _stack(images, [0], prepare).shape[1:]
-        self.batch_size = int(np.clip(_EVAL_BATCH_PIXELS // (self.shape[1] * self.shape[2]), 1, _MAX_EVAL_BATCH_SIZE))
-        self._batches_in_memory: list[Batch] = []
-
-    def preload(self, limit: int = 256 << 20) -> "EvalLoader":
-        """Keep the batches in memory if they fit in `limit` bytes, and return this loader."""
-        if len(self.images) * self.shape.numel() <= limit:
-            self._batches_in_memory = [self[number] for number in range(len(self))]
-        return self
-
-    def with_batch_size(self, size: int) -> "EvalLoader":
-        """Return a loader with another batch size. A loader that holds its batches in memory keeps its size."""
-        if size == self.batch_size or self._batches_in_memory:
-            return self
-        other = copy.copy(self)
-        other.batch_size = size
-        return other
-
-    @property
-    def can_prefetch(self) -> bool:
-        """Whether loading in threads is faster and safe. A user's `prepare` may draw from a global generator."""
-        are_small_tensors = isinstance(self.images.items[0], Tensor) and max(self.shape) <= SMALL_IMAGE_MAX_SIDE
-        if self._batches_in_memory or are_small_tensors:
-            return False
-        return self.images.is_thread_safe and isinstance(self.prepare, Preprocessing)
-
-    def rows(self, number: int) -> Array:
-        """Return the positions of a batch's images."""
-        return np.arange(number * self.batch_size, min((number + 1) * self.batch_size, len(self.images)))
-
-    def load(self, rows: Array) -> Tensor:
-        """Return the prepared images at these positions."""
-        return _stack(self.images, rows, self.prepare)
-
-    def __len__(self) -> int:
-        return math.ceil(len(self.images) / self.batch_size)
-
-    def __getitem__(self, number: int) -> Batch:
-        if self._batches_in_memory:
-            return self._batches_in_memory[number]
-        rows = self.rows(number)
-        return self.load(rows), torch.from_numpy(self.images.labels[rows])
-
-
-class TrainLoader:
-    """This rank's share of each step's batch, cropped and flipped.
-
-    Small images are shifted, and larger ones get a random resized crop. Neither cuts the ends off an elongated image.
-    The images that are left over after an epoch's last whole batch differ from epoch to epoch.
+    Under DDP, Lightning and Accelerate, each rank gets its own share of the images, with no sampler to set up and no
+    `set_epoch` to call. All ranks get the same number of batches.
 
     Args:
-        images: The training images.
-        preprocessing: The network's input.
-        batch_size: The batch size over all ranks.
-        seed: The seed of the order, the crops and the flips.
-        flip: Whether to mirror half of the images.
-        min_area: The smallest crop, as a fraction of the image's area. None turns off both crops and shifts.
-        world: The ranks that share each batch.
-        alternate_flip: Whether to mirror a random half in even epochs and the other half in odd ones (Jordan 2024).
-        max_shift: The largest shift, as a fraction of the side. An eighth at 32 px is the usual padding of 4.
-        quotas: The number of images that an epoch takes from each stratum. The next epoch continues where it stopped.
-        device: Where small images are kept in memory.
+        data: A folder, table, shard or name that `train` reads, a torch Dataset, or a dict of Datasets by split. A
+            batch of a Dataset has the structure of its samples.
+        transform: A `Compose` of mixwell or torchvision, a list of transforms, or one transform. Without one, the
+            images must have one size.
+        batch_size: The number of images in a batch, on each rank.
+        shuffle: Whether each epoch has a new random order.
+        drop_last: Whether to leave out the images that do not fill a last batch on every rank.
+        device: Where the batches go. Images are sent as uint8, and are normalised and mixed there.
+        workers: The number of threads, or 0 to load each batch when it is asked for. The default is one for each core,
+            or one in all if there is a Dataset or a transform of your own. With more, those must be thread-safe.
+        split: The split to load, if the data has several. Defaults to "train".
+        classes: The class names in the order of the labels, such as another loader's `classes`.
+        cache: Whether to keep decoded images on disk, from which later epochs read them faster.
+        sampler: The positions of the images for each epoch, as for a DataLoader. It replaces `shuffle`.
+        distributed: Whether the ranks divide the images. With False, each rank that iterates gets all of them.
+        seed: If given, an epoch's batches depend only on this and on the epoch's number. Give every rank the same one.
+        generator: The source of randomness if there is no `seed`. Defaults to torch's global generator.
+        layout: How to read the data, with the keywords of `train`, such as `label_column`.
+
+    Attributes:
+        classes: The class names in the order of the labels, or None for a Dataset that has none.
+        transform: The pipeline, as a mixwell `Compose`.
+        epoch: The number of the next epoch, counted from 0.
     """
 
     def __init__(
         self,
-        images: ImageSet,
-        preprocessing: Preprocessing,
+        data: Any,
+        transform: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
         *,
-        batch_size: int,
-        seed: int,
-        flip: bool,
-        min_area: float | None,
-        world: World,
-        alternate_flip: bool = False,
-        max_shift: float = 0,
-        quotas: Array | None = None,
-        device: torch.device | None = None,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        device: str | torch.device = "cpu",
+        workers: int | None = None,
+        split: str | None = None,
+        classes: Sequence[str] | None = None,
+        cache: bool = True,
+        sampler: Iterable[int] | None = None,
+        distributed: bool = True,
+        seed: int | None = None,
+        generator: torch.Generator | None = None,
+        **layout: Any,
     ) -> None:
-        self.images = images
-        self.preprocessing = preprocessing
-        self.batch_size = batch_size
-        self.seed = seed
-        self.flip = flip
-        self._is_small = min(preprocessing.shape) <= SMALL_IMAGE_MAX_SIDE
-        is_uncropped = min_area == 1 and preprocessing.whole_from == 1 and not self._is_small
-        self.min_area = None if is_uncropped else min_area  # Then training sees the very pixels that scoring does.
-        self.world = world
-        self.quotas = quotas
-        self.alternate_flip = alternate_flip and quotas is None  # With quotas, an image may come only in even epochs.
-        self.steps_per_epoch = len(images) // batch_size
-        self._max_shifts = _max_shifts(images, preprocessing, max_shift)
-        self._last_order: tuple[tuple[int, int] | None, Array] = None, np.empty(0)
-
-        num_bytes = len(images) * 3 * math.prod(preprocessing.shape)
-        in_memory = self._is_small and num_bytes <= MEMORY_BYTES
-        self._pixels = _stack(images, range(len(images)), preprocessing).to(device) if in_memory else None
-        self.can_prefetch = not in_memory and images.is_thread_safe
-        self.is_cached = not in_memory and images.cache.limit > 0
-
-    def order(self, epoch: int) -> Array:
-        """Return the positions of an epoch's images, in the order in which they are used."""
-        key, order = self._last_order  # It is read once, since another thread may replace it.
-        if key != (self.seed, epoch):
-            rows = np.arange(len(self.images)) if self.quotas is None else self._rows_by_quota(self.quotas, epoch)
-            order = rows[np.random.default_rng([_SHUFFLE_STREAM, self.seed, epoch]).permutation(len(rows))]
-            self._last_order = (self.seed, epoch), order
-        return order
-
-    def __getitem__(self, step: int) -> Batch:
-        epoch, position = divmod(step, self.steps_per_epoch)
-        rank_share = slice(self.world.rank, None, self.world.size)
-        rows = self.order(epoch)[position * self.batch_size :][: self.batch_size][rank_share]
-        # Each image has four uniform draws for its crop or shift, and one for its flip.
-        draws = np.random.default_rng([_AUGMENT_STREAM, self.seed, epoch, position]).random((self.batch_size, 5))[
-            rank_share
-        ]
-        if self.alternate_flip:
-            flips = _first_epoch_flips(self.seed, len(self.images))[rows] ^ bool(epoch % 2)
-        else:
-            flips = draws[:, 4] < 0.5
-        return self.crop_and_flip(rows, draws, flips), torch.from_numpy(self.images.labels[rows])
+        self.transform = transform
+        self.batch_size = checks.integer("batch_size", batch_size, 1)
+        self.shuffle = checks.flag("shuffle", shuffle)
+        self.drop_last = checks.flag("drop_last", drop_last)
+        choose_device(device)
+        self.device = device
+        self.workers = None if workers is None else checks.integer("workers", workers, 0)
+        self.distributed = checks.flag("distributed", distributed)
+        self.seed = None if seed is None else checks.integer("seed", seed, 0)
+        self.generator = generator
+        if shuffle and sampler is not None:
+            raise ValueError("shuffle=True cannot be used with a sampler, which sets the order itself")
+        if seed is not None and generator is not None:
+            raise ValueError("give either seed or generator, not both")
+        self._sampler = sampler
+        self._source = open_source(data, split, classes, checks.flag("cache", cache), layout)
+        self.classes = self._source.classes
+        self.epoch, self._num_peeks = 0, 0
 
     @property
-    def augments(self) -> bool:
-        """Whether it crops, shifts or flips images, and does not give the very pixels that scoring does."""
-        return self.flip or self.min_area is not None
+    def transform(self) -> Any:
+        return self._transform
 
-    def crop_and_flip(self, rows: Array, draws: Array, flips: Array) -> Tensor:
-        """Load these images, given four uniform `draws` for each one's crop or shift, and which of them may flip."""
-        flips = flips & self.flip
-        if self.min_area is None or self._is_small:
-            return self._shifted(rows, draws, flips)
-        return self._cropped(rows, draws, flips, self.min_area)
+    @transform.setter
+    def transform(self, transform: Any) -> None:
+        steps = [] if transform is None else transform if isinstance(transform, list | tuple) else [transform]
+        self._transform = Compose(steps)
 
-    def _rows_by_quota(self, quotas: Array, epoch: int) -> Array:
-        """Return each stratum's next images in a fixed random cycle, so that none is left out for long."""
-        strata = self.images.strata
-        cycle = np.lexsort((np.random.default_rng([_QUOTA_STREAM, self.seed]).random(len(strata)), strata))
-        boundaries = np.cumsum(np.bincount(strata, minlength=len(quotas)))[:-1]
-        parts = []
-        for rows, quota in zip(np.split(cycle, boundaries), quotas, strict=True):
-            parts.append(rows.take(epoch * quota + np.arange(quota), mode="wrap"))
-        return np.concatenate(parts)
+    @property
+    def dataset(self) -> Any:
+        """The Dataset, or for a path an object whose `len` is the number of images on all ranks together."""
+        return getattr(self._source, "dataset", self._source)
 
-    def _cropped(self, rows: Array, draws: Array, flips: Array, min_area: float) -> Tensor:
-        preprocessing = self.preprocessing
-        side = preprocessing.side_for(min_area)
-        reduce = functools.partial(preprocessing.downscale, side=side)
-        pixels = np.empty((len(rows), *preprocessing.shape, 3), np.uint8)
-        for output, row, image_draws, flip in zip(pixels, rows.tolist(), draws.tolist(), flips, strict=True):
-            reduced = self.images.read(row, reduce, (side, preprocessing.decode_options))
-            output[:] = preprocessing.random_crop(reduced, min_area, image_draws, flip)
-        return torch.from_numpy(pixels).permute(0, 3, 1, 2)
+    @property
+    def sampler(self) -> "_Sampler":
+        """An object with `set_epoch`, which Lightning calls. Its `len` is the number of this rank's images."""
+        return _Sampler(self)
 
-    def _shifted(self, rows: Array, draws: Array, flips: Array) -> Tensor:
-        if self._pixels is None:
-            pixels = _stack(self.images, rows, self.preprocessing)
-        else:
-            pixels = self._pixels[to_device(rows, self._pixels.device)]
-        if self.min_area is not None:
-            max_shifts = self._max_shifts[rows, None]
-            shifts = np.floor(draws[:, None, :2] * (2 * max_shifts + 1)) - max_shifts
-            operations = np.broadcast_to([Op.TRANSLATE_X, Op.TRANSLATE_Y], shifts.shape)
-            pixels = apply_chain(pixels, ChainPlan(operations, shifts))
-        flipped = to_device(np.flatnonzero(flips), pixels.device)
-        pixels[flipped] = pixels[flipped].flip(3)
-        return pixels
+    def set_epoch(self, epoch: int) -> None:
+        """Set the number of the next epoch. That is needed only to resume, since each epoch counts itself.
+
+        Args:
+            epoch: The number, counted from 0.
+        """
+        self.epoch, self._num_peeks = checks.integer("epoch", epoch, 0), 0
+
+    def __len__(self) -> int:
+        return count_batches(self._count_images(), self.batch_size, self.drop_last, self._sharing_ranks())
+
+    def __iter__(self) -> Iterator[Any]:
+        epoch, world, device = self.epoch, World.current(), choose_device(self.device)
+        base_seed = draw_seed(self.generator) if self.seed is None else derive_seed(self.seed, epoch, self._num_peeks)
+        seed = derive_seed(base_seed, world.rank if self.distributed else 0)
+        batches = self._batches(epoch, seed)
+        on_host, on_device = self._transform.split()
+
+        def load(position: int) -> tuple[Any, torch.Generator]:
+            generator = torch.Generator().manual_seed(derive_seed(seed, position))
+            batch = self._load(batches[position], on_host, generator, pin=device.type == "cuda")
+            return (_apply(on_device, batch, generator) if device.type == "cpu" else batch), generator
+
+        # One rank alone may look at a first batch. That must not put it an epoch ahead of the others.
+        self._num_peeks += 1
+        with closing(prefetch_map(load, range(len(batches)), self._count_threads())) as loaded:
+            for position, (batch, generator) in enumerate(loaded):
+                if position == min(1, len(batches) - 1):
+                    self.set_epoch(epoch + 1)
+                if device.type != "cpu":
+                    batch = _map_tensors(functools.partial(Tensor.to, device=device, non_blocking=True), batch)
+                    batch = _apply(on_device, batch, generator)
+                yield batch
+
+    def __repr__(self) -> str:
+        return f"Loader({len(self._source):,} images, batch_size={self.batch_size}, transform={self._transform!r})"
+
+    def _count_images(self) -> int:
+        return len(self._source) if self._sampler is None else len(self._sampler)  # type: ignore[arg-type]
+
+    def _sharing_ranks(self) -> World:
+        """Return the ranks that divide the images. They are looked up late, since Lightning starts them in `fit`."""
+        return World.current() if self.distributed and not isinstance(self._sampler, DistributedSampler) else World()
+
+    def _count_threads(self) -> int:
+        if self.workers is None and (self._source.runs_user_code or self._transform.runs_user_code):
+            return min(thread_count(None), 1)
+        return thread_count(self.workers)
+
+    def _batches(self, epoch: int, seed: int) -> list[Array]:
+        """Return the positions of this rank's images, for each batch of an epoch."""
+        world, order = self._sharing_ranks(), np.arange(len(self._source))
+        if self._sampler is not None:
+            if hasattr(self._sampler, "set_epoch"):
+                self._sampler.set_epoch(epoch)
+            order = np.fromiter(self._sampler, np.int64)
+            checks.within("the sampler's positions", order, 0, len(self._source) - 1)
+        elif self.shuffle:  # The ranks may have different seeds, but must agree on who gets which image.
+            shared_seed = seed if world.size == 1 else derive_seed(self.seed or 0, epoch)
+            order = np.random.default_rng(shared_seed).permutation(order)
+        share = share_of(order, self.batch_size, self.drop_last, world)
+        if self.shuffle and world.size > 1:
+            share = np.random.default_rng(seed).permutation(share)
+        return split_into_batches(
+            share, self.batch_size, count_batches(len(order), self.batch_size, self.drop_last, world)
+        )
+
+    def _load(self, rows: Array, pipeline: Compose, generator: torch.Generator, *, pin: bool) -> Any:
+        try:
+            groups = [pipeline(*arguments, generator=generator) for arguments in self._source.groups(rows, generator)]
+        except Exception as error:
+            culprit = self._find_culprit(rows, pipeline, error)
+            if culprit is None:
+                raise
+            raise with_context(error, f"Cannot load {culprit}") from error
+        batch = groups[0] if len(groups) == 1 else _join(groups)
+        return _map_tensors(Tensor.pin_memory, batch) if pin else batch
+
+    def _find_culprit(self, rows: Array, pipeline: Compose, error: Exception) -> str | None:
+        """Return the name of the first sample that fails alone in the same way, unless the error names one already."""
+        if any(self._source.name_of(row) in str(error) for row in rows.tolist()):
+            return None
+        for row in rows.tolist():
+            generator = torch.Generator()
+            try:
+                for arguments in self._source.groups(np.array([row]), generator):
+                    pipeline(*arguments, generator=generator)
+            except Exception as own_error:
+                if type(own_error) is type(error):
+                    return self._source.name_of(row)
+        return None
 
 
-def class_quotas(labels: Array, classes: int, task: Task = MULTICLASS) -> Array:
-    """Return how many images of each stratum an epoch of unbalanced data takes: in proportion to √(their number).
+class _Sampler:
+    """What training scripts ask of a DataLoader's sampler."""
 
-    That is halfway to equal shares. A rare class then appears in most steps without being memorised, and logit
-    adjustment corrects the rest of the imbalance. `classes` is the number of classes.
-    """
-    weights = np.sqrt(np.bincount(task.strata(labels), minlength=classes))
-    return np.ceil(len(labels) * weights / weights.sum()).astype(np.int64)
+    def __init__(self, loader: Loader) -> None:
+        self._loader, self.set_epoch = loader, loader.set_epoch
 
-
-def worker_count(batches: EvalLoader | TrainLoader, asked: int | None) -> int:
-    """Return the number of threads that load these batches, given the number that the user `asked` for."""
-    return thread_count(asked) if batches.can_prefetch else 0
+    def __len__(self) -> int:
+        loader = self._loader
+        order = np.arange(loader._count_images())
+        return len(share_of(order, loader.batch_size, loader.drop_last, loader._sharing_ranks()))
 
 
-def iterate_batches(batches: EvalLoader | TrainLoader, numbers: range, workers: int | None) -> Iterator[Batch]:
-    """Yield the batches with these numbers in order, loading ahead in threads where that is faster."""
-    return prefetch_map(batches.__getitem__, numbers, worker_count(batches, workers))
+def _apply(pipeline: Compose, batch: Any, generator: torch.Generator) -> Any:
+    if not pipeline.transforms:
+        return batch
+    return pipeline(*batch, generator=generator) if type(batch) is tuple else pipeline(batch, generator=generator)
 
 
-def _stack(images: ImageSet, rows: Sequence[int] | Array, prepare: Callable[[Any], Tensor]) -> Tensor:
-    """Return the prepared images at these positions as one batch."""
-    if isinstance(prepare, Preprocessing) and not all(isinstance(images.items[row], Tensor) for row in rows):
-        arrays = [images.read(row, prepare.array, repr(prepare)) for row in rows]
-        return torch.from_numpy(np.ascontiguousarray(np.stack(arrays).transpose(0, 3, 1, 2)))
-    tensors = [images.read(row, prepare) for row in rows]
-    for row, tensor in zip(rows, tensors, strict=True):
-        if tensor.shape != tensors[0].shape:
-            raise ValueError(
-                f"The images must have one size, but {images.names[rows[0]]} is {tuple(tensors[0].shape)} and "
-                f"{images.names[row]} is {tuple(tensor.shape)}. Pass preprocess= to resize them."
-            )
-    return torch.stack(tensors)
+def _map_tensors(function: Callable[[Tensor], Tensor], batch: Any) -> Any:
+    leaves = (function(leaf) if isinstance(leaf, Tensor) else leaf for _, leaf in flatten(batch))
+    return unflatten(batch, leaves.__next__)
 
 
-def _max_shifts(images: ImageSet, preprocessing: Preprocessing, fraction: float) -> Array:
-    """Return each image's largest horizontal and vertical shift in pixels. It is 0 along an elongated image."""
-    height, width = preprocessing.shape
-    sizes = np.array(images.sizes or [(height, width)] * len(images))
-    is_seen_whole = np.array([preprocessing.sees_whole(*size) for size in sizes.tolist()])
-    is_long_axis = sizes[:, ::-1] >= ELONGATED * sizes
-    return np.floor(np.array([width, height]) * fraction) * ~(is_seen_whole[:, None] & is_long_axis)
+def _join(groups: Sequence[Any]) -> Any:
+    """Join groups of one structure into a batch."""
+    first = groups[0]
+    if isinstance(first, Tensor):
+        return _concatenate(groups)
+    if isinstance(first, list | tuple) and first and isinstance(first[0], str | bytes):
+        return type(first)(item for group in groups for item in group)
+    parts = [children(group) or {} for group in groups]
+    return with_items(first, {name: _join([part[name] for part in parts]) for name in parts[0]})
 
 
-@functools.lru_cache(maxsize=1)
-def _first_epoch_flips(seed: int, count: int) -> Array:
-    return np.random.default_rng([_FLIP_STREAM, seed]).random(count) < 0.5
+def _concatenate(tensors: Sequence[Tensor]) -> Tensor:
+    shapes = {tuple(tensor.shape[1:]) for tensor in tensors}
+    if {shape[0] for shape in shapes if len(shape) == 3} == {1, 3}:  # A group may happen to hold only grey images.
+        tensors = [tensor.expand(-1, 3, -1, -1) for tensor in tensors]
+        shapes = {tuple(tensor.shape[1:]) for tensor in tensors}
+    if len(shapes) > 1:
+        raise ValueError(
+            f"The images of a batch must end up with one shape, got {min(shapes)} and {max(shapes)}. Add a transform "
+            "that gives them one size, such as RandomResizedCrop."
+        )
+    shape, dtype = (sum(map(len, tensors)), *shapes.pop()), tensors[0].dtype
+    memory = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)  # NumPy asks for huge pages, and torch does not.
+    return torch.cat(list(tensors), out=torch.from_numpy(memory).view(dtype).view(shape))

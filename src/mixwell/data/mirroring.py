@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, conv2d, normalize, one_hot, unfold
 
 from mixwell.checks import Array
+from mixwell.data.batches import EvalLoader
 from mixwell.data.dataset import ImageSet
-from mixwell.data.loader import EvalLoader
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from mixwell.checks import Array
 from mixwell.data.decode import DecodeOptions, read_rgb
@@ -19,8 +18,6 @@ Box = tuple[float, float, float, float]
 """The left, top, right and bottom edges of a region."""
 ELONGATED = 1.6
 """An image with one side this many times the other is a strip or a panorama, and the network sees all of it."""
-_MIN_CROP_SCALE = 7 / 8  # A crop may be a little smaller than the input, so that a 12-megapixel JPEG decodes at 1/8.
-_MAX_SHRINK_SCALE = 0.8  # Shrinking an image by less than this saves too little to be worth it.
 _MAX_ELONGATED_CUT = 1 / 8
 
 
@@ -71,36 +68,16 @@ class Preprocessing(Input, frozen=True):
         """Return the network's input as a uint8 `(H, W, 3)` array."""
         return self(image).permute(1, 2, 0).numpy()
 
-    def side_for(self, min_area: float) -> int:
-        """Return the shorter side that an image needs for a crop of `min_area` to nearly fill the input."""
-        return math.ceil(_MIN_CROP_SCALE * max(self.shape) / math.sqrt(min_area))
-
-    def downscale(self, image: Any, side: int) -> Array:
-        """Return the whole image as a uint8 `(H, W, 3)` array, shrunk if its shorter side is well above `side`."""
-        rgb, _ = read_rgb(image, self.decode_options, side)
-        scale = side / min(rgb.size)
-        if scale < _MAX_SHRINK_SCALE:
-            size = round(rgb.width * scale), round(rgb.height * scale)
-            rgb = rgb.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
-        return np.array(rgb)
-
-    def random_crop(self, pixels: Array, min_area: float, draws: Sequence[float], flip: bool) -> Array:
-        """Return a random resized crop of an image from `downscale` as a uint8 `(H, W, 3)` array.
+    def random_crop(self, height: int, width: int, min_area: float, draws: Sequence[float]) -> tuple[int, ...]:
+        """Return the (top, left, bottom, right) of a training crop in an image of this size.
 
         The crop covers from `min_area` to all of the image. Its aspect ratio is from 3/4 to 4/3 of that of the region
         that is scored. An elongated image keeps both its ends, and loses at most an eighth of its shorter side. Four
         uniform `draws` set the crop's area, aspect ratio, left edge and top edge.
         """
-        height, width = pixels.shape[:2]
         crop_height, crop_width = self._random_crop_size(height, width, min_area, draws)
         left, top = int((width - crop_width + 1) * draws[2]), int((height - crop_height + 1) * draws[3])
-        crop = torch.from_numpy(pixels[top : top + crop_height, left : left + crop_width].copy())
-        # On channels-last bytes, torch's kernel is six times as fast as Pillow's.
-        mode = "bilinear" if self.interpolation == "bilinear" else "bicubic"
-        resized = interpolate(crop[None].permute(0, 3, 1, 2), self.shape, mode=mode, antialias=True)
-        if flip:
-            resized = resized.flip(3)
-        return resized[0].permute(1, 2, 0).numpy()
+        return top, left, top + crop_height, left + crop_width
 
     def _random_crop_size(self, height: int, width: int, min_area: float, draws: Sequence[float]) -> tuple[int, int]:
         is_whole = self.sees_whole(height, width)

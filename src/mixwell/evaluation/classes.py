@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mixwell.data.batches import EvalLoader
 from mixwell.data.dataset import ImageSet
-from mixwell.data.loader import EvalLoader
 from mixwell.distributed import Runtime
 from mixwell.evaluation.predictor import Predictor, map_batches
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from mixwell import __version__
 from mixwell.checks import Array
-from mixwell.data.loader import EvalLoader
+from mixwell.data.batches import EvalLoader
 from mixwell.distributed import Runtime
 from mixwell.evaluation import metrics
 from mixwell.evaluation.calibration import TemperatureFit

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mixwell.checks import PerChannel
-from mixwell.data.loader import EvalLoader, iterate_batches
+from mixwell.data.batches import EvalLoader, iterate_batches
 from mixwell.devices import cuda_settings, is_out_of_memory
 from mixwell.distributed import Runtime
 from mixwell.nn.logits import ends_in_sigmoid, read_logits

@@ -9,8 +9,8 @@ import numpy as np
 from torch import Tensor
 
 from mixwell.checks import Array
+from mixwell.data.batches import EvalLoader
 from mixwell.data.dataset import ImageSet
-from mixwell.data.loader import EvalLoader
 from mixwell.data.open import open_class_folders
 from mixwell.evaluation.corruptions import HELD_OUT, NAMES, SEVERITIES
 from mixwell.evaluation.suites import Condition, CorruptedBatch, CorruptionSuite, Samples, Shard, make_schedule

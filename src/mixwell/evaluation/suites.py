@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from mixwell.checks import Array
-from mixwell.data.loader import EvalLoader
+from mixwell.data.batches import EvalLoader
 from mixwell.evaluation.conditions import Corrupter, are_built_in
 from mixwell.evaluation.corruptions import BENCHMARK, NAMES, SEVERITIES, constants_size_for
 from mixwell.pixels import SMALL_IMAGE_MAX_SIDE

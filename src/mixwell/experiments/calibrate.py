@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from mixwell.checks import Array
+from mixwell.data.batches import EvalLoader
 from mixwell.data.folds import is_class_learnt
-from mixwell.data.loader import EvalLoader
 from mixwell.distributed import Runtime
 from mixwell.evaluation.evaluator import EvalModel, tune_temperature
 from mixwell.evaluation.predictor import map_batches

@@ -16,9 +16,9 @@ from torch.nn.parallel import DistributedDataParallel
 from mixwell import checks
 from mixwell.checks import Array, PerChannel
 from mixwell.config import LAYOUT_SETTINGS, SETTINGS, LayoutSettings, Request
+from mixwell.data.batches import EvalLoader
 from mixwell.data.dataset import ImageDataset, ImageSet
 from mixwell.data.decode import DecodeOptions, as_image
-from mixwell.data.loader import EvalLoader
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.seen import SeenImages
 from mixwell.distributed import Runtime, World

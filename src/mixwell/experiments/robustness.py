@@ -14,8 +14,8 @@ import torch
 
 from mixwell import checks
 from mixwell.config import LayoutSettings, Request
+from mixwell.data.batches import EvalLoader
 from mixwell.data.dataset import ImageSet, concatenate
-from mixwell.data.loader import EvalLoader
 from mixwell.data.seen import SeenImages
 from mixwell.data.split import hold_out
 from mixwell.distributed import Runtime

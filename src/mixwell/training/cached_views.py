@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from mixwell.checks import Array
+from mixwell.data.batches import EvalLoader
 from mixwell.data.dataset import ImageSet
-from mixwell.data.loader import EvalLoader
 from mixwell.methods.cached import CachedObjective
 from mixwell.models.encoder import Encoder
 from mixwell.progress import Progress

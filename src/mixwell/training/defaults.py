@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from mixwell.config import Request, Settings, Size, merge, shape_of
+from mixwell.data.batches import TrainLoader
 from mixwell.data.dataset import ImageDataset, ImageSet
 from mixwell.data.folds import with_default_folds
-from mixwell.data.loader import TrainLoader
 from mixwell.data.mirroring import mirroring_evidence
 from mixwell.data.preprocessing import ELONGATED, Preprocessing
 from mixwell.distributed import World

@@ -13,9 +13,9 @@ from torch import nn
 
 from mixwell.checks import Array
 from mixwell.config import Settings
+from mixwell.data.batches import EvalLoader, TrainLoader, class_quotas
 from mixwell.data.dataset import ImageDataset, ImageSet
 from mixwell.data.fingerprints import fingerprint
-from mixwell.data.loader import EvalLoader, TrainLoader, class_quotas
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.seen import SeenImages
 from mixwell.devices import fastest_precision

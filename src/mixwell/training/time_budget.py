@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from mixwell.data.loader import iterate_batches
+from mixwell.data.batches import iterate_batches
 from mixwell.distributed import Runtime
 from mixwell.models.features import CachedFeatures
 from mixwell.runs.records import Epoch

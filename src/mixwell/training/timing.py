@@ -6,7 +6,7 @@ import time
 
 from torch import nn
 
-from mixwell.data.loader import worker_count
+from mixwell.data.batches import worker_count
 from mixwell.distributed import Runtime
 from mixwell.rng import fork_global_rngs
 from mixwell.training.learner import Learner

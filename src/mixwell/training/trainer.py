@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import nn
 
-from mixwell.data.loader import iterate_batches
+from mixwell.data.batches import iterate_batches
 from mixwell.distributed import Runtime
 from mixwell.evaluation.evaluator import EvalModel, predict_clean
 from mixwell.nn.dual_norm import single_norm

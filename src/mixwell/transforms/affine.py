@@ -67,7 +67,7 @@ def _draw_affine(draws: Array, ranges: tuple[Range, ...]) -> tuple[Array, Array,
 def _source_matrices(angles: Array, translations: Array, scales: Array, shears: Array, centre: Range) -> Array:
     """Return the `(N, 6)` matrices that lead from an output pixel back to its source.
 
-    The content is sheared along y, sheared along x, rotated and scaled, all about the (x, y) centre, and then shifted.
+    The content is sheared along x, sheared along y, rotated and scaled, all about the (x, y) centre, and then shifted.
     """
     matrices = np.empty((len(angles), 6))
     for n in range(len(angles)):
@@ -75,8 +75,8 @@ def _source_matrices(angles: Array, translations: Array, scales: Array, shears: 
         shear_x, shear_y = math.tan(math.radians(shears[n, 0])), math.tan(math.radians(shears[n, 1]))
         # Undo the rotation and the scale, and then each shear.
         a, b, d, e = cos, sin, -sin, cos
-        a, b = a + shear_x * d, b + shear_x * e
         d, e = d + shear_y * a, e + shear_y * b
+        a, b = a + shear_x * d, b + shear_x * e
         x, y = centre[0] + translations[n, 0], centre[1] + translations[n, 1]
         matrix = matrices[n]
         matrix[0], matrix[1], matrix[2] = a, b, centre[0] - a * x - b * y

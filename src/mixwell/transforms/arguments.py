@@ -66,7 +66,7 @@ def check_resampling(interpolation: Any, antialias: bool | None) -> tuple[str, b
 
 
 def resize_filter(interpolation: str, antialias: bool, kind: str) -> Filter:
-    """Return the filter that torchvision uses for images of this kind. Pillow always antialiases, and has one nearest."""
+    """Return the filter that torchvision uses for images of this kind. Pillow always antialiases."""
     sampling = _FILTERS[interpolation]
     if kind == "PIL":
         return Filter.NEAREST_EXACT if sampling is Filter.NEAREST else sampling

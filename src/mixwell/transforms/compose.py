@@ -173,9 +173,9 @@ class _Container(ImageTransform[P]):
 class Compose(_Container[ComposePlan]):
     """Apply transforms in order: `batch, targets = Compose([...])(images, labels)`.
 
-    It takes a list of PIL images, HWC arrays or CHW tensors of any sizes, and returns one `(N, C, H, W)` tensor. It also
-    takes a batch, one image, or a list of samples as a `collate_fn`. Each image has its own draws. On the CPU, a few
-    images at a time go through all the steps, so that memory is read once and written once.
+    It takes a list of PIL images, HWC arrays or CHW tensors of any sizes, and returns one `(N, C, H, W)` tensor. It
+    also takes a batch, one image, or a list of samples as a `collate_fn`. Each image has its own draws. On the CPU, a
+    few images at a time go through all the steps, so that memory is read once and written once.
 
     torchvision's transforms are replaced by mixwell's where there is one with the same distribution. Any other callable
     runs as it is, on one image at a time. Printing the pipeline shows which is which.
@@ -192,6 +192,21 @@ class Compose(_Container[ComposePlan]):
             raise ValueError("MultiView must be the last step of a Compose. Put the later steps into each view.")
         super().__init__(steps)
         self.passthrough = tuple(name for step in steps for name in step.passthrough)
+
+    def split(self) -> tuple["Compose", "Compose"]:
+        """Divide the pipeline where its images become floats or are mixed, if they have their final size by then.
+
+        Returns:
+            The steps that can run on a few images at a time, and those that are best run on the whole batch, on the
+                device that trains.
+        """
+        steps = self.transforms
+        end = next((position for position, step in enumerate(steps) if step.mixes), len(steps))
+        start = end
+        while start > 0 and steps[start - 1].keeps_size and not steps[start - 1].gives_views:
+            start -= 1
+        middle = next((position for position in range(start, end) if steps[position].gives_floats), end)
+        return Compose(steps[:middle]), Compose(steps[middle:])
 
     def _transform(self, inputs: Inputs, rng: Any, plan: Any) -> Plan:
         steps = zip(self.transforms, self._plans_in(plan, ComposePlan), strict=True)
@@ -250,7 +265,7 @@ class MultiView(_Container[ComposePlan]):
         super().__init__(views)
         if self.mixes or self.gives_views:
             raise ValueError(
-                "the views of a MultiView share their labels, so a view can hold neither a mixer nor another MultiView. "
+                "the views of a MultiView share their labels, so none can hold a mixer or another MultiView. "
                 "To mix all views alike, pass each to the mixer with the same plan=."
             )
         self.gives_views = True

@@ -63,8 +63,9 @@ class Inputs:
         if type(images) is list or (type(images) is tuple and len(arguments) == 2):
             has_plain_labels = len(arguments) == 1 or label_dimensions in (1, 2) or _are_class_indices(labels)
             return forms is Forms.ANY and has_plain_labels and are_single_images(images)
-        is_image = kind_of(images) in ("PIL", "NumPy") or isinstance(images, ImageList)
-        return is_image and label_dimensions is not None and label_dimensions < 2
+        if isinstance(images, ImageList):
+            return True
+        return label_dimensions is not None and label_dimensions < 2 and kind_of(images) in ("PIL", "NumPy")
 
     def _read_images(self, images: Any, forms: Forms, *, is_collated: bool = False) -> None:
         self._original, kind = images, "List" if isinstance(images, ImageList) else kind_of(images)

@@ -42,10 +42,11 @@ def unflatten(tree: Any, next_leaf: Callable[[], Any]) -> Any:
     items = children(tree)
     if items is None:
         return next_leaf()
-    return _with_items(tree, {name: unflatten(item, next_leaf) for name, item in items.items()})
+    return with_items(tree, {name: unflatten(item, next_leaf) for name, item in items.items()})
 
 
-def _with_items(tree: Any, items: dict[Any, Any]) -> Any:
+def with_items(tree: Any, items: dict[Any, Any]) -> Any:
+    """Return a container like `tree` that holds these items, which are named as by `children`."""
     if isinstance(tree, tuple | list):
         return type(tree)(*items.values()) if hasattr(tree, "_fields") else type(tree)(items.values())
     if isinstance(tree, Mapping):
@@ -74,4 +75,4 @@ def replace_at(tree: Any, path: ItemPath, value: Any) -> Any:
         return value
     items = children(tree) or {}
     name = next(name for name in items if str(name) == str(path[0]))
-    return _with_items(tree, items | {name: replace_at(items[name], path[1:], value)})
+    return with_items(tree, items | {name: replace_at(items[name], path[1:], value)})

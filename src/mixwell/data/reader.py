@@ -1,0 +1,137 @@
+"""Read a data set's images for a pipeline: through the cache, and at the smallest scale that loses no detail.
+
+A pipeline draws its crops from an image's full size. Only then is the image read, reduced by the power of two that the
+crop at hand allows. A small crop of a large photograph therefore keeps its detail, and a large one is quick.
+"""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from mixwell.checks import Array
+from mixwell.data.dataset import ImageSet
+from mixwell.data.decode import DecodeOptions, read_rgb
+from mixwell.data.formats import jpeg_size
+from mixwell.data.scan import MEMORY_BYTES
+from mixwell.kernels.stages import Size
+from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
+from mixwell.transforms.image_list import Description, ImageList
+
+PIXELS_PER_GROUP = 1 << 22
+"""A batch is read and cropped in groups of about this many pixels, so that its full-size images are never all held."""
+_MIN_OVERSAMPLING = 1.5  # A crop keeps this many pixels along a side for each pixel of the output.
+
+
+class ImageReader:
+    """Reads the images of a set as uint8 `(H, W, 3)` arrays. Threads may share it if they may read the set.
+
+    Args:
+        images: The set. If it has not been scanned, each image's size is found when the image is first read.
+        options: How stored pixel values become bytes.
+    """
+
+    def __init__(self, images: ImageSet, options: DecodeOptions) -> None:
+        self.images, self.options = images, options
+        self._sizes: list[Size | None] = list(images.sizes) or [None] * len(images)
+        self._in_memory: dict[int, Array] = {}
+
+    def groups(self, rows: Iterable[int]) -> Iterator["StoredImages"]:
+        """Yield the images at these positions in order, a group at a time."""
+        group, num_pixels = StoredImages(self), 0
+        for row in rows:
+            height, width = group.append(row)
+            num_pixels += height * width
+            if num_pixels >= PIXELS_PER_GROUP:
+                yield group
+                group, num_pixels = StoredImages(self), 0
+        if len(group):
+            yield group
+
+    def find_size(self, row: int) -> tuple[Size, Array | None]:
+        """Return an image's size, and its pixels if it had to be decoded to find that."""
+        size, decoded = self._sizes[row], []
+
+        def measure(item: Any) -> Array:
+            size_in_header = jpeg_size(item)
+            if size_in_header is None:
+                decoded.append(np.asarray(read_rgb(item, self.options)[0]))
+            return np.array(size_in_header or decoded[0].shape[:2])
+
+        if size is None:
+            height, width = self.images.read(row, measure, "size").tolist()
+            size = self._sizes[row] = height, width
+        return size, decoded[0] if decoded else None
+
+    def read(self, row: int, size: Size, reduction: int, decoded: Array | None = None) -> Array:
+        """Return an image of a known size, with each side divided by `reduction` and rounded up."""
+        if reduction == 1 and row in self._in_memory:
+            return self._in_memory[row]
+        decode = functools.partial(self._decode, size=size, reduction=reduction, decoded=decoded)
+        pixels = self.images.read(row, decode, ("reduced", reduction, self.options))
+        if pixels.shape != (*_reduced_size(size, reduction), 3):
+            raise ValueError(f"{self.images.names[row]} has changed its size since it was first read.")
+        if reduction == 1 and max(size) <= SMALL_IMAGE_MAX_SIDE and pixels.nbytes * len(self.images) <= MEMORY_BYTES:
+            self._in_memory[row] = pixels
+        return pixels
+
+    def _decode(self, item: Any, size: Size, reduction: int, decoded: Array | None) -> Array:
+        if decoded is not None and reduction == 1:
+            return decoded
+        min_side = min(size) // reduction if reduction > 1 else None
+        image, _ = read_rgb(item if decoded is None else decoded, self.options, min_side)
+        while reduction > 1 and (image.height, image.width) != size:  # A JPEG comes reduced, by up to 8.
+            size, reduction = _reduced_size(size, 2), reduction // 2
+        return np.asarray(image.reduce(reduction) if reduction > 1 else image)
+
+
+def _reduced_size(size: Size, reduction: int) -> Size:
+    return -(-size[0] // reduction), -(-size[1] // reduction)
+
+
+class StoredImages(ImageList):
+    """Some images of a set, which are read when the pipeline has said how much of their detail it needs.
+
+    Attributes:
+        rows: Their positions in the set.
+        sizes: Their full sizes.
+    """
+
+    can_reduce = True
+
+    def __init__(self, reader: ImageReader) -> None:
+        self._reader = reader
+        self.rows: list[int] = []
+        self.sizes: list[Size] = []
+        self._decoded: list[Array | None] = []
+        self._reductions: Array | None = None
+
+    def append(self, row: int) -> Size:
+        """Add an image, and return its size."""
+        size, decoded = self._reader.find_size(row)
+        self.rows.append(row)
+        self.sizes.append(size)
+        self._decoded.append(decoded)
+        return size
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def kind(self) -> str:
+        return "PIL"
+
+    def describe(self) -> Description:
+        return Description(self.sizes, 3, torch.uint8)
+
+    def load(self, max_reductions: Array | None) -> tuple[Sequence[Any], Array | None]:
+        """Read the images, unless they have been read in enough detail for another view."""
+        reductions = np.ones(len(self), np.int64)
+        if max_reductions is not None:
+            reductions <<= np.log2(np.maximum(max_reductions / _MIN_OVERSAMPLING, 1)).astype(np.int64)
+        if self._reductions is None or (self._reductions > reductions).any():
+            self.images = list(map(self._reader.read, self.rows, self.sizes, reductions.tolist(), self._decoded))
+            self._reductions = reductions
+        return self.images, self._reductions if self._reductions.max() > 1 else None
