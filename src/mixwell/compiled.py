@@ -27,7 +27,7 @@ class _Compiled:
 
     @functools.cached_property
     def _dispatcher(self) -> Any:
-        return njit_cached(self._function, error_model="numpy", no_cfunc_wrapper=True)
+        return njit_cached(self._function, error_model="numpy", no_cfunc_wrapper=True, forceinline=True)
 
     @property
     def _numba_type_(self) -> Any:

@@ -59,7 +59,8 @@ def _take(images: Tensor, stage: Take, rows: Array) -> Tensor:
 def _filter(images: Tensor, stage: Resample | Blur, rows: Array) -> Tensor:
     """Filter down the columns and then along the rows. Bytes are rounded after each of the two."""
     indices, weights, counts = stage.taps(rows)
-    device_indices, device_weights = to_device(indices, images.device), to_device(weights, images.device)
+    device_indices = to_device(indices, images.device)
+    device_weights = to_device(weights * np.float32(2**-windows.WEIGHT_BITS), images.device)
     height, values = stage.size[0], images
     for axis, entries in (2, slice(height)), (3, slice(height, None)):
         total: Any = 0

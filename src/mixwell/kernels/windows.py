@@ -17,13 +17,16 @@ from mixwell.compiled import compiled
 
 START, LENGTH, SIZE, OFFSET, STEP, OUTPUT = range(6)
 WEIGHT_BITS = 14
-"""Weights are multiples of 2⁻¹⁴. A weighted sum of bytes is then exact in float32, in any order and on any device."""
+"""Weights count in units of 2⁻¹⁴. A weighted sum of bytes is then exact in float32, in any order and on any device."""
+
+_MIN_TAPS = 4
 
 Taps = tuple[Array, Array, Array]
 """A separable filter for n images: the source indices, their weights, and the number of taps in use.
 
-The indices are int32 and the weights float32, both of shape `(n, H + W, taps)`, with the output's H rows before its W
-columns. The numbers of taps have shape `(n, 2)`. At least one tap of weight 0 follows those.
+The indices are int32 and the weights int16, both of shape `(n, H + W, taps)`, with the output's H rows before its W
+columns. The numbers of taps have shape `(n, 2)`. Taps of weight 0 follow those, up to an even number and
+to at least four.
 """
 
 
@@ -171,10 +174,8 @@ def nearest_indices(windows: Array, rows: Array, height: int, width: int, sampli
 
 
 @compiled
-def _filter_weight(distance: float, sampling: int) -> float:
-    x = abs(distance)
-    if sampling == Filter.BILINEAR or sampling == Filter.ALIASED_BILINEAR:
-        return max(1 - x, 0.0)
+def _curved_weight(x: float, sampling: int) -> float:
+    """Return the Lanczos or bicubic filter's value at a distance x ≥ 0."""
     if sampling == Filter.LANCZOS:
         if x < 1e-9:
             return 1.0
@@ -187,7 +188,7 @@ def _filter_weight(distance: float, sampling: int) -> float:
 
 @compiled
 def _round_weights(exact: Array, count: int, rounded: Array) -> None:
-    """Scale the first `count` weights to a sum of exactly 1, in multiples of 2⁻¹⁴, by rounding their running sum."""
+    """Scale the first `count` weights to integers that sum to 2¹⁴, by rounding their running sum."""
     total = 0.0
     for k in range(count):
         total += exact[k]
@@ -195,7 +196,7 @@ def _round_weights(exact: Array, count: int, rounded: Array) -> None:
     for k in range(count):
         running += exact[k]
         level = np.rint(running * gain)
-        rounded[k], assigned = (level - assigned) / (1 << WEIGHT_BITS), level
+        rounded[k], assigned = level - assigned, level
 
 
 @compiled
@@ -218,15 +219,15 @@ def resize_taps(windows: Array, reductions: Array, rows: Array, height: int, wid
     radius = 1 if is_linear else 3 if sampling == Filter.LANCZOS else 2
     is_antialiased = sampling < Filter.ALIASED_BILINEAR
     stretches = np.ones((len(rows), 2))  # Shrinking stretches the filter, so that it covers every source pixel.
-    max_taps = 1
+    max_taps = _MIN_TAPS
     for n in range(len(rows)):
         for axis in range(2):
             window = windows[rows[n], axis]
             if is_antialiased:
                 stretches[n, axis] = max(window[LENGTH] / max(window[SIZE], 1) / reductions[rows[n]], 1.0)
-            max_taps = max(max_taps, int(2 * radius * stretches[n, axis]) + 3)
+            max_taps = max(max_taps, int(2 * radius * stretches[n, axis]) + 2 & ~1)
     indices = np.zeros((len(rows), height + width, max_taps), np.int32)
-    weights = np.zeros((len(rows), height + width, max_taps), np.float32)
+    weights = np.zeros((len(rows), height + width, max_taps), np.int16)
     counts, exact = np.ones((len(rows), 2), np.int64), np.empty(max_taps)
 
     for n in range(len(rows)):
@@ -237,18 +238,22 @@ def resize_taps(windows: Array, reductions: Array, rows: Array, height: int, wid
             scale, support = (stop - start) / max(window[SIZE], 1), radius * stretch
             if window[LENGTH] == window[SIZE] and reduction == 1:
                 support = 0.5
+            inverse_stretch, max_count = 1 / stretch, 1
             for i in range(window[OUTPUT]):
                 centre = start + (window[OFFSET] + window[STEP] * i + 0.5) * scale - 0.5
-                low, high = math.floor(centre - support) + 1, math.ceil(centre + support) - 1
+                low, high = int(np.floor(centre - support)) + 1, int(np.ceil(centre + support)) - 1
                 if is_antialiased:  # It leaves out the taps beyond the border. The others repeat the border.
                     low, high = max(low, first_pixel), min(high, last_pixel)
-                entry, count = axis * height + i, high - low + 1
-                for k in range(count):
-                    exact[k] = _filter_weight((low + k - centre) / stretch, sampling)
+                entry, count = np.uint64(axis * height + i), min(high - low + 1, max_taps)
+                entry_indices, last_tap = indices[n, entry], min(high, last_pixel)
                 for k in range(max_taps):  # A tap of weight 0 reads the same pixel as its neighbour.
-                    indices[n, entry, k] = min(max(min(low + k, high), first_pixel), last_pixel)
+                    entry_indices[k] = max(min(low + k, last_tap), first_pixel)
+                for k in range(count):
+                    distance = abs(low + k - centre) * inverse_stretch
+                    exact[k] = max(1 - distance, 0.0) if is_linear else _curved_weight(distance, sampling)
                 _round_weights(exact, count, weights[n, entry])
-                counts[n, axis] = max(counts[n, axis], count)
+                max_count = max(max_count, count)
+            counts[n, axis] = max_count
     return indices, weights, counts
 
 
@@ -268,8 +273,8 @@ def gaussian_taps(sigmas: Array, rows: Array, height: int, width: int, kernel_he
         The taps of those images.
     """
     kernel_size = max(kernel_height, kernel_width)
-    exact, kernels = np.empty(kernel_size), np.zeros((len(rows), 2, kernel_size), np.float32)
-    counts, max_taps = np.empty((len(rows), 2), np.int64), 1
+    exact, kernels = np.empty(kernel_size), np.zeros((len(rows), 2, kernel_size), np.int16)
+    counts, max_taps = np.empty((len(rows), 2), np.int64), _MIN_TAPS
     for n in range(len(rows)):
         for axis in range(2):
             count = kernel_width if axis else kernel_height
@@ -282,7 +287,7 @@ def gaussian_taps(sigmas: Array, rows: Array, height: int, width: int, kernel_he
             counts[n, axis] = count - 2 * unused
             max_taps = max(max_taps, counts[n, axis] + 1)
     indices = np.zeros((len(rows), height + width, max_taps), np.int32)
-    weights = np.zeros((len(rows), height + width, max_taps), np.float32)
+    weights = np.zeros((len(rows), height + width, max_taps), np.int16)
 
     for n in range(len(rows)):
         for axis in range(2):

@@ -1,6 +1,5 @@
 """Colour jitter, greyscale and solarisation, with torchvision's arguments and distributions."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -19,6 +18,7 @@ from mixwell.transforms.batch import LazyBatch
 from mixwell.transforms.chains import ENHANCEMENTS
 from mixwell.transforms.plans import AppliedPlan, Plan, check_plan_type
 
+_MAX_FACTOR = 1e6
 _NEUTRAL_FACTORS = {"brightness": 1.0, "contrast": 1.0, "saturation": 1.0, "hue": 0.0}
 _SIMILAR_CORRUPTIONS = ENHANCEMENTS | {"saturation": ENHANCEMENTS["color"]}
 
@@ -41,7 +41,7 @@ class ColorJitterPlan(Plan):
         for name in "order", "factors":
             checks.shaped(f"the plan's {name}", getattr(self, name), (len(self.order), 4))
         checks.within("the plan's order", self.order, 0, 3)
-        checks.within("the plan's factors", self.factors[:, :3], 0, 1e6)
+        checks.within("the plan's factors", self.factors[:, :3], 0, _MAX_FACTOR)
         checks.within("the plan's hue", self.factors[:, 3], -0.5, 0.5)
 
 
@@ -85,7 +85,7 @@ def _check_jitter(name: str, value: Any) -> Range | None:
     if value is None:
         return None
     neutral = _NEUTRAL_FACTORS[name]
-    low, high = (0.0, math.inf) if neutral else (-0.5, 0.5)
+    low, high = (0.0, _MAX_FACTOR) if neutral else (-0.5, 0.5)
     if isinstance(value, Real):
         change = checks.number(name, value, 0, high)
         value = max(neutral - change, low), neutral + change

@@ -80,36 +80,37 @@ def start_sum(_: Any, array: Any) -> Any:
 
 
 @intrinsic
-def add_pair(_: Any, total: Any, array: Any, offset: Any, other: Any, other_offset: Any, weights: Any) -> Any:
-    """Add two blocks of values, times a pair of float32 weights, to the sums.
+def add_pair(_: Any, total: Any, array: Any, offset: Any, other_offset: Any, weights: Any, entry: Any) -> Any:
+    """Add two blocks of an array to the sums, times the two int16 weights that start at `entry`.
 
     One x86 instruction multiplies and adds pairs, which makes bytes twice as fast. It leaves the sums in an order that
     `store_sum` undoes.
     """
 
     def emit(e: Emitter) -> Any:
-        blocks = [e.ir.load(e.address(position, BLOCK), align=1) for position in (1, 3)]
-        result, factors = e.values[0], [e.ir.extract_value(e.values[5], index) for index in (0, 1)]
+        pointer = ir.VectorType(_I8 if total.is_bytes else _FLOAT, BLOCK).as_pointer()
+        blocks = [e.ir.load(e.ir.bitcast(e.ir.gep(e.data(1), [e.values[k]]), pointer), align=1) for k in (2, 3)]
+        result, pair = e.values[0], e.ir.load(e.address(4, 2), align=1)
+        factors = [e.ir.sext(e.ir.extract_element(pair, _I32(index)), _I32) for index in (0, 1)]
         if not total.is_bytes:
             for block, factor in zip(blocks, factors, strict=True):
-                result = e.ir.fadd(result, e.ir.fmul(block, _broadcast(e, factor, BLOCK)))
+                weight = e.ir.fmul(e.ir.sitofp(factor, _FLOAT), _FLOAT(2**-WEIGHT_BITS))
+                result = e.ir.fadd(result, e.ir.fmul(block, _broadcast(e, weight, BLOCK)))
             return result
-        factors = [e.ir.fptosi(e.ir.fmul(factor, _FLOAT(1 << WEIGHT_BITS)), _I32) for factor in factors]
         size = _x86_bytes(e)
         if not size:
             for block, factor in zip(blocks, factors, strict=True):
                 result = e.ir.add(result, e.ir.mul(e.ir.zext(block, total.vector), _broadcast(e, factor, BLOCK)))
             return result
         shorts = ir.VectorType(_I16, size // 2)
-        pair = e.ir.or_(e.ir.and_(factors[0], _I32(0xFFFF)), e.ir.shl(factors[1], _I32(16)))
-        pairs, products = e.ir.bitcast(_broadcast(e, pair, size // 4), shorts), []
+        pairs, products = e.ir.bitcast(_broadcast(e, e.ir.bitcast(pair, _I32), size // 4), shorts), []
         for a, b in zip(*(_split(e, block, size) for block in blocks), strict=True):
             for interleaved in _unpack(e, a, b):
                 for widened in _unpack(e, interleaved, a.type(None)):
                     products.append(_x86(e, "pmadd.wd", _I32, e.ir.bitcast(widened, shorts), pairs))
         return e.ir.add(result, _join(e, products))
 
-    return define(total, (total, array, offset, other, other_offset, weights), emit)
+    return define(total, (total, array, types.intp, types.intp, weights, entry), emit)
 
 
 @intrinsic
@@ -154,6 +155,33 @@ def transpose(
             e.ir.store(values, row_address(0, row), align=1)
 
     return define(types.void, (target, target_offset, types.intp, source, offset, types.intp), emit)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask for a block to be brought into the cache. Any offset is safe."""
+
+    def emit(e: Emitter) -> None:
+        first = e.ir.bitcast(e.address(0, 1), _I8.as_pointer())
+        for line in range(array.dtype.bitwidth // 8):
+            e.call("llvm.prefetch.p0", ir.VoidType(), e.ir.gep(first, [_I32(64 * line)]), _I32(0), _I32(3), _I32(1))
+
+    return define(types.void, (array, offset), emit)
+
+
+@intrinsic
+def flat(_: Any, array: Any) -> Any:
+    """Return a contiguous array as a vector. Numba's `reshape` needs the reference counts that kernels go without."""
+    kind = array.copy(ndim=1)
+
+    def emit(e: Emitter) -> Any:
+        source = e.context.make_array(array)(e.context, e.ir, e.values[0])
+        vector = e.context.make_array(kind)(e.context, e.ir)
+        layout = {"shape": [source.nitems], "strides": [source.itemsize], "itemsize": source.itemsize}
+        e.context.populate_array(vector, data=source.data, meminfo=None, **layout)
+        return vector._getvalue()
+
+    return define(kind, (array,), emit)
 
 
 def _pixel_reverser(values_per_pixel: int) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 
 from mixwell.checks import Array
 from mixwell.kernels.cpu import memory
+from mixwell.kernels.cpu.blocks import flat
 from mixwell.kernels.cpu.jit import inline, kernel, summing
 from mixwell.kernels.cpu.lanes import copy, saturate
 from mixwell.kernels.stages import BLUE_LUMA, RED_LUMA, Color, ColorOp
@@ -44,21 +45,26 @@ def _mean_luma(image: Array, spare: Array) -> Any:
 
 
 @inline
-def _blend_with_grey(image: Array, grey: Any, factor: Any) -> None:
-    for c in range(len(image)):
-        plane = image[c]
-        for i in range(len(plane)):
-            plane[i] = saturate(grey + (_F(plane[i]) - grey) * factor, plane)
+def _brightness(image: Array, factor: Any) -> None:
+    values = flat(image)
+    for i in range(len(values)):
+        values[i] = saturate(_F(values[i]) * factor, values)
+
+
+@inline
+def _contrast(image: Array, grey: Any, factor: Any) -> None:
+    values = flat(image)
+    for i in range(len(values)):
+        values[i] = saturate(grey + (_F(values[i]) - grey) * factor, values)
 
 
 @inline
 def _solarize(image: Array, threshold: Any) -> None:
     white = _F(255 if image.itemsize == 1 else 1)
-    for c in range(len(image)):
-        plane = image[c]
-        for i in range(len(plane)):
-            value = _F(plane[i])
-            plane[i] = saturate(white - value if value >= threshold else value, plane)
+    values = flat(image)
+    for i in range(len(values)):
+        value = _F(values[i])
+        values[i] = saturate(white - value if value >= threshold else value, values)
 
 
 @inline
@@ -107,8 +113,10 @@ def _color(images: Array, ops: Array, factors: Array, rows: Array, spare: Array)
         image = images[n]
         for d in range(ops.shape[1]):
             op, factor = ops[rows[n], d], factors[rows[n], d]
-            if op == ColorOp.BRIGHTNESS or op == ColorOp.CONTRAST:
-                _blend_with_grey(image, _mean_luma(image, spare) if op == ColorOp.CONTRAST else _F(0), factor)
+            if op == ColorOp.BRIGHTNESS:
+                _brightness(image, factor)
+            elif op == ColorOp.CONTRAST:
+                _contrast(image, _mean_luma(image, spare), factor)
             elif op == ColorOp.SOLARIZE:
                 _solarize(image, factor)
             elif op == ColorOp.SATURATION and len(image) == 3:

@@ -2,7 +2,7 @@
 
 Filtering down the columns is a weighted sum of whole rows, which suits SIMD whatever the layout. Filtering along the
 rows is the same sum after a transpose, which also takes the channels of interleaved pixels apart. Both are done for a
-strip of 64 output rows at a time, which stays in the cache.
+strip of 64 output rows at a time, which stays in the cache. Indices are unsigned, which spares a check for each.
 """
 
 from typing import Any
@@ -11,121 +11,157 @@ import numpy as np
 
 from mixwell.checks import Array
 from mixwell.kernels.cpu import memory
-from mixwell.kernels.cpu.blocks import add_pair, start_sum, store_sum, transpose
+from mixwell.kernels.cpu.blocks import add_pair, flat, prefetch, start_sum, store_sum, transpose
 from mixwell.kernels.cpu.jit import inline, kernel
 from mixwell.kernels.cpu.lanes import BLOCK, LANES, copy
 from mixwell.kernels.stages import Blur, Resample
 from mixwell.kernels.windows import Taps
 
+_U = np.uint64
+_ROWS_AHEAD = 5  # The rows of a crop are too short for the CPU to foresee the next.
+
 
 @inline
-def _sum_taps(values: Array, first: int, stride: int, indices: Array, weights: Array, count: int) -> Any:
-    """Return Σ weights[k] · (the block of `values` at first + indices[k]·stride). A spare tap makes the count even."""
-    total = start_sum(values)
-    for k in range(0, count, 2):
-        offset, next_offset = first + indices[k] * stride, first + indices[k + 1] * stride
-        total = add_pair(total, values, offset, values, next_offset, (weights[k], weights[k + 1]))
+def _add_taps(total: Any, values: Array, first: int, stride: int, indices: Array, weights: Array, k: int) -> Any:
+    return add_pair(total, values, first + indices[_U(k)] * stride, first + indices[_U(k + 1)] * stride, weights, k)
+
+
+@inline
+def _sum_taps(values: Array, first: int, stride: int, indices: Array, weights: Array, entry: int, count: int) -> Any:
+    """Return Σ weights[k] · (the block of `values` at first + indices[k]·stride), for `count` taps from `entry`."""
+    total = _add_taps(start_sum(values), values, first, stride, indices, weights, entry)
+    if count > 2:
+        total = _add_taps(total, values, first, stride, indices, weights, entry + 2)
+        for k in range(4, count, 2):
+            total = _add_taps(total, values, first, stride, indices, weights, entry + k)
     return total
 
 
 @inline
 def _sum_last_taps(
-    plane: Array, first: int, stride: int, indices: Array, weights: Array, count: int, spare: Array
+    plane: Array, first: int, stride: int, indices: Array, weights: Array, entry: int, count: int, spare: Array
 ) -> Any:
     """Do as `_sum_taps` where a block would reach past the end of `plane`, by copying what there is to `spare`."""
     total = start_sum(plane)
-    for k in range(count):
-        offset = first + indices[k] * stride
-        copy(spare, 0, plane, offset, min(BLOCK, plane.size - offset))
-        total = add_pair(total, spare, 0, spare, 0, (weights[k], np.float32(0)))
+    for k in range(entry, entry + count, 2):
+        for half in range(2):
+            offset = first + indices[k + half] * stride
+            copy(spare, half * BLOCK, plane, offset, min(BLOCK, plane.size - offset))
+        total = add_pair(total, spare, 0, BLOCK, weights, k)
     return total
+
+
+@inline
+def _filter_row(
+    plane: Array, first: int, span: int, indices: Array, weights: Array, entry: int, count: int, row: Array, spare: Array
+) -> None:
+    """Write `span` values of one output row, from the plane's values that start at `first` in each source row."""
+    stride, lowest_row = plane.shape[1] * plane.shape[2], 0
+    for k in range(entry, entry + count + count % 2):
+        lowest_row = max(lowest_row, indices[_U(k)])
+    ahead = first + (lowest_row + _ROWS_AHEAD) * stride
+    if lowest_row * stride + first + span + BLOCK > plane.size:
+        for i in range(0, span, BLOCK):
+            store_sum(row, i, _sum_last_taps(plane, first + i, stride, indices, weights, entry, count, spare))
+    elif count <= 4:  # With its offsets at hand, the usual case keeps everything in registers.
+        a, b = first + indices[_U(entry)] * stride, first + indices[_U(entry + 1)] * stride
+        c, d = first + indices[_U(entry + 2)] * stride, first + indices[_U(entry + 3)] * stride
+        for i in range(0, span, BLOCK):
+            prefetch(plane, ahead + i)
+            prefetch(plane, ahead + stride + i)
+            total = add_pair(start_sum(plane), plane, a + i, b + i, weights, entry)
+            if count > 2:
+                total = add_pair(total, plane, c + i, d + i, weights, entry + 2)
+            store_sum(row, i, total)
+    else:
+        for i in range(0, span, BLOCK):
+            prefetch(plane, ahead + i)
+            prefetch(plane, ahead + stride + i)
+            store_sum(row, i, _sum_taps(plane, first + i, stride, indices, weights, entry, count))
+
+
+@inline
+def _write_strip(columns: Array, height: int, width: int, plane: Array, corner: int, spare: Array) -> None:
+    """Transpose a strip's columns into a plane, from its pixel `corner`. The last tiles overlap those before them."""
+    stride = plane.shape[1]
+    if height >= LANES and width >= LANES:
+        for tile_y in range(0, height, LANES):
+            y = min(tile_y, height - LANES)
+            for tile_x in range(0, width, LANES):
+                x = min(tile_x, width - LANES)
+                transpose(plane, corner + y * stride + x, stride, columns, x * BLOCK + y, BLOCK)
+        return
+    for y in range(0, height, LANES):
+        for x in range(0, width, LANES):
+            transpose(spare, 0, LANES, columns, x * BLOCK + y, BLOCK)
+            for row in range(min(LANES, height - y)):
+                copy(plane, corner + (y + row) * stride + x, spare, row * LANES, min(LANES, width - x))
 
 
 @kernel
 def _filter(
-    images: Array, sources: Array, taps: Taps, table_height: int, boxes: Array, out: Array, scratch: Array
+    images: Array, sources: Array, taps: Taps, table_height: int, boxes: Array, out: Array, first_out: int, scratch: Array
 ) -> None:
-    """Filter `images[sources[n]]` into the (top, left, bottom, right) `boxes[n]` of `out[n]`.
+    """Filter `images[sources[i]]` into the (top, left, bottom, right) `boxes[n]` of `out[n]`, with n = first_out + i.
 
     The images have shape `(N, P, H, W, S)`, and `out` has shape `(n, C, H, W, 1)`. The taps of the columns start at
     entry `table_height`. A single table serves all images.
     """
-    indices, weights, counts = taps
-    planes, source_height, values_per_pixel = images.shape[1], images.shape[2], images.shape[4]
-    source_stride, out_width = images.shape[3] * values_per_pixel, out.shape[3]
-    for n in range(len(out)):
+    planes, values_per_pixel, max_taps = images.shape[1], images.shape[4], taps[0].shape[2]
+    for n in range(first_out, first_out + len(sources)):
         top, left = boxes[n, 0], boxes[n, 1]
         height, width = boxes[n, 2] - top, boxes[n, 3] - left
         if height == 0 or width == 0:
             continue
-        table = n if len(indices) > 1 else 0
-        first_column, last_column = images.shape[3], 0
-        for x in range(table_height, table_height + width):
-            for k in range(counts[table, 1]):
-                first_column, last_column = (
-                    min(first_column, indices[table, x, k]),
-                    max(last_column, indices[table, x, k]),
-                )
+        table = n if len(taps[0]) > 1 else 0
+        indices, weights = flat(taps[0][table]), flat(taps[1][table])
+        row_count, column_count = taps[2][table, 0], taps[2][table, 1]
+        column_indices = indices[table_height * max_taps : (table_height + width) * max_taps]
+        first_column, last_column = np.int32(images.shape[3]), np.int32(0)
+        for k in range(len(column_indices)):
+            first_column, last_column = min(first_column, column_indices[k]), max(last_column, column_indices[k])
         first, span = first_column * values_per_pixel, (last_column - first_column + 1) * values_per_pixel
-        stride = (
-            max(span, width) + BLOCK - 1
-        ) // BLOCK * BLOCK | BLOCK  # An odd number of blocks spreads over the cache.
-        rows, columns, result = scratch, scratch[BLOCK * stride :], scratch[2 * BLOCK * stride :]
-        # From this row on, a block may reach past the end of the plane.
-        first_unsafe_row = source_height - (first + span + BLOCK - 1) // source_stride
+        stride = (span + BLOCK - 1) // BLOCK * BLOCK | BLOCK  # An odd number of blocks spreads over the cache.
+        rows, columns, result = scratch, scratch[LANES * stride :], scratch[(LANES + BLOCK) * stride :]
 
         for strip in range(0, height, BLOCK):
             strip_height = min(BLOCK, height - strip)
             for p in range(planes):
-                plane = images[sources[n], p]
-                for y in range(strip_height):
-                    row_indices, row_weights, count = (
-                        indices[table, strip + y],
-                        weights[table, strip + y],
-                        counts[table, 0],
-                    )
-                    lowest_row = 0
-                    for k in range(count + count % 2):
-                        lowest_row = max(lowest_row, row_indices[k])
-                    for i in range(0, span, BLOCK):
-                        if lowest_row < first_unsafe_row:
-                            total = _sum_taps(plane, first + i, source_stride, row_indices, row_weights, count)
-                        else:
-                            total = _sum_last_taps(
-                                plane, first + i, source_stride, row_indices, row_weights, count, result
-                            )
-                        store_sum(rows, y * stride + i, total)
-                for y in range(0, strip_height, LANES):
+                plane = images[sources[n - first_out], p]
+                for tile_y in range(0, strip_height, LANES):
+                    for y in range(min(LANES, strip_height - tile_y)):
+                        entry, row = (strip + tile_y + y) * max_taps, rows[y * stride :]
+                        _filter_row(plane, first, span, indices, weights, entry, row_count, row, result)
                     for i in range(0, span, LANES):
-                        transpose(columns, i * BLOCK + y, BLOCK, rows, y * stride + i, stride)
+                        transpose(columns, i * BLOCK + tile_y, BLOCK, rows, i, stride)
 
                 for value in range(out.shape[1] // planes):
+                    start, step = (value - first) * BLOCK, values_per_pixel * BLOCK
                     for x in range(width):
-                        entry, start = table_height + x, (value - first) * BLOCK
-                        total = _sum_taps(
-                            columns,
-                            start,
-                            values_per_pixel * BLOCK,
-                            indices[table, entry],
-                            weights[table, entry],
-                            counts[table, 1],
-                        )
-                        store_sum(result, x * BLOCK, total)
-                    for y in range(0, strip_height, LANES):
-                        for x in range(0, width, LANES):
-                            transpose(rows, y * stride + x, stride, result, x * BLOCK + y, BLOCK)
-                    for y in range(strip_height):
-                        copy(out[n, p + value], (top + strip + y) * out_width + left, rows, y * stride, width)
+                        entry = (table_height + x) * max_taps
+                        store_sum(result, x * BLOCK, _sum_taps(columns, start, step, indices, weights, entry, column_count))
+                    _write_strip(result, strip_height, width, out[n, p + value], (top + strip) * out.shape[3] + left, rows)
+
+
+def _scratch(row_length: int, out: Array) -> Array:
+    return memory.scratch("filter", ((LANES + BLOCK) * (row_length + 2 * BLOCK) + BLOCK * (out.shape[3] + LANES),), out.dtype)
 
 
 def filter_into(images: Array, sources: Array, taps: Taps, table_height: int, boxes: Array, out: Array) -> None:
     """Filter images into boxes of other images. `_filter` describes the arguments."""
-    row_length = max(images.shape[3] * images.shape[4], out.shape[3]) + 2 * BLOCK
-    scratch = memory.scratch("filter", (3 * BLOCK * row_length,), images.dtype)
-    _filter(memory.read_only(images), sources, taps, table_height, boxes, out, scratch)
+    scratch = _scratch(images.shape[3] * images.shape[4], out)
+    _filter(memory.read_only(images), sources, taps, table_height, boxes, out, 0, scratch)
 
 
 def apply_filter(stage: Resample | Blur, images: Array, out: Array, rows: Array) -> None:
     """Filter images of any layout into planes."""
     sources, boxes = memory.whole_boxes(len(out), *stage.size)
     filter_into(images, sources, stage.taps(rows), stage.size[0], boxes, out)
+
+
+def filter_separate(stage: Resample, images: list[Array], out: Array, rows: Array) -> None:
+    """Filter images of any layouts and sizes into planes. Each is a read-only batch of one."""
+    (sources, boxes), taps = memory.whole_boxes(len(out), *stage.size), stage.taps(rows)
+    scratch, only_image = _scratch(max(image.shape[3] * image.shape[4] for image in images), out), sources[:1]
+    for n, image in enumerate(images):
+        _filter(image, only_image, taps, stage.size[0], boxes, out, n, scratch)

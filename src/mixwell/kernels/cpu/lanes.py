@@ -270,10 +270,13 @@ def saturate(_: Any, value: Any, array: Any) -> Any:
     """Convert one float32 to a pixel of `array`: clamp it to [0, 1], or for bytes to [0, 255] and round it down."""
 
     def emit(e: Emitter) -> Any:
-        clamped, is_bytes = e.values[0], array.dtype == types.uint8
-        for symbol, limit in (">", clamped.type(0)), ("<", clamped.type(255 if is_bytes else 1)):
+        clamped = e.values[0]
+        if array.dtype == types.uint8:  # Clamping integers leaves the CPU's float units free.
+            clamped = e.call("llvm.smax.i32", _I32, e.ir.fptosi(clamped, _I32), _I32(0))
+            return e.ir.trunc(e.call("llvm.smin.i32", _I32, clamped, _I32(255)), _I8)
+        for symbol, limit in (">", clamped.type(0)), ("<", clamped.type(1)):
             clamped = e.ir.select(e.ir.fcmp_ordered(symbol, clamped, limit), clamped, limit)
-        return e.ir.trunc(e.ir.fptosi(clamped, _I32), _I8) if is_bytes else clamped
+        return clamped
 
     return define(array.dtype, (types.float32, array), emit)
 

@@ -4,7 +4,10 @@ import ctypes
 import functools
 import math
 import threading
+import weakref
+from collections import deque
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,8 @@ from mixwell.checks import Array
 
 _ALIGNMENT = 64
 _MIN_ALIGNED_BYTES = 1 << 16
+_MIN_RECYCLED_BYTES, _MAX_RECYCLED_BYTES = 8 << 20, 256 << 20
+_unused_outputs: deque[Array] = deque(maxlen=2)
 MAX_KEPT_BYTES = 16 << 20
 """A thread keeps a scratch buffer for its next call, unless the buffer is larger than this."""
 
@@ -35,13 +40,29 @@ def aligned_bytes(count: int, padding: int = 0) -> Array:
 def output(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """Allocate an uninitialised result. A small one is not aligned, which would cost more than it saves.
 
-    NumPy asks Linux for huge pages and torch does not. For a batch of large images, faulting in small pages takes
-    longer than the kernel that fills them.
+    For a batch of large images, getting fresh pages from the system takes longer than the kernel that fills them. So
+    this goes through NumPy, which asks Linux for huge pages as torch does not, and the memory of the last two large
+    results is used again once nothing refers to it.
     """
     count = math.prod(shape) * dtype.itemsize
     if count <= _MIN_ALIGNED_BYTES:
         return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, aligned_bytes(count))
+    if not _MIN_RECYCLED_BYTES <= count <= _MAX_RECYCLED_BYTES:
+        return np.ndarray(shape, dtype, aligned_bytes(count))
+    memory = _take_unused(count)
+    values = np.frombuffer(memory.data, dtype)  # Every view and tensor of the result keeps this array alive.
+    weakref.finalize(values, _unused_outputs.append, memory).atexit = False
+    return values.reshape(shape)
+
+
+def _take_unused(count: int) -> Array:
+    with suppress(IndexError):  # Another thread may have emptied the queue.
+        for _ in range(len(_unused_outputs)):
+            memory = _unused_outputs.popleft()
+            if len(memory) == count:
+                return memory
+            _unused_outputs.append(memory)
+    return aligned_bytes(count)
 
 
 class _ThreadBuffers(threading.local):

@@ -192,9 +192,12 @@ def run_list(image_at: Callable[[int], Images], pipeline: Sequence[Stage], rows:
         chunk = out[start:stop]
         if later_stages:
             chunk = memory.scratch("list", (stop - start, channels, *size, 1), first_image.dtype)
-        for n in range(start, stop):
-            image, _ = _as_array(image_at(n))
-            _run_stages(first_stages, image, channels, rows[n : n + 1], chunk[n - start : n - start + 1])
+        images = [memory.read_only(_as_array(image_at(n))[0]) for n in range(start, stop)]
+        if first_stages and isinstance(first_stages[0], stages.Resample):
+            filters.filter_separate(first_stages[0], images, chunk, rows[start:stop])
+        else:
+            for n, image in enumerate(images):
+                _run_stages(first_stages, image, channels, rows[start + n : start + n + 1], chunk[n : n + 1])
         if later_stages:
             _run_stages(later_stages, chunk, channels, rows[start:stop], out[start:stop], "list")
 
