@@ -1,6 +1,7 @@
 """Seeds and random generators. No mixwell object holds random state."""
 
 import random
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -18,6 +19,18 @@ _CPU = torch.device("cpu")
 _UINT32_MASK = 0xFFFFFFFF
 
 
+class _Seed(threading.local):
+    """A place for each thread's next seed. Filling it takes half as long as `torch.randint`, and gives the same."""
+
+    def __init__(self) -> None:
+        self.array = np.zeros(1, np.int64)
+        with torch.inference_mode(False):
+            self.tensor = torch.from_numpy(self.array)
+
+
+_seed = _Seed()
+
+
 def draw_seed(generator: torch.Generator | None) -> int:
     """Draw one seed from a torch generator.
 
@@ -28,7 +41,8 @@ def draw_seed(generator: torch.Generator | None) -> int:
         An integer in [0, 2**63 - 1).
     """
     if generator is None:
-        return torch.randint(2**63 - 1, (), device=_CPU).item()  # type: ignore[return-value]
+        _seed.tensor.random_(2**63 - 1)
+        return _seed.array.item()
     if not isinstance(generator, torch.Generator):
         raise TypeError(f"generator must be a torch.Generator, got {type(generator).__name__}")
     if generator.device.type in ("cpu", "cuda"):
@@ -46,9 +60,9 @@ def _hash_mix(value: int, key: int, multiplier: int) -> tuple[int, int]:
 
 
 @compiled
-def _expand_seed(seed: int) -> Array:
-    """Return the first four uint64s of O'Neill's seed sequence."""
-    pool, key = np.empty(4, np.int64), np.int64(0x43B0D7E5)
+def _expand_seed(seed: int, words: Array) -> None:
+    """Fill `words` with the first four uint64s of O'Neill's seed sequence. They first hold its pool."""
+    pool, key = words.view(np.int64), np.int64(0x43B0D7E5)
     for i in range(4):
         pool[i], key = _hash_mix(seed >> 32 * i & _UINT32_MASK if i < 2 else 0, key, np.int64(0x931E8875))
     for source in range(4):
@@ -57,12 +71,11 @@ def _expand_seed(seed: int) -> Array:
                 value, key = _hash_mix(pool[source], key, np.int64(0x931E8875))
                 mixed = 0xCA01F9DD * pool[target] - 0x4973F715 * value & _UINT32_MASK
                 pool[target] = mixed ^ mixed >> 16
-    words, key = np.empty(4, np.uint64), np.int64(0x8B51F9DD)
+    mixed_pool, key = (pool[0], pool[1], pool[2], pool[3]), np.int64(0x8B51F9DD)
     for i in range(4):
-        low, key = _hash_mix(pool[2 * i % 4], key, np.int64(0x58F38DED))
-        high, key = _hash_mix(pool[2 * i % 4 + 1], key, np.int64(0x58F38DED))
+        low, key = _hash_mix(mixed_pool[2 * i % 4], key, np.int64(0x58F38DED))
+        high, key = _hash_mix(mixed_pool[2 * i % 4 + 1], key, np.int64(0x58F38DED))
         words[i] = high << 32 | low
-    return words
 
 
 class _FastSeedSequence(ISeedSequence):
@@ -72,7 +85,9 @@ class _FastSeedSequence(ISeedSequence):
         self.seed = seed
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Array:
-        return _expand_seed(self.seed)
+        words = np.empty(4, np.uint64)
+        _expand_seed(self.seed, words)
+        return words
 
 
 def make_rng(seed: int) -> np.random.Generator:

@@ -308,7 +308,7 @@ def test_as_a_training_method():
         (lambda: mw.Compose([mw.Resize(20)])(IMAGES), "same shape.*RandomResizedCrop"),
         (lambda: mw.Resize((8, 8))([as_array(IMAGES[0]), as_array(IMAGES[1] / 255)]), "one dtype"),
         (lambda: mw.Resize((8, 8))([]), "needs images"),
-        (lambda: mw.Resize((8, 8))([IMAGES[0], None]), "list"),
+        (lambda: mw.Resize((8, 8))([IMAGES[0], None]), "None at position 1"),
         (lambda: mw.Resize((8, 8))([IMAGES[0], IMAGES[1] / 255]), "second image|dtype|masks must match"),
         (lambda: mw.Resize((8, 8))(IMAGES, LABELS[:3]), "5 images"),
         (lambda: full_pipeline()(IMAGES), "needs labels"),

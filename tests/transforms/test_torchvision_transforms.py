@@ -50,7 +50,7 @@ def test_resize(size, interpolation, antialias, backend):
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "lanczos", "nearest"])
 def test_a_pil_image_is_resized_as_pillow_does(interpolation):
-    ours, theirs = mw.Resize((20, 28), interpolation, antialias=False), v2.Resize((20, 28), interpolation)
+    ours, theirs = mw.Resize((23, 29), interpolation, antialias=False), v2.Resize((23, 29), interpolation)
     assert distance(from_pil(ours(to_pil(photo()))), from_pil(theirs(to_pil(photo())))) <= 1
 
 

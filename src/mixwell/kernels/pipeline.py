@@ -41,7 +41,7 @@ def run(images: Images, stages: Sequence[Stage], rows: Array, *, planar: bool = 
     """Apply stages to a batch.
 
     Args:
-        images: A `(N, C, H, W)` tensor, or interleaved images.
+        images: A `(N, C, H, W)` tensor, one `(C, H, W)` image, or interleaved images.
         stages: The stages, in order.
         rows: Each image's row in the numbers of the stages, int64 of shape `(N,)`.
         planar: Whether to return a contiguous tensor, whatever the input is.
@@ -52,6 +52,8 @@ def run(images: Images, stages: Sequence[Stage], rows: Array, *, planar: bool = 
     numba = numba_backend()
     if numba is not None and _suits_numba(images) and _count_fusable(stages) == len(stages):
         return numba.run_batch(images, stages, rows, planar)
+    if isinstance(images, Tensor) and images.ndim == 3:
+        return run(images[None], stages, rows, planar=planar)[0]  # type: ignore[return-value]
     tensor = images.tensor() if isinstance(images, Interleaved) else images
     out = _run_in_steps(tensor, stages, rows) if stages else tensor.clone()
     if isinstance(images, Interleaved) and not planar:
@@ -110,7 +112,7 @@ def _run_chains(images: Tensor, stage: Chains, normalise: Normalise | None, rows
     """Run chains, and normalise their result in the same launch."""
     if images.is_mps and not is_backend_selected():  # MPS shares memory with the CPU, so use the CPU kernels.
         return _run_in_steps(images.cpu(), [stage, normalise] if normalise else [stage], rows).to(images.device)
-    program, weights = stage
+    program, weights, _ = stage
     if rows is not all_rows(len(program.instructions)):
         program = program._replace(instructions=program.instructions[rows])
         weights = None if weights is None else weights[rows]

@@ -94,11 +94,10 @@ HAS_INTEGER_MAGNITUDE = np.isin(np.arange(len(Op)), [Op.POSTERIZE, Op.SOLARIZE, 
 
 
 @compiled
-def _instructions(ops: Array, magnitudes: Array, height: int, width: int) -> Array:
-    """Return the `(n, 7)` instructions of n operations."""
-    instructions = np.zeros((len(ops), 7), np.int64)
-    for n in range(len(ops)):
-        op, magnitude, instruction = ops[n], magnitudes[n], instructions[n]
+def _write_instructions(ops: Array, magnitudes: Array, height: int, width: int, instructions: Array) -> None:
+    """Write the instruction of each operation over zeros."""
+    for slot in np.ndindex(ops.shape):
+        op, magnitude, instruction = ops[slot], magnitudes[slot], instructions[slot]
         instruction[0] = op
         if op == Op.POSTERIZE or op == Op.SOLARIZE:
             instruction[1] = int(magnitude)
@@ -118,7 +117,6 @@ def _instructions(ops: Array, magnitudes: Array, height: int, width: int) -> Arr
                 instruction[2 if op == Op.SHEAR_X else 4] = int(magnitude * _UNIT)
                 magnitude /= 2  # This offset puts the pivot on the corner, not on a pixel's centre.
             instruction[offset] = int(magnitude * _UNIT)
-    return instructions
 
 
 @compiled
@@ -161,7 +159,8 @@ def encode(
     check_size(height, width)
     if ops.ndim != 3 or len(ops) != count or ops.shape[1] == 0:
         raise ValueError(f"the plan's ops must have shape ({count}, chains, depth), got {ops.shape}")
-    instructions = _instructions(ops.ravel(), magnitudes.ravel(), height, width).reshape(*ops.shape, 7)
+    instructions = np.zeros((*ops.shape, 7), np.int64)
+    _write_instructions(ops, magnitudes, height, width, instructions)
     return Program(instructions, *_sampling(checks.hashable("fill", fill), channels, interpolation))
 
 
@@ -191,7 +190,7 @@ def encode_affine(matrices: Array, shape: tuple[int, ...], fill: checks.PerChann
 
 def check_size(height: int, width: int) -> None:
     """Raise a ValueError if an image of this height and width would overflow the fixed-point coordinates."""
-    if max(height, width) > MAX_SIDE:
+    if height > MAX_SIDE or width > MAX_SIDE:
         raise ValueError(f"images can be at most {MAX_SIDE} pixels on a side, got {height}×{width}")
 
 

@@ -107,6 +107,7 @@ class Chains(NamedTuple):
 
     program: Program
     weights: Array | None  # (N, 1 + K) int32, whose rows sum to `program.ONE`
+    channels: int
 
 
 class Warp(NamedTuple):

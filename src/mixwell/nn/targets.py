@@ -80,7 +80,7 @@ def to_targets(labels: Tensor, num_classes: int | None, *, label_smoothing: floa
         `(N, K)` float32 targets in [0, 1], on the device of `labels`.
     """
     if are_indices(labels, num_classes):
-        targets = _one_hot(labels.flatten(), num_classes)
+        targets = _one_hot(labels if labels.ndim == 1 else labels.flatten(), num_classes)
     elif labels.ndim == 2:
         targets = _check_soft_targets(labels, num_classes)
         check_not_smoothed(targets, label_smoothing)
@@ -155,7 +155,7 @@ def _one_hot(labels: Tensor, num_classes: int | None) -> Tensor:
         )
     if num_classes is None:
         raise ValueError("num_classes is needed to turn class indices into one-hot targets")
-    indices = labels.numpy(force=True).astype(np.int64)
+    indices = (labels if labels.is_cpu else labels.cpu()).numpy().astype(np.int64)
     targets, first_invalid = _one_hot_rows(indices, num_classes if labels.is_cpu else 0, num_classes)
     if first_invalid >= 0:
         raise ValueError(

@@ -114,7 +114,7 @@ class _Affine(ImageTransform[AffinePlan]):
         fill, interpolation = (0, "nearest") if batch.is_mask else (self.fill, self.interpolation)
         shape = batch.count, batch.channels, *batch.shape[-2:]
         if batch.dtype is torch.uint8:
-            batch.add(Chains(encode_affine(matrices, shape, fill, interpolation), None))
+            batch.add(Chains(encode_affine(matrices, shape, fill, interpolation), None, batch.channels))
         else:
             batch.add(Warp(encode_affine(matrices, shape, 0, interpolation), batch.fill_of("fill", fill)))
 

@@ -46,6 +46,8 @@ class LazyBatch:
     Args:
         source: A `(N, ..., H, W)` tensor, a NumPy batch, or separate images. It is never changed.
         is_mask: Whether the values are labels, which are never interpolated and are padded with 0.
+        is_single: Whether a tensor is one `(C, H, W)` image. Adding and removing its batch dimension would take a tenth
+            of the whole call.
 
     Attributes:
         count: The number of images.
@@ -62,10 +64,10 @@ class LazyBatch:
     is_blank = False
     """Whether it only stands for images of its sizes, so that a plan can be drawn."""
 
-    def __init__(self, source: Images | ImageList, *, is_mask: bool = False) -> None:
+    def __init__(self, source: Images | ImageList, *, is_mask: bool = False, is_single: bool = False) -> None:
         self.is_mask = is_mask
         self._tolerance = RANGE_TOLERANCE
-        self.start_from(source, is_new=False)
+        self.start_from(source, is_new=False, is_single=is_single)
 
     @classmethod
     def blank(cls, shape: Sequence[Any]) -> "LazyBatch":
@@ -76,14 +78,14 @@ class LazyBatch:
         batch.is_blank = True
         return batch
 
-    def start_from(self, source: Images | ImageList, *, is_new: bool = True) -> None:
+    def start_from(self, source: Images | ImageList, *, is_new: bool = True, is_single: bool = False) -> None:
         """Replace the images, and forget any stages. New images are nobody else's, so they may be the result."""
-        self._source, self._is_new = source, is_new
+        self._source, self._is_new, self._is_single = source, is_new, is_single
         self._stages: list[Stage] = []
         self._window: Window | None = None
         self._is_described = True
         if isinstance(source, Tensor):
-            shape = tuple(source.shape)
+            shape = (1, *source.shape) if is_single else tuple(source.shape)
             self.count, self.kind = shape[0], "Tensor"
             self._set_format(shape[1:-2], shape[-2:], source.dtype)
         elif isinstance(source, Interleaved):
@@ -139,7 +141,8 @@ class LazyBatch:
     def flip(self, flipped: Array, axis: int) -> None:
         """Reverse the rows, if `axis` is 0, or else the columns of the images for which `flipped` is true."""
         checks.shaped("the plan's applied", flipped, (self.count,))
-        self._open_window().flip(flipped, axis)
+        if np.count_nonzero(flipped):
+            self._open_window().flip(flipped, axis)
 
     def crop(self, boxes: Array, size: Size | None, padding: Padding = Padding.CONSTANT, fill: PerChannel = 0) -> None:
         """Keep a (top, left, bottom, right) box of each image, padded where it reaches outside.
@@ -344,6 +347,7 @@ class LazyBatch:
 
         It has the memory format of a tensor that the batch began as, unless `planar` asks for a contiguous one.
         """
+        self._add_batch_dimension()
         self.check()
         shape = self.shape
         self._use_own_dtype()
@@ -362,8 +366,24 @@ class LazyBatch:
         flat = source.reshape(self.count * frames, self.channels, *source.shape[-2:])
         return kernels.run(flat, self._stages, all_rows(self.count).repeat(frames), planar=True).reshape(shape)  # type: ignore[union-attr]
 
+    def only_tensor(self) -> Tensor:
+        """Return the result of a batch of one as a new tensor without a batch dimension."""
+        if not self._is_single:
+            return self.tensor()[0]
+        self._use_own_dtype()
+        if self._window is not None:
+            self._close_window()
+        if not self._stages:
+            return self._source.clone()  # type: ignore[union-attr]
+        return kernels.run(self._source, self._stages, all_rows(1))  # type: ignore[arg-type, return-value]
+
+    def _add_batch_dimension(self) -> None:
+        if self._is_single:
+            self._source, self._is_single = self._source[None], False  # type: ignore[index]
+
     def current(self) -> Tensor:
         """Return the result as a tensor that must not be changed, since it may be the source itself."""
+        self._add_batch_dimension()
         is_done = isinstance(self._source, Tensor) and self._source.dtype is self.dtype
         if not is_done or self._stages or self._window is not None:
             self.start_from(self.tensor())
@@ -385,7 +405,13 @@ class LazyBatch:
         if self.size is not None and not isinstance(source, ImageList):
             return list(self.array() if self.kind == "NumPy" else self.tensor())
         self._use_own_dtype()
+        if type(source) is ImageList and self._is_untouched(source):
+            return [_in_kind(image, self.kind, may_share or self._is_new) for image in source.images]
         return self._run_each([], self.kind)
+
+    def _is_untouched(self, source: ImageList) -> bool:
+        """Return whether the result is the source's one image as it is."""
+        return self.count == 1 and not self._stages and self._window is None and self.kind == source.kind
 
     def _finish_each(self, last_stages: list[Stage]) -> None:
         """Do the work so far for each image by itself, since a stage needs images of one size."""
@@ -443,7 +469,9 @@ def _in_kind(image: Any, kind: str, may_share: bool) -> Any:
         return as_pil(as_batch(image, image.shape[2] if image.ndim == 3 else 1))  # type: ignore[arg-type]
     if may_share:
         return image
-    return image.clone() if isinstance(image, Tensor) else copy.copy(image)
+    if isinstance(image, Tensor):
+        return image.clone()
+    return image.copy() if is_image(image) else image
 
 
 class _Selection(ImageList):

@@ -96,21 +96,22 @@ def chain_lengths(draws: Array, min_depth: int, max_depth: int) -> Array:
 
 
 @compiled
-def _normalise_rows(values: Array) -> Array:
+def _normalise_rows(values: Array) -> None:
     for n in range(len(values)):
         total = 0.0
         for k in range(values.shape[1]):
             total += values[n, k]
         for k in range(values.shape[1]):
             values[n, k] *= 1 / total
-    return values
 
 
 def draw_dirichlet(alpha: float, count: int, width: int, rng: np.random.Generator) -> Array:
     """Return `rng.dirichlet([alpha] * width, count)`, without the time that it takes to check its argument."""
     if alpha < _MIN_GAMMA_ALPHA:
         return rng.dirichlet([alpha] * width, count)
-    return _normalise_rows(rng.standard_gamma(alpha, (count, width)))
+    weights = rng.standard_gamma(alpha, (count, width))
+    _normalise_rows(weights)
+    return weights
 
 
 def add_program(batch: LazyBatch, program: Program, weights: Array | None = None) -> None:
@@ -121,10 +122,9 @@ def add_program(batch: LazyBatch, program: Program, weights: Array | None = None
         program: The chains of each image.
         weights: The result of `fixed_weights`, which mixes each image with its chains. None takes the only chain.
     """
-    check_size(*batch.shape[-2:])
     if len(program.instructions) != batch.count:
         raise ValueError(f"this plan is for {len(program.instructions)} images, got {batch.count}")
-    batch.add_on_bytes(Chains(program, weights))
+    batch.add_on_bytes(Chains(program, weights, batch.channels))
 
 
 def frame_shape(batch: LazyBatch) -> tuple[int, ...]:

@@ -147,10 +147,10 @@ class _RandomColorOp(ImageTransform[AppliedPlan]):
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> AppliedPlan:
         return AppliedPlan.draw(shape[0], self.p, rng)
 
-    def _stage(self, batch: LazyBatch, plan: AppliedPlan, op: ColorOp, factor: float) -> Color:
+    def _applies(self, batch: LazyBatch, plan: AppliedPlan) -> bool:
         check_plan_type(plan, AppliedPlan)
         checks.shaped("the plan's applied", plan.applied, (batch.count,))
-        return Color(*_where_applied(plan.applied, int(op), float(factor)))
+        return np.count_nonzero(plan.applied) > 0
 
 
 class RandomGrayscale(_RandomColorOp):
@@ -165,7 +165,8 @@ class RandomGrayscale(_RandomColorOp):
 
     def _apply_plan(self, batch: LazyBatch, plan: AppliedPlan) -> None:
         _check_grey_or_rgb(self, batch)
-        batch.add(self._stage(batch, plan, ColorOp.GRAYSCALE, 0))
+        if self._applies(batch, plan):
+            batch.add(Color(*_where_applied(plan.applied, ColorOp.GRAYSCALE.value, 0.0)))
 
 
 class RandomSolarize(_RandomColorOp):
@@ -183,4 +184,5 @@ class RandomSolarize(_RandomColorOp):
     def _apply_plan(self, batch: LazyBatch, plan: AppliedPlan) -> None:
         if batch.dtype is not torch.uint8 and self.threshold > 1:
             raise ValueError(f"threshold must be at most 1 for float images, got {self.threshold:g}. Divide it by 255.")
-        batch.add_in_range(self._stage(batch, plan, ColorOp.SOLARIZE, self.threshold))
+        if self._applies(batch, plan):
+            batch.add_in_range(Color(*_where_applied(plan.applied, ColorOp.SOLARIZE.value, float(self.threshold))))

@@ -1,5 +1,6 @@
 """Convert PIL images, NumPy arrays and tv_tensors to plain tensors, and back."""
 
+import functools
 import sys
 from typing import Any
 
@@ -22,19 +23,22 @@ def kind_of(leaf: Any) -> str:
     Returns:
         "Tensor", "NumPy", "PIL", the class name of a tv_tensor, or "other".
     """
-    if isinstance(leaf, Tensor):
-        if type(leaf) is Tensor:
-            return "Tensor"
+    return _kind_of_type(type(leaf))
+
+
+@functools.lru_cache(maxsize=256)
+def _kind_of_type(cls: type) -> str:
+    if issubclass(cls, Tensor):
         tv_tensors = sys.modules.get("torchvision.tv_tensors")
         if tv_tensors is not None:
             for name in ("Image", "Video", "Mask", "BoundingBoxes", "KeyPoints"):
-                if isinstance(leaf, getattr(tv_tensors, name)):
+                if issubclass(cls, getattr(tv_tensors, name)):
                     return name
         return "Tensor"
-    if isinstance(leaf, np.ndarray):
+    if issubclass(cls, np.ndarray):
         return "NumPy"
     pil = sys.modules.get("PIL.Image")
-    if pil is not None and isinstance(leaf, pil.Image):
+    if pil is not None and issubclass(cls, pil.Image):
         return "PIL"
     return "other"
 

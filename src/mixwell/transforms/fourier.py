@@ -11,7 +11,7 @@ from mixwell import checks
 from mixwell.checks import Array, PerChannel
 from mixwell.compiled import compiled
 from mixwell.kernels.extended import ExtendedOp
-from mixwell.kernels.program import Program
+from mixwell.kernels.program import Program, check_size
 from mixwell.pixels import check_mean_std
 from mixwell.transforms.base import ImageTransform, transform_tensor
 from mixwell.transforms.batch import LazyBatch
@@ -68,6 +68,7 @@ def fourier_noise(
 def _add_waves(batch: LazyBatch, plan: FourierPlan) -> None:
     check_plan_type(plan, FourierPlan)
     checks.shaped("the plan's strengths", plan.strengths, (batch.count, batch.channels))
+    check_size(*batch.shape[-2:])
     add_program(batch, Program.extended(*_encode(plan.frequencies, plan.angles, plan.strengths, *batch.shape[-2:])))
 
 

@@ -80,10 +80,10 @@ class ImageList:
 def _describe(image: Any) -> tuple[Size, int, torch.dtype]:
     kind = kind_of(image)
     if kind == "PIL":
-        if image.mode != "RGB" and image.mode != "L":
-            raise ValueError(f'PIL images must have mode L or RGB, got mode {image.mode}. Call convert("RGB") first.')
-        width, height = image.size
-        shape, dtype = (3 if image.mode == "RGB" else 1, height, width), torch.uint8
+        mode, (width, height) = image.mode, image.size
+        if mode != "RGB" and mode != "L":
+            raise ValueError(f'PIL images must have mode L or RGB, got mode {mode}. Call convert("RGB") first.')
+        shape, dtype = (3 if mode == "RGB" else 1, height, width), torch.uint8
     elif kind == "NumPy":
         array, channels = array_as_interleaved(image)
         if image.ndim == 4:
@@ -149,4 +149,6 @@ def as_pil(image: Interleaved) -> Any:
     pil = sys.modules["PIL.Image"]  # The image came from Pillow.
     _, height, width, values_per_pixel = image.array.shape
     mode, raw_mode = ("L", "L") if image.channels == 1 else ("RGB", "RGBX"[:values_per_pixel])
-    return pil.frombytes(mode, (width, height), np.ascontiguousarray(image.array), "raw", raw_mode)
+    result = pil.new(mode, (width, height), None)  # Unlike `Image.frombytes`, this does not first paint it black.
+    result.frombytes(np.ascontiguousarray(image.array), "raw", raw_mode)
+    return result

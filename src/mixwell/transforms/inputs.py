@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from mixwell.nn.targets import check_labels
 from mixwell.pixels import check_channels_first, check_images
 from mixwell.transforms.batch import LazyBatch
 from mixwell.transforms.conversions import array_as_interleaved, kind_of, restore_type, to_tensor
@@ -48,6 +49,7 @@ class Inputs:
             images = ImageList(images)
             if len(arguments) == 2:
                 self._values[1] = torch.as_tensor(arguments[1])
+                check_labels(self._values[1], len(images))
         self._read_images(images, forms)
 
     @staticmethod
@@ -85,11 +87,12 @@ class Inputs:
                 raise ValueError("images must have shape (N, ...), got a scalar")
             is_one_image = source.ndim == 3 and (forms is not Forms.BATCH or kind != "Tensor")
             self.is_single = not is_collated and (is_one_image or (kind == "Video" and source.ndim == 4))
-            if self.is_single:
-                if forms is not Forms.BATCH:
-                    check_channels_first(source)
+            if self.is_single and forms is not Forms.BATCH:
+                check_channels_first(source)
+            if self.is_single and source.ndim == 4:
                 source = source[None]
-        self._kind, self.batch = kind, LazyBatch(source)
+        self._kind = kind
+        self.batch = LazyBatch(source, is_single=self.is_single and isinstance(source, Tensor) and source.ndim == 3)
 
     def __getitem__(self, index: int) -> Any:
         return self._values[index]
@@ -170,8 +173,7 @@ class Inputs:
                 return default_collate(batch.images(may_share=True))
             if self._kind == "NumPy" and batch.kind == "NumPy":
                 return batch.array()
-        result = batch.tensor()
-        result = result[0] if self.is_single else result
+        result = batch.only_tensor() if self.is_single else batch.tensor()
         return restore_type(result, self._original) if self._kind in ("Image", "Video") else result
 
 

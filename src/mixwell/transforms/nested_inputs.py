@@ -62,6 +62,10 @@ class NestedInputs(Inputs):
         """If the image is one of a list of images, make that list one leaf, and return whether it is."""
         path = self._leaves[self._image_index].path[:-1]
         container = item_at(self._tree, path)
+        if isinstance(container, list) and any(item is None for item in container):
+            raise TypeError(
+                f"{self.method} got a list with None at position {[item is None for item in container].index(True)}, in place of an image"
+            )
         if not path or not isinstance(container, list | tuple) or not are_single_images(container):
             return False
         self._tree = replace_at(self._tree, path, ImageList(container))

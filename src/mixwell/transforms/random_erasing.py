@@ -95,8 +95,8 @@ class RandomErasing(ImageTransform[ErasingPlan]):
 
     def _apply_plan(self, batch: LazyBatch, plan: ErasingPlan) -> None:
         check_plan_type(plan, ErasingPlan)
-        kernels.check_boxes(plan.boxes, (batch.count, 4), *batch.shape[-2:])
-        if isinstance(self.value, str):
-            batch.add(EraseWithNoise(plan.boxes, plan.seeds))
-        else:
-            batch.add(Erase(plan.boxes.reshape(-1, 1, 4), batch.fill_of("value", self.value)))
+        checks.shaped("the plan's boxes", plan.boxes, (batch.count, 4))
+        fill = None if isinstance(self.value, str) else batch.fill_of("value", self.value)
+        if np.count_nonzero(plan.boxes):
+            kernels.check_boxes(plan.boxes, (batch.count, 4), *batch.shape[-2:])
+            batch.add(EraseWithNoise(plan.boxes, plan.seeds) if fill is None else Erase(plan.boxes[:, None], fill))

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from mixwell.checks import Array
 from mixwell.kernels.cpu import extended, memory, pool, tone
+from mixwell.kernels.cpu.copying import from_planes, to_planes
 from mixwell.kernels.cpu.jit import inline, kernel
-from mixwell.kernels.cpu.lanes import BLOCK, LANES, SHORTS, copy, load, repeat, store
+from mixwell.kernels.cpu.lanes import BLOCK, LANES, SHORTS, load, repeat, store
 from mixwell.kernels.cpu.warp import Geometry, Tables, warp
 from mixwell.kernels.extended import ExtendedOp
 from mixwell.kernels.program import HALF, ONE, Op, Program
@@ -68,18 +69,17 @@ def _run_chains(
     out: Array,
     scratch: tuple[Array, Array, Tables],
 ) -> None:
-    """Run the chains of planar images, and write their mix to `out`, or every chain's result if `weights` is empty.
+    """Run the chains of each image, and write their mix to `out`, or every chain's result if `weights` is empty.
 
     Slot 0 holds the image, and slot 1 is a spare buffer. Chain k alternates between the spare and slot 2 + k, and
     starts so that its result ends up in slot 2 + k.
     """
     slots, results, tables = scratch
-    chains, depth, area = instructions.shape[1], instructions.shape[2], geometry[0] * geometry[1]
-    channels, outputs = slots.shape[1], 1 if len(weights) else chains
+    chains, depth = instructions.shape[1], instructions.shape[2]
+    outputs = 1 if len(weights) else chains
     for n in range(len(images)):
         row = rows[n]
-        for c in range(channels):
-            copy(slots[0, c], 0, images[n], c * area, area)
+        to_planes(images[n], slots[0])
         for k in range(chains):
             current = remaining = 0
             for d in range(depth):
@@ -104,8 +104,7 @@ def _run_chains(
             slot = results[1 + k]
             if len(weights):
                 slot = 1 if needs_mix else 0 if weights[row, 0] == ONE else results[chains]
-            for c in range(channels):
-                copy(out[n * outputs + k], c * area, slots[slot, c], 0, area)
+            from_planes(slots[slot], out[n * outputs + k])
 
 
 def _get_scratch(*sizes: int) -> tuple[Array, Array, Tables]:
@@ -123,16 +122,16 @@ def _allocate_scratch(chains: int, channels: int, height: int, width: int) -> tu
     stride = (height * width + SHORTS + BLOCK - 1) // BLOCK * BLOCK
     columns = max(4 * 256, (width + SHORTS + BLOCK) // BLOCK * BLOCK)
     planes = (chains + 2) * channels * stride
-    data = memory.aligned_bytes(planes + 12 * columns + 256, padding=width + 2 * BLOCK)
-    ints, shorts = data[planes : planes + 8 * columns], data[planes + 8 * columns : -256]
-    tables = ints.view(np.int32).reshape(2, -1), shorts.view(np.int16).reshape(2, -1), data[-256:]
+    data = memory.aligned_bytes(planes + 16 * columns + 256, padding=width + 2 * BLOCK)
+    ints, shorts = data[planes : planes + 12 * columns], data[planes + 12 * columns : -256]
+    tables = ints.view(np.int32).reshape(3, -1), shorts.view(np.int16).reshape(2, -1), data[-256:]
     return data[:planes].reshape(-1, channels, stride), np.zeros(chains + 1, np.int64), tables
 
 
 def run_chains(stage: Chains, images: Array, out: Array, rows: Array) -> None:
-    """Run chains on planes of bytes. Without weights, `out` has room for the result of every chain."""
-    program, weights = stage
-    _, channels, height, width, _ = images.shape
+    """Run chains on bytes, from and to any layout. Without weights, `out` has room for every chain's result."""
+    program, weights, channels = stage
+    _, _, height, width, _ = images.shape
     _run_chains(
         memory.read_only(images),
         program.instructions,
@@ -147,7 +146,7 @@ def run_chains(stage: Chains, images: Array, out: Array, rows: Array) -> None:
 
 def each_chain(images: Tensor, program: Program) -> Tensor:
     """Return the result of every chain. See `kernels.chains` for the arguments and the result."""
-    planes, stage = images.contiguous().numpy()[..., None], Chains(program, None)
+    planes, stage = images.contiguous().numpy()[..., None], Chains(program, None, images.shape[1])
     count, chains = program.instructions.shape[:2]
     out, rows = memory.output((count * chains, *planes.shape[1:]), planes.dtype), np.arange(count)
     pool.share(

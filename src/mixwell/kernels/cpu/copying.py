@@ -7,8 +7,8 @@ from typing import Any
 
 from mixwell.checks import Array
 from mixwell.kernels.cpu import memory
-from mixwell.kernels.cpu.blocks import reverse_quadruples, reverse_triples, reverse_values
-from mixwell.kernels.cpu.jit import inline, kernel
+from mixwell.kernels.cpu.blocks import flat, reverse_quadruples, reverse_triples, reverse_values
+from mixwell.kernels.cpu.jit import helper, inline, kernel
 from mixwell.kernels.cpu.lanes import LANES, copy
 from mixwell.kernels.stages import Erase, EraseWithNoise, Take
 
@@ -16,16 +16,18 @@ _OPAQUE = 255  # Pillow keeps this in the fourth byte of an RGB pixel.
 
 
 @inline
-def _split_rgb(pixels: Array, values_per_pixel: int, red: Array, green: Array, blue: Array) -> None:
-    for i in range(len(red)):
+def _split_rgb(pixels: Array, values_per_pixel: int, planes: Array, area: int) -> None:
+    red, green, blue = planes[0], planes[1], planes[2]
+    for i in range(area):
         red[i] = pixels[values_per_pixel * i]
         green[i] = pixels[values_per_pixel * i + 1]
         blue[i] = pixels[values_per_pixel * i + 2]
 
 
 @inline
-def _join_rgb(red: Array, green: Array, blue: Array, pixels: Array, values_per_pixel: int) -> None:
-    for i in range(len(red)):
+def _join_rgb(planes: Array, pixels: Array, values_per_pixel: int, area: int) -> None:
+    red, green, blue = planes[0], planes[1], planes[2]
+    for i in range(area):
         pixels[values_per_pixel * i] = red[i]
         pixels[values_per_pixel * i + 1] = green[i]
         pixels[values_per_pixel * i + 2] = blue[i]
@@ -33,37 +35,60 @@ def _join_rgb(red: Array, green: Array, blue: Array, pixels: Array, values_per_p
             pixels[values_per_pixel * i + 3] = _OPAQUE
 
 
+@helper
+def to_planes(image: Array, planes: Array) -> None:
+    """Copy a `(P, H, W, S)` image to the start of each row of `planes`. Constant strides let the loops vectorise."""
+    values, area, values_per_pixel = flat(image), image.shape[1] * image.shape[2], image.shape[3]
+    if values_per_pixel == 1:
+        for c in range(len(planes)):
+            copy(planes[c], 0, values, c * area, area)
+    elif len(planes) == 3 and values_per_pixel == 3:
+        _split_rgb(values, 3, planes, area)
+    elif len(planes) == 3:
+        _split_rgb(values, 4, planes, area)
+    else:
+        for c in range(len(planes)):
+            for i in range(area):
+                planes[c, i] = values[values_per_pixel * i + c]
+
+
+@helper
+def from_planes(planes: Array, image: Array) -> None:
+    """Copy the start of each row of `planes` to a `(P, H, W, S)` image."""
+    values, area, values_per_pixel = flat(image), image.shape[1] * image.shape[2], image.shape[3]
+    if values_per_pixel == 1:
+        for c in range(len(planes)):
+            copy(values, c * area, planes[c], 0, area)
+    elif len(planes) == 3 and values_per_pixel == 3:
+        _join_rgb(planes, values, 3, area)
+    elif len(planes) == 3:
+        _join_rgb(planes, values, 4, area)
+    else:
+        for c in range(len(planes)):
+            for i in range(area):
+                values[values_per_pixel * i + c] = planes[c, i]
+
+
 @kernel
-def _change_layout(images: Array, out: Array, area: int) -> None:
-    """Copy `(N, P, H·W·S)` images between planes and interleaved pixels. Constant strides let the loops vectorise."""
+def _split(images: Array, planes: Array) -> None:
     for n in range(len(images)):
-        source, target = images[n], out[n]
-        if len(target) == 3 and source.size == 3 * area:
-            _split_rgb(source[0], 3, target[0], target[1], target[2])
-        elif len(target) == 3:
-            _split_rgb(source[0], 4, target[0], target[1], target[2])
-        elif len(source) == 3 and target.size == 3 * area:
-            _join_rgb(source[0], source[1], source[2], target[0], 3)
-        elif len(source) == 3:
-            _join_rgb(source[0], source[1], source[2], target[0], 4)
-        elif len(source) == 1:
-            for c in range(len(target)):
-                for i in range(area):
-                    target[c, i] = source[0, len(target) * i + c]
-        else:
-            for c in range(len(source)):
-                for i in range(area):
-                    target[0, len(source) * i + c] = source[c, i]
+        to_planes(images[n], planes[n])
+
+
+@kernel
+def _join(planes: Array, images: Array) -> None:
+    for n in range(len(images)):
+        from_planes(planes[n], images[n])
 
 
 def copy_images(images: Array, out: Array) -> None:
     """Copy images to `out`, which may have the other layout."""
     if images.shape == out.shape:
         out[...] = images
+    elif out.shape[4] == 1:
+        _split(memory.read_only(images), out.reshape(*out.shape[:2], -1))
     else:
-        count, planes, height, width, _ = images.shape
-        source = memory.read_only(images).reshape(count, planes, -1)
-        _change_layout(source, out.reshape(count, out.shape[1], -1), height * width)
+        _join(images.reshape(*images.shape[:2], -1), out)
 
 
 @inline

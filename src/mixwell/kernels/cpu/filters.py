@@ -53,7 +53,15 @@ def _sum_last_taps(
 
 @inline
 def _filter_row(
-    plane: Array, first: int, span: int, indices: Array, weights: Array, entry: int, count: int, row: Array, spare: Array
+    plane: Array,
+    first: int,
+    span: int,
+    indices: Array,
+    weights: Array,
+    entry: int,
+    count: int,
+    row: Array,
+    spare: Array,
 ) -> None:
     """Write `span` values of one output row, from the plane's values that start at `first` in each source row."""
     stride, lowest_row = plane.shape[1] * plane.shape[2], 0
@@ -100,7 +108,14 @@ def _write_strip(columns: Array, height: int, width: int, plane: Array, corner: 
 
 @kernel
 def _filter(
-    images: Array, sources: Array, taps: Taps, table_height: int, boxes: Array, out: Array, first_out: int, scratch: Array
+    images: Array,
+    sources: Array,
+    taps: Taps,
+    table_height: int,
+    boxes: Array,
+    out: Array,
+    first_out: int,
+    scratch: Array,
 ) -> None:
     """Filter `images[sources[i]]` into the (top, left, bottom, right) `boxes[n]` of `out[n]`, with n = first_out + i.
 
@@ -139,12 +154,18 @@ def _filter(
                     start, step = (value - first) * BLOCK, values_per_pixel * BLOCK
                     for x in range(width):
                         entry = (table_height + x) * max_taps
-                        store_sum(result, x * BLOCK, _sum_taps(columns, start, step, indices, weights, entry, column_count))
-                    _write_strip(result, strip_height, width, out[n, p + value], (top + strip) * out.shape[3] + left, rows)
+                        store_sum(
+                            result, x * BLOCK, _sum_taps(columns, start, step, indices, weights, entry, column_count)
+                        )
+                    _write_strip(
+                        result, strip_height, width, out[n, p + value], (top + strip) * out.shape[3] + left, rows
+                    )
 
 
 def _scratch(row_length: int, out: Array) -> Array:
-    return memory.scratch("filter", ((LANES + BLOCK) * (row_length + 2 * BLOCK) + BLOCK * (out.shape[3] + LANES),), out.dtype)
+    return memory.scratch(
+        "filter", ((LANES + BLOCK) * (row_length + 2 * BLOCK) + BLOCK * (out.shape[3] + LANES),), out.dtype
+    )
 
 
 def filter_into(images: Array, sources: Array, taps: Taps, table_height: int, boxes: Array, out: Array) -> None:

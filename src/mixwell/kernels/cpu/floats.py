@@ -8,13 +8,14 @@ import torch
 
 from mixwell.checks import Array
 from mixwell.kernels.cpu import memory
+from mixwell.kernels.cpu.blocks import flat
 from mixwell.kernels.cpu.jit import inline, kernel
 from mixwell.kernels.cpu.lanes import saturate
-from mixwell.kernels.program import HALF, ONE
+from mixwell.kernels.program import HALF
 from mixwell.kernels.stages import CheckRange, Normalise, ToBytes, Warp
 from mixwell.pixels import check_unit_range
 
-_F = np.float32
+_F, _I, _U = np.float32, np.int32, np.uint64
 _PATTERN_PIXELS = 256
 
 
@@ -89,37 +90,69 @@ def normalise(stage: Normalise, images: Array, out: Array, rows: Array) -> None:
         )
 
 
+@inline
+def _bilinear(plane: Array, u: int, v: int) -> Any:
+    height, width = plane.shape
+    left, right = _U(max(u >> 16, 0)), _U(min((u >> 16) + 1, width - 1))
+    top, bottom = _U(max(v >> 16, 0)), _U(min((v >> 16) + 1, height - 1))
+    weight_x, weight_y = _F(u >> 8 & 255) * _F(1 / 256), _F(v >> 8 & 255) * _F(1 / 256)
+    above = plane[top, left] * (_F(1) - weight_x) + plane[top, right] * weight_x
+    below = plane[bottom, left] * (_F(1) - weight_x) + plane[bottom, right] * weight_x
+    return above * (_F(1) - weight_y) + below * weight_y
+
+
+@inline
+def _nearest_row(image: Array, offsets: Array, fill: Array, out: Array, y: int) -> None:
+    if len(image) == 3:  # Reading each offset once is twice as fast.
+        red, green, blue = flat(image[0]), flat(image[1]), flat(image[2])
+        out_red, out_green, out_blue = out[0, y], out[1, y], out[2, y]
+        for x in range(len(offsets)):
+            if offsets[x] < 0:
+                out_red[x], out_green[x], out_blue[x] = fill[0], fill[1], fill[2]
+            else:
+                offset = _U(offsets[x])
+                out_red[x], out_green[x], out_blue[x] = red[offset], green[offset], blue[offset]
+        return
+    for c in range(len(image)):
+        plane, row = flat(image[c]), out[c, y]
+        for x in range(len(offsets)):
+            row[x] = _F(fill[c]) if offsets[x] < 0 else plane[_U(offsets[x])]
+
+
 @kernel
-def _warp(images: Array, instructions: Array, rows: Array, rounding: int, mask: int, fill: Array, out: Array) -> None:
-    """Resample `(n, C, H, W)` floats at the coordinates that `kernels.program` defines."""
-    _, channels, height, width = images.shape
+def _warp(
+    images: Array,
+    instructions: Array,
+    rows: Array,
+    rounding: int,
+    is_bilinear: bool,
+    fill: Array,
+    out: Array,
+    spare: Array,
+) -> None:
+    """Resample `(n, C, H, W)` floats at the coordinates that `kernels.program` defines. `spare` is 3 rows of int32."""
+    (_, channels, height, width), us, vs, offsets = images.shape, spare[0], spare[1], spare[2]
     for n in range(len(images)):
         matrix = instructions[rows[n], 0, 0, 1:]
+        for x in range(width):
+            us[x], vs[x] = matrix[0] * x >> 16, matrix[3] * x >> 16
         for y in range(height):
             u0, v0 = (matrix[1] * y + matrix[2]) >> 16, (matrix[4] * y + matrix[5]) >> 16
             for x in range(width):
-                u, v = (matrix[0] * x >> 16) + u0, (matrix[3] * x >> 16) + v0
-                if not (-HALF <= u < width * ONE - HALF and -HALF <= v < height * ONE - HALF):
-                    for c in range(channels):
-                        out[n, c, y, x] = fill[c]
-                    continue
-                u, v = u + rounding, v + rounding
-                left, top = np.uint64(max(u >> 16, 0)), np.uint64(max(v >> 16, 0))
-                if not mask:
-                    for c in range(channels):
-                        out[n, c, y, x] = images[n, c, top, left]
-                    continue
-                right, bottom = np.uint64(min((u >> 16) + 1, width - 1)), np.uint64(min((v >> 16) + 1, height - 1))
-                weight_x, weight_y = _F(u >> 8 & mask) / _F(256), _F(v >> 8 & mask) / _F(256)
-                for c in range(channels):
-                    plane = images[n, c]
-                    above = plane[top, left] * (_F(1) - weight_x) + plane[top, right] * weight_x
-                    below = plane[bottom, left] * (_F(1) - weight_x) + plane[bottom, right] * weight_x
-                    out[n, c, y, x] = above * (_F(1) - weight_y) + below * weight_y
+                column, row = _I(us[x] + u0 + HALF) >> 16, _I(vs[x] + v0 + HALF) >> 16
+                is_inside = (column >= 0) & (column < _I(width)) & (row >= 0) & (row < _I(height))
+                offsets[x] = row * _I(width) + column if is_inside else -1
+            if not is_bilinear:
+                _nearest_row(images[n], offsets, fill, out[n], y)
+                continue
+            for c in range(channels):
+                for x in range(width):
+                    u, v = us[x] + u0 + rounding, vs[x] + v0 + rounding
+                    out[n, c, y, x] = _F(fill[c]) if offsets[x] < 0 else _bilinear(images[n, c], u, v)
 
 
 def warp(stage: Warp, images: Array, out: Array, rows: Array) -> None:
     """Resample planes of floats through each image's matrix."""
-    program, shape = stage.program, images.shape[:4]
-    source = memory.read_only(images).reshape(shape)
-    _warp(source, program.instructions, rows, program.rounding, program.fraction_mask, stage.fill, out.reshape(shape))
+    program, shape, spare = stage.program, images.shape[:4], np.empty((3, images.shape[3]), np.int32)
+    source, is_bilinear = memory.read_only(images).reshape(shape), program.fraction_mask > 0
+    _warp(source, program.instructions, rows, program.rounding, is_bilinear, stage.fill, out.reshape(shape), spare)

@@ -125,7 +125,8 @@ class _Batch:
 
     def __init__(self, images: Tensor) -> None:
         self._is_bfloat16 = images.dtype is torch.bfloat16  # NumPy lacks it, and only its bits are copied.
-        values = (images.view(torch.int16) if self._is_bfloat16 else images).numpy(force=True)
+        images = images.detach() if images.requires_grad else images
+        values = (images.view(torch.int16) if self._is_bfloat16 else images).numpy()
         self.values_per_pixel = 1
         if not values.flags.c_contiguous:
             if values.ndim == 4 and values.transpose(0, 2, 3, 1).flags.c_contiguous:
@@ -138,7 +139,8 @@ class _Batch:
         self, function: Callable[..., None], partners: Array, dtype: Any, row: tuple[int, ...], *rest: Any
     ) -> Tensor:
         """Run a kernel on the batch, with each sample viewed as a `row` of `dtype`, and return the output."""
-        shape, order = (len(partners), *row), np.zeros(2 * len(partners), np.int64)
+        count = len(partners)
+        shape, order = (count, *row), np.zeros(2 * count, np.int64)
         values, out = (
             self.values.reshape(-1).view(dtype).reshape(shape),
             self.out.reshape(-1).view(dtype).reshape(shape),

@@ -17,7 +17,7 @@ from mixwell.kernels import stages
 from mixwell.kernels.cpu import chains, color, copying, filters, floats, memory, pool
 from mixwell.kernels.stages import Images, Interleaved, Stage
 
-_VALUES_PER_CHUNK = 1 << 19
+_VALUES_PER_CHUNK = 3 << 18
 _VALUES_PER_THREAD = 1 << 17  # Less work than this is finished before another thread wakes up.
 _BYTES, _FLOATS = np.dtype(np.uint8), np.dtype(np.float32)
 
@@ -30,6 +30,7 @@ class _Kernel(NamedTuple):
         in_place: Whether it changes the images that it is given.
         reads_planes: Whether the images must be planar.
         writes_planes: Whether the output is planar. Otherwise it has the layout of the input.
+        writes_any: Whether the output may have the other layout too, if the stage is the last.
         resizes: Whether the stage gives the size of the output.
         dtype: The dtype of the output, or None for that of the input.
     """
@@ -38,6 +39,7 @@ class _Kernel(NamedTuple):
     in_place: bool = False
     reads_planes: bool = False
     writes_planes: bool = False
+    writes_any: bool = False
     resizes: bool = False
     dtype: Any = None
 
@@ -61,7 +63,7 @@ _KERNELS: dict[type, _Kernel] = {
     stages.Resample: _Kernel(filters.apply_filter, writes_planes=True, resizes=True),
     stages.Blur: _Kernel(filters.apply_filter, writes_planes=True),
     stages.Color: _Kernel(color.adjust_color, in_place=True, reads_planes=True),
-    stages.Chains: _Kernel(chains.run_chains, reads_planes=True),
+    stages.Chains: _Kernel(chains.run_chains, writes_planes=True, writes_any=True),
     stages.Warp: _Kernel(floats.warp, reads_planes=True),
     stages.Erase: _Kernel(copying.erase, in_place=True),
     stages.EraseWithNoise: _Kernel(copying.erase_with_noise, in_place=True, reads_planes=True),
@@ -94,12 +96,21 @@ def _run_stages(
 
     `owner` names the scratch memory that holds the images. Without one they are the caller's, and are never changed.
     """
+    if len(pipeline) == 1 and out is not None:  # The usual case of a single transform has nothing to arrange.
+        kernel, are_planes = _KERNELS[type(pipeline[0])], images.shape[4] == 1 == out.shape[4]
+        if kernel.in_place and are_planes:
+            out[...] = images
+            kernel.function(pipeline[0], out, rows)
+            return out
+        if kernel.writes_any or are_planes:
+            kernel.function(pipeline[0], images, out, rows)
+            return out
     buffers, may_change = _Buffers(out, owner), bool(owner)
     last_move = len(pipeline) - 1  # The stages after this one work in place.
     while last_move >= 0 and _KERNELS[type(pipeline[last_move])].in_place:
         last_move -= 1
     for position, stage in enumerate(pipeline):
-        function, in_place, reads_planes, writes_planes, resizes, dtype = _KERNELS[type(stage)]
+        function, in_place, reads_planes, writes_planes, writes_any, resizes, dtype = _KERNELS[type(stage)]
         count, planes, height, width, values_per_pixel = shape = images.shape
         if reads_planes or (dtype is _FLOATS and values_per_pixel > channels):
             shape = count, channels, height, width, 1
@@ -116,6 +127,8 @@ def _run_stages(
         if resizes:
             height, width = stage.size  # type: ignore[union-attr]
         shape = count, planes, height, width, values_per_pixel
+        if writes_any and out is not None and position == len(pipeline) - 1:
+            shape = out.shape
         result = buffers.next(shape, images.dtype if dtype is None else dtype, position == last_move)
         function(stage, images, result, rows)
         images, may_change = result, True
@@ -130,7 +143,9 @@ def _as_array(images: Images) -> tuple[Array, int]:
     if type(images) is Interleaved:
         array, channels = images
         return np.ascontiguousarray(array)[:, None], channels
-    array = images.numpy(force=True)
+    array = (images.detach() if images.requires_grad else images).numpy()
+    if array.ndim == 3:
+        array = array[None]
     if not array.flags.c_contiguous:
         interleaved = array.transpose(0, 2, 3, 1)
         if interleaved.flags.c_contiguous:
@@ -177,7 +192,8 @@ def run_batch(images: Images, pipeline: Sequence[Stage], rows: Array, planar: bo
         )
     if type(images) is Interleaved and not planar:
         return Interleaved(out[:, 0], channels)
-    return torch.from_numpy(out[..., 0] if out.shape[4] == 1 else out[:, 0].transpose(0, 3, 1, 2))
+    result = out[..., 0] if out.shape[4] == 1 else out[:, 0].transpose(0, 3, 1, 2)
+    return torch.from_numpy(result[0] if type(images) is not Interleaved and images.ndim == 3 else result)
 
 
 def run_list(image_at: Callable[[int], Images], pipeline: Sequence[Stage], rows: Array) -> Tensor:

@@ -7,6 +7,8 @@ and a vector outside a plane; those pixels get weight 0 or are filled.
 A pixel is inside the image, -½ ≤ u < W - ½, exactly when its nearest pixel, u + ½ >> 16, is.
 """
 
+import numpy as np
+
 from mixwell.checks import Array
 from mixwell.kernels.cpu.jit import helper, inline
 from mixwell.kernels.cpu.lanes import (
@@ -29,7 +31,7 @@ from mixwell.kernels.program import HALF, ONE
 Geometry = tuple[int, int, int, int, Array]
 """The image's height and width, and the program's rounding, fraction mask and fill."""
 Tables = tuple[Array, Array, Array]
-"""Scratch memory: two rows of int32, two of int16, and 256 bytes."""
+"""Scratch memory: three rows of int32, two of int16, and 256 bytes."""
 
 _UNIT = 1 << 32
 _MAX_SPAN_SLOPE = _UNIT // 4  # Beyond this slope, spans are too short to be faster than gathers.
@@ -130,14 +132,13 @@ def _weights(u: Lanes, v: Lanes, geometry: Geometry) -> tuple[Lanes, Lanes, Lane
 @inline
 def _row_by_gathers(src: Array, dst: Array, geometry: Geometry, y: int, tables: Tables, u0: int, v0: int) -> None:
     """Resample row `y` by gathering the four neighbours of each pixel."""
-    height, width, _, mask, fill = geometry
+    height, width, _, _, fill = geometry
     for x in range(0, width, LANES):
         u, v = load(tables[0][0], x) + u0, load(tables[0][1], x) + v0
         weight_x, weight_y, inside = _weights(u, v, geometry)
         offsets = clip(v >> 16, -1, height - 1) * width + clip(u >> 16, -1, width - 1)
         for k in range(len(src)):
-            top = gather(src[k], offsets)
-            bottom = gather(src[k], offsets + width) if mask else top
+            top, bottom = gather(src[k], offsets), gather(src[k], offsets + width)
             value = _lerp_times_256(
                 _lerp_times_256(top & 255, top >> 8, weight_x),
                 _lerp_times_256(bottom & 255, bottom >> 8, weight_x),
@@ -180,6 +181,26 @@ def _row_by_spans(src: Array, dst: Array, geometry: Geometry, y: int, tables: Ta
             x += 1 + trailing_ones(continues >> (x - first) & (1 << LANES - 1) - 1)
 
 
+@inline
+def _nearest_row(src: Array, dst: Array, geometry: Geometry, y: int, tables: Tables, u0: int, v0: int) -> None:
+    """Copy the nearest pixels to row `y`. One that is outside comes from just after its plane, where the fill is."""
+    height, width, offsets = geometry[0], geometry[1], tables[0][2]
+    for x in range(0, width, LANES):
+        column, row = (load(tables[0][0], x) + u0) >> 16, (load(tables[0][1], x) + v0) >> 16
+        store(offsets, x, where(_within(column, width) & _within(row, height), row * width + column, height * width))
+    if len(src) == 3:  # Reading each offset once is twice as fast.
+        red, green, blue = src[0], src[1], src[2]
+        out_red, out_green, out_blue = dst[0, y * width :], dst[1, y * width :], dst[2, y * width :]
+        for x in range(width):
+            offset = np.uint32(offsets[x])
+            out_red[x], out_green[x], out_blue[x] = red[offset], green[offset], blue[offset]
+    else:
+        for k in range(len(src)):
+            plane, out = src[k], dst[k, y * width :]
+            for x in range(width):
+                out[x] = plane[np.uint32(offsets[x])]
+
+
 @helper
 def affine(src: Array, dst: Array, geometry: Geometry, instruction: Array, tables: Tables) -> None:
     """Resample through any affine matrix.
@@ -187,14 +208,18 @@ def affine(src: Array, dst: Array, geometry: Geometry, instruction: Array, table
     Near the identity, neighbours in the output are neighbours in the source for a span of pixels, so four contiguous
     loads serve the whole span. A steep matrix falls back to gathering each pixel.
     """
-    height, width, rounding, _, _ = geometry
+    height, width, rounding, mask, fill = geometry
     us, vs = tables[0][0], tables[0][1]
+    for k in range(len(src)):
+        src[k, height * width] = fill[k]
     for x in range(width + LANES + 1):
         us[x], vs[x] = instruction[1] * x >> 16, instruction[4] * x >> 16
     for y in range(height):
         u0 = ((instruction[2] * y + instruction[3]) >> 16) + rounding
         v0 = ((instruction[5] * y + instruction[6]) >> 16) + rounding
-        if abs(instruction[4]) > _MAX_SPAN_SLOPE or instruction[1] < 0:
+        if not mask:
+            _nearest_row(src, dst, geometry, y, tables, u0, v0)
+        elif abs(instruction[4]) + abs(instruction[1] - _UNIT) > _MAX_SPAN_SLOPE + _UNIT // 32:
             _row_by_gathers(src, dst, geometry, y, tables, u0, v0)
         else:
             _row_by_spans(src, dst, geometry, y, tables, u0, v0)
