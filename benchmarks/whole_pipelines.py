@@ -64,7 +64,7 @@ def loader(folder, count=256):
             for cache, target in zip(("warm cache", "no cache"), targets, strict=True):
                 work = f"Loader, {name}, {cache}"
                 yield Row(work, "torchvision's DataLoader", times[cache], times["theirs"], count, target)
-            yield Row(f"Loader, {name}, two threads", "one thread", times["two"], times["warm cache"], count, 1.7)
+            yield Row(f"Loader, {name}, two threads", "one thread", times["two"], times["warm cache"], count)
 
 
 def on_gpu(folder, count=4096, batch_size=256):

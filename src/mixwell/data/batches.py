@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mixwell import kernels
 from mixwell.checks import Array
 from mixwell.data.dataset import ImageSet
 from mixwell.data.preprocessing import ELONGATED, Preprocessing
@@ -206,7 +207,7 @@ class TrainLoader:
             batch.flip(flips[part], axis=1)
             parts.append(batch.tensor())
             start = part.stop
-        return torch.cat(parts)
+        return kernels.concatenate(parts)
 
     def _shifted(self, rows: Array, draws: Array, flips: Array) -> Tensor:
         if self._pixels is None:

@@ -24,6 +24,9 @@ _LIMIT_VARIABLE = "MIXWELL_CACHE_GB"
 _DEFAULT_LIMIT_GB = "20"
 _RESERVATIONS_PER_LIMIT = 16  # The folder is measured again after each reservation, since other processes write too.
 _BLOCK_BYTES = 4096  # A file takes up to this much more space than its size.
+_SECONDS_BETWEEN_MARKS = (
+    60  # An entry's time of use is updated this seldom, since threads queue up at each system call.
+)
 _CHECKSUM = struct.Struct("QQ")
 _ARRAY_HEADER = struct.Struct("4sI3Q")  # It holds the dtype, the number of dimensions, and three lengths.
 
@@ -50,12 +53,14 @@ class Cache:
         path = self._path(key)
         try:
             with io.FileIO(path) as file:
-                stored = np.empty(os.fstat(file.fileno()).st_size, np.uint8).data
-                io.BufferedReader(file).readinto(stored)
+                status = os.fstat(file.fileno())
+                stored = np.empty(status.st_size, np.uint8).data
+                file.readinto(stored)
         except OSError:
             return None
-        with suppress(OSError):
-            os.utime(path)
+        if status.st_mtime < max(self._created_at, time.time() - _SECONDS_BETWEEN_MARKS):
+            with suppress(OSError):
+                os.utime(path)
         content, checksum = stored[: -_CHECKSUM.size], stored[-_CHECKSUM.size :]
         return content if checksum == _checksum(content) else None
 

@@ -1,7 +1,6 @@
 """`Loader`: from files or a Dataset to augmented batches on a device, for a training loop of one's own."""
 
 import functools
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DistributedSampler
 
-from mixwell import checks
+from mixwell import checks, kernels
 from mixwell.checks import Array
 from mixwell.data.loader_sources import open_source, with_context
 from mixwell.data.sharding import count_batches, share_of, split_into_batches
@@ -249,6 +248,4 @@ def _concatenate(tensors: Sequence[Tensor]) -> Tensor:
             f"The images of a batch must end up with one shape, got {min(shapes)} and {max(shapes)}. Add a transform "
             "that gives them one size, such as RandomResizedCrop."
         )
-    shape, dtype = (sum(map(len, tensors)), *shapes.pop()), tensors[0].dtype
-    memory = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)  # NumPy asks for huge pages, and torch does not.
-    return torch.cat(list(tensors), out=torch.from_numpy(memory).view(dtype).view(shape))
+    return kernels.concatenate(tensors)

@@ -5,7 +5,7 @@ crop at hand allows. A small crop of a large photograph therefore keeps its deta
 """
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -127,11 +127,24 @@ class StoredImages(ImageList):
         return Description(self.sizes, 3, torch.uint8)
 
     def load(self, max_reductions: Array | None) -> tuple[Sequence[Any], Array | None]:
-        """Read the images, unless they have been read in enough detail for another view."""
+        """Return the images, each of which is read when it is due. Shared ones are read now, unless they have been."""
         reductions = np.ones(len(self), np.int64)
         if max_reductions is not None:
             reductions <<= np.log2(np.maximum(max_reductions / _MIN_OVERSAMPLING, 1)).astype(np.int64)
         if self._reductions is None or (self._reductions > reductions).any():
-            self.images = list(map(self._reader.read, self.rows, self.sizes, reductions.tolist(), self._decoded))
-            self._reductions = reductions
+            images = _OnDemand(self._reader.read, self.rows, self.sizes, reductions.tolist(), self._decoded)
+            self.images, self._reductions = list(images) if self.is_shared else images, reductions
         return self.images, self._reductions if self._reductions.max() > 1 else None
+
+
+class _OnDemand(Sequence[Any]):
+    """Like `map`, with random access."""
+
+    def __init__(self, function: Callable[..., Any], *columns: Sequence[Any]) -> None:
+        self._function, self._arguments = function, list(zip(*columns, strict=True))
+
+    def __len__(self) -> int:
+        return len(self._arguments)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._function(*self._arguments[index])

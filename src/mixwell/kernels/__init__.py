@@ -13,7 +13,7 @@ from mixwell.checks import Array
 from mixwell.compiled import compiled
 from mixwell.kernels import reference, reference_stages
 from mixwell.kernels.backends import backend_for, use_backend
-from mixwell.kernels.pipeline import chains, run, run_list
+from mixwell.kernels.pipeline import chains, concatenate, run, run_list
 from mixwell.pixels import Scale
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "chains",
     "check_boxes",
     "check_partners",
+    "concatenate",
     "mixup",
     "paste",
     "paste_resized",

@@ -74,7 +74,8 @@ def run_list(images: Sequence[Any], as_batch: Callable[[Any], Images], stages: S
         A contiguous `(N, C, H, W)` tensor.
     """
     numba, rows, first_image = numba_backend(), all_rows(len(images)), as_batch(images[0])
-    tensors = [image for image in images if isinstance(image, Tensor)]
+    # Only a list can hold tensors. Another sequence may read each image when it is asked for.
+    tensors = [image for image in images if isinstance(image, Tensor)] if isinstance(images, list | tuple) else []
     if numba is not None and all(map(_suits_numba, [first_image, *tensors])):
         num_done = _count_fusable(stages)
         batch = numba.run_list(lambda n: as_batch(images[n]) if n else first_image, stages[:num_done], rows)
@@ -85,6 +86,15 @@ def run_list(images: Sequence[Any], as_batch: Callable[[Any], Images], stages: S
         ]
         batch = torch.cat(parts)
     return _run_in_steps(batch, stages[num_done:], rows).contiguous()
+
+
+def concatenate(batches: Sequence[Tensor]) -> Tensor:
+    """Do as `torch.cat`, but on the CPU into memory that is quicker to get."""
+    numba, first = numba_backend(), batches[0]
+    if numba is None or not all(_suits_numba(batch) and batch.dtype is first.dtype for batch in batches):
+        return torch.cat(list(batches))
+    out = numba.output((sum(map(len, batches)), *first.shape[1:]), first.numpy().dtype)
+    return torch.from_numpy(np.concatenate([batch.numpy() for batch in batches], out=out))
 
 
 def _run_in_steps(images: Tensor, stages: Sequence[Stage], rows: Array) -> Tensor:

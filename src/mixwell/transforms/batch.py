@@ -259,6 +259,8 @@ class LazyBatch:
 
     def fork(self) -> "LazyBatch":
         """Return a batch that goes its own way from here, and reads the same source."""
+        if isinstance(self._source, ImageList):
+            self._source.is_shared = True
         other = copy.copy(self)
         other._stages, other._window, other._is_new = list(self._stages), copy.deepcopy(self._window), False
         return other
@@ -432,6 +434,7 @@ class LazyBatch:
         if self.count == 1:
             return kernels.run(as_batch(images[0], channels), pipeline, rows, planar=True)  # type: ignore[return-value]
         if self._source_size is not None and channels * math.prod(self._source_size) <= _MAX_STACKED_VALUES:
+            images = list(images)
             stacked = stack_alike(images)
             if stacked is not None:
                 return kernels.run(stacked, pipeline, rows, planar=True)  # type: ignore[return-value]

@@ -11,7 +11,7 @@ from torch import Tensor
 from mixwell import checks
 from mixwell.checks import Array, PerChannel
 from mixwell.compiled import compiled
-from mixwell.kernels.program import Op, Program, check_operations, check_size, encode
+from mixwell.kernels.program import Op, Program, check_operations, encode
 from mixwell.kernels.stages import Chains
 from mixwell.transforms.base import transform_tensor
 from mixwell.transforms.batch import LazyBatch

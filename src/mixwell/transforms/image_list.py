@@ -39,6 +39,8 @@ class ImageList:
 
     can_reduce = False
     """Whether `load` is faster for smaller images."""
+    is_shared = False
+    """Whether several views will ask for the images."""
 
     def __init__(self, images: Sequence[Any]) -> None:
         self.images = images

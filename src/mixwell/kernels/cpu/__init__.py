@@ -3,6 +3,7 @@
 import torch
 
 from mixwell.kernels.cpu.chains import each_chain
+from mixwell.kernels.cpu.memory import output
 from mixwell.kernels.cpu.mixing import mixup, paste, paste_resized, select
 from mixwell.kernels.cpu.pipeline import run_batch, run_list
 
@@ -11,6 +12,7 @@ __all__ = [
     "check_device",
     "each_chain",
     "mixup",
+    "output",
     "paste",
     "paste_resized",
     "run_batch",

@@ -5,6 +5,7 @@ rows is the same sum after a transpose, which also takes the channels of interle
 strip of 64 output rows at a time, which stays in the cache. Indices are unsigned, which spares a check for each.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -180,9 +181,8 @@ def apply_filter(stage: Resample | Blur, images: Array, out: Array, rows: Array)
     filter_into(images, sources, stage.taps(rows), stage.size[0], boxes, out)
 
 
-def filter_separate(stage: Resample, images: list[Array], out: Array, rows: Array) -> None:
+def filter_separate(stage: Resample, images: Iterable[Array], out: Array, rows: Array) -> None:
     """Filter images of any layouts and sizes into planes. Each is a read-only batch of one."""
     (sources, boxes), taps = memory.whole_boxes(len(out), *stage.size), stage.taps(rows)
-    scratch, only_image = _scratch(max(image.shape[3] * image.shape[4] for image in images), out), sources[:1]
     for n, image in enumerate(images):
-        _filter(image, only_image, taps, stage.size[0], boxes, out, n, scratch)
+        _filter(image, sources[:1], taps, stage.size[0], boxes, out, n, _scratch(image.shape[3] * image.shape[4], out))

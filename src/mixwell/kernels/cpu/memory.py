@@ -16,8 +16,9 @@ from mixwell.checks import Array
 
 _ALIGNMENT = 64
 _MIN_ALIGNED_BYTES = 1 << 16
-_MIN_RECYCLED_BYTES, _MAX_RECYCLED_BYTES = 8 << 20, 256 << 20
-_unused_outputs: deque[Array] = deque(maxlen=2)
+_MIN_RECYCLED_BYTES = 1 << 20
+_MAX_UNUSED_BYTES = 400 << 20  # Two batches of 256 float images at 224 px, and their bytes.
+_unused_outputs: deque[Array] = deque(maxlen=32)
 MAX_KEPT_BYTES = 16 << 20
 """A thread keeps a scratch buffer for its next call, unless the buffer is larger than this."""
 
@@ -41,27 +42,37 @@ def output(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """Allocate an uninitialised result. A small one is not aligned, which would cost more than it saves.
 
     For a batch of large images, getting fresh pages from the system takes longer than the kernel that fills them. So
-    this goes through NumPy, which asks Linux for huge pages as torch does not, and the memory of the last two large
-    results is used again once nothing refers to it.
+    this goes through NumPy, which asks Linux for huge pages as torch does not, and the memory of a large result is
+    used again once nothing refers to it.
     """
     count = math.prod(shape) * dtype.itemsize
     if count <= _MIN_ALIGNED_BYTES:
         return np.empty(shape, dtype)
-    if not _MIN_RECYCLED_BYTES <= count <= _MAX_RECYCLED_BYTES:
+    if not _MIN_RECYCLED_BYTES <= count <= _MAX_UNUSED_BYTES:
         return np.ndarray(shape, dtype, aligned_bytes(count))
     memory = _take_unused(count)
-    values = np.frombuffer(memory.data, dtype)  # Every view and tensor of the result keeps this array alive.
-    weakref.finalize(values, _unused_outputs.append, memory).atexit = False
+    values = np.frombuffer(
+        memory.data, dtype, count // dtype.itemsize
+    )  # Every view and tensor of the result keeps this array alive.
+    weakref.finalize(values, _keep_unused, memory).atexit = False
     return values.reshape(shape)
+
+
+def _keep_unused(memory: Array) -> None:
+    """Keep memory for a later result. This takes no lock, since the garbage collector may call it at any moment."""
+    _unused_outputs.append(memory)
+    with suppress(IndexError):
+        while sum(map(len, _unused_outputs.copy())) > _MAX_UNUSED_BYTES:
+            _unused_outputs.popleft()
 
 
 def _take_unused(count: int) -> Array:
     with suppress(IndexError):  # Another thread may have emptied the queue.
         for _ in range(len(_unused_outputs)):
-            memory = _unused_outputs.popleft()
-            if len(memory) == count:
+            memory = _unused_outputs.pop()
+            if count <= len(memory) <= 1.25 * count:
                 return memory
-            _unused_outputs.append(memory)
+            _unused_outputs.appendleft(memory)
     return aligned_bytes(count)
 
 

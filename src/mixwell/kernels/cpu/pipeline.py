@@ -208,7 +208,7 @@ def run_list(image_at: Callable[[int], Images], pipeline: Sequence[Stage], rows:
         chunk = out[start:stop]
         if later_stages:
             chunk = memory.scratch("list", (stop - start, channels, *size, 1), first_image.dtype)
-        images = [memory.read_only(_as_array(image_at(n))[0]) for n in range(start, stop)]
+        images = (memory.read_only(_as_array(image_at(n))[0]) for n in range(start, stop))
         if first_stages and isinstance(first_stages[0], stages.Resample):
             filters.filter_separate(first_stages[0], images, chunk, rows[start:stop])
         else:
