@@ -58,6 +58,8 @@ nav:
       - evaluation.md
       - shipping.md
       - transforms.md
+      - pipelines.md
+      - loader.md
       - extending.md
       - moving-over.md
       - recipes.md

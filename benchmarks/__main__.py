@@ -18,7 +18,8 @@ HEADER = """| work | against | ours, µs | theirs, µs | ratio (10th–90th perc
 WHOLE = ["compose", "loader"]
 PARTS = [*WHOLE, "augmix", "scaling", "policies", "mixers", "successors", "corruptions"]
 PIPELINE = ["phone_photos", "scoring"]
-PARTS += [*PIPELINE, "training", "processes", "grid", "gpu"]
+PARTS += [*PIPELINE, "training", "processes", "grid"]
+GPU_PARTS = ["gpu", "gpu_pipelines"]
 PIPELINE_PEERS = ["albumentations", "augrs-py", "variopinta", "nvidia-dali-cuda120"]
 SUMMARY = (
     "Compose, crop and flip |",
@@ -77,7 +78,9 @@ def measure(part, arguments, threads):
     if part == "training":
         return training.steps(arguments.cifar, threads)
     if part == "gpu":
-        return [*gpu.augmix(arguments.photos), *whole_pipelines.on_gpu(arguments.photos)]
+        return gpu.augmix(arguments.photos)
+    if part == "gpu_pipelines":
+        return whole_pipelines.on_gpu(arguments.photos)
     if part in WHOLE:
         return getattr(whole_pipelines, part)(arguments.photos)
     from benchmarks import pipeline, transforms  # They need the peers, which a GPU machine may lack.
@@ -87,20 +90,20 @@ def measure(part, arguments, threads):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"only these: {', '.join(PARTS)}")
+    parser.add_argument("parts", nargs="*", help=f"only these: {', '.join(PARTS + GPU_PARTS)}")
     parser.add_argument("--photos", type=Path, help="a folder of photographs; by default the two built-in ones")
     parser.add_argument("--cifar", default="cifar10", help="CIFAR-10, for the training rows")
     parser.add_argument("--write", action="store_true", help="store the named parts, which otherwise only print")
     arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
+    if unknown := set(arguments.parts) - set(PARTS + GPU_PARTS):
         parser.error(f"unknown parts: {', '.join(unknown)}")
-    parts, threads = arguments.parts or PARTS[:-1], torch.get_num_threads()
+    parts, threads = arguments.parts or PARTS, torch.get_num_threads()
     threadpool_limits(1, "blas")
     torch.set_num_threads(1)
 
     writes, results = arguments.write or not arguments.parts, RESULTS / "speed.md"
     for part in parts:
-        print(f"\n{(hardware := machine(part == 'gpu'))}\n", flush=True)
+        print(f"\n{(hardware := machine(part in GPU_PARTS))}\n", flush=True)
         if part == "processes":
             lines = [*processes.start_up(), *processes.many_photos(arguments.photos)]
             print(*lines, sep="\n")

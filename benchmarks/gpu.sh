@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Everything that needs a GPU, in order of importance: tests, the benchmark, the robust-gpu recipe, a short CIFAR-10
-# comparison, and fp16 with --compile. Each part stops within ten minutes, and training resumes when it is run again.
+# Everything that needs a GPU, in order of importance: tests, the benchmarks of AugMix, Compose and Loader, the
+# robust-gpu recipe, a short CIFAR-10 comparison, and fp16 with --compile. Each part stops
+# within ten minutes, and training resumes when it is run again.
 #
 #   benchmarks/gpu.sh [CIFAR-10 folder or hub name] [minutes for each method] [CIFAR-10-C folder]
 #
@@ -17,6 +18,7 @@ python -c "import torch; print(torch.cuda.get_device_name())" || exit 1
 status=0
 timeout 590 python -m pytest -m cuda tests/kernels/test_gpu.py 2>&1 | tee "$out/tests.txt" || status=1
 timeout 590 python -m benchmarks gpu 2>&1 | tee "$out/speed.md" || status=1
+timeout 590 python -m benchmarks gpu_pipelines 2>&1 | tee "$out/pipelines.md" || status=1
 timeout 590 python -m mixwell train "${1:-cifar10}" --recipe robust-gpu --out runs/gpu-robust 2>&1 | tee "$out/recipe.txt" || status=1
 timeout 590 python -m mixwell evaluate runs/gpu-robust "${1:-cifar10}" --samples all ${3:+--released "$3"} 2>&1 | tee -a "$out/recipe.txt" || status=1
 timeout 590 python -m mixwell compare "${1:-cifar10}" --recipe robust-gpu --methods none,robust,mixup,cutout,cutmix,augmix,augmax \

@@ -11,6 +11,7 @@ from torchvision.transforms import v2
 import mixwell as mw
 from benchmarks import peers, photos
 from benchmarks.timing import Row, fastest, race, scratch_folder
+from mixwell.threads import thread_count
 
 BATCH_SIZE = 64
 SHAPE = 375, 500
@@ -69,7 +70,7 @@ def loader(folder, count=256):
 
 def on_gpu(folder, count=4096, batch_size=256):
     """`Compose` on images that are on the GPU, and whole epochs with a thread or a process for each core."""
-    images, workers = photos.load(folder, batch_size, SHAPE).cuda(), mw.threads.thread_count(None)
+    images, workers = photos.load(folder, batch_size, SHAPE).cuda(), thread_count(None)
     with scratch_folder() as root:
         write_photos(root / "data", folder, count)
         for name in peers.BASIC, peers.SIMCLR, peers.TRIVIAL:

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -12,6 +13,7 @@ from hypothesis import settings
 import mixwell as mw
 from mixwell.transforms import mixing_images
 
+gc.set_threshold(50_000, 20, 100)  # Each full collection would walk all that torch and the other libraries hold.
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

@@ -1,6 +1,7 @@
 """Inputs that several test files share."""
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -126,3 +127,18 @@ def record_training(monkeypatch):
     labels, fit = [], Trainer.fit
     monkeypatch.setattr(Trainer, "fit", lambda trainer, *more: labels.append(trainer.run.label) or fit(trainer, *more))
     return labels
+
+
+def torchrun(*arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    environment = os.environ | {
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT / "tests"), *sys.path]),
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    return subprocess.run(
+        [sys.executable, *launcher, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=250
+    )

@@ -53,7 +53,7 @@ def draw_seed(generator: torch.Generator | None) -> int:
 
 
 @compiled
-def _hash_mix(value: int, key: int, multiplier: int) -> tuple[int, int]:
+def _hash_mix(value: Any, key: Any, multiplier: Any) -> tuple[Any, Any]:
     next_key = key * multiplier & _UINT32_MASK
     value = (value ^ key) * next_key & _UINT32_MASK
     return value ^ value >> 16, next_key

@@ -6,8 +6,8 @@ import torch
 from helpers import write_classes
 from layouts import open_and_split
 
-from mixwell.data.dataset import ImageSet
 from mixwell.data.batches import TrainLoader, class_quotas, iterate_batches
+from mixwell.data.dataset import ImageSet
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.distributed import World
 

@@ -25,10 +25,24 @@ ON_DEVICE = TINY | {"device": DEVICE.type, "epochs": 1, "batch_size": 6}
 SEARCH_STEPS = 2
 SYNCS_IN_A_STEP = {"augmax": 1 + SEARCH_STEPS, "augmax-released": 1 + SEARCH_STEPS}
 """AugMax checks its targets, and asks at each step of its search which images have stopped. No other method waits."""
+ARGUMENTS = {
+    mw.CenterCrop: (14,),
+    mw.ColorJitter: (0.4, 0.4, 0.4, 0.2),
+    mw.Compose: ([mw.RandomResizedCrop(9), mw.RandomApply([mw.AugMix()]), mw.RandomErasing(value="random")],),
+    mw.GaussianBlur: (5,),
+    mw.Normalize: (0.5, 0.25),
+    mw.RandomAffine: (30, (0.1, 0.1), None, 10, "bilinear"),
+    mw.RandomApply: ([mw.RandomGrayscale(1)],),
+    mw.RandomCrop: (10, 3, False, 0, "reflect"),
+    mw.RandomResizedCrop: (8,),
+    mw.RandomRotation: (30,),
+    mw.RandomSolarize: (0.5,),
+    mw.Resize: (20,),
+}
 TRANSFORMS = [
     public
     for public in map(vars(mw).get, mw.__all__)
-    if isinstance(public, type) and issubclass(public, Transform) and public not in (mw.AugMax, mw.OneOf)
+    if isinstance(public, type) and issubclass(public, Transform) and public not in (mw.AugMax, mw.MultiView, mw.OneOf)
 ]
 
 
@@ -223,7 +237,7 @@ def test_every_transform_gives_what_the_cpu_gives(transform_class, dtype):
     if issubclass(transform_class, Mixer):
         transform = mw.OneOf([transform_class(num_classes=6), mw.Mixup(num_classes=6)], weights=[0.9, 0.1])
     else:
-        transform = transform_class()
+        transform = transform_class(*ARGUMENTS.get(transform_class, ()))
     expected = transform(images, labels, generator=seeded())
     for labels_device in "cpu", DEVICE:
         outputs = transform(images.to(DEVICE), labels.to(labels_device), generator=seeded())
@@ -244,6 +258,18 @@ def test_gradients_pass_through_every_mixer(transform_class):
         mixed, _ = transform_class(num_classes=4)(images, torch.arange(4), generator=seeded())
         gradients.append(torch.autograd.grad(mixed.square().sum(), images)[0].cpu())
     torch.testing.assert_close(*gradients)
+
+
+def test_a_list_of_sizes_and_the_loader(folder):
+    images, crop = [noise(3, 12, 16), noise(3, 20, 9)], mw.Compose([mw.RandomResizedCrop(8), mw.Normalize(0.5, 0.25)])
+    batch = crop([image.to(DEVICE) for image in images], generator=seeded())
+    assert torch.equal(batch.cpu(), crop(images, generator=seeded()))
+
+    steps = [crop, mw.RandomErasing(), mw.CutMix(num_classes=3)]
+    loaders = (mw.Loader(folder, steps, batch_size=16, seed=0, device=device) for device in (DEVICE, "cpu"))
+    for batch, expected in zip(*loaders, strict=True):
+        assert [tensor.device for tensor in batch] == [DEVICE, DEVICE]
+        torch.testing.assert_close([tensor.cpu() for tensor in batch], list(expected))
 
 
 def test_a_generator_on_the_device():

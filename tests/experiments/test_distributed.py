@@ -1,13 +1,10 @@
 """Two gloo ranks on loopback."""
 
 import json
-import os
-import socket
-import subprocess
 import sys
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, torchrun
 
 import mixwell as mw
 from mixwell.runs.storage import read_tensors
@@ -27,21 +24,6 @@ mw.train(sys.argv[1], out=f"{sys.argv[2]}-first", epochs=1, progress=False)  # A
 time.sleep(int(os.environ["RANK"]) / 2)
 mw.compare(sys.argv[1], out=sys.argv[2], callbacks=[Die()], progress=False, **json.loads(sys.argv[3]))
 """
-
-
-def torchrun(*arguments):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    environment = os.environ | {
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-        "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT / "tests"), *sys.path]),
-        "CUDA_VISIBLE_DEVICES": "",
-    }
-    return subprocess.run(
-        [sys.executable, *launcher, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=250
-    )
 
 
 def test_every_method_the_commands_and_a_killed_rank(folder, tmp_path):

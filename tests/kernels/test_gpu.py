@@ -9,7 +9,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from backend_cases import TRANSFORMS, assert_same_bytes, check_backend
+from backend_cases import PIPELINES, TRANSFORMS, assert_same_bytes, check_backend
 from helpers import ROOT, TINY, noise, python, seeded, small_net, tinted
 from torch import nn
 
@@ -58,8 +58,7 @@ def test_first_use_catches_wrong_kernels(monkeypatch):
 
 
 def test_without_a_compiler_the_torch_back_end_takes_over(monkeypatch):
-    from mixwell import kernels
-    from mixwell.kernels import gpu
+    from mixwell.kernels import backends, gpu
 
     def fail(*_):
         raise RuntimeError("Failed to find C compiler")
@@ -68,7 +67,7 @@ def test_without_a_compiler_the_torch_back_end_takes_over(monkeypatch):
     expected = mw.AugMix()(images, generator=seeded())
     monkeypatch.setattr(gpu, "_INTERPRETED", True)
     monkeypatch.setattr(gpu, "augment", fail)
-    monkeypatch.setattr(kernels, "_default_backend", lambda _: "triton")
+    monkeypatch.setattr(backends, "_default_backend", lambda _: "triton")
     with pytest.warns(UserWarning, match="C compiler.*torch back end"):
         assert torch.equal(mw.AugMix()(images, generator=seeded()), expected)
 
@@ -84,6 +83,21 @@ def test_same_bytes_on_a_gpu(name):
 def test_no_races_on_a_full_gpu(shape):
     for seed, transform in enumerate(TRANSFORMS):
         assert_same_bytes("triton", transform, noise(*shape).cuda(), seed)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("pipeline", PIPELINES)
+def test_pipelines_on_a_gpu(pipeline):
+    assert_same_bytes("triton", pipeline, noise(32, 3, 120, 161).cuda())
+
+
+@pytest.mark.cuda
+def test_the_loader_on_a_gpu(folder):
+    steps = [mw.RandomResizedCrop(24), mw.AugMix(mean=0.5, std=0.25), mw.RandomErasing(), mw.CutMix(num_classes=3)]
+    on_gpu, on_cpu = (mw.Loader(folder, steps, batch_size=5, seed=0, device=device) for device in ("cuda", "cpu"))
+    for batch, expected in zip(list(on_gpu), on_cpu, strict=True):
+        assert all(tensor.is_cuda for tensor in batch)
+        torch.testing.assert_close(batch, expected, check_device=False)
 
 
 @pytest.mark.cuda

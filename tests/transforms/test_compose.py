@@ -64,9 +64,7 @@ def test_fusing_changes_nothing(steps, convert, seed):
     if convert is as_array:
         steps = [v2.ToImage(), *steps]
     images, fused = list(map(convert, IMAGES)), mw.Compose([*steps, mw.Resize((8, 8), "nearest-exact")])
-    plan = fused._run(
-        mw.transforms.batch.LazyBatch(mw.transforms.image_list.ImageList(images)), np.random.default_rng(seed), None
-    )
+    plan = fused.draw([image.shape for image in IMAGES], generator=seeded(seed))
     apart = mw.Compose([part for step in fused.transforms for part in (step, lambda image: image)])
     apart_plan = ComposePlan([part for step_plan in plan.plans for part in (step_plan, {"seed": 0})])
     assert torch.equal(fused(images, plan=plan), apart(images, plan=apart_plan))
@@ -140,6 +138,16 @@ def test_targets_agree_with_the_pixels():
     batch, targets = mw.Compose([mw.RandomResizedCrop(16), mw.CutMix(num_classes=5, per_sample=True)])(images, LABELS)
     shares = torch.stack([(batch == 50 * label).float().mean((1, 2, 3)) for label in range(5)], dim=1)
     torch.testing.assert_close(targets, shares)
+
+
+@pytest.mark.parametrize("partners", ["derangement", "permutation", "pairs"])
+@pytest.mark.parametrize("per_sample", [False, True])
+def test_mixing_in_place_gives_what_the_mixer_alone_does(partners, per_sample):
+    images, labels = noise(9, 3, 20, 24).contiguous(memory_format=torch.channels_last), torch.arange(9)
+    cutmix = mw.CutMix(num_classes=9, partners=partners, per_sample=per_sample)
+    for seed, mixer in enumerate([cutmix, cutmix, *[mw.OneOf([cutmix], p=0.6)] * 4]):
+        result = mw.Compose([mw.Normalize(0, 1), mixer])(images, labels, generator=seeded(seed))
+        torch.testing.assert_close(result, mixer(images / 255, labels, generator=seeded(seed)), rtol=0, atol=0)
 
 
 def test_as_a_collate_fn_and_on_the_batches_of_a_table():

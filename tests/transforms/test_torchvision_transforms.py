@@ -50,8 +50,9 @@ def test_resize(size, interpolation, antialias, backend):
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "lanczos", "nearest"])
 def test_a_pil_image_is_resized_as_pillow_does(interpolation):
-    ours, theirs = mw.Resize((23, 29), interpolation, antialias=False), v2.Resize((23, 29), interpolation)
-    assert distance(from_pil(ours(to_pil(photo()))), from_pil(theirs(to_pil(photo())))) <= 1
+    ours, theirs = mw.Resize((20, 28), interpolation, antialias=False), v2.Resize((20, 28), interpolation)
+    image = to_pil(photo(47, 63))
+    assert distance(from_pil(ours(image)), from_pil(theirs(image))) <= 1
 
 
 @pytest.mark.parametrize("shape", [(30, 100), (100, 31), (17, 17)])
@@ -94,7 +95,7 @@ def test_random_crop_draws(arguments):
 
 
 def test_a_crop_that_does_not_fit():
-    with pytest.raises(ValueError, match="40×40 pixels out of an image of 37×53.*pad_if_needed"):
+    with pytest.raises(ValueError, match=r"40×40 pixels out of an image of 37×53.*pad_if_needed"):
         mw.RandomCrop(40)(IMAGE)
     with pytest.raises(ValueError, match="inside the images"):
         mw.RandomResizedCrop(8)(IMAGE, plan=CropPlan([[0, 0, 38, 10]]))

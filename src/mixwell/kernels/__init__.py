@@ -64,7 +64,7 @@ def mixup(images: Tensor, partners: Array, lam: Array) -> Tensor:
     return backend_for("mixup", images).mixup(images, partners, lam)
 
 
-def paste(images: Tensor, partners: Array, boxes: Array) -> Tensor:
+def paste(images: Tensor, partners: Array, boxes: Array, *, may_overwrite: bool = False) -> Tensor:
     """Copy a box from each sample's partner into the sample.
 
     Args:
@@ -72,13 +72,17 @@ def paste(images: Tensor, partners: Array, boxes: Array) -> Tensor:
         partners: The batch index of each sample's partner, int64 of shape `(N,)`.
         boxes: int64 of shape `(N, 4)`. Each box is (top, left, bottom, right) in pixels, with bottom and right
             exclusive.
+        may_overwrite: Whether the result may be `images` itself. Each sample must then be the partner of one.
 
     Returns:
-        A new batch with the shape and dtype of the input.
+        A batch with the shape and dtype of the input.
     """
     check_partners(partners, images.shape[0])
     check_boxes(boxes, (images.shape[0], 4), *images.shape[-2:])
-    return backend_for("paste", images).paste(images, partners, boxes)
+    backend = backend_for("paste", images)
+    if may_overwrite and backend is not reference:
+        return backend.paste_in_place(images, partners, boxes)
+    return backend.paste(images, partners, boxes)
 
 
 def paste_resized(images: Tensor, partners: Array, boxes: Array, *, nearest: bool) -> Tensor:

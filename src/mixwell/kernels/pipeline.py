@@ -37,7 +37,7 @@ def _count_fusable(stages: Sequence[Stage]) -> int:
     return len(stages)
 
 
-def run(images: Images, stages: Sequence[Stage], rows: Array, *, planar: bool = False) -> Images:
+def run(images: Images, stages: Sequence[Stage], rows: Array, *, planar: bool = False) -> Any:
     """Apply stages to a batch.
 
     Args:
@@ -53,7 +53,7 @@ def run(images: Images, stages: Sequence[Stage], rows: Array, *, planar: bool = 
     if numba is not None and _suits_numba(images) and _count_fusable(stages) == len(stages):
         return numba.run_batch(images, stages, rows, planar)
     if isinstance(images, Tensor) and images.ndim == 3:
-        return run(images[None], stages, rows, planar=planar)[0]  # type: ignore[return-value]
+        return run(images[None], stages, rows, planar=planar)[0]
     tensor = images.tensor() if isinstance(images, Interleaved) else images
     out = _run_in_steps(tensor, stages, rows) if stages else tensor.clone()
     if isinstance(images, Interleaved) and not planar:
@@ -81,7 +81,7 @@ def run_list(images: Sequence[Any], as_batch: Callable[[Any], Images], stages: S
         batch = numba.run_list(lambda n: as_batch(images[n]) if n else first_image, stages[:num_done], rows)
     else:
         num_done = 1 if stages and isinstance(stages[0], Take | Resample) else 0
-        parts: list[Any] = [
+        parts = [
             run(as_batch(image), stages[:num_done], rows[n : n + 1], planar=True) for n, image in enumerate(images)
         ]
         batch = torch.cat(parts)

@@ -15,6 +15,7 @@ from torch import Tensor
 from mixwell.checks import Array
 from mixwell.kernels import windows
 from mixwell.kernels.program import Program
+from mixwell.kernels.windows import Taps
 from mixwell.pixels import Scale
 
 Size = tuple[int, int]
@@ -63,7 +64,7 @@ class Resample(NamedTuple):
     sampling: int
     reductions: Array  # (N,) int64
 
-    def taps(self, rows: Array) -> windows.Taps:
+    def taps(self, rows: Array) -> Taps:
         """Return the filters of these images."""
         return windows.resize_taps(self.windows, self.reductions, rows, *self.size, self.sampling)
 
@@ -75,7 +76,7 @@ class Blur(NamedTuple):
     size: Size
     kernel_size: Size
 
-    def taps(self, rows: Array) -> windows.Taps:
+    def taps(self, rows: Array) -> Taps:
         """Return the filters of these images."""
         return windows.gaussian_taps(self.sigmas, rows, *self.size, *self.kernel_size)
 

@@ -6,7 +6,6 @@ Crops, flips and a resize that follow one another become a single stage.
 
 import copy
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -21,12 +20,12 @@ from mixwell.kernels.pipeline import all_rows
 from mixwell.kernels.stages import Images, Interleaved, Size, Stage
 from mixwell.kernels.windows import Filter, Padding
 from mixwell.pixels import RANGE_TOLERANCE, Scale, fill_values
-from mixwell.transforms.image_list import ImageList, as_batch, as_pil, dtype_of, is_image, stack_alike
+from mixwell.transforms import rendering
+from mixwell.transforms.image_list import ImageList, dtype_of, is_image
 from mixwell.transforms.window import Window
 
 T = TypeVar("T")
 _RINGING = 0.5  # Bicubic and Lanczos filters overshoot by less than this.
-_MAX_STACKED_VALUES = 1 << 14  # Stacking images as small as this is faster than a call for each.
 
 
 @functools.lru_cache(maxsize=64)
@@ -54,6 +53,8 @@ class LazyBatch:
         kind: The type in which an image is handed back: "Tensor", "NumPy" or "PIL".
     """
 
+    _source: Any
+    _source_size: Size | None
     count: int
     kind: str
     dtype: torch.dtype
@@ -103,7 +104,6 @@ class LazyBatch:
     def check(self) -> None:
         """Raise an error unless these are images. The size, shape, channels and dtype are known only after this."""
         if not self._is_described:
-            assert isinstance(self._source, ImageList)
             sizes, channels, dtype = self._source.describe()
             is_even = sizes.count(sizes[0]) == len(sizes)
             self._set_format((channels,), sizes[0] if is_even else None, dtype)
@@ -326,155 +326,80 @@ class LazyBatch:
         """Whether a user's own transform has left something other than images, such as vectors or pairs of views."""
         if self._is_described or not self._is_new:
             return False
-        assert isinstance(self._source, ImageList)
         return not all(map(is_image, self._source.images))
-
-    @property
-    def max_reductions(self) -> Array | None:
-        """The factor by which the first stage shrinks each image, or None if that stage is not a filtered resize."""
-        first = self._stages[0] if self._stages else None
-        if first is None and self._window is not None and self._is_described:
-            first = self._window.stage((0, 0), self.channels)
-        return windows.shrinking(first.windows) if isinstance(first, stages.Resample) else None
 
     def load_for(self, forks: Sequence["LazyBatch"]) -> None:
         """Read the source once, at a scale that serves all these forks."""
         readers = [fork for fork in forks if fork._source is self._source]
-        if isinstance(self._source, ImageList) and readers:
-            limits = [fork.max_reductions for fork in readers]
-            self._source.load(None if any(limit is None for limit in limits) else np.min(limits, axis=0))  # type: ignore[arg-type]
+        if isinstance(self._source, ImageList) and self._source.can_reduce and readers:
+            limits: list[Any] = [rendering.max_reductions(fork._all_stages()) for fork in readers]
+            self._source.load(None if any(limit is None for limit in limits) else np.min(limits, axis=0))
 
-    def tensor(self, *, planar: bool = False) -> Tensor:
-        """Return the result as a new `(N, ..., H, W)` tensor.
-
-        It has the memory format of a tensor that the batch began as, unless `planar` asks for a contiguous one.
-        """
+    def tensor(self) -> Tensor:
+        """Return the result as a new `(N, ..., H, W)` tensor, in the memory format of any that the batch began as."""
         self._add_batch_dimension()
         self.check()
         shape = self.shape
         self._use_own_dtype()
-        source = self._source
-        if self._window is not None:
-            self._close_window()
+        source, pipeline = self._source, self._all_stages()
         if isinstance(source, ImageList):
-            return self._run_list(source)
-        if self._is_new and not self._stages and isinstance(source, Tensor):
-            return source.contiguous() if planar else source
-        if len(shape) == 4:
-            is_planar = planar or not isinstance(source, Tensor)
-            return kernels.run(source, self._stages, all_rows(self.count), planar=is_planar)  # type: ignore[return-value]
-        assert isinstance(source, Tensor)
-        frames = math.prod(shape[1:-3])  # The frames of a clip share its row.
-        flat = source.reshape(self.count * frames, self.channels, *source.shape[-2:])
-        return kernels.run(flat, self._stages, all_rows(self.count).repeat(frames), planar=True).reshape(shape)  # type: ignore[union-attr]
+            return rendering.render_list(source, pipeline, self.channels, self._source_size)
+        if self._is_new and not pipeline and isinstance(source, Tensor):
+            return source
+        return rendering.render_batch(source, pipeline, shape)
 
     def only_tensor(self) -> Tensor:
         """Return the result of a batch of one as a new tensor without a batch dimension."""
         if not self._is_single:
             return self.tensor()[0]
         self._use_own_dtype()
-        if self._window is not None:
-            self._close_window()
-        if not self._stages:
-            return self._source.clone()  # type: ignore[union-attr]
-        return kernels.run(self._source, self._stages, all_rows(1))  # type: ignore[arg-type, return-value]
+        pipeline = self._all_stages()
+        return kernels.run(self._source, pipeline, all_rows(1)) if pipeline else self._source.clone()
 
-    def _add_batch_dimension(self) -> None:
-        if self._is_single:
-            self._source, self._is_single = self._source[None], False  # type: ignore[index]
-
-    def current(self) -> Tensor:
-        """Return the result as a tensor that must not be changed, since it may be the source itself."""
+    def current(self) -> tuple[Tensor, bool]:
+        """Return the result as a tensor, and whether it may be changed. It may not if it is the caller's own."""
         self._add_batch_dimension()
         is_done = isinstance(self._source, Tensor) and self._source.dtype is self.dtype
         if not is_done or self._stages or self._window is not None:
             self.start_from(self.tensor())
-        return self._source  # type: ignore[return-value]
+        return self._source, self._is_new
 
     def array(self) -> Array:
         """Return the result of a batch that began as a NumPy batch, as a new `(N, H, W, C)` array."""
         if not isinstance(self._source, Interleaved):
             return np.stack(self.images())
         self._use_own_dtype()
-        self._close_window()
-        return kernels.run(self._source, self._stages, all_rows(self.count)).array  # type: ignore[union-attr]
+        _ = self.shape  # The images must have one size.
+        return kernels.run(self._source, self._all_stages(), all_rows(self.count)).array
 
     def images(self, *, may_share: bool = False) -> list[Any]:
         """Return each image's result in the batch's `kind`. With `may_share`, it may be the source's own image."""
-        source = self._source
-        if isinstance(source, ImageList) and not self._is_described:
-            return [_in_kind(image, self.kind, may_share or self._is_new) for image in source.load(None)[0]]
-        if self.size is not None and not isinstance(source, ImageList):
+        if not self._is_described:
+            return rendering.untouched(self._source, self.kind, may_share or self._is_new)
+        if self.size is not None and not isinstance(self._source, ImageList):
             return list(self.array() if self.kind == "NumPy" else self.tensor())
+        self._add_batch_dimension()
         self._use_own_dtype()
-        if type(source) is ImageList and self._is_untouched(source):
-            return [_in_kind(image, self.kind, may_share or self._is_new) for image in source.images]
-        return self._run_each([], self.kind)
+        source, pipeline = self._source, self._all_stages()
+        if not pipeline and self.count == 1 and type(source) is ImageList and source.kind == self.kind:
+            return rendering.untouched(source, self.kind, may_share or self._is_new)
+        uneven_sizes = self.sizes if self.size is None else None
+        return rendering.render_each(source, pipeline, self.channels, self.kind, uneven_sizes)
 
-    def _is_untouched(self, source: ImageList) -> bool:
-        """Return whether the result is the source's one image as it is."""
-        return self.count == 1 and not self._stages and self._window is None and self.kind == source.kind
+    def _all_stages(self) -> list[Stage]:
+        if self._window is None:
+            return self._stages
+        return [*self._stages, self._window.stage(self.size or (0, 0), self.channels)]
+
+    def _add_batch_dimension(self) -> None:
+        if self._is_single:
+            self._source, self._is_single = self._source[None], False
 
     def _finish_each(self, last_stages: list[Stage]) -> None:
         """Do the work so far for each image by itself, since a stage needs images of one size."""
-        sizes = self.sizes
-        self._source = ImageList(self._run_each(last_stages, "NumPy" if self.kind == "PIL" else self.kind))
-        self._stages, self._window, self._uneven_sizes, self._source_size = [], None, sizes, None
-
-    def _load(self, source: ImageList, pipeline: list[Stage]) -> Sequence[Any]:
-        """Return the source's images, and tell the pipeline's first stage if they were read at a reduced scale."""
-        images, reductions = source.load(self.max_reductions if source.can_reduce else None)
-        if reductions is not None:
-            pipeline[0] = pipeline[0]._replace(reductions=reductions)  # type: ignore[call-arg]
-        return images
-
-    def _run_list(self, source: ImageList) -> Tensor:
-        pipeline, channels, rows = list(self._stages), self.channels, all_rows(self.count)
-        images = self._load(source, pipeline)
-        if self.count == 1:
-            return kernels.run(as_batch(images[0], channels), pipeline, rows, planar=True)  # type: ignore[return-value]
-        if self._source_size is not None and channels * math.prod(self._source_size) <= _MAX_STACKED_VALUES:
-            images = list(images)
-            stacked = stack_alike(images)
-            if stacked is not None:
-                return kernels.run(stacked, pipeline, rows, planar=True)  # type: ignore[return-value]
-        return kernels.run_list(images, lambda image: as_batch(image, channels), pipeline)
-
-    def _run_each(self, last_stages: list[Stage], kind: str) -> list[Any]:
-        source, channels, window, rows = self._source, self.channels, self._window, all_rows(self.count)
-        pipeline = list(self._stages)
-        if window is not None:
-            pipeline.append(window.stage((0, 0), channels))
-        if isinstance(source, ImageList):
-            images = self._load(source, pipeline)
-        else:
-            images = source if isinstance(source, Tensor) else source.array
-        results = []
-        for n, image in enumerate(images):
-            if window is not None:
-                pipeline[-1] = pipeline[-1]._replace(size=self.size or tuple(self.sizes[n].tolist()))  # type: ignore[call-arg]
-            result = kernels.run(
-                as_batch(image, channels), pipeline + last_stages, rows[n : n + 1], planar=kind == "Tensor"
-            )
-            if isinstance(result, Tensor):
-                results.append(result[0])
-            elif kind == "PIL":
-                results.append(as_pil(result))
-            else:
-                is_flat = getattr(image, "ndim", 3) == 2 and channels == 1
-                results.append(result.array[0, :, :, 0 if is_flat else slice(channels)])
-        return results
-
-
-def _in_kind(image: Any, kind: str, may_share: bool) -> Any:
-    """Return an image that no stage has touched. Files are read as arrays, though they count as PIL images."""
-    if kind == "PIL" and isinstance(image, np.ndarray):
-        return as_pil(as_batch(image, image.shape[2] if image.ndim == 3 else 1))  # type: ignore[arg-type]
-    if may_share:
-        return image
-    if isinstance(image, Tensor):
-        return image.clone()
-    return image.copy() if is_image(image) else image
+        kind, pipeline = "NumPy" if self.kind == "PIL" else self.kind, self._all_stages() + last_stages
+        self._source = ImageList(rendering.render_each(self._source, pipeline, self.channels, kind, self.sizes))
+        self._stages, self._window, self._source_size = [], None, None
 
 
 class _Selection(ImageList):

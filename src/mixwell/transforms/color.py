@@ -150,7 +150,7 @@ class _RandomColorOp(ImageTransform[AppliedPlan]):
     def _applies(self, batch: LazyBatch, plan: AppliedPlan) -> bool:
         check_plan_type(plan, AppliedPlan)
         checks.shaped("the plan's applied", plan.applied, (batch.count,))
-        return np.count_nonzero(plan.applied) > 0
+        return bool(np.count_nonzero(plan.applied))
 
 
 class RandomGrayscale(_RandomColorOp):

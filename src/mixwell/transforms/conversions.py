@@ -23,7 +23,8 @@ def kind_of(leaf: Any) -> str:
     Returns:
         "Tensor", "NumPy", "PIL", the class name of a tv_tensor, or "other".
     """
-    return _kind_of_type(type(leaf))
+    cls: Any = type(leaf)
+    return _kind_of_type(cls)
 
 
 @functools.lru_cache(maxsize=256)

@@ -101,11 +101,13 @@ class RandomResizedCrop(SizedTransform[CropPlan]):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Check a size whenever it is set, since progressive resizing sets it between epochs."""
-        super().__setattr__(name, check_size(name, value) if name == "size" else value)
+        if name == "size":
+            value = check_size(name, value)
+        super().__setattr__(name, value)
 
     def _draw_for_sizes(self, sizes: Array, rng: np.random.Generator) -> CropPlan:
         draws = rng.random((len(sizes), _ATTEMPTS + 1, 2))
-        return CropPlan._from_sampler(_draw_resized_crops(sizes, draws, tuple(self.scale), tuple(self.ratio)))
+        return CropPlan._from_sampler(_draw_resized_crops(sizes, draws, self.scale, self.ratio))
 
     def _apply_plan(self, batch: LazyBatch, plan: CropPlan) -> None:
         check_plan_type(plan, CropPlan)

@@ -188,3 +188,6 @@ class CutMix(Mixer[BoxPlan]):
 
     def mix_images(self, images: Tensor, plan: BoxPlan) -> Tensor:
         return cutmix(images, plan)
+
+    def _mix_in_place(self, images: Tensor, plan: BoxPlan) -> Tensor:
+        return kernels.paste(images, plan.partners, plan.boxes, may_overwrite=True)

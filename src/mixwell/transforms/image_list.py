@@ -80,7 +80,7 @@ class ImageList:
 
 
 def _describe(image: Any) -> tuple[Size, int, torch.dtype]:
-    kind = kind_of(image)
+    kind, shape = kind_of(image), (0, 0, 0)
     if kind == "PIL":
         mode, (width, height) = image.mode, image.size
         if mode != "RGB" and mode != "L":
@@ -90,7 +90,7 @@ def _describe(image: Any) -> tuple[Size, int, torch.dtype]:
         array, channels = array_as_interleaved(image)
         if image.ndim == 4:
             raise ValueError(f"an array in a list must be one image of shape (H, W) or (H, W, C), got {image.shape}")
-        shape, dtype = (channels, *array.shape[1:3]), dtype_of(array)
+        shape, dtype = (channels, array.shape[1], array.shape[2]), dtype_of(array)
     elif isinstance(image, Tensor):
         check_images(image, (3,), "(C, H, W)")
         check_channels_first(image)
@@ -116,7 +116,7 @@ def dtype_of(array: Array) -> torch.dtype:
     return _DTYPES[array.dtype.char]
 
 
-def as_batch(image: Any, channels: int) -> Images:
+def as_batch(image: Any, channels: int) -> Any:
     """Return one image that `ImageList.describe` accepts as a batch of one, with grey repeated to `channels`."""
     if isinstance(image, Tensor):
         batch = image.as_subclass(Tensor)[None] if type(image) is not Tensor else image[None]

@@ -124,6 +124,10 @@ class Mixer(Transform[P]):
         """
         raise NotImplementedError
 
+    def _mix_in_place(self, images: Tensor, plan: P) -> Tensor:
+        """Do as `mix_images` for a drawn plan, but overwrite the images if that saves a pass over them."""
+        return self.mix_images(images, plan)
+
     def mix_masks(self, masks: Tensor, plan: P) -> Tensor:
         """Mix segmentation masks in the same way as their images.
 
@@ -168,7 +172,8 @@ class Mixer(Transform[P]):
             raise TypeError(
                 f"{type(self).__name__} mixes a batch of tensors, got one image. Use it after the DataLoader."
             )
-        images = inputs.batch.current()
+        images, is_own = inputs.batch.current()
+        may_overwrite = is_own and plan is None  # Only a plan that was drawn is known to use each partner once.
         if plan is None:
             plan = self._draw_and_count(tuple(images.shape), rng)
         labels_index = inputs.find_labels(dense=self.regression)
@@ -189,9 +194,9 @@ class Mixer(Transform[P]):
         if not inputs.is_plain:
             inputs.reject_unmixed_rows(labels_index, _constant_inputs.setdefault(self, set()))
 
-        inputs.batch.start_from(self.mix_images(images, plan))
+        inputs.batch.start_from(self._mix_in_place(images, plan) if may_overwrite else self.mix_images(images, plan))
         for batch in masks:
-            batch.start_from(self.mix_masks(batch.current(), plan))
+            batch.start_from(self.mix_masks(batch.current()[0], plan))
         for index, other in other_images.items():
             inputs[index] = restore_type(self.mix_images(other, plan), inputs[index])
         if labels_index is not None:

@@ -43,7 +43,7 @@ class NestedInputs(Inputs):
         self._tree: Any = arguments[0] if len(arguments) == 1 else arguments
         is_sample_list = _is_list_of_samples(self._tree, forms)
         if is_sample_list:
-            self._tree = _collate(self._tree)
+            self._tree = _collate(list(self._tree))
         self._find_leaves(passthrough)
         if forms is Forms.ANY and not is_sample_list and self._gather_image_list():
             self._find_leaves(passthrough)
@@ -63,9 +63,8 @@ class NestedInputs(Inputs):
         path = self._leaves[self._image_index].path[:-1]
         container = item_at(self._tree, path)
         if isinstance(container, list) and any(item is None for item in container):
-            raise TypeError(
-                f"{self.method} got a list with None at position {[item is None for item in container].index(True)}, in place of an image"
-            )
+            position = [item is None for item in container].index(True)
+            raise TypeError(f"{self.method} got a list with None at position {position}, in place of an image")
         if not path or not isinstance(container, list | tuple) or not are_single_images(container):
             return False
         self._tree = replace_at(self._tree, path, ImageList(container))
@@ -170,7 +169,7 @@ class NestedInputs(Inputs):
             leaf = self._leaves[index]
             if leaf.kind == "Mask" or "mask" in leaf.key or index in self._masks:
                 continue
-            mask = self._read_mask(index).current()
+            mask, _ = self._read_mask(index).current()
             is_colour = (
                 mask.ndim > 3 and mask.shape[-3] == 3 and (mask.dtype == torch.uint8 or mask.is_floating_point())
             )

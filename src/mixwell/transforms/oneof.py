@@ -103,6 +103,12 @@ class OneOf(Mixer[OneOfPlan]):
     def mix_images(self, images: Tensor, plan: OneOfPlan) -> Tensor:
         return self._select(images, plan, [mixer.mix_images for mixer in self.mixers])
 
+    def _mix_in_place(self, images: Tensor, plan: OneOfPlan) -> Tensor:
+        if self.per_sample or not len(images):
+            return self.mix_images(images, plan)
+        choice = plan.choices[0]
+        return images if choice < 0 else self.mixers[choice]._mix_in_place(images, plan.plans[choice])
+
     def mix_masks(self, masks: Tensor, plan: OneOfPlan) -> Tensor:
         return self._select(masks, plan, [mixer.mix_masks for mixer in self.mixers])
 

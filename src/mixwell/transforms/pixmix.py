@@ -139,7 +139,7 @@ def _encode(
     picture: Array,
     positions: Array,
     bank_shape: tuple[int, int, int],
-    shape: tuple[int, int, int, int],
+    shape: tuple[int, ...],
 ) -> tuple[Array, Array]:
     """Return the instructions, whose columns `kernels.extended` defines, and weights that select the last chain.
 

@@ -18,7 +18,7 @@ class Plan:
         """Build a plan without copying or validating, since a sampler's arrays are contiguous and valid already."""
         plan = object.__new__(cls)
         for array in arrays:
-            array.setflags(False)
+            array.setflags(write=False)
         vars(plan).update(zip(cls.__dataclass_fields__, arrays, strict=True))
         return plan
 

@@ -91,7 +91,9 @@ class RandomErasing(ImageTransform[ErasingPlan]):
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> ErasingPlan:
         draws = rng.random((shape[0], _ATTEMPTS + 2, 2))
-        return ErasingPlan._from_sampler(*_draw_boxes(draws, shape[-2:], float(self.p), self.scale, self.ratio))
+        return ErasingPlan._from_sampler(
+            *_draw_boxes(draws, (shape[-2], shape[-1]), float(self.p), self.scale, self.ratio)
+        )
 
     def _apply_plan(self, batch: LazyBatch, plan: ErasingPlan) -> None:
         check_plan_type(plan, ErasingPlan)

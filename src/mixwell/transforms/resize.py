@@ -44,9 +44,8 @@ class Resize(SizedTransform[EmptyPlan]):
         if max_size is not None and isinstance(self.size, tuple):
             raise ValueError(f"max_size needs size to be one number or None, got size={size!r}")
         self.interpolation, self.antialias = check_resampling(interpolation, antialias)
-        self.max_size = (
-            None if max_size is None else checks.integer("max_size", max_size, (self.size or 0) + 1, MAX_SIDE)
-        )  # type: ignore[operator]
+        min_max_size = self.size + 1 if isinstance(self.size, int) else 1
+        self.max_size = None if max_size is None else checks.integer("max_size", max_size, min_max_size, MAX_SIDE)
 
     def _output_size(self, height: int, width: int) -> Size:
         if isinstance(self.size, tuple):

@@ -4,7 +4,7 @@ import torch
 
 from mixwell.kernels.cpu.chains import each_chain
 from mixwell.kernels.cpu.memory import output
-from mixwell.kernels.cpu.mixing import mixup, paste, paste_resized, select
+from mixwell.kernels.cpu.mixing import mixup, paste, paste_in_place, paste_resized, select
 from mixwell.kernels.cpu.pipeline import run_batch, run_list
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "mixup",
     "output",
     "paste",
+    "paste_in_place",
     "paste_resized",
     "run_batch",
     "run_list",

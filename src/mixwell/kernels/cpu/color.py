@@ -28,7 +28,7 @@ def _sum(plane: Array) -> Any:
         part, part_total = plane[start : start + 4096], _F(0)
         for i in range(len(part)):
             part_total += _F(part[i])
-        total += part_total
+        total += float(part_total)
     return total
 
 

@@ -20,7 +20,7 @@ _PATTERN_PIXELS = 256
 
 
 @kernel
-def _count_outside(values: Array, tolerance: float) -> int:
+def _count_outside(values: Array, tolerance: float) -> Any:
     low, high, count = _F(-tolerance), _F(1 + tolerance), np.int32(0)
     for i in range(len(values)):
         count = np.int32(count + (not ((values[i] >= low) & (values[i] <= high))))
@@ -28,7 +28,7 @@ def _count_outside(values: Array, tolerance: float) -> int:
 
 
 @kernel
-def _to_bytes(values: Array, tolerance: float, out: Array) -> int:
+def _to_bytes(values: Array, tolerance: float, out: Array) -> Any:
     """Convert floats to bytes, and return how many are out of range."""
     low, high, count = _F(-tolerance), _F(1 + tolerance), np.int32(0)
     for i in range(len(values)):

@@ -97,7 +97,7 @@ def scratch(name: Hashable, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Arr
 def read_only(array: Array) -> Array:
     """Return a read-only view. A user's array may be one, and Numba would compile a kernel for each kind."""
     view = array.view()
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 

@@ -75,20 +75,40 @@ def _copy_short(target: Array, offset: int, source: Array, start: int, length: i
         copy(target, offset, source, start, length)
 
 
+@inline
+def _paste_box(target: Array, source: Array, box: Array, width: int, pixel_bytes: int) -> None:
+    for y in range(box[0], box[2]):
+        offset = (y * width + box[1]) * pixel_bytes
+        _copy_short(target, offset, source, offset, (box[3] - box[1]) * pixel_bytes)
+
+
 @kernel
 def _paste(
     images: Array, boxes: Array, width: int, pixel_bytes: int, partners: Array, out: Array, order: Array
 ) -> None:
     """Copy `(N, planes, bytes)` images, and then paste each box from the image's partner."""
     for n in order:
-        box = boxes[n]
-        length = (box[3] - box[1]) * pixel_bytes
         for p in range(images.shape[1]):
-            source, target = images[partners[n], p], out[n, p]
-            copy(target, 0, images[n, p], 0, len(target))
-            for y in range(box[0], box[2]):
-                offset = (y * width + box[1]) * pixel_bytes
-                _copy_short(target, offset, source, offset, length)
+            copy(out[n, p], 0, images[n, p], 0, images.shape[2])
+            _paste_box(out[n, p], images[partners[n], p], boxes[n], width, pixel_bytes)
+
+
+@kernel
+def _paste_in_place(images: Array, boxes: Array, width: int, pixel_bytes: int, partners: Array, spare: Array) -> None:
+    """Go round each cycle of partners, so that only its first image is needed after it has changed.
+
+    `partners` is overwritten with -1.
+    """
+    for first in range(len(images)):
+        if partners[first] >= 0 and partners[first] != first:
+            copy(spare, 0, images[first], 0, spare.size)
+        n = first
+        while partners[n] >= 0 and partners[n] != n:
+            box, partner = boxes[n], partners[n]
+            for p in range(images.shape[1]):
+                source = spare[p] if partner == first else images[partner, p]
+                _paste_box(images[n, p], source, box, width, pixel_bytes)
+            partners[n], n = -1, partner
 
 
 @kernel
@@ -123,7 +143,7 @@ class _Batch:
         values_per_pixel: C for a channels-last batch, and otherwise 1.
     """
 
-    def __init__(self, images: Tensor) -> None:
+    def __init__(self, images: Tensor, *, in_place: bool = False) -> None:
         self._is_bfloat16 = images.dtype is torch.bfloat16  # NumPy lacks it, and only its bits are copied.
         images = images.detach() if images.requires_grad else images
         values = (images.view(torch.int16) if self._is_bfloat16 else images).numpy()
@@ -133,7 +153,7 @@ class _Batch:
                 values, self.values_per_pixel = values.transpose(0, 2, 3, 1), values.shape[1]
             else:
                 values = np.ascontiguousarray(values)
-        self.values, self.out = values, memory.output(values.shape, values.dtype)
+        self.values, self.out = values, values if in_place else memory.output(values.shape, values.dtype)
 
     def launch(
         self, function: Callable[..., None], partners: Array, dtype: Any, row: tuple[int, ...], *rest: Any
@@ -173,6 +193,17 @@ def paste(images: Tensor, partners: Array, boxes: Array) -> Tensor:
     return batch.launch(_paste, partners, np.uint8, (-1, height * width * pixel_bytes), boxes, width, pixel_bytes)
 
 
+def paste_in_place(images: Tensor, partners: Array, boxes: Array) -> Tensor:
+    """Do as `paste` where each sample is the partner of one, and write only the boxes."""
+    batch, (height, width) = _Batch(images, in_place=True), images.shape[-2:]
+    pixel_bytes = batch.values_per_pixel * batch.values.itemsize
+    planes = batch.values.reshape(-1).view(np.uint8).reshape(len(partners), -1, height * width * pixel_bytes)
+    _paste_in_place(
+        planes, boxes, width, pixel_bytes, partners.copy(), memory.scratch("first", planes.shape[1:], planes.dtype)
+    )
+    return batch.result()
+
+
 def select(images: Tensor, partners: Array, masks: Array) -> Tensor:
     """Take each pixel from the sample or its partner. See `kernels.select` for the arguments and the result."""
     batch, flat_masks = _Batch(images), masks.reshape(len(masks), -1)
@@ -191,9 +222,11 @@ def paste_resized(images: Tensor, partners: Array, boxes: Array) -> Tensor:
     values, out = (array[..., None] if is_planar else array[:, None] for array in (batch.values, batch.out))
     box_sizes, reductions = boxes[:, 2:] - boxes[:, :2], np.ones(count, np.int64)
     resizing = windows.resizing(np.full((count, 2), (height, width)), box_sizes)
-    table_size, bilinear = box_sizes.max(0).tolist(), windows.Filter.BILINEAR.value
+    (max_height, max_width), bilinear = box_sizes.max(0).tolist(), windows.Filter.BILINEAR.value
     is_shared = bool((box_sizes == box_sizes[0]).all())
-    shared_taps = windows.resize_taps(resizing, reductions, np.arange(1), *table_size, bilinear) if is_shared else None
+    shared_taps = (
+        windows.resize_taps(resizing, reductions, np.arange(1), max_height, max_width, bilinear) if is_shared else None
+    )
     chunk_size = _RESIZED_BYTES_PER_CHUNK // values[0].nbytes or 1
 
     def work(first: int, last: int) -> None:
@@ -204,8 +237,8 @@ def paste_resized(images: Tensor, partners: Array, boxes: Array) -> Tensor:
                 planes = memory.scratch("planes", (len(planes), channels, height, width, 1), out.dtype)
             copying.copy_images(values[chunk], planes)
             rows = np.arange(chunk.start, chunk.stop)
-            taps = shared_taps or windows.resize_taps(resizing, reductions, rows, *table_size, bilinear)
-            filters.filter_into(values, partners[chunk], taps, table_size[0], boxes[chunk], planes)
+            taps = shared_taps or windows.resize_taps(resizing, reductions, rows, max_height, max_width, bilinear)
+            filters.filter_into(values, partners[chunk], taps, max_height, boxes[chunk], planes)
             if not is_planar:
                 copying.copy_images(planes, out[chunk])
 

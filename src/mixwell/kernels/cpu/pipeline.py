@@ -140,7 +140,7 @@ def _run_stages(
 
 def _as_array(images: Images) -> tuple[Array, int]:
     """Return a batch as a contiguous `(N, P, H, W, S)` array, which is a view if possible, and its channels."""
-    if type(images) is Interleaved:
+    if isinstance(images, Interleaved):
         array, channels = images
         return np.ascontiguousarray(array)[:, None], channels
     array = (images.detach() if images.requires_grad else images).numpy()
@@ -190,10 +190,10 @@ def run_batch(images: Images, pipeline: Sequence[Stage], rows: Array, planar: bo
             len(array),
             max(array.size, out.size) // len(array),
         )
-    if type(images) is Interleaved and not planar:
+    if isinstance(images, Interleaved) and not planar:
         return Interleaved(out[:, 0], channels)
     result = out[..., 0] if out.shape[4] == 1 else out[:, 0].transpose(0, 3, 1, 2)
-    return torch.from_numpy(result[0] if type(images) is not Interleaved and images.ndim == 3 else result)
+    return torch.from_numpy(result[0] if not isinstance(images, Interleaved) and images.ndim == 3 else result)
 
 
 def run_list(image_at: Callable[[int], Images], pipeline: Sequence[Stage], rows: Array) -> Tensor:
