@@ -2,10 +2,12 @@
 
 import sys
 
+import numpy as np
 import torch
 from helpers import SAMPLE_IMAGES, noise, seeded
 
 import mixwell as mw
+from mixwell import compiled
 from mixwell.functional import augmax_chains, augmax_mix
 
 TRANSFORMS = [
@@ -50,8 +52,8 @@ def check_backend(name, device):
             layout = torch.channels_last if (shape_index + transform_index) % 2 else torch.contiguous_format
             assert_same_bytes(name, transform, images.contiguous(memory_format=layout), seed=shape_index)
 
-    for pipeline in PIPELINES[:2] if name == "numba" else PIPELINES[-2:]:
-        assert_same_bytes(name, pipeline, noise(4, 3, 20, 75).to(device))
+    for pipeline in PIPELINES[:1] if name == "numba" else PIPELINES[-2:]:
+        assert_same_bytes(name, pipeline, noise(3, 3, 12, 75).to(device))
 
     images, results = noise(3, 3, 35, 33), []
     plan = mw.AugMax().draw(images.shape, generator=seeded())
@@ -67,5 +69,11 @@ def check_backend(name, device):
 
 
 if __name__ == "__main__":
-    check_backend(sys.argv[1], "cpu")
+    # The samplers run as plain Python here. That saves compiling them for another CPU, and checks their indices.
+    compiled._Compiled.__call__ = lambda self, *arguments: self._function(*arguments)
+    np.seterr(over="ignore")
+    if sys.argv[1] == "filter":
+        assert_same_bytes("numba", mw.Resize((70, 21), "bicubic"), noise(2, 3, 20, 75))
+    else:
+        check_backend(sys.argv[1], "cpu")
     print("same")

@@ -158,6 +158,12 @@ def test_a_cpu_without_vector_extensions(tmp_path):
     assert "same" in python(script, "numba", NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path), PYTHONPATH=tests)
 
 
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="the other tests cover this CPU")
+def test_the_filter_with_avx2_alone(tmp_path):
+    cpu = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2", "NUMBA_CACHE_DIR": str(tmp_path)}
+    assert "same" in python(ROOT / "tests/backend_cases.py", "filter", **cpu, PYTHONPATH=str(ROOT / "tests"))
+
+
 def test_compiles_where_nothing_can_be_cached(monkeypatch):
     def refuse(*_):
         raise OSError("read-only")

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mixwell import checks, kernels
 from mixwell.checks import Array
+from mixwell.compiled import compiled
 from mixwell.transforms.boxes import image_size
 from mixwell.transforms.mixer import Mixer, draw_lam
 from mixwell.transforms.plans import Plan, check_plan_type
@@ -43,11 +44,19 @@ class MaskPlan(Plan):
     @property
     def lam(self) -> Array:
         """The fraction of its pixels that each image keeps, float64 of shape `(N,)`."""
-        area = math.prod(self.masks.shape[1:])
-        packed_masks = np.packbits(self.masks.reshape(len(self.masks), area), 1)
-        kept_pixels = np.bitwise_count(packed_masks).sum(1)
-        is_unmixed = self.partners == np.arange(len(self.partners))
-        return np.where(is_unmixed, 1, kept_pixels / area)
+        return _kept_fractions(self.masks.reshape(len(self.masks), math.prod(self.masks.shape[1:])), self.partners)
+
+
+@compiled
+def _kept_fractions(masks: Array, partners: Array) -> Array:
+    fractions, num_kept = np.empty(len(partners)), 0
+    for n in range(len(partners)):
+        if n < len(masks):  # Otherwise the one mask is shared.
+            mask, num_kept = masks[n], 0
+            for i in range(len(mask)):
+                num_kept += mask[i]
+        fractions[n] = 1 if partners[n] == n else num_kept / masks.shape[1]
+    return fractions
 
 
 def fmix(images: Tensor, plan: MaskPlan) -> Tensor:
@@ -124,6 +133,23 @@ def _sum_waves(coefficients: Array, height: int, width: int, max_frequency: floa
     return _sum_waves_by_fft(summed_along_x.swapaxes(1, 2), height, max_frequency).swapaxes(1, 2)
 
 
+@compiled
+def _count_dropped(lam: Array, draws: Array, area: int) -> Array:
+    counts = np.empty(len(lam), np.int64)
+    for n in range(len(lam)):
+        counts[n] = area - (math.ceil(lam[n] * area) if draws[n] < 0.5 else math.floor(lam[n] * area))
+    return counts
+
+
+@compiled
+def _keep_highest(fields: Array, ordered: Array, num_dropped: Array, masks: Array) -> None:
+    for n in range(len(fields)):
+        field, mask = fields[n], masks[n]
+        threshold = ordered[n, num_dropped[n]] if num_dropped[n] < len(field) else np.float32(np.inf)
+        for i in range(len(field)):
+            mask[i] = field[i] >= threshold
+
+
 def draw_masks(lam: Array, height: int, width: int, decay: float, rng: np.random.Generator) -> Array:
     """Draw FMix masks, each of which is true on the λ·H·W highest pixels of a random field.
 
@@ -140,18 +166,15 @@ def draw_masks(lam: Array, height: int, width: int, decay: float, rng: np.random
     amplitudes, max_frequency = _amplitudes(height, width, decay)
     area = height * width
     masks = np.empty((len(lam), height, width), bool)
-    round_up = rng.random(len(lam)) < 0.5
-    num_dropped = area - np.where(round_up, np.ceil(lam * area), np.floor(lam * area)).astype(np.int64)
+    num_dropped = _count_dropped(lam, rng.random(len(lam)), area)
     coefficients = rng.standard_normal((len(lam), *amplitudes.shape), np.float32) * amplitudes
     chunk_size = max(_PIXELS_PER_CHUNK // area, 1)
     for start in range(0, len(lam), chunk_size):
         chunk = slice(start, start + chunk_size)
         fields = _sum_waves(coefficients[chunk], height, width, max_frequency)
         flat = fields.reshape(len(fields), area)
-        ranks = num_dropped[chunk].clip(max=area - 1)
-        ordered = np.sort(flat) if len(fields) > 1 else np.partition(flat, ranks[0])
-        thresholds = np.where(num_dropped[chunk] < area, ordered[np.arange(len(fields)), ranks], np.float32(np.inf))
-        np.greater_equal(fields, thresholds[:, None, None], out=masks[chunk])
+        ordered = np.sort(flat) if len(flat) > 1 else np.partition(flat, min(num_dropped[start], area - 1))
+        _keep_highest(flat, ordered, num_dropped[chunk], masks[chunk].reshape(flat.shape))
     return masks
 
 

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from mixwell import checks, kernels
+from mixwell.checks import Array
+from mixwell.compiled import compiled
 from mixwell.transforms.boxes import image_size
 from mixwell.transforms.cutmix import BoxPlan, inside_image, plan_of_boxes
 from mixwell.transforms.mixer import Mixer
@@ -35,6 +37,14 @@ def resizemix(images: Tensor, plan: BoxPlan, *, nearest: bool = False) -> Tensor
     else:
         out = kernels.paste_resized(planes.double(), plan.partners, plan.boxes, nearest=False).round().to(images.dtype)
     return out if images.ndim == 4 else out.reshape(images.shape)
+
+
+@compiled
+def _sides(scales: Array, applied: Array, size: tuple[int, int]) -> Array:
+    sides = np.empty((len(scales), 2), np.int64)
+    for n, axis in np.ndindex(sides.shape):
+        sides[n, axis] = np.rint(size[axis] * scales[n]) if applied[n] else 0
+    return sides
 
 
 class ResizeMix(Mixer[BoxPlan]):
@@ -75,7 +85,7 @@ class ResizeMix(Mixer[BoxPlan]):
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> BoxPlan:
         size = image_size(shape)
         partners, draw_index, applied = self._draw_pairs(shape[0], rng)
-        sides = np.rint(size * (rng.uniform(*self.scale, len(applied)) * applied)[:, None]).astype(np.int64)
+        sides = _sides(rng.uniform(*self.scale, len(applied)), applied, size)
         return plan_of_boxes(inside_image(sides, rng.random(sides.shape), size), draw_index, partners, size)
 
     def mix_images(self, images: Tensor, plan: BoxPlan) -> Tensor:

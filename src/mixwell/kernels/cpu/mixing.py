@@ -221,12 +221,12 @@ def paste_resized(images: Tensor, partners: Array, boxes: Array) -> Tensor:
     is_planar = batch.values_per_pixel == 1
     values, out = (array[..., None] if is_planar else array[:, None] for array in (batch.values, batch.out))
     box_sizes, reductions = boxes[:, 2:] - boxes[:, :2], np.ones(count, np.int64)
-    resizing = windows.resizing(np.full((count, 2), (height, width)), box_sizes)
-    (max_height, max_width), bilinear = box_sizes.max(0).tolist(), windows.Filter.BILINEAR.value
-    is_shared = bool((box_sizes == box_sizes[0]).all())
-    shared_taps = (
-        windows.resize_taps(resizing, reductions, np.arange(1), max_height, max_width, bilinear) if is_shared else None
-    )
+    resizing = windows.resizing(memory.whole_boxes(count, height, width)[1][:, 2:].copy(), box_sizes)
+    heights, widths = box_sizes.T.tolist()
+    max_height, max_width, bilinear = max(heights), max(widths), windows.Filter.BILINEAR.value
+    shared_taps = None
+    if min(heights) == max_height and min(widths) == max_width:
+        shared_taps = windows.resize_taps(resizing, reductions, np.arange(1), max_height, max_width, bilinear)
     chunk_size = _RESIZED_BYTES_PER_CHUNK // values[0].nbytes or 1
 
     def work(first: int, last: int) -> None:
