@@ -2,8 +2,9 @@
 
 import random
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -156,14 +157,12 @@ def seeded_global_rngs(seed: int, device: torch.device) -> Iterator[None]:
 class _DrawFrom(TorchFunctionMode):
     """Makes torch's random functions draw from one generator, in this thread alone."""
 
+    _NAMES = (
+        "rand randn randint randperm rand_like randn_like randint_like multinomial bernoulli normal poisson "
+        "_sample_dirichlet _standard_gamma uniform_ normal_ random_ bernoulli_ exponential_"
+    )
     _FUNCTIONS = frozenset(
-        [
-            getattr(torch, name)
-            for name in ("rand", "randn", "randint", "randperm", "multinomial", "bernoulli", "normal")
-        ]
-        + [getattr(torch, name) for name in ("poisson", "_sample_dirichlet", "_standard_gamma")]
-        + [getattr(torch.Tensor, name) for name in ("uniform_", "normal_", "random_", "bernoulli_", "exponential_")]
-        + [getattr(torch.Tensor, name) for name in ("multinomial", "bernoulli")]
+        getattr(owner, name) for name in _NAMES.split() for owner in (torch, torch.Tensor) if hasattr(owner, name)
     )
 
     def __init__(self, generator: torch.Generator) -> None:
@@ -193,7 +192,43 @@ def seeded_user_code(seed: int, device: torch.device | None = None) -> AbstractC
     """
     if is_prefetching():
         return _DrawFrom(torch.Generator().manual_seed(seed))
+    trial = _trial.get()
+    if trial is not None:
+        return _tried(seed, *trial)
     return seeded_global_rngs(seed, device if isinstance(device, torch.device) else _CPU)
+
+
+_trial: ContextVar[tuple[bool, list[bytes]] | None] = ContextVar("mixwell_seeding_trial", default=None)
+
+
+@contextmanager
+def _tried(seed: int, as_in_threads: bool, final_states: list[bytes]) -> Iterator[None]:
+    generator = torch.Generator().manual_seed(seed) if as_in_threads else torch.default_generator
+    with seeded_global_rngs(seed, _CPU), _DrawFrom(generator):
+        yield
+        final_states.append(generator.get_state().numpy().tobytes())
+
+
+def can_seed_in_threads(function: Callable[[], object]) -> bool:
+    """Return whether a user's code draws the same in a loading thread as outside one, by running it both ways.
+
+    It does not if it seeds or rewinds torch's global generator, as code does that transforms an image and its mask
+    alike, or if it draws through a function that takes no generator.
+
+    Args:
+        function: runs the code under `seeded_user_code`, with the same seeds each time.
+
+    Returns:
+        Whether the generator always ended in the same state both ways.
+    """
+    final_states: dict[bool, list[bytes]] = {False: [], True: []}
+    for as_in_threads, states in final_states.items():
+        token = _trial.set((as_in_threads, states))
+        try:
+            function()
+        finally:
+            _trial.reset(token)
+    return final_states[False] == final_states[True]
 
 
 def derive_seed(*keys: int) -> int:

@@ -1,6 +1,7 @@
 """The public loader: its batches, its threads, its cache and its shares of the ranks."""
 
 import gc
+import pickle
 import threading
 import time
 
@@ -9,7 +10,7 @@ import pytest
 import torch
 from helpers import from_pil, noise, scene, write_classes
 from PIL import Image
-from torch.utils.data import DistributedSampler, TensorDataset
+from torch.utils.data import ConcatDataset, DistributedSampler, TensorDataset, WeightedRandomSampler
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
@@ -123,7 +124,7 @@ def test_threads_end_with_their_iterator():
     assert labels_of(loader) == np.arange(20).reshape(10, 2).tolist()
 
 
-def test_a_dataset_is_read_by_one_thread_unless_more_are_asked_for():
+def test_a_dataset_is_read_without_threads_unless_they_are_asked_for():
     class Shared:
         """It mixes its items up if two threads read it at once, as one open file would."""
 
@@ -180,6 +181,73 @@ def test_a_validation_folder_that_lacks_a_class(tmp_path):
         mw.Loader(tmp_path / "val", classes=["a", "b"])
 
 
+@pytest.mark.parametrize(("train", "val"), [("train", "valid"), ("seg_train/seg_train", "seg_test/seg_test")])
+def test_the_training_folder_is_read_with_the_same_layout(tmp_path, train, val):
+    write_classes(tmp_path / train / "fruit", "abcz", 1)
+    write_classes(tmp_path / val / "fruit", "bcz", 1, seed=50)
+    loader = mw.Loader(tmp_path / val, batch_size=2, class_level=2, exclude="fruit/b")
+    assert (labels_of(loader), loader.labels.tolist(), len(loader.classes)) == ([[1, 2]], [1, 2], 3)
+    write_classes(tmp_path / val / "fruit", "d", 1, seed=70)
+    with pytest.raises(ValueError, match="would not agree"):
+        mw.Loader(tmp_path / val, class_level=2)
+
+
+def test_datasets_that_number_their_classes_differently_are_refused(tmp_path):
+    train, val = (ImageFolder(write_classes(tmp_path / names, names, 1)) for names in ("abc", "ac"))
+    for data, split in ({"train": train, "val": val}, "val"), (ConcatDataset([train, val]), None):
+        with pytest.raises(ValueError, match="number their classes differently"):
+            mw.Loader(data, split=split)
+
+
+@pytest.mark.parametrize("rewinds", [False, True])
+def test_a_dataset_that_repeats_its_draws_for_a_mask_gets_no_threads(rewinds):
+    class Pairs:
+        def __len__(self):
+            return 8
+
+        def __getitem__(self, index):
+            state, draws = torch.get_rng_state(), []
+            for _ in range(2):
+                torch.set_rng_state(state) if rewinds else torch.manual_seed(index)
+                draws.append(torch.rand(3, 4, 5))
+            return {"image": draws[0], "mask": draws[1]}
+
+    with pytest.warns(UserWarning, match="uses no threads"):
+        batches = list(mw.Loader(Pairs(), batch_size=2, workers=2))
+    assert all(torch.equal(batch["image"], batch["mask"]) for batch in batches)
+
+
+def test_a_pickled_loader_gives_the_same_batches(folder):
+    loader = mw.Loader(
+        folder,
+        [v2.ToImage(), v2.GaussianNoise(), *CROP],
+        batch_size=9,
+        sampler=WeightedRandomSampler([1.0] * 42, 18),
+        seed=0,
+    )
+    state = torch.get_rng_state()
+    assert same_batches(list(pickle.loads(pickle.dumps(loader))), list(loader))
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_an_old_iterator_or_the_loader_does_not_undo_an_epoch():
+    sampler = DistributedSampler(range(6), 1, 0)
+    loader = mw.Loader(numbered(6), batch_size=2, sampler=sampler)
+    old = iter(loader)
+    next(old)
+    assert labels_of(loader) != labels_of(loader)
+    next(old)
+    sampler.set_epoch(7)
+    list(loader)
+    assert (loader.epoch, sampler.epoch) == (3, 7)
+
+
+def test_grey_images_of_a_colour_dataset_are_rgb_in_a_batch_of_their_own():
+    colour, grey = Image.new("RGB", (5, 4)), Image.new("L", (5, 4))
+    assert [images.shape[1] for images, _ in mw.Loader([(grey, 0), (colour, 1), (grey, 1)])] == [3, 3, 3]
+    assert [[part.shape for part in batch] for batch in mw.Loader([(grey, colour)])] == [[(1, 1, 4, 5), (1, 3, 4, 5)]]
+
+
 def test_a_table_and_its_layout(tmp_path):
     write_classes(tmp_path, "ab", 1)
     (tmp_path / "labels.csv").write_text("file,shape,colour\na/0.png,round,red\nb/0.png,flat,white\n")
@@ -188,11 +256,14 @@ def test_a_table_and_its_layout(tmp_path):
         mw.Loader(tmp_path / "labels.csv", label_colum="shape")
 
 
-def test_twelve_bit_images_are_read_as_train_reads_them(tmp_path):
-    for name, value in ("a", 4095), ("b", 819):
-        (tmp_path / name).mkdir()
-        Image.fromarray(np.full((8, 8), value, np.uint16)).save(tmp_path / name / "0.png")
-    assert [images.unique().item() for images, _ in mw.Loader(tmp_path)] == [255, 51]
+def test_twelve_bit_images_are_read_as_train_reads_them(tmp_path, decodings):
+    for name, value in ("train/a", 4095), ("train/b", 819), ("val/b", 819):
+        (tmp_path / name).mkdir(parents=True)
+        Image.new("L", (70, 70), 7).save(tmp_path / name / "0.png")
+        Image.fromarray(np.full((70, 70), value, np.uint16)).save(tmp_path / name / "1.png")
+    for _ in "cold", "warm":
+        assert [images.unique().item() for images, _ in mw.Loader(tmp_path / "train")] == [7, 255, 7, 51]
+        assert [images.unique().item() for images, _ in mw.Loader(tmp_path / "val", class_level=1)] == [7, 51]
 
 
 def write_photos(root, image, suffix=".jpg", **options):
@@ -297,7 +368,7 @@ def test_ranks_with_samplers_or_alone(monkeypatch):
     ("arguments", "message"),
     [
         ({"batch_size": 0}, "batch_size"),
-        ({"num_workers": 2}, "num_workers"),
+        ({"num_workers": 2}, "Did you mean 'workers'"),
         ({"shuffle": True, "sampler": [0]}, "sampler"),
         ({"split": "val"}, "split"),
         ({"transform": "augmix"}, "callable"),

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import mixwell as mw
@@ -275,8 +276,8 @@ def test_an_unknown_step_runs_in_its_place_on_the_type_that_it_expects():
     assert seen == [
         (Image.Image, None),
         (Image.Image, None),
-        (torch.Tensor, torch.uint8),
-        (torch.Tensor, torch.float32),
+        (tv_tensors.Image, torch.uint8),
+        (tv_tensors.Image, torch.float32),
     ]
     assert batch.shape == (1, 3, 20, 20)
     assert torch.equal(batch[:, 0], batch[:, 2])
@@ -332,3 +333,68 @@ def test_as_a_training_method():
 def test_bad_input(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_mixer_takes_other_inputs_as_the_earlier_steps_left_them():
+    flip, grey, labels = mw.RandomHorizontalFlip(1), noise(4, 1, 9, 12), torch.arange(4)
+    images, _, second = mw.Compose([flip, mw.CutMix(num_classes=4)])(grey, labels, grey.clone())
+    assert torch.equal(second, images)
+    images, targets = mw.Compose([flip, mw.Mixup(regression=True)])(grey / 255, grey / 255)
+    assert torch.equal(targets, images)
+    images, masks = mw.Compose([flip, mw.CutMix(), mw.CenterCrop(8), flip])(grey, grey[:, 0].long())
+    assert torch.equal(masks, images[:, 0].long())
+
+
+@pytest.mark.parametrize("transform", [mw.RandomHorizontalFlip(1), mw.AugMix()])
+def test_lists_of_masks_are_refused(transform):
+    images = noise(4, 3, 9, 12)
+    masks = list(images[:, 0].long())
+    for inputs in (list(images), masks), (images, masks), {"image": IMAGES, "mask": [mask.numpy() for mask in masks]}:
+        with pytest.raises(TypeError, match="mask"):
+            transform(inputs)
+
+
+@pytest.mark.parametrize(
+    "step", [mw.RandomRotation(30, expand=True), mw.RandomApply([mw.CenterCrop(8)]), mw.Compose([])]
+)
+def test_masks_follow_a_nearest_resize_also_from_uneven_sizes(step):
+    images = noise(8, 3, 20, 27)
+    results, masks = mw.Compose([step, mw.Resize((12, 11), "nearest")])(images, images[:, 0].long())
+    assert torch.equal(masks, results[:, 0].long())
+
+
+def test_an_unknown_step_gets_a_tv_image_where_torchvision_gives_one():
+    pad = v2.Pad(2, fill={tv_tensors.Image: 200, "others": 0})
+    for steps in (
+        [v2.ToImage(), v2.CenterCrop(9), pad, pad],
+        [v2.ToImage(), v2.ToPureTensor(), pad],
+        [v2.PILToTensor(), pad],
+    ):
+        assert torch.equal(mw.Compose(steps)(to_pil(IMAGES[0])), v2.Compose(steps)(to_pil(IMAGES[0])))
+    assert mw.Compose([pad])([tv_tensors.Image(IMAGES[0])])[0, 0, 0, 0] == 200
+
+
+def test_several_crops_of_each_image_are_normalised():
+    steps = [v2.ToImage(), v2.TenCrop(8), v2.Lambda(lambda image: image), torch.stack, mw.Normalize(0, 1)]
+    assert torch.equal(mw.Compose(steps)(IMAGES)[:, 0], torch.stack([image[:, :8, :8] / 255 for image in IMAGES]))
+
+
+def test_arrays_and_tensors_in_one_list():
+    pipeline = mw.Compose([mw.RandomHorizontalFlip(1), lambda image: image])
+    assert torch.equal(pipeline([as_array(IMAGES[0]), IMAGES[4]]), torch.stack([IMAGES[0], IMAGES[4]]).flip(3))
+
+
+@pytest.mark.parametrize(
+    ("cls", "first", "name", "later"),
+    [
+        *((cls, 8, "size", 16) for cls in (mw.RandomResizedCrop, mw.RandomCrop, mw.CenterCrop, mw.Resize)),
+        (mw.RandomAffine, 0, "degrees", (-10, 10)),
+        (mw.ColorJitter, None, "brightness", 0.4),
+        (mw.GaussianBlur, 3, "kernel_size", 9),
+    ],
+)
+def test_a_setting_can_be_changed_between_epochs(cls, first, name, later):
+    transform = cls(first)
+    pipeline = mw.Compose([transform])
+    setattr(transform, name, later)
+    assert torch.equal(pipeline(IMAGES[0], generator=seeded()), cls(later)(IMAGES[0], generator=seeded()))

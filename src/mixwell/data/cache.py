@@ -46,6 +46,10 @@ class Cache:
         self._is_full = False
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type["Cache"], tuple[Path, float]]:
+        """Another process starts with no lock held and no space reserved."""
+        return Cache, (self.folder, self.limit)
+
     def get(self, key: object) -> memoryview | None:
         """Return a writable copy of the bytes under `key`, or None if they are missing or damaged."""
         if not self.limit:

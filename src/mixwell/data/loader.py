@@ -1,8 +1,10 @@
 """`Loader`: from files or a Dataset to augmented batches on a device, for a training loop of one's own."""
 
 import functools
+import inspect
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,12 @@ from torch.utils.data import DistributedSampler
 
 from mixwell import checks, kernels
 from mixwell.checks import Array
+from mixwell.config import LayoutSettings
 from mixwell.data.loader_sources import open_source, with_context
 from mixwell.data.sharding import count_batches, share_of, split_into_batches
 from mixwell.devices import choose_device
 from mixwell.distributed import World
-from mixwell.rng import derive_seed, draw_seed
+from mixwell.rng import can_seed_in_threads, derive_seed, draw_seed, seeded_user_code
 from mixwell.threads import prefetch_map, thread_count
 from mixwell.transforms.compose import Compose
 from mixwell.transforms.structure import children, flatten, unflatten, with_items
@@ -38,18 +41,19 @@ class Loader:
         drop_last: Whether to leave out the images that do not fill a last batch on every rank.
         device: Where the batches go. Images are sent as uint8, and are normalised and mixed there.
         workers: The number of threads, or 0 to load each batch when it is asked for. The default is one for each core,
-            or one in all if there is a Dataset or a transform of your own. With more, those must be thread-safe.
+            or 0 if there is a Dataset or a transform of your own. With more, those must be thread-safe.
         split: The split to load, if the data has several. Defaults to "train".
         classes: The class names in the order of the labels, such as another loader's `classes`.
         cache: Whether to keep decoded images on disk, from which later epochs read them faster.
         sampler: The positions of the images for each epoch, as for a DataLoader. It replaces `shuffle`.
         distributed: Whether the ranks divide the images. With False, each rank that iterates gets all of them.
-        seed: If given, an epoch's batches depend only on this and on the epoch's number. Give every rank the same one.
+        seed: If given, the batches after `set_epoch` depend only on this and on the epoch. Give all ranks the same one.
         generator: The source of randomness if there is no `seed`. Defaults to torch's global generator.
         layout: How to read the data, with the keywords of `train`, such as `label_column`.
 
     Attributes:
         classes: The class names in the order of the labels, or None for a Dataset that has none.
+        labels: The label of each image as a tensor, or None for a Dataset.
         transform: The pipeline, as a mixwell `Compose`.
         epoch: The number of the next epoch, counted from 0.
     """
@@ -73,6 +77,10 @@ class Loader:
         generator: torch.Generator | None = None,
         **layout: Any,
     ) -> None:
+        for name in layout:
+            checks.choice(
+                "argument", name, [*list(inspect.signature(Loader).parameters)[:-1], *LayoutSettings().to_dict()]
+            )
         self.transform = transform
         self.batch_size = checks.integer("batch_size", batch_size, 1)
         self.shuffle = checks.flag("shuffle", shuffle)
@@ -89,8 +97,8 @@ class Loader:
             raise ValueError("give either seed or generator, not both")
         self._sampler = sampler
         self._source = open_source(data, split, classes, checks.flag("cache", cache), layout)
-        self.classes = self._source.classes
-        self.epoch, self._num_peeks = 0, 0
+        self.classes, self.labels = self._source.classes, self._source.labels
+        self.epoch, self._num_peeks, self._sampler_epoch = 0, 0, 0
 
     @property
     def transform(self) -> Any:
@@ -100,6 +108,7 @@ class Loader:
     def transform(self, transform: Any) -> None:
         steps = [] if transform is None else transform if isinstance(transform, list | tuple) else [transform]
         self._transform = Compose(steps)
+        self._suits_threads: bool | None = None
 
     @property
     def dataset(self) -> Any:
@@ -138,7 +147,7 @@ class Loader:
         self._num_peeks += 1
         with closing(prefetch_map(load, range(len(batches)), self._count_threads())) as loaded:
             for position, (batch, generator) in enumerate(loaded):
-                if position == min(1, len(batches) - 1):
+                if position == min(1, len(batches) - 1) and self.epoch == epoch:
                     self.set_epoch(epoch + 1)
                 if device.type != "cpu":
                     batch = _map_tensors(functools.partial(Tensor.to, device=device, non_blocking=True), batch)
@@ -156,18 +165,33 @@ class Loader:
         return World.current() if self.distributed and not isinstance(self._sampler, DistributedSampler) else World()
 
     def _count_threads(self) -> int:
-        if self.workers is None and (self._source.runs_user_code or self._transform.runs_user_code):
-            return min(thread_count(None), 1)
-        return thread_count(self.workers)
+        if not self._source.runs_user_code and not self._transform.runs_user_code:
+            return thread_count(self.workers)
+        if self.workers and self._suits_threads is None:
+            self._load_first_sample()  # Whatever happens only on first use must not count.
+            self._suits_threads = can_seed_in_threads(self._load_first_sample)
+            if not self._suits_threads:
+                warnings.warn(
+                    "The Dataset or a transform seeds torch's global generator, or draws from it in a way that threads "
+                    "cannot share, so this Loader uses no threads. Let it draw from a torch.Generator of its own.",
+                    stacklevel=3,
+                )
+        return self.workers if self.workers and self._suits_threads else 0
+
+    def _load_first_sample(self) -> None:
+        with suppress(Exception):  # An error is reported when its batch is due.
+            self._load_alone(0, self._transform.split()[0])
+
+    def _load_alone(self, row: int, pipeline: Compose) -> None:
+        generator = torch.Generator()
+        for arguments in self._source.groups(np.array([row]), generator):
+            pipeline(*arguments, generator=generator)
 
     def _batches(self, epoch: int, seed: int) -> list[Array]:
         """Return the positions of this rank's images, for each batch of an epoch."""
         world, order = self._sharing_ranks(), np.arange(len(self._source))
         if self._sampler is not None:
-            if hasattr(self._sampler, "set_epoch"):
-                self._sampler.set_epoch(epoch)
-            order = np.fromiter(self._sampler, np.int64)
-            checks.within("the sampler's positions", order, 0, len(self._source) - 1)
+            order = self._sample(self._sampler, epoch, seed if world.size == 1 else derive_seed(self.seed or 0, epoch))
         elif self.shuffle:  # The ranks may have different seeds, but must agree on who gets which image.
             shared_seed = seed if world.size == 1 else derive_seed(self.seed or 0, epoch)
             order = np.random.default_rng(shared_seed).permutation(order)
@@ -177,6 +201,18 @@ class Loader:
         return split_into_batches(
             share, self.batch_size, count_batches(len(order), self.batch_size, self.drop_last, world)
         )
+
+    def _sample(self, sampler: Any, epoch: int, seed: int) -> Array:
+        is_set_by_user = getattr(sampler, "epoch", self._sampler_epoch) != self._sampler_epoch
+        if hasattr(sampler, "set_epoch") and not is_set_by_user:
+            sampler.set_epoch(epoch)
+            self._sampler_epoch = epoch
+        with seeded_user_code(seed):
+            order = np.array(list(sampler))
+        if order.size and (order.dtype.kind not in "iu" or order.ndim != 1):
+            raise TypeError(f"the sampler must give one whole number for each image, got {order[0].tolist()!r}")
+        checks.within("the sampler's positions", order, 0, len(self._source) - 1)
+        return order.astype(np.int64)
 
     def _load(self, rows: Array, pipeline: Compose, generator: torch.Generator, *, pin: bool) -> Any:
         try:
@@ -194,10 +230,8 @@ class Loader:
         if any(self._source.name_of(row) in str(error) for row in rows.tolist()):
             return None
         for row in rows.tolist():
-            generator = torch.Generator()
             try:
-                for arguments in self._source.groups(np.array([row]), generator):
-                    pipeline(*arguments, generator=generator)
+                self._load_alone(row, pipeline)
             except Exception as own_error:
                 if type(own_error) is type(error):
                     return self._source.name_of(row)

@@ -1,6 +1,7 @@
 """Where a `Loader` gets its samples: from data that `train` reads, or from a torch Dataset."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,21 +14,20 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
-from mixwell import checks
 from mixwell.checks import Array
 from mixwell.config import LayoutSettings
 from mixwell.data.cache import NO_CACHE, open_cache
 from mixwell.data.dataset import ImageDataset
-from mixwell.data.decode import DEFAULT_OPTIONS, DecodeOptions, read_rgb
+from mixwell.data.decode import DecodeOptions
 from mixwell.data.open import open_dataset
 from mixwell.data.reader import PIXELS_PER_GROUP, ImageReader
 from mixwell.data.scan import scan
-from mixwell.data.words import parse_split
+from mixwell.data.sources.dataset_classes import class_lists
+from mixwell.data.words import mentioned_split, parse_split, tokenize
 from mixwell.distributed import Runtime
 from mixwell.rng import draw_seed, seeded_user_code
+from mixwell.text import quote_some
 from mixwell.transforms.structure import flatten, replace_at
-
-_NUM_PROBES = 8
 
 
 class SampleSource(Protocol):
@@ -35,10 +35,12 @@ class SampleSource(Protocol):
 
     Attributes:
         classes: The class names in the order of the labels, or None if they are unknown.
+        labels: Each sample's label, or None if finding that takes reading the sample.
         runs_user_code: Whether reading a sample calls code that mixwell does not know.
     """
 
     classes: list[str] | None
+    labels: Tensor | None
     runs_user_code: bool
 
     def __len__(self) -> int: ...
@@ -55,15 +57,15 @@ def open_source(
 ) -> SampleSource:
     """Return the source for a `Loader`'s arguments."""
     if isinstance(data, str | os.PathLike):
-        for name in layout:
-            checks.choice("argument", name, LayoutSettings().to_dict())
         return _StoredSamples(data, split, classes, cache, LayoutSettings.from_values(layout))
     if layout or classes is not None:
         name = next(iter(layout), "classes")
         raise TypeError(f"{name}= applies to data that is given as a path. A Dataset's samples are taken as they are.")
     if isinstance(data, Mapping):
         datasets = {parse_split(str(name)) or str(name): dataset for name, dataset in data.items()}
-        return _DatasetSamples(datasets[_choose_split(list(datasets), split, "The dict of Datasets")])
+        return _DatasetSamples(
+            datasets[_choose_split(list(datasets), split, "The dict of Datasets")], datasets.get("train")
+        )
     if split is not None:
         raise ValueError(f"split={split!r} needs a path or a dict of Datasets, got one {type(data).__name__}.")
     return _DatasetSamples(data)
@@ -86,15 +88,19 @@ class _StoredSamples:
     ) -> None:
         dataset = open_dataset(path, layout)
         images = dataset.splits[_choose_split(list(dataset.splits), split, dataset.name)]
-        if isinstance(classes, str) or (classes is not None and len(set(classes)) != len(classes)):
-            raise ValueError(f"classes must be a list of distinct class names, got {classes!r}")
-        names = list(classes or _classes_of_training_folder(Path(path), dataset.classes) or dataset.classes)
+        if classes is not None:
+            _check_class_names(classes)
+        training_path = _training_data_beside(Path(path))
+        names = dataset.classes if classes is None else list(classes)
+        if classes is None and training_path is not None:
+            names = _classes_of_training_data(training_path, layout, path, dataset.classes)
         if names != dataset.classes:
             index_of = {name: index for index, name in enumerate(names)}
             images = dataclasses.replace(images, classes=dataset.classes).remap_classes(index_of, names, "classes=")
         self.classes: list[str] | None = names
         images = dataclasses.replace(images, cache=open_cache() if cache else NO_CACHE)
-        self._reader = ImageReader(images, _decode_options(dataset))
+        self.labels: Tensor | None = torch.tensor(images.labels)
+        self._reader = ImageReader(images, functools.partial(_decode_options, dataset, training_path, layout))
 
     def __len__(self) -> int:
         return len(self._reader.images)
@@ -107,47 +113,62 @@ class _StoredSamples:
             yield group, torch.from_numpy(self._reader.images.labels[group.rows])
 
 
-def _classes_of_training_folder(folder: Path, own_classes: Sequence[str]) -> list[str] | None:
-    """If this is a folder such as `photos/val`, return the classes of `photos/train`, so that their labels agree.
+def _check_class_names(classes: Any) -> None:
+    are_names = isinstance(classes, list | tuple) and all(isinstance(name, str) for name in classes)
+    if not are_names or not classes or len(set(classes)) != len(classes):
+        raise ValueError(f"classes must be a list of distinct class names, got {classes!r}")
 
-    It may lack a rare class, which would shift the index of every later one.
-    """
-    folder = folder.absolute()
-    if not folder.is_dir() or parse_split(folder.name) in (None, "train"):
+
+def _training_data_beside(path: Path) -> Path | None:
+    """Return `photos/train` for `photos/val`, `train.csv` for `test.csv`, and so on. Return None for any other path."""
+    path = path.absolute()
+    if not path.exists() or mentioned_split(path.stem if path.is_file() else path.name) in (None, "train"):
         return None
-    for sibling in sorted(folder.parent.iterdir()):
-        if sibling.is_dir() and parse_split(sibling.name) == "train":
-            if {entry.name for entry in sibling.iterdir() if entry.is_dir()} == set(own_classes):
-                return None
-            try:
-                classes = open_dataset(sibling).classes
-            except ValueError:
-                return None
-            unknown = sorted(set(own_classes) - set(classes))
-            if unknown:
-                raise ValueError(
-                    f"{folder} has the class {unknown[0]!r}, which {sibling} lacks, so their labels would not agree. "
-                    "Pass the list of all classes to both loaders as classes=."
-                )
-            return classes
+    # Each split may be in a folder of its own, as in `seg_test/seg_test`.
+    for folder in path.parent, _training_data_beside(path.parent):
+        for other in sorted(folder.iterdir()) if folder is not None else []:
+            if _differs_by_split_alone(other, path):
+                return other
     return None
 
 
-def _decode_options(dataset: ImageDataset) -> DecodeOptions:
-    """Return how to decode. If a few images show that the data has 16 bits, all are read to find the bits in use."""
-    images = next(iter(dataset.splits.values()))
-    for row in np.unique(np.linspace(0, len(images) - 1, _NUM_PROBES).astype(int)).tolist():
-        with suppress(ValueError):  # A damaged image is reported when its batch is due.
-            _, peak = images.read(row, lambda item: read_rgb(item, DEFAULT_OPTIONS, min_side=1))
-            if peak is not None:
-                return scan(dataset, Runtime()).data.decode_options
-    return DEFAULT_OPTIONS
+def _differs_by_split_alone(training: Path, other: Path) -> bool:
+    """Return whether a path is named for training, and is otherwise called and made as the other is."""
+    if training.is_dir() != other.is_dir() or mentioned_split(training.name) != "train":
+        return False
+    own_words, other_words = (
+        [word for word in tokenize(path.name) if not mentioned_split(word)] for path in (training, other)
+    )
+    return own_words == other_words
+
+
+def _classes_of_training_data(training: Path, layout: LayoutSettings, path: Any, own_classes: list[str]) -> list[str]:
+    """Return the training data's classes. Another split may lack one, which would shift the label of each later one."""
+    advice = "Pass the list of all classes to both loaders as classes=."
+    try:
+        classes = open_dataset(training, layout).classes
+    except ValueError as error:
+        raise ValueError(
+            f"The labels of {path} must agree with those of {training}, which cannot be read in the same way. {advice}"
+        ) from error
+    unknown = sorted(set(own_classes) - set(classes))
+    if unknown:
+        raise ValueError(
+            f"{path} has the class {unknown[0]!r}, which {training} lacks, so their labels would not agree. {advice}"
+        )
+    return classes
+
+
+def _decode_options(dataset: ImageDataset, training: Path | None, layout: LayoutSettings) -> DecodeOptions:
+    """Read every image to find how many of the 16 bits are in use. Other splits count as the training data does."""
+    return scan(dataset if training is None else open_dataset(training, layout), Runtime()).data.decode_options
 
 
 class _DatasetSamples:
     runs_user_code = True
+    labels: Tensor | None = None
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, training: Any = None) -> None:
         if isinstance(dataset, IterableDataset) or not (
             hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
         ):
@@ -157,8 +178,14 @@ class _DatasetSamples:
         if len(dataset) == 0:
             raise ValueError("The Dataset is empty.")
         self.dataset = dataset
-        classes = getattr(dataset, "classes", None)
-        self.classes = None if classes is None else list(classes)
+        own_lists = class_lists(dataset)
+        lists = list(dict.fromkeys([*own_lists, *([] if training is None else class_lists(training))]))
+        if len(lists) > 1:
+            raise ValueError(
+                f"The Datasets number their classes differently: {quote_some(lists[0])} in one, and "
+                f"{quote_some(lists[1])} in another. Give them the same classes, or pass their folder as a path."
+            )
+        self.classes = list(own_lists[0]) if own_lists else None
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -178,7 +205,7 @@ class _DatasetSamples:
             yield (samples,)
 
     def _read(self, row: int) -> tuple[Any, int]:
-        """Return a sample and about how many pixels it has. A PIL image is decoded, and made RGB unless it is grey."""
+        """Return a sample and about how many pixels it has. A PIL image is decoded, and is RGB unless all are grey."""
         try:
             sample = self.dataset[row]
         except Exception as error:
@@ -193,9 +220,22 @@ class _DatasetSamples:
     def _decoded(self, image: Image.Image, row: int) -> Image.Image:
         try:
             image.load()
-            return image if image.mode in ("L", "RGB") else read_rgb(image, DEFAULT_OPTIONS)[0]
         except Exception as error:
             raise with_context(error, f"Cannot load {self.name_of(row)}") from error
+        is_deep = image.mode.startswith(("I", "F"))  # Pillow would clip it to white, so it is left to the user's steps.
+        if image.mode == "RGB" or is_deep or (image.mode == "L" and self._is_grey):
+            return image
+        return image.convert("RGB")
+
+    @functools.cached_property
+    def _is_grey(self) -> bool:
+        """Whether grey images are the rule, judging by three. Otherwise a batch could have one channel by chance."""
+        with seeded_user_code(0), suppress(Exception):  # An error is reported when its batch is due.
+            for row in 0, len(self) // 2, len(self) - 1:
+                images = [leaf for _, leaf in flatten(self.dataset[row]) if isinstance(leaf, Image.Image)]
+                if images[0].mode != "L":
+                    return False
+        return True
 
 
 def with_context(error: Exception, context: str) -> Exception:

@@ -5,6 +5,7 @@ crop at hand allows. A small crop of a large photograph therefore keeps its deta
 """
 
 import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ import torch
 
 from mixwell.checks import Array
 from mixwell.data.dataset import ImageSet
-from mixwell.data.decode import DecodeOptions, read_rgb
+from mixwell.data.decode import DEFAULT_OPTIONS, DecodeOptions, read_rgb
 from mixwell.data.formats import jpeg_size
 from mixwell.data.scan import MEMORY_BYTES
 from mixwell.kernels.stages import Size
@@ -25,16 +26,24 @@ PIXELS_PER_GROUP = 1 << 22
 _MIN_OVERSAMPLING = 1.5  # A crop keeps this many pixels along a side for each pixel of the output.
 
 
+_options_lock = threading.Lock()
+
+
+class _NeedsOptionsError(Exception):
+    """An image has 16 bits, and the value that stands for white is not known yet."""
+
+
 class ImageReader:
     """Reads the images of a set as uint8 `(H, W, 3)` arrays. Threads may share it if they may read the set.
 
     Args:
         images: The set. If it has not been scanned, each image's size is found when the image is first read.
-        options: How stored pixel values become bytes.
+        options: How stored pixel values become bytes, or a function that finds that out. The function is called at
+            the first 16-bit image, since only those depend on it.
     """
 
-    def __init__(self, images: ImageSet, options: DecodeOptions) -> None:
-        self.images, self.options = images, options
+    def __init__(self, images: ImageSet, options: DecodeOptions | Callable[[], DecodeOptions]) -> None:
+        self.images, self._options = images, options
         self._sizes: list[Size | None] = list(images.sizes) or [None] * len(images)
         self._in_memory: dict[int, Array] = {}
 
@@ -56,9 +65,12 @@ class ImageReader:
 
         def measure(item: Any) -> Array:
             size_in_header = jpeg_size(item)
-            if size_in_header is None:
-                decoded.append(np.asarray(read_rgb(item, self.options)[0]))
-            return np.array(size_in_header or decoded[0].shape[:2])
+            if size_in_header is not None:
+                return np.array(size_in_header)
+            image, peak = read_rgb(item, DEFAULT_OPTIONS if callable(self._options) else self._options)
+            if peak is None:
+                decoded.append(np.asarray(image))
+            return np.array(image.size[::-1])
 
         if size is None:
             height, width = self.images.read(row, measure, "size").tolist()
@@ -70,18 +82,34 @@ class ImageReader:
         if reduction == 1 and row in self._in_memory:
             return self._in_memory[row]
         decode = functools.partial(self._decode, size=size, reduction=reduction, decoded=decoded)
-        pixels = self.images.read(row, decode, ("reduced", reduction, self.options))
+        known_options = None if callable(self._options) else self._options
+        try:
+            pixels = self.images.read(
+                row, functools.partial(decode, options=known_options), ("reduced", reduction, known_options)
+            )
+        except _NeedsOptionsError:
+            self._find_options()
+            return self.read(row, size, reduction)
         if pixels.shape != (*_reduced_size(size, reduction), 3):
             raise ValueError(f"{self.images.names[row]} has changed its size since it was first read.")
         if reduction == 1 and max(size) <= SMALL_IMAGE_MAX_SIDE and pixels.nbytes * len(self.images) <= MEMORY_BYTES:
             self._in_memory[row] = pixels
         return pixels
 
-    def _decode(self, item: Any, size: Size, reduction: int, decoded: Array | None) -> Array:
+    def _find_options(self) -> None:
+        with _options_lock:
+            if callable(self._options):
+                self._options = self._options()
+
+    def _decode(
+        self, item: Any, size: Size, reduction: int, decoded: Array | None, options: DecodeOptions | None
+    ) -> Array:
         if decoded is not None and reduction == 1:
             return decoded
         min_side = min(size) // reduction if reduction > 1 else None
-        image, _ = read_rgb(item if decoded is None else decoded, self.options, min_side)
+        image, peak = read_rgb(item if decoded is None else decoded, options or DEFAULT_OPTIONS, min_side)
+        if peak is not None and options is None:  # The result must not be cached as one that needs no options.
+            raise _NeedsOptionsError
         while reduction > 1 and (image.height, image.width) != size:  # A JPEG comes reduced, by up to 8.
             size, reduction = _reduced_size(size, 2), reduction // 2
         return np.asarray(image.reduce(reduction) if reduction > 1 else image)
@@ -100,6 +128,7 @@ class StoredImages(ImageList):
     """
 
     can_reduce = True
+    are_tv_images = False
 
     def __init__(self, reader: ImageReader) -> None:
         self._reader = reader

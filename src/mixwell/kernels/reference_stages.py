@@ -118,10 +118,12 @@ def _adjust(images: Tensor, op: int, factor: Tensor) -> Tensor:
         x = grey + (x - grey) * factor
     elif op == ColorOp.SOLARIZE:
         x = torch.where(x >= factor, white - x, x)
-    elif op == ColorOp.SATURATION and x.shape[1] == 3:
+    elif x.shape[1] != 3:
+        return images
+    elif op == ColorOp.SATURATION:
         grey = _luma(x)
         x = grey + (x - grey) * factor
-    elif op == ColorOp.HUE and x.shape[1] == 3:
+    else:
         x = _rotate_hue(x, factor) + (0.5 if is_bytes else 0)
     return x.clamp(0, white).to(images.dtype)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -84,22 +84,55 @@ def _source_matrices(angles: Array, translations: Array, scales: Array, shears: 
     return matrices
 
 
+def _check_center(name: str, value: Any) -> tuple[float, ...] | None:
+    point = None if value is None else checks.per_channel(name, value)
+    if point is not None and len(point) != 2:
+        raise ValueError(f"{name} must be an (x, y) pair, got {value!r}")
+    return point
+
+
+def _check_translate(name: str, value: Any) -> tuple[float, ...]:
+    if value is not None and (not isinstance(value, Sequence) or len(value) != 2):
+        raise TypeError(f"{name} must be a pair of fractions, for the width and the height, got {value!r}")
+    return tuple(checks.number(name, fraction, 0, 1) for fraction in value or (0, 0))
+
+
+def _check_scale(name: str, value: Any) -> Range:
+    return check_positive_range(name, (1, 1) if value is None else value)
+
+
+def _check_shear(name: str, value: Any) -> tuple[float, ...]:
+    if isinstance(value, Sequence) and len(value) == 4:
+        return *check_angles(name, value[:2]), *check_angles(name, value[2:])
+    return *check_angles(name, value or 0), 0.0, 0.0
+
+
 class _Affine(ImageTransform[AffinePlan]):
     masks = Masks.MOVE
     no_masks_reason = SizedTransform.no_masks_reason
+    setting_checks: ClassVar = {
+        "degrees": check_angles,
+        "center": _check_center,
+        "translate": _check_translate,
+        "scale": _check_scale,
+        "shear": _check_shear,
+    }
+    degrees: Any
+    center: Any
+    translate: Any
+    scale: Any
+    shear: Any
 
     def __init__(self, degrees: Any, interpolation: Any, fill: PerChannel, center: Sequence[float] | None) -> None:
         super().__init__()
-        self.degrees = check_angles("degrees", degrees)
+        self.degrees = degrees
         name = interpolation_name(interpolation)
         self.interpolation = checks.choice(
             "interpolation", "nearest" if name == "nearest-exact" else name, INTERPOLATIONS
         )
         checks.per_channel("fill", fill)
         self.fill = fill
-        self.center = None if center is None else checks.per_channel("center", center)
-        if self.center is not None and len(self.center) != 2:
-            raise ValueError(f"center must be an (x, y) pair, got {center!r}")
+        self.center = center
 
     def _matrices(self, plan: AffinePlan, shape: tuple[int, ...]) -> Array:
         check_plan_type(plan, AffinePlan)
@@ -143,14 +176,7 @@ class RandomAffine(_Affine):
         center: Sequence[float] | None = None,
     ) -> None:
         super().__init__(degrees, interpolation, fill, center)
-        if translate is not None and (not isinstance(translate, Sequence) or len(translate) != 2):
-            raise TypeError(f"translate must be a pair of fractions, for the width and the height, got {translate!r}")
-        self.translate = tuple(checks.number("translate", fraction, 0, 1) for fraction in translate or (0, 0))
-        self.scale = check_positive_range("scale", (1, 1) if scale is None else scale)
-        if isinstance(shear, Sequence) and len(shear) == 4:
-            self.shear = (*check_angles("shear", shear[:2]), *check_angles("shear", shear[2:]))
-        else:
-            self.shear = (*check_angles("shear", shear or 0), 0.0, 0.0)
+        self.translate, self.scale, self.shear = translate, scale, shear
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> AffinePlan:
         max_x, max_y = self.translate[0] * shape[-1], self.translate[1] * shape[-2]
@@ -166,8 +192,8 @@ class RandomRotation(_Affine):
         interpolation: "nearest" or "bilinear", or torchvision's constant.
         expand: Whether to enlarge each output so that it holds the whole image. A later step must then give the images
             of a batch one size.
-        center: The (x, y) about which to turn, from the top left corner. Defaults to the centre of the image. It has no
-            effect with `expand`.
+        center: The (x, y) about which to turn, from the top left corner. Defaults to the centre of the image. It
+            cannot be used with `expand`.
         fill: The colour of the area that is uncovered, as one number or one per channel, in the units of the images.
     """
 
@@ -181,7 +207,12 @@ class RandomRotation(_Affine):
     ) -> None:
         super().__init__(degrees, interpolation, fill, center)
         self.expand = checks.flag("expand", expand)
-        self.keeps_size = not expand
+        if expand and center is not None:
+            raise ValueError("center cannot be used with expand=True, which turns about the centre of the image")
+
+    @property
+    def keeps_size(self) -> bool:  # type: ignore[override]
+        return not self.expand
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> AffinePlan:
         zero, one = (0.0, 0.0), (1.0, 1.0)

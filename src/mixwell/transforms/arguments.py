@@ -46,6 +46,11 @@ def check_positive_range(name: str, value: Any) -> Range:
     return checks.positive(name, first), second
 
 
+def check_fractions(name: str, value: Any) -> Range:
+    """Return a (min, max) pair in [0, 1]."""
+    return check_range(name, value, 0, 1)
+
+
 def check_angles(name: str, value: Any) -> Range:
     """Return a range of degrees. One number d stands for (-d, d)."""
     if isinstance(value, Real):

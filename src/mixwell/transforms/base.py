@@ -42,6 +42,8 @@ class Transform(nn.Module, Generic[P]):
     forms: ClassVar[Forms] = Forms.ANY
     takes_any_sizes: ClassVar[bool] = False
     no_masks_reason: ClassVar[str] = "it would move the pixels of the image but not its annotations"
+    setting_checks: ClassVar[Mapping[str, Callable[[str, Any], Any]]] = {}
+    """The function that validates each of these settings whenever it is set, as a schedule may do between epochs."""
     masks = Masks.REJECT
     passthrough: tuple[str | int, ...] = ()
     mean: tuple[float, ...] | None = None
@@ -58,6 +60,10 @@ class Transform(nn.Module, Generic[P]):
     """Whether it calls code that mixwell does not know."""
     replaces: str | None = None
     """The transform of another library for which it stands in."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        check = self.setting_checks.get(name)
+        super().__setattr__(name, value if check is None else check(name, value))
 
     @property
     def normalises(self) -> bool:
@@ -118,6 +124,8 @@ class Transform(nn.Module, Generic[P]):
             inputs.reject_spatial_targets(self.no_masks_reason, masks=self.masks is Masks.REJECT)
         inputs.reject_second_image()
         masks = inputs.masks if self.masks is Masks.MOVE else []
+        for batch in masks:
+            batch.kind_of_images = inputs.batch.kind
         plan = self._run(inputs.batch, rng, plan)
         for batch in masks:
             self._run(batch, rng, plan)

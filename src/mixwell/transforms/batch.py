@@ -21,7 +21,7 @@ from mixwell.kernels.stages import Images, Interleaved, Size, Stage
 from mixwell.kernels.windows import Filter, Padding
 from mixwell.pixels import RANGE_TOLERANCE, Scale, fill_values
 from mixwell.transforms import rendering
-from mixwell.transforms.image_list import ImageList, dtype_of, is_image
+from mixwell.transforms.image_list import ImageList, MaskList, dtype_of, is_image
 from mixwell.transforms.window import Window
 
 T = TypeVar("T")
@@ -64,6 +64,10 @@ class LazyBatch:
 
     is_blank = False
     """Whether it only stands for images of its sizes, so that a plan can be drawn."""
+    is_tv_image = False
+    """Whether torchvision's own pipeline would hold the images as `tv_tensors.Image` by now."""
+    kind_of_images: str | None = None
+    """For masks, the `kind` of their images, on which the meaning of a nearest resize depends."""
 
     def __init__(self, source: Images | ImageList, *, is_mask: bool = False, is_single: bool = False) -> None:
         self.is_mask = is_mask
@@ -171,7 +175,7 @@ class LazyBatch:
             if not windows.are_inside(boxes, self.sizes):
                 raise ValueError("the plan's crops must lie inside the images. It was drawn for other sizes.")
         if self.is_mask:
-            sampling = Filter.NEAREST_EXACT
+            sampling = min(sampling, Filter.NEAREST_EXACT)
         if sampling > Filter.NEAREST_EXACT:
             self._use_own_dtype()
         if self._window is not None and not self._window.can_resize(sampling):
@@ -299,8 +303,9 @@ class LazyBatch:
         """Call `function` with each image's position and a batch of it alone, which has only one size."""
         results, images = [], []
         for position, image in enumerate(self.images(may_share=True)):
-            single = LazyBatch(ImageList([image]), is_mask=self.is_mask)
+            single = LazyBatch(self._as_list([image]), is_mask=self.is_mask)
             single._tolerance, single.is_blank = self._tolerance, self.is_blank
+            single.kind_of_images = self.kind_of_images
             results.append(function(position, single))
             images += single.images()
         self.replace(images)
@@ -308,11 +313,15 @@ class LazyBatch:
 
     def replace(self, images: Sequence[Any]) -> None:
         """Go on from these separate images, or clips."""
-        are_clips = all(isinstance(image, Tensor) and image.ndim == 4 for image in images)
-        if are_clips and self._is_described and len(self._inner_shape) == 2:
-            self.start_from(torch.stack(list(images)))
+        if not all(isinstance(image, Tensor) and image.ndim == 4 for image in images):
+            self.start_from(self._as_list(images))
+        elif len({image.shape for image in images}) > 1:
+            raise ValueError("the clips of a batch must have one size after every step")
         else:
-            self.start_from(ImageList(images))
+            self.start_from(torch.stack(list(images)).as_subclass(Tensor))
+
+    def _as_list(self, images: Sequence[Any]) -> ImageList:
+        return MaskList(images) if self.is_mask else ImageList(images)
 
     # Results
 
@@ -376,6 +385,8 @@ class LazyBatch:
         """Return each image's result in the batch's `kind`. With `may_share`, it may be the source's own image."""
         if not self._is_described:
             return rendering.untouched(self._source, self.kind, may_share or self._is_new)
+        if isinstance(self._source, _Selection) and len(self._inner_shape) > 1:
+            self._source = torch.stack(list(self._source.load(None)[0]))
         if self.size is not None and not isinstance(self._source, ImageList):
             return list(self.array() if self.kind == "NumPy" else self.tensor())
         self._add_batch_dimension()
@@ -398,7 +409,7 @@ class LazyBatch:
     def _finish_each(self, last_stages: list[Stage]) -> None:
         """Do the work so far for each image by itself, since a stage needs images of one size."""
         kind, pipeline = "NumPy" if self.kind == "PIL" else self.kind, self._all_stages() + last_stages
-        self._source = ImageList(rendering.render_each(self._source, pipeline, self.channels, kind, self.sizes))
+        self._source = self._as_list(rendering.render_each(self._source, pipeline, self.channels, kind, self.sizes))
         self._stages, self._window, self._source_size = [], None, None
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -29,6 +30,18 @@ class BlurPlan(Plan):
         checks.within("the plan's sigmas", self.sigmas, 1e-12, 1e12)
 
 
+def _check_kernel_size(name: str, value: Any) -> tuple[int, int]:
+    sides = check_size(name, value)
+    if not all(side % 2 for side in sides):
+        raise ValueError(f"{name} must be odd, got {value!r}")
+    return sides
+
+
+def _check_sigma(name: str, value: Any) -> tuple[float, float]:
+    sigmas = checks.per_channel(name, value)
+    return check_positive_range(name, sigmas * 2 if len(sigmas) == 1 else sigmas)
+
+
 class GaussianBlur(ImageTransform[BlurPlan]):
     """Blur each image with its own Gaussian, reflecting at the borders. Floats may have any range.
 
@@ -38,21 +51,20 @@ class GaussianBlur(ImageTransform[BlurPlan]):
     """
 
     masks = Masks.KEEP
+    setting_checks: ClassVar = {"kernel_size": _check_kernel_size, "sigma": _check_sigma}
+    kernel_size: Any
+    sigma: Any
 
     def __init__(self, kernel_size: int | Sequence[int], sigma: float | Sequence[float] = (0.1, 2.0)) -> None:
         super().__init__()
-        self.kernel_size = check_size("kernel_size", kernel_size)
-        if not all(side % 2 for side in self.kernel_size):
-            raise ValueError(f"kernel_size must be odd, got {kernel_size!r}")
-        sigmas = checks.per_channel("sigma", sigma)
-        self.sigma = check_positive_range("sigma", sigmas * 2 if len(sigmas) == 1 else sigmas)
+        self.kernel_size, self.sigma = kernel_size, sigma
 
     @property
     def resembles(self) -> Mapping[str, Sequence[str]]:
         return {"blur": ("gaussian_blur", "defocus_blur", "glass_blur", "motion_blur", "zoom_blur")}
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> BlurPlan:
-        return BlurPlan._from_sampler(rng.uniform(*self.sigma, shape[0]))
+        return BlurPlan._from_sampler(rng.uniform(self.sigma[0], self.sigma[1], shape[0]))
 
     def _apply_plan(self, batch: LazyBatch, plan: BlurPlan) -> None:
         check_plan_type(plan, BlurPlan)

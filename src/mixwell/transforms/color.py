@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -106,6 +106,11 @@ class ColorJitter(ImageTransform[ColorJitterPlan]):
     """
 
     masks = Masks.KEEP
+    setting_checks: ClassVar = dict.fromkeys(_NEUTRAL_FACTORS, _check_jitter)
+    brightness: Any
+    contrast: Any
+    saturation: Any
+    hue: Any
 
     def __init__(
         self,
@@ -115,10 +120,7 @@ class ColorJitter(ImageTransform[ColorJitterPlan]):
         hue: float | Sequence[float] | None = None,
     ) -> None:
         super().__init__()
-        self.brightness = _check_jitter("brightness", brightness)
-        self.contrast = _check_jitter("contrast", contrast)
-        self.saturation = _check_jitter("saturation", saturation)
-        self.hue = _check_jitter("hue", hue)
+        self.brightness, self.contrast, self.saturation, self.hue = brightness, contrast, saturation, hue
 
     @property
     def resembles(self) -> Mapping[str, Sequence[str]]:

@@ -94,12 +94,18 @@ class _Container(ImageTransform[P]):
     def __init__(self, transforms: Sequence[Transform[Any]]) -> None:
         super().__init__()
         self.transforms = tuple(transforms)
-        self.masks = max((transform.masks for transform in transforms), default=Masks.KEEP)
-        self.keeps_size = all(transform.keeps_size for transform in transforms)
         self.is_random = any(transform.is_random for transform in transforms)
         self.mixes = any(transform.mixes for transform in transforms)
         self.runs_user_code = any(transform.runs_user_code for transform in transforms)
         self.gives_views = any(transform.gives_views for transform in transforms)
+
+    @property
+    def masks(self) -> Masks:  # type: ignore[override]
+        return max((transform.masks for transform in self.transforms), default=Masks.KEEP)
+
+    @property
+    def keeps_size(self) -> bool:  # type: ignore[override]
+        return all(transform.keeps_size for transform in self.transforms)
 
     @property
     def no_masks_reason(self) -> str:  # type: ignore[override]

@@ -1,9 +1,10 @@
 """Random and central crops, with torchvision's arguments and distributions."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -84,6 +85,14 @@ class RandomResizedCrop(SizedTransform[CropPlan]):
     """
 
     keeps_size = False
+    setting_checks: ClassVar = {
+        "size": check_size,
+        "scale": functools.partial(check_range, low=0),
+        "ratio": check_positive_range,
+    }
+    size: Any
+    scale: Any
+    ratio: Any
 
     def __init__(
         self,
@@ -94,16 +103,8 @@ class RandomResizedCrop(SizedTransform[CropPlan]):
         antialias: bool | None = True,
     ) -> None:
         super().__init__()
-        self.size = check_size("size", size)
-        self.scale = check_range("scale", scale, 0)
-        self.ratio = check_positive_range("ratio", ratio)
+        self.size, self.scale, self.ratio = size, scale, ratio
         self.interpolation, self.antialias = check_resampling(interpolation, antialias)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        """Check a size whenever it is set, since progressive resizing sets it between epochs."""
-        if name == "size":
-            value = check_size(name, value)
-        super().__setattr__(name, value)
 
     def _draw_for_sizes(self, sizes: Array, rng: np.random.Generator) -> CropPlan:
         draws = rng.random((len(sizes), _ATTEMPTS + 1, 2))
@@ -111,7 +112,7 @@ class RandomResizedCrop(SizedTransform[CropPlan]):
 
     def _apply_plan(self, batch: LazyBatch, plan: CropPlan) -> None:
         check_plan_type(plan, CropPlan)
-        sampling = resize_filter(self.interpolation, self.antialias, batch.kind)
+        sampling = resize_filter(self.interpolation, self.antialias, batch.kind_of_images or batch.kind)
         batch.resize(self.size, sampling, plan.crops)
 
 
@@ -134,6 +135,14 @@ def _draw_crops(
     return crops, -1
 
 
+def _check_padding(name: str, padding: Any) -> tuple[int, ...]:
+    """Return the padding as (left, top, right, bottom)."""
+    sides = list(padding) if isinstance(padding, Sequence) else [padding or 0]
+    if len(sides) not in (1, 2, 4):
+        raise ValueError(f"{name} must be one, two or four whole numbers, got {padding!r}")
+    return tuple(checks.integer(name, side, 0, MAX_SIDE) for side in sides * (4 // len(sides)))
+
+
 class RandomCrop(SizedTransform[CropPlan]):
     """Crop each image at a random place, after padding it. Masks move with the pixels, and are padded with 0.
 
@@ -146,6 +155,9 @@ class RandomCrop(SizedTransform[CropPlan]):
     """
 
     keeps_size = False
+    setting_checks: ClassVar = {"size": check_size, "padding": _check_padding}
+    size: Any
+    padding: Any
 
     def __init__(
         self,
@@ -156,11 +168,8 @@ class RandomCrop(SizedTransform[CropPlan]):
         padding_mode: str = "constant",
     ) -> None:
         super().__init__()
-        self.size = check_size("size", size)
-        sides = list(padding) if isinstance(padding, Sequence) else [padding or 0]
-        if len(sides) not in (1, 2, 4):
-            raise ValueError(f"padding must be one, two or four whole numbers, got {padding!r}")
-        self.padding = tuple(checks.integer("padding", side, 0, MAX_SIDE) for side in sides * (4 // len(sides)))
+        self.size = size
+        self.padding = padding
         self.pad_if_needed = checks.flag("pad_if_needed", pad_if_needed)
         checks.per_channel("fill", fill)
         self.fill = fill
@@ -201,10 +210,12 @@ class CenterCrop(SizedTransform[EmptyPlan]):
 
     is_random = False
     keeps_size = False
+    setting_checks: ClassVar = {"size": check_size}
+    size: Any
 
     def __init__(self, size: int | Sequence[int]) -> None:
         super().__init__()
-        self.size = check_size("size", size)
+        self.size = size
 
     def _draw_for_sizes(self, sizes: Array, rng: np.random.Generator) -> EmptyPlan:
         return EMPTY_PLAN

@@ -1,6 +1,7 @@
 """Run a transform that mixwell does not know as one step of a pipeline."""
 
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +11,12 @@ from torch import Tensor
 
 from mixwell import checks
 from mixwell.checks import Array
+from mixwell.fingerprint import fingerprint
 from mixwell.rng import seeded_user_code
 from mixwell.transforms.base import ImageTransform
 from mixwell.transforms.batch import LazyBatch
 from mixwell.transforms.callables import callable_name
+from mixwell.transforms.conversions import kind_of
 from mixwell.transforms.plans import Plan, check_plan_type
 
 
@@ -41,7 +44,6 @@ class Foreign(ImageTransform[SeedPlan]):
     """
 
     keeps_size = False
-    runs_user_code = True
     no_masks_reason = "it has a step that mixwell does not know, which may move the pixels"
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
@@ -51,6 +53,8 @@ class Foreign(ImageTransform[SeedPlan]):
         if not callable(function):
             raise TypeError(f"a transform must be callable, got {function!r}")
         self.function = function
+        # torchvision's own transforms keep no state between calls, unless they hold somebody else's.
+        self.runs_user_code = not type(function).__module__.startswith("torchvision.") or fingerprint(function) is None
 
     @property
     def resembles(self) -> None:
@@ -64,10 +68,13 @@ class Foreign(ImageTransform[SeedPlan]):
         check_plan_type(plan, SeedPlan)
         if not batch.is_blank:
             images = batch.images()
+            if batch.is_tv_image and batch.kind == "Tensor":
+                images = [image.as_subclass(sys.modules["torchvision.tv_tensors"].Image) for image in images]
             with seeded_user_code(int(plan.seed), getattr(images[0], "device", None) if images else None):
                 results = [self._call_function(image) for image in images]
             if results:
                 batch.replace(results)
+                batch.is_tv_image = kind_of(results[0]) == "Image"
         return plan
 
     def _call_function(self, image: Any) -> Any:

@@ -26,7 +26,7 @@ from mixwell.transforms.cutmix import CutMix
 from mixwell.transforms.flips import RandomHorizontalFlip, RandomVerticalFlip
 from mixwell.transforms.mixer import Mixer
 from mixwell.transforms.mixup import Mixup
-from mixwell.transforms.normalize import Normalize, ToTensor
+from mixwell.transforms.normalize import Normalize, ToDtype, ToImage, ToPureTensor, ToTensor
 from mixwell.transforms.oneof import OneOf
 from mixwell.transforms.randaugment import RandAugment, TrivialAugment, draw_from_table, magnitude_table
 from mixwell.transforms.random_erasing import RandomErasing
@@ -143,7 +143,7 @@ def _random_choice(step: Any) -> Transform[Any]:
 
 
 def _to_dtype(step: Any) -> Transform[Any] | None:
-    return ToTensor(step.dtype) if getattr(step, "scale", True) else None
+    return ToDtype(step.dtype) if getattr(step, "scale", True) else None
 
 
 _BUILDERS: dict[str, Callable[[Any], Transform[Any] | None]] = {
@@ -164,10 +164,10 @@ _BUILDERS: dict[str, Callable[[Any], Transform[Any] | None]] = {
     "MixUp": functools.partial(_mixer, Mixup),
     "CutMix": functools.partial(_mixer, CutMix),
     "RandomChoice": _random_choice,
-    "ToImage": lambda step: ToTensor(),
-    "PILToTensor": lambda step: ToTensor(),
-    "ToPureTensor": lambda step: ToTensor(),
-    "ToTensor": lambda step: ToTensor(torch.float32),
+    "ToImage": lambda step: ToImage(),
+    "PILToTensor": lambda step: ToPureTensor(),
+    "ToPureTensor": lambda step: ToPureTensor(),
+    "ToTensor": lambda step: ToTensor(),
     "ToDtype": _to_dtype,
     "ConvertImageDtype": _to_dtype,
 }

@@ -51,8 +51,13 @@ class ImageList:
     @property
     def kind(self) -> str:
         """The type in which a user's own transform gets the images: "PIL", "NumPy" or "Tensor"."""
-        kind = kind_of(self.images[0])
-        return kind if kind in ("PIL", "NumPy") else "Tensor"
+        kinds = set(map(kind_of, self.images))
+        return kind_of(self.images[0]) if kinds <= {"PIL", "NumPy"} else "Tensor"
+
+    @property
+    def are_tv_images(self) -> bool:
+        """Whether they are torchvision's `tv_tensors.Image`."""
+        return kind_of(self.images[0]) == "Image"
 
     def describe(self) -> Description:
         """Return the sizes, channels and dtype, or raise an error if these are not images of one kind."""
@@ -77,6 +82,13 @@ class ImageList:
             The images, and the whole factor by which each was reduced, or None if none was.
         """
         return self.images, None
+
+
+class MaskList(ImageList):
+    """Separate `(C, H, W)` masks of any dtype."""
+
+    def describe(self) -> Description:
+        return Description([tuple(mask.shape[1:]) for mask in self.images], len(self.images[0]), self.images[0].dtype)
 
 
 def _describe(image: Any) -> tuple[Size, int, torch.dtype]:

@@ -85,6 +85,8 @@ class Inputs:
             check_images(source)
             if source.ndim == 0:
                 raise ValueError("images must have shape (N, ...), got a scalar")
+            if source.ndim < 3 and forms is not Forms.BATCH:
+                raise ValueError(f"images must have shape (C, H, W) or (N, ..., H, W), got {tuple(source.shape)}")
             is_one_image = source.ndim == 3 and (forms is not Forms.BATCH or kind != "Tensor")
             self.is_single = not is_collated and (is_one_image or (kind == "Video" and source.ndim == 4))
             if self.is_single and forms is not Forms.BATCH:
@@ -93,6 +95,8 @@ class Inputs:
                 source = source[None]
         self._kind = kind
         self.batch = LazyBatch(source, is_single=self.is_single and isinstance(source, Tensor) and source.ndim == 3)
+        if kind == "Image" or (kind == "List" and images.are_tv_images):
+            self.batch.is_tv_image = True
 
     def __getitem__(self, index: int) -> Any:
         return self._values[index]
@@ -104,6 +108,9 @@ class Inputs:
     def masks(self) -> list[LazyBatch]:
         """The masks, each of shape `(N, ..., H, W)`."""
         return []
+
+    def finish_masks(self) -> None:
+        """Put the results of the masks so far in place of their items."""
 
     @property
     def has_other_tensors(self) -> bool:

@@ -172,6 +172,7 @@ class Mixer(Transform[P]):
             raise TypeError(
                 f"{type(self).__name__} mixes a batch of tensors, got one image. Use it after the DataLoader."
             )
+        inputs.finish_masks()  # What an earlier step moved as a mask may turn out to be labels or other images.
         images, is_own = inputs.batch.current()
         may_overwrite = is_own and plan is None  # Only a plan that was drawn is known to use each partner once.
         if plan is None:

@@ -78,6 +78,11 @@ class NestedInputs(Inputs):
             return self.batch.count, self.batch.channels, *self.batch.sizes[0].tolist()
         return self.batch.shape
 
+    @property
+    def _sizes(self) -> list[list[int]]:
+        self.batch.check()
+        return self.batch.sizes.tolist()
+
     def _is_named(self, leaf: "_Leaf", names: Sequence[str | int]) -> bool:
         """Return whether one of `names` is a key on the way to a leaf, or its position or field in the inputs."""
         if not names or not leaf.path:
@@ -106,9 +111,12 @@ class NestedInputs(Inputs):
         """Return whether a leaf other than the images is a mask, judging by its type, key and shape."""
         if leaf.kind not in ("Tensor", "NumPy"):
             return leaf.kind in ("Mask", "PIL", "Image", "Video", "List")
-        if leaf.value.ndim < (2 if self.is_single else 3):
-            return False
         shape = tuple(leaf.value.shape)
+        if len(shape) == 2 and not self.is_single:  # It may be one image's mask, in a list of them.
+            is_in_list = len(leaf.path) > 1 and isinstance(leaf.path[-1], int)
+            return is_in_list and ("mask" in leaf.key or list(shape) in self._sizes)
+        if len(shape) < 2:
+            return False
         is_positional_image = not leaf.key and len(shape) > 2
         return "mask" in leaf.key or is_positional_image or self._shape[-2:] in (shape[-2:], shape[-3:-1])
 
@@ -149,8 +157,12 @@ class NestedInputs(Inputs):
         return [self._masks[index] for index in self._mask_indices]
 
     def _read_mask(self, index: int) -> LazyBatch:
-        if self._leaves[index].kind == "List" or isinstance(self._leaves[self._image_index].value, ImageList):
-            raise TypeError(f"{self.method} takes masks beside one image or a batch tensor, but not beside a list")
+        is_list = self._leaves[index].kind == "List" or (not self.is_single and getattr(self[index], "ndim", 2) == 2)
+        if is_list or isinstance(self._leaves[self._image_index].value, ImageList):
+            raise TypeError(
+                f"{self.method} takes a mask beside one image, or a tensor of masks beside a batch tensor, but not "
+                "lists of them. Call it on each image and its mask."
+            )
         mask, shape = to_tensor(self[index], batched=not self.is_single, mask=True), self._shape
         mask = mask[None] if self.is_single else mask
         if len(mask) != shape[0] or mask.shape[-2:] != shape[-2:]:
@@ -158,7 +170,16 @@ class NestedInputs(Inputs):
                 f"masks must match the images in batch size, height and width, "
                 f"got masks of shape {tuple(mask.shape)} for images of shape {shape}"
             )
-        return LazyBatch(mask, is_mask=True)
+        return LazyBatch(mask[:, None] if mask.ndim == 3 else mask, is_mask=True)
+
+    def finish_masks(self) -> None:
+        for index, masks in self._masks.items():
+            original, result = self[index], masks.tensor()
+            result = result[0] if self.is_single else result
+            if isinstance(original, Tensor) and original.ndim < result.ndim:
+                result = result.squeeze(-3)
+            self[index] = restore_type(result, original)
+        self._masks = {}
 
     @property
     def has_other_tensors(self) -> bool:
@@ -167,13 +188,7 @@ class NestedInputs(Inputs):
     def reject_second_image(self) -> None:
         for index in self._mask_indices:
             leaf = self._leaves[index]
-            if leaf.kind == "Mask" or "mask" in leaf.key or index in self._masks:
-                continue
-            mask, _ = self._read_mask(index).current()
-            is_colour = (
-                mask.ndim > 3 and mask.shape[-3] == 3 and (mask.dtype == torch.uint8 or mask.is_floating_point())
-            )
-            if is_colour or leaf.kind in ("Image", "Video"):
+            if leaf.kind != "Mask" and "mask" not in leaf.key and _is_colour_image(leaf, self.is_single):
                 raise TypeError(
                     f"{self.method} got a second image. If it is a mask, wrap it in tv_tensors.Mask or put it under a "
                     "key that contains 'mask'. To transform two images alike, get a plan from draw() and pass it as "
@@ -248,11 +263,12 @@ class NestedInputs(Inputs):
         return candidates[0] if candidates else None
 
     def rebuild(self) -> Any:
+        self.finish_masks()
         values = list(self._values)
+        for index in self._other_indices:
+            if isinstance(values[index], ImageList):  # Collating left these images apart.
+                values[index] = LazyBatch(values[index]).tensor()
         values[self._image_index] = self._result()
-        for index, masks in self._masks.items():
-            if index in self._mask_indices:
-                values[index] = restore_type(masks.tensor()[0] if self.is_single else masks.tensor(), values[index])
         return unflatten(self._tree, iter(values).__next__)
 
 
@@ -291,6 +307,19 @@ class _Leaf(NamedTuple):
     def name(self) -> str | int:
         """What `passthrough` calls the item: its key, or else its position in the outermost container."""
         return self.keys[-1] if self.keys else self.path[0]
+
+
+def _is_colour_image(leaf: _Leaf, is_single: bool) -> bool:
+    value = leaf.value.images[0] if leaf.kind == "List" else leaf.value
+    if kind_of(value) == "PIL":
+        return value.mode == "RGB"
+    if leaf.kind in ("Image", "Video"):
+        return True
+    if value.ndim < (3 if is_single or leaf.kind == "List" else 4):
+        return False
+    if isinstance(value, Tensor):
+        return value.shape[-3] == 3 and (value.dtype == torch.uint8 or value.is_floating_point())
+    return value.shape[-1] == 3 and (value.dtype == np.uint8 or value.dtype.kind == "f")
 
 
 def _is_list_of_samples(item: Any, forms: Forms) -> bool:

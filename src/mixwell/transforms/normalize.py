@@ -51,24 +51,54 @@ class Normalize(_Conversion):
         batch.convert(batch.dtype)
 
 
-class ToTensor(_Conversion):
-    """Convert images to tensors. It stands in for torchvision's conversions, and costs nothing before `Normalize`.
-
-    Args:
-        dtype: uint8 or a floating-point dtype, with 255 and 1.0 standing for each other. None keeps the dtype.
-    """
-
+class _ToTensors(_Conversion):
     takes_any_sizes = True
 
-    def __init__(self, dtype: torch.dtype | None = None) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        if dtype is not None and dtype is not torch.uint8 and not getattr(dtype, "is_floating_point", False):
+
+
+class ToImage(_ToTensors):
+    """Stands in for torchvision's `ToImage`."""
+
+    def _apply_plan(self, batch: LazyBatch, plan: Any) -> None:
+        batch.convert(batch.dtype)
+        batch.is_tv_image = True
+
+
+class ToPureTensor(_ToTensors):
+    """Stands in for torchvision's `ToPureTensor` and `PILToTensor`."""
+
+    def _apply_plan(self, batch: LazyBatch, plan: Any) -> None:
+        batch.convert(batch.dtype)
+        batch.is_tv_image = False
+
+
+class ToTensor(_ToTensors):
+    """Stands in for torchvision's `ToTensor`, which scales PIL images and uint8 arrays, and leaves tensors alone."""
+
+    gives_floats = True
+
+    def _apply_plan(self, batch: LazyBatch, plan: Any) -> None:
+        batch.convert(torch.float32 if batch.kind != "Tensor" and batch.dtype is torch.uint8 else batch.dtype)
+
+
+class ToDtype(_ToTensors):
+    """Stands in for torchvision's `ToDtype(scale=True)`. Before `Normalize`, it costs nothing.
+
+    Args:
+        dtype: uint8 or a floating-point dtype, with 255 and 1.0 standing for each other.
+    """
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        if dtype is not torch.uint8 and not getattr(dtype, "is_floating_point", False):
             raise ValueError(f"dtype must be torch.uint8 or a floating-point dtype, got {dtype!r}")
         self.dtype = dtype
 
     @property
     def gives_floats(self) -> bool:
-        return self.dtype is not None and self.dtype.is_floating_point
+        return self.dtype.is_floating_point
 
     def _apply_plan(self, batch: LazyBatch, plan: Any) -> None:
-        batch.convert(self.dtype or batch.dtype)
+        batch.convert(self.dtype)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from mixwell import checks, kernels
 from mixwell.checks import Array, PerChannel
 from mixwell.compiled import compiled
 from mixwell.kernels.stages import Erase, EraseWithNoise, Size
-from mixwell.transforms.arguments import Range, check_positive_range, check_range
+from mixwell.transforms.arguments import Range, check_fractions, check_positive_range
 from mixwell.transforms.base import ImageTransform, Masks
 from mixwell.transforms.batch import LazyBatch
 from mixwell.transforms.plans import Plan, check_plan_type
@@ -69,6 +70,9 @@ class RandomErasing(ImageTransform[ErasingPlan]):
     """
 
     masks = Masks.KEEP
+    setting_checks: ClassVar = {"scale": check_fractions, "ratio": check_positive_range}
+    scale: Any
+    ratio: Any
 
     def __init__(
         self,
@@ -80,8 +84,7 @@ class RandomErasing(ImageTransform[ErasingPlan]):
     ) -> None:
         super().__init__()
         self.p = checks.number("p", p, 0, 1)
-        self.scale = check_range("scale", scale, 0, 1)
-        self.ratio = check_positive_range("ratio", ratio)
+        self.scale, self.ratio = scale, ratio
         if isinstance(value, str):
             checks.choice("value", value, ["random"])
         else:

@@ -1,7 +1,7 @@
 """Resize, with torchvision's arguments."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,6 +13,13 @@ from mixwell.transforms.arguments import check_resampling, check_size, resize_fi
 from mixwell.transforms.base import SizedTransform
 from mixwell.transforms.batch import LazyBatch
 from mixwell.transforms.plans import EMPTY_PLAN, EmptyPlan
+
+
+def _check_size_or_side(name: str, value: Any) -> int | Size | None:
+    if value is None:
+        return None
+    sides = check_size(name, value)
+    return sides if isinstance(value, Sequence) and len(value) == 2 else sides[0]
 
 
 class Resize(SizedTransform[EmptyPlan]):
@@ -28,6 +35,8 @@ class Resize(SizedTransform[EmptyPlan]):
 
     is_random = False
     keeps_size = False
+    setting_checks: ClassVar = {"size": _check_size_or_side}
+    size: Any
 
     def __init__(
         self,
@@ -37,10 +46,9 @@ class Resize(SizedTransform[EmptyPlan]):
         antialias: bool | None = True,
     ) -> None:
         super().__init__()
-        self.size: int | Size | None = None
-        if size is not None or max_size is None:
-            sides = check_size("size", size)
-            self.size = sides if isinstance(size, Sequence) and len(size) == 2 else sides[0]
+        self.size = size
+        if size is None and max_size is None:
+            raise ValueError("Resize needs a size or a max_size, got None for both")
         if max_size is not None and isinstance(self.size, tuple):
             raise ValueError(f"max_size needs size to be one number or None, got size={size!r}")
         self.interpolation, self.antialias = check_resampling(interpolation, antialias)
@@ -61,7 +69,7 @@ class Resize(SizedTransform[EmptyPlan]):
         return EMPTY_PLAN
 
     def _apply_plan(self, batch: LazyBatch, plan: EmptyPlan) -> None:
-        sampling = resize_filter(self.interpolation, self.antialias, batch.kind)
+        sampling = resize_filter(self.interpolation, self.antialias, batch.kind_of_images or batch.kind)
         if batch.size is None:
             batch.resize(np.array([self._output_size(*size) for size in batch.sizes.tolist()]), sampling)
         elif self._output_size(*batch.size) != batch.size:

@@ -43,6 +43,11 @@ def match_classes(dataset: Any, labels: Sequence[Any]) -> tuple[list[str] | None
     return classes, matched
 
 
+def class_lists(dataset: Any) -> list[Names]:
+    """Return the distinct lists of class names that a Dataset's parts have."""
+    return [names for names in dict.fromkeys(_names_by_row(dataset)) if names]
+
+
 def _names_by_row(dataset: Any) -> list[Names]:
     """Return the `classes` of the Dataset from which each row comes. They are empty where they are unknown."""
     if isinstance(dataset, Subset):

@@ -23,9 +23,10 @@ def list_data(data: DataInput, layout: LayoutSettings) -> Listing:
 
     digits = load_digits()
     enlarged = interpolate(torch.from_numpy(digits.images)[:, None] * (255 / _MAX_VALUE), size=_SIDE, mode="bilinear")
-    images = enlarged.round().to(torch.uint8).expand(-1, 3, -1, -1)
+    # Each has its own memory, since pickling a view stores all that it is a view of.
+    images = [image.clone().expand(3, -1, -1) for image in enlarged.round().to(torch.uint8)]
     columns = [
-        Column("image", list(images), ColumnType.IMAGE),
+        Column("image", images, ColumnType.IMAGE),
         Column("label", [str(label) for label in digits.target], ColumnType.TEXT),
     ]
     table = Table(name=_NAME, columns=columns, num_rows=len(images), locate=lambda row: f"digit {row}")
