@@ -81,8 +81,16 @@ class ImageSet:
         """Return whether the two images of each of `(N, 2)` pairs of positions have the same label."""
         return self.task.is_correct(self.labels[pairs[:, 0]], self.labels[pairs[:, 1]]).astype(bool)
 
-    def read(self, index: int, prepare: Callable[[Any], Any], key: object = None) -> Any:
+    def read(
+        self,
+        index: int,
+        prepare: Callable[[Any], Any],
+        key: object = None,
+        is_worth_caching: Callable[[Array], bool] | None = None,
+    ) -> Any:
         """Return one image after `prepare`. If `key` identifies `prepare`, the resulting array is cached.
+
+        `is_worth_caching` may keep a result out of the cache.
 
         Raises:
             ValueError: If the image cannot be read or has changed since the scan. The message names the image.
@@ -100,7 +108,12 @@ class ImageSet:
             identity = None if key is None or not self.cache.limit else self._identity(index)
             if identity is None:
                 return prepare(load())
-            return self.cache.array((*identity, key), lambda: prepare(load()))
+            array = self.cache.get_array((*identity, key))
+            if array is None:
+                array = prepare(load())
+                if is_worth_caching is None or is_worth_caching(array):
+                    self.cache.put_array((*identity, key), array)
+            return array
         except ValueError as error:
             raise ValueError(str(error) if name in str(error) else f"{name}: {error}") from error
 

@@ -5,6 +5,7 @@ crop at hand allows. A small crop of a large photograph therefore keeps its deta
 """
 
 import functools
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -73,27 +74,40 @@ class ImageReader:
             return np.array(image.size[::-1])
 
         if size is None:
-            height, width = self.images.read(row, measure, "size").tolist()
+            height, width = self.images.read(
+                row, measure, "size", lambda size: not self._stays_in_memory(size)
+            ).tolist()
             size = self._sizes[row] = height, width
         return size, decoded[0] if decoded else None
 
     def read(self, row: int, size: Size, reduction: int, decoded: Array | None = None) -> Array:
-        """Return an image of a known size, with each side divided by `reduction` and rounded up."""
-        if reduction == 1 and row in self._in_memory:
-            return self._in_memory[row]
-        decode = functools.partial(self._decode, size=size, reduction=reduction, decoded=decoded)
-        known_options = None if callable(self._options) else self._options
+        """Return an image of a known size, with each side divided by its `reduction_for` and rounded up."""
+        if not self._stays_in_memory(size):
+            return self._read(row, size, reduction, decoded, is_cached=True)
+        if row not in self._in_memory:
+            self._in_memory[row] = self._read(row, size, 1, decoded, is_cached=False)
+        return self._in_memory[row]
+
+    def reduction_for(self, size: Size, max_reduction: float) -> int:
+        """Return the power of two by which to reduce an image that the pipeline shrinks by `max_reduction`."""
+        if max_reduction < 2 * _MIN_OVERSAMPLING or self._stays_in_memory(size):
+            return 1
+        return 2 ** int(math.log2(max_reduction / _MIN_OVERSAMPLING))
+
+    def _stays_in_memory(self, size: Size | Array) -> bool:
+        """Return whether an image is small enough to keep. A file in the cache would cost more than decoding it."""
+        return max(size) <= SMALL_IMAGE_MAX_SIDE and 3 * size[0] * size[1] * len(self._sizes) <= MEMORY_BYTES
+
+    def _read(self, row: int, size: Size, reduction: int, decoded: Array | None, *, is_cached: bool) -> Array:
+        options = None if callable(self._options) else self._options
+        decode = functools.partial(self._decode, size=size, reduction=reduction, decoded=decoded, options=options)
         try:
-            pixels = self.images.read(
-                row, functools.partial(decode, options=known_options), ("reduced", reduction, known_options)
-            )
+            pixels = self.images.read(row, decode, ("reduced", reduction, options) if is_cached else None)
         except _NeedsOptionsError:
             self._find_options()
-            return self.read(row, size, reduction)
+            return self._read(row, size, reduction, decoded, is_cached=is_cached)
         if pixels.shape != (*_reduced_size(size, reduction), 3):
             raise ValueError(f"{self.images.names[row]} has changed its size since it was first read.")
-        if reduction == 1 and max(size) <= SMALL_IMAGE_MAX_SIDE and pixels.nbytes * len(self.images) <= MEMORY_BYTES:
-            self._in_memory[row] = pixels
         return pixels
 
     def _find_options(self) -> None:
@@ -159,7 +173,7 @@ class StoredImages(ImageList):
         """Return the images, each of which is read when it is due. Shared ones are read now, unless they have been."""
         reductions = np.ones(len(self), np.int64)
         if max_reductions is not None:
-            reductions <<= np.log2(np.maximum(max_reductions / _MIN_OVERSAMPLING, 1)).astype(np.int64)
+            reductions[:] = list(map(self._reader.reduction_for, self.sizes, max_reductions.tolist()))
         if self._reductions is None or (self._reductions > reductions).any():
             images = _OnDemand(self._reader.read, self.rows, self.sizes, reductions.tolist(), self._decoded)
             self.images, self._reductions = list(images) if self.is_shared else images, reductions
