@@ -3,6 +3,7 @@
 import time
 from functools import partial
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
@@ -18,6 +19,9 @@ SHAPE = 375, 500
 
 
 def compose(folder):
+    # Freeing one large block makes glibc keep smaller ones. The peers' results then cost no page faults, which would
+    # otherwise double their times.
+    np.empty(30 << 20, np.uint8)
     images = photos.load(folder, BATCH_SIZE, SHAPE)
     arrays, pils = photos.as_arrays(images), photos.as_pil(images)
     for name, target in (peers.BASIC, 2.5), (peers.SIMCLR, 3), (peers.TRIVIAL, 8):

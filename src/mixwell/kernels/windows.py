@@ -174,6 +174,13 @@ def nearest_indices(windows: Array, rows: Array, height: int, width: int, sampli
 
 
 @compiled
+def _radius(sampling: int) -> int:
+    if sampling == Filter.BILINEAR or sampling == Filter.ALIASED_BILINEAR:
+        return 1
+    return 3 if sampling == Filter.LANCZOS else 2
+
+
+@compiled
 def _curved_weight(x: float, sampling: int) -> float:
     """Return the Lanczos or bicubic filter's value at a distance x ≥ 0."""
     if sampling == Filter.LANCZOS:
@@ -187,16 +194,63 @@ def _curved_weight(x: float, sampling: int) -> float:
 
 
 @compiled
-def _round_weights(exact: Array, count: int, rounded: Array) -> None:
-    """Scale the first `count` weights to integers that sum to 2¹⁴, by rounding their running sum."""
-    total = 0.0
+def _round_weights(exact: Array, rounded: Array) -> None:
+    """Scale each column of `(taps, filters)` weights to integers that sum to 2¹⁴, by rounding their running sum.
+
+    They are written to the rows of `rounded`. The inner loops run over the filters, so that they vectorise.
+    """
+    num_taps, num_filters = exact.shape
+    for k in range(1, num_taps):
+        for i in range(num_filters):
+            exact[k, i] += exact[k - 1, i]
+    gains = np.empty(num_filters)
+    for i in range(num_filters):
+        gains[i] = (1 << WEIGHT_BITS) / exact[num_taps - 1, i]
+    for k in range(num_taps):
+        for i in range(num_filters):
+            exact[k, i] = np.rint(exact[k, i] * gains[i])
+    for i in range(num_filters):
+        rounded[i, 0] = exact[0, i]
+    for k in range(1, num_taps):
+        for i in range(num_filters):
+            rounded[i, k] = exact[k, i] - exact[k - 1, i]
+
+
+@compiled
+def _axis_taps(window: Array, reduction: int, sampling: int, stretch: float, indices: Array, weights: Array) -> int:
+    """Write the taps of one window to `(OUTPUT, taps)` tables, and return how many are in use."""
+    start, stop = window[START] / reduction, (window[START] + window[LENGTH]) / reduction
+    first_pixel, last_pixel = np.floor(start), np.ceil(stop) - 1
+    scale, support = (stop - start) / window[SIZE], _radius(sampling) * stretch
+    if window[LENGTH] == window[SIZE] and reduction == 1:
+        support = 0.5
+    # An antialiased filter leaves out its taps beyond the border. The others repeat the border.
+    lowest, highest = (first_pixel, last_pixel) if sampling < Filter.ALIASED_BILINEAR else (-np.inf, np.inf)
+    length, offset, step, count = len(indices), window[OFFSET], window[STEP], 1
+    centres, lows, highs = np.empty(length), np.empty(length), np.empty(length)
+    for i in range(length):
+        centres[i] = start + (offset + step * i + 0.5) * scale - 0.5
+        lows[i] = max(np.floor(centres[i] - support) + 1, lowest)
+        highs[i] = min(np.ceil(centres[i] + support) - 1, highest)
+        count = max(count, int(highs[i] - lows[i]) + 1)
+
+    count = min(count, indices.shape[1])
+    exact, inverse_stretch = np.empty((count, length)), 1 / stretch
     for k in range(count):
-        total += exact[k]
-    gain, running, assigned = (1 << WEIGHT_BITS) / total, 0.0, 0.0
-    for k in range(count):
-        running += exact[k]
-        level = np.rint(running * gain)
-        rounded[k], assigned = level - assigned, level
+        for i in range(length):
+            exact[k, i] = abs(lows[i] + k - centres[i]) * inverse_stretch if lows[i] + k <= highs[i] else np.inf
+        if _radius(sampling) == 1:
+            for i in range(length):
+                exact[k, i] = max(1 - exact[k, i], 0.0)
+        else:
+            for i in range(length):
+                exact[k, i] = _curved_weight(exact[k, i], sampling)
+    _round_weights(exact, weights)
+    for i in range(length):
+        low, high, first = int(lows[i]), int(min(highs[i], last_pixel)), int(first_pixel)
+        for k in range(indices.shape[1]):  # A tap of weight 0 reads the same pixel as its neighbour.
+            indices[i, k] = max(min(low + k, high), first)
+    return count
 
 
 @compiled
@@ -215,45 +269,25 @@ def resize_taps(windows: Array, reductions: Array, rows: Array, height: int, wid
     Returns:
         The taps of those images.
     """
-    is_linear = sampling == Filter.BILINEAR or sampling == Filter.ALIASED_BILINEAR
-    radius = 1 if is_linear else 3 if sampling == Filter.LANCZOS else 2
-    is_antialiased = sampling < Filter.ALIASED_BILINEAR
     stretches = np.ones((len(rows), 2))  # Shrinking stretches the filter, so that it covers every source pixel.
     max_taps = _MIN_TAPS
     for n in range(len(rows)):
         for axis in range(2):
             window = windows[rows[n], axis]
-            if is_antialiased:
+            if sampling < Filter.ALIASED_BILINEAR:
                 stretches[n, axis] = max(window[LENGTH] / max(window[SIZE], 1) / reductions[rows[n]], 1.0)
-            max_taps = max(max_taps, int(2 * radius * stretches[n, axis]) + 2 & ~1)
+            max_taps = max(max_taps, int(2 * _radius(sampling) * stretches[n, axis]) + 2 & ~1)
     indices = np.zeros((len(rows), height + width, max_taps), np.int32)
     weights = np.zeros((len(rows), height + width, max_taps), np.int16)
-    counts, exact = np.ones((len(rows), 2), np.int64), np.empty(max_taps)
-
+    counts = np.ones((len(rows), 2), np.int64)
     for n in range(len(rows)):
         for axis in range(2):
-            window, reduction, stretch = windows[rows[n], axis], reductions[rows[n]], stretches[n, axis]
-            start, stop = window[START] / reduction, (window[START] + window[LENGTH]) / reduction
-            first_pixel, last_pixel = math.floor(start), math.ceil(stop) - 1
-            scale, support = (stop - start) / max(window[SIZE], 1), radius * stretch
-            if window[LENGTH] == window[SIZE] and reduction == 1:
-                support = 0.5
-            inverse_stretch, max_count = 1 / stretch, 1
-            for i in range(window[OUTPUT]):
-                centre = start + (window[OFFSET] + window[STEP] * i + 0.5) * scale - 0.5
-                low, high = int(np.floor(centre - support)) + 1, int(np.ceil(centre + support)) - 1
-                if is_antialiased:  # It leaves out the taps beyond the border. The others repeat the border.
-                    low, high = max(low, first_pixel), min(high, last_pixel)
-                entry, count = np.uint64(axis * height + i), min(high - low + 1, max_taps)
-                entry_indices, last_tap = indices[n, entry], min(high, last_pixel)
-                for k in range(max_taps):  # A tap of weight 0 reads the same pixel as its neighbour.
-                    entry_indices[k] = max(min(low + k, last_tap), first_pixel)
-                for k in range(count):
-                    distance = abs(low + k - centre) * inverse_stretch
-                    exact[k] = max(1 - distance, 0.0) if is_linear else _curved_weight(distance, sampling)
-                _round_weights(exact, count, weights[n, entry])
-                max_count = max(max_count, count)
-            counts[n, axis] = max_count
+            window, reduction = windows[rows[n], axis], reductions[rows[n]]
+            entries = slice(axis * height, axis * height + window[OUTPUT])
+            if window[OUTPUT]:
+                counts[n, axis] = _axis_taps(
+                    window, reduction, sampling, stretches[n, axis], indices[n][entries], weights[n][entries]
+                )
     return indices, weights, counts
 
 
@@ -273,14 +307,15 @@ def gaussian_taps(sigmas: Array, rows: Array, height: int, width: int, kernel_he
         The taps of those images.
     """
     kernel_size = max(kernel_height, kernel_width)
-    exact, kernels = np.empty(kernel_size), np.zeros((len(rows), 2, kernel_size), np.int16)
+    kernels = np.zeros((len(rows), 2, kernel_size), np.int16)
     counts, max_taps = np.empty((len(rows), 2), np.int64), _MIN_TAPS
     for n in range(len(rows)):
         for axis in range(2):
             count = kernel_width if axis else kernel_height
+            exact = np.empty((count, 1))
             for k in range(count):
-                exact[k] = math.exp(-0.5 * ((k - count // 2) / sigmas[rows[n]]) ** 2)
-            _round_weights(exact, count, kernels[n, axis])
+                exact[k, 0] = math.exp(-0.5 * ((k - count // 2) / sigmas[rows[n]]) ** 2)
+            _round_weights(exact, kernels[n][axis : axis + 1])
             unused = 0
             while kernels[n, axis, unused] == 0 and kernels[n, axis, count - 1 - unused] == 0:
                 unused += 1
@@ -293,10 +328,14 @@ def gaussian_taps(sigmas: Array, rows: Array, height: int, width: int, kernel_he
         for axis in range(2):
             size, count = width if axis else height, counts[n, axis]
             kernel = kernels[n, axis, ((kernel_width if axis else kernel_height) - count) // 2 :]
+            radius = count // 2
             for i in range(size):
+                entry_indices, entry_weights = indices[n, axis * height + i], weights[n, axis * height + i]
                 for k in range(count):
-                    indices[n, axis * height + i, k] = _padded_index(i + k - count // 2, size, Padding.REFLECT.value)
-                    weights[n, axis * height + i, k] = kernel[k]
+                    entry_indices[k], entry_weights[k] = i + k - radius, kernel[k]
                 for k in range(count, max_taps):
-                    indices[n, axis * height + i, k] = i
+                    entry_indices[k] = i
+                if i < radius or i >= size - radius:
+                    for k in range(count):
+                        entry_indices[k] = _padded_index(i + k - radius, size, Padding.REFLECT.value)
     return indices, weights, counts
