@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Everything that needs a GPU, in order of importance: tests, the benchmarks of AugMix, Compose and Loader, the
-# robust-gpu recipe, a short CIFAR-10 comparison, and fp16 with --compile. Each part stops
-# within ten minutes, and training resumes when it is run again.
+# robust-gpu recipe, a short CIFAR-10 comparison, and fp16 with --compile. Each part stops within ten minutes, and
+# training resumes when it is run again.
 #
 #   benchmarks/gpu.sh [CIFAR-10 folder or hub name] [minutes for each method] [CIFAR-10-C folder]
 #

@@ -27,7 +27,7 @@ def steps(cifar, threads):
     step_indices, loader, size = itertools.count(), spec.train_loader, spec.settings.batch_size
 
     def learner(method):
-        return Learner(RunSpec.of(spec, MethodSpec.of(method)), mw.dual_norm(model.network), runtime)
+        return Learner(RunSpec.of(spec, MethodSpec.of(method)), mw.dual_norm(model.network).train(), runtime)
 
     def stepping(learner):
         def call():
