@@ -45,8 +45,8 @@ def assert_same_bytes(name, transform, images, seed=0):
     assert outputs[0].device == images.device
 
 
-def check_backend(name, device):
-    for shape_index, shape in enumerate(SHAPES):
+def check_backend(name, device, shapes=SHAPES):
+    for shape_index, shape in enumerate(shapes):
         images = noise(*shape, low=15, high=240).to(device)
         for transform_index, transform in enumerate(TRANSFORMS):
             layout = torch.channels_last if (shape_index + transform_index) % 2 else torch.contiguous_format
@@ -74,6 +74,8 @@ if __name__ == "__main__":
     np.seterr(over="ignore")
     if sys.argv[1] == "filter":
         assert_same_bytes("numba", mw.Resize((70, 21), "bicubic"), noise(2, 3, 20, 75))
+    elif sys.argv[1] == "triton":  # The interpreter is slow, and the check at first use runs every operation.
+        check_backend("triton", "cpu", [(2, 3, 20, 30), (2, 1, 17, 1), (2, 4, 9, 33), (1, 3, 1, 1)])
     else:
         check_backend(sys.argv[1], "cpu")
     print("same")

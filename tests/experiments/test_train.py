@@ -94,12 +94,18 @@ def test_ctrl_c_changes_nothing(folder, tmp_path, monkeypatch, settings):
         mw.load(tmp_path / "broken")
     fail_at(monkeypatch, 0, interrupt)  # It must not start again.
     mw.train(folder, out=tmp_path / "broken", **settings, workers=1)
-    assert same_tensors(weights(tmp_path / "whole"), weights(tmp_path / "broken"))
+    assert same_tensors(uninterrupted_weights, weights(tmp_path / "broken"))
+
+
+@pytest.fixture(scope="module")
+def uninterrupted_weights(folder, tmp_path_factory):
+    out = tmp_path_factory.mktemp("runs") / "whole"
+    mw.train(folder, out=out, **TINY)
+    return weights(out)
 
 
 @pytest.mark.parametrize("full_at", range(13))
-def test_a_full_disk_at_any_write(folder, tmp_path, monkeypatch, full_at):
-    mw.train(folder, out=tmp_path / "whole", **TINY)
+def test_a_full_disk_at_any_write(folder, tmp_path, monkeypatch, uninterrupted_weights, full_at):
     writes = iter(range(99))
 
     def sync(_):
@@ -110,7 +116,7 @@ def test_a_full_disk_at_any_write(folder, tmp_path, monkeypatch, full_at):
     with pytest.raises(OSError, match=r"cannot write .*No space left"):
         mw.train(folder, out=tmp_path / "broken", **TINY)
     mw.train(folder, out=tmp_path / "broken", **TINY)
-    assert same_tensors(weights(tmp_path / "whole"), weights(tmp_path / "broken"))
+    assert same_tensors(uninterrupted_weights, weights(tmp_path / "broken"))
 
 
 def test_a_second_process_is_refused_and_kill_9_loses_nothing(folder, tmp_path):
