@@ -94,7 +94,7 @@ def test_ctrl_c_changes_nothing(folder, tmp_path, monkeypatch, settings):
         mw.load(tmp_path / "broken")
     fail_at(monkeypatch, 0, interrupt)  # It must not start again.
     mw.train(folder, out=tmp_path / "broken", **settings, workers=1)
-    assert same_tensors(uninterrupted_weights, weights(tmp_path / "broken"))
+    assert same_tensors(weights(tmp_path / "whole"), weights(tmp_path / "broken"))
 
 
 @pytest.fixture(scope="module")
