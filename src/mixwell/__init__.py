@@ -11,6 +11,8 @@ from mixwell.methods.manifold import ManifoldMixup
 from mixwell.methods.maxup import MaxUp
 from mixwell.methods.noisymix import NoisyMix
 from mixwell.methods.objective import Objective, Step
+from mixwell.methods.teacher import Teacher
+from mixwell.nn.distillation import distillation_loss
 from mixwell.nn.dual_norm import auxiliary, dual_norm, single_norm
 from mixwell.nn.losses import js_divergence
 from mixwell.transforms.affine import RandomAffine, RandomRotation
@@ -43,10 +45,10 @@ if TYPE_CHECKING:
     from mixwell.evaluation.corruptions import corrupt
     from mixwell.experiments.compare import compare
     from mixwell.experiments.evaluate import evaluate
+    from mixwell.experiments.export import export
     from mixwell.experiments.rebuild import rebuild_report
     from mixwell.experiments.train import train
-    from mixwell.models.classifier import load
-    from mixwell.models.export import export
+    from mixwell.models.lookup import load
     from mixwell.models.predict import predict
     from mixwell.training.callbacks import Callback, TensorBoard
 
@@ -95,12 +97,14 @@ __all__ = [
     "Robust",
     "Stage",
     "Step",
+    "Teacher",
     "TensorBoard",
     "TrivialAugment",
     "auxiliary",
     "calibration",
     "compare",
     "corrupt",
+    "distillation_loss",
     "dual_norm",
     "evaluate",
     "export",
@@ -124,10 +128,10 @@ _LAZY = {
     "fit_temperature": "evaluation.calibration",
     "corrupt": "evaluation.corruptions",
     "evaluate": "experiments.evaluate",
-    "load": "models.classifier",
+    "load": "models.lookup",
     "compare": "experiments.compare",
     "rebuild_report": "experiments.rebuild",
-    "export": "models.export",
+    "export": "experiments.export",
     "predict": "models.predict",
     "train": "experiments.train",
     "Callback": "training.callbacks",

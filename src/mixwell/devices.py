@@ -140,6 +140,43 @@ def _widen_single_column(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tens
     return pad(inputs[0], (0, 1)), *inputs[1:]
 
 
+def keep_depthwise_in_float32(network: nn.Module) -> None:
+    """Let the depthwise convolutions that are slow in bfloat16 on the CPU train in float32, even under autocast.
+
+    oneDNN has a fast weight gradient in bfloat16 only for 3×3 kernels with a stride of 1. The others take up to 30
+    times as long as in float32, which is half of a MobileNet's step.
+
+    Args:
+        network: the network, whose convolutions gain hooks.
+    """
+    for layer in network.modules():
+        if not isinstance(layer, nn.Conv2d) or not 1 < layer.groups == layer.in_channels:
+            continue
+        if (layer.kernel_size, layer.stride) != ((3, 3), (1, 1)):
+            hooks = _PauseAutocast()
+            layer.register_forward_pre_hook(hooks.pause)
+            layer.register_forward_hook(hooks.resume, always_call=True)
+
+
+class _PauseAutocast:
+    """The two hooks that run one layer in float32 on the CPU, and give its output the dtype of autocast."""
+
+    is_paused = False
+
+    def pause(self, _: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        self.is_paused = bool(inputs) and torch.is_autocast_enabled("cpu")
+        if not self.is_paused:
+            return inputs
+        torch.set_autocast_enabled("cpu", False)
+        return inputs[0].float(), *inputs[1:]
+
+    def resume(self, _: nn.Module, __: Any, output: Tensor | None) -> Tensor | None:
+        if not self.is_paused:
+            return output
+        torch.set_autocast_enabled("cpu", True)
+        return None if output is None else output.to(torch.get_autocast_dtype("cpu"))  # It is None after an error.
+
+
 @contextmanager
 def cuda_settings(*, tf32: bool = True, benchmark: bool | None = None) -> Iterator[None]:
     """Set torch's global flags inside a `with` block, and restore them afterwards.

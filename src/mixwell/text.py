@@ -98,6 +98,17 @@ def format_duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h"
 
 
+def format_size(num_bytes: int) -> str:
+    """Return the size of a file, as in "2.7 MB" or "35 kB"."""
+    return f"{num_bytes / 1e6:,.1f} MB" if num_bytes >= 1e6 else f"{max(num_bytes / 1e3, 1):.0f} kB"
+
+
+def format_latency(seconds: float) -> str:
+    """Return a short time with at least two digits, as in "0.84 ms", "3.1 ms" or "120 ms"."""
+    milliseconds = 1000 * seconds
+    return f"{milliseconds:,.0f} ms" if milliseconds >= 10 else f"{milliseconds:#.2g} ms"
+
+
 def format_percent(fraction: float | None) -> str:
     """Format a fraction in per cent, without the sign. A score that was not measured is a dash."""
     return "–" if fraction is None else f"{100 * fraction:.1f}"

@@ -279,5 +279,5 @@ def test_offline_the_message_says_what_to_do(tmp_path, monkeypatch):
 
 
 def test_large_weights_are_exported_beside_the_graph(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys.modules[mw.export.__module__], "_MAX_FILE_BYTES", 0)
+    monkeypatch.setattr("mixwell.models.export._MAX_FILE_BYTES", 0)
     assert mw.export(run, tmp_path / "m.onnx").stat().st_size < 200_000 < (tmp_path / "m.onnx.data").stat().st_size

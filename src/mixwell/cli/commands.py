@@ -111,7 +111,9 @@ def train(
     ]
 )
 def evaluate(
-    model: Annotated[str, Argument(help="A run's folder, or a pretrained timm name.", metavar="MODEL")],
+    model: Annotated[
+        str, Argument(help="A run's folder, an exported file, or a pretrained timm name.", metavar="MODEL")
+    ],
     data: Data,
     *,
     released: Released = None,
@@ -144,7 +146,9 @@ def evaluate(
 @command("mixwell predict runs/augmix new-photos/ --format csv > labels.csv")
 @setting_flags([SETTINGS["skip_unreadable"], SETTINGS["device"]])
 def predict(
-    run: Run,
+    run: Annotated[
+        Path, Argument(help="A run's folder, a comparison's for its best model, or an exported file.", metavar="MODEL")
+    ],
     files: Annotated[list[Path], Argument(help="Images, or folders of them.", metavar="FILE...")],
     *,
     network: CustomModel = None,
@@ -200,16 +204,35 @@ def report(folder: Annotated[Path, Argument(help="A run's or a comparison's fold
         output.print_comparison(results)
 
 
-@command("mixwell export runs/augmix")
+@command("mixwell export runs/robust-student --int8")
 def export(
     run: Run,
     out: Annotated[
-        Path | None, option(Section.OUTPUT, "A new file. By default, model.onnx in the run's folder.")
+        Path | None,
+        option(Section.OUTPUT, "A new file. By default model.onnx, or model-int8.onnx, in the run's folder."),
     ] = None,
     network: CustomModel = None,
+    int8: Annotated[
+        bool, option(Section.OUTPUT, "Quantise to 8 bits, calibrated on the run's training images.", "--int8")
+    ] = False,
+    max_loss: Annotated[
+        float | None,
+        option(Section.OUTPUT, "The most accuracy that int8 may lose, as a fraction. By default 0.01, or one point."),
+    ] = None,
+    data: Annotated[str | None, option(Section.DATA, "For int8, the run's data, if it has moved.")] = None,
+    unlabeled: Annotated[
+        Path | None,
+        option(
+            Section.DATA,
+            "For int8, more images on which to compare the file with the float model. By default, the run's own.",
+            metavar="DIR",
+        ),
+    ] = None,
 ) -> None:
-    """Write the model as ONNX, with normalisation inside."""
-    output.print_line(f"Wrote {mw.export(run, out, model=network)}. onnxruntime gives the same logits as torch.")
+    """Write the model as ONNX, with normalisation inside, and print its size and its latency."""
+    from mixwell.experiments.export import export_run
+
+    output.print_line(export_run(run, out, network, int8, max_loss, data, unlabeled, Progress()).summary)
 
 
 @command('mixwell preview cat.jpg dog.jpg --methods "none,cutmix,augmix(severity=8)"')

@@ -71,7 +71,7 @@ def _with_interval(value: float | None, interval: Sequence[float] | None) -> str
 
 def print_comparison(results: Results) -> None:
     """Print the table of methods, the verdict, and where the report is."""
-    from mixwell.report.advice import next_commands
+    from mixwell.report.advice import describe_teacher, next_commands
 
     assert results.verdict is not None
     verdict, folder, first = results.verdict, ComparisonDir(Path(results.folder)), results.runs[0]
@@ -100,7 +100,7 @@ def print_comparison(results: Results) -> None:
     for caution in verdict.cautions:
         _print_prose(f"Note: {caution}\n")
     _print_prose(verdict.headline, "bold")
-    _print_prose(verdict.detail + "\n")
+    _print_prose(f"{verdict.detail} {describe_teacher(first)}".strip() + "\n")
     for purpose, command in next_commands(results):
         print_line(f"{purpose}: {command}")
     if verdict.run:
@@ -110,7 +110,7 @@ def print_comparison(results: Results) -> None:
 
 def print_run(results: Results, *, with_scores: bool) -> None:
     """Print one run's scores, and where it is."""
-    from mixwell.report.advice import run_headline
+    from mixwell.report.advice import describe_teacher, run_headline
 
     if with_scores:
         print_scores(results.runs[0], results.data.classes)
@@ -120,6 +120,8 @@ def print_run(results: Results, *, with_scores: bool) -> None:
     if "test" not in results.data.counts:
         _print_prose("The data has no test split, so the scores are out-of-fold. The model is trained on every image.")
     _print_prose(run_headline(results).text, "bold")
+    if describe_teacher(results.runs[0]):
+        _print_prose(describe_teacher(results.runs[0]))
     print_line(f"Report: {RunDir(Path(results.folder)).report_path}")
     print_line(f"Run: {results.folder}")
 

@@ -32,6 +32,7 @@ class Section(StrEnum):
     DATA = "Data"
     MODEL = "Model"
     TRAINING = "Training"
+    DISTILLATION = "Distillation"
     OPTIMIZER = "Optimizer"
     SCORING = "Scoring"
     OUTPUT = "Output"

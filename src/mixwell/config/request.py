@@ -46,6 +46,11 @@ class Request(Mapping[str, Any]):
     def __repr__(self) -> str:
         return f"Request({self._values})"
 
+    @property
+    def has_teacher(self) -> bool:
+        """Whether a student is to be trained, by the teacher that is given or by the default one."""
+        return "teacher" in self or "unlabeled" in self
+
     def select(self, keep: Callable[[Setting], bool]) -> "Request":
         """Return the settings whose declaration `keep` accepts."""
         return Request({name: value for name, value in self.items() if keep(SETTINGS[name])})
@@ -89,4 +94,6 @@ def _check_combination(values: Mapping[str, Any]) -> None:
             raise ValueError(f"give epochs or {length}, not both")
     if bool(values.get("milestones")) != (values.get("schedule") == "step"):
         raise ValueError('milestones and schedule = "step" go together')
+    if values.get("views") and values.keys() & {"teacher", "unlabeled"}:
+        raise ValueError("a student cannot be trained on cached views: give views or a teacher, not both")
     check_mean_std(values.get("mean"), values.get("std"))

@@ -31,6 +31,7 @@ _COMPARE = (Command.COMPARE,)
 _data = functools.partial(setting, Section.DATA)
 _model = functools.partial(setting, Section.MODEL, scope=Scope.MODEL)
 _training = functools.partial(setting, Section.TRAINING)
+_distillation = functools.partial(setting, Section.DISTILLATION)
 _optimizer = functools.partial(setting, Section.OPTIMIZER, scope=Scope.MODEL)
 _scoring = functools.partial(setting, Section.SCORING, commands=_COMPARE)
 
@@ -78,7 +79,9 @@ class DataSettings(LayoutSettings):
         "Train on images that are also in the data's own validation or test split, or whose group is.", False
     )
     new_groups: bool = _data(
-        "The data's groups are not those that the model was trained on, even where their ids are equal.", False
+        "The data's groups are not those that the model was trained on, and the unlabelled images are of other groups "
+        "again, even where their ids are equal.",
+        False,
     )
     skip_unreadable: bool = _data("Leave out the images that cannot be read.", False, changes_result=False)
 
@@ -90,7 +93,7 @@ class Settings(DataSettings):
     model: str = _model(
         "One of {networks}, dinov2, dinov2-convnext-160 and dinov2-convnext; a timm name, also with timm/, hf-hub: or "
         "local-dir:; a transformers name; an earlier run's folder; or package.module:function, which takes the number "
-        "of classes and returns a network. By default it is chosen by image size.",
+        "of classes and returns a network. By default it is chosen by image size, and is small if it has a teacher.",
         python_help="It may also be that function, or a module.",
         takes_objects=True,
     )
@@ -143,8 +146,8 @@ class Settings(DataSettings):
 
     method: str = _training(
         "The method: none (the baseline), {methods}. Join several with +, and give options in brackets, as in "
-        "mixup(alpha=0.2). For compare, it is the one method to set against the baseline. By default none, or for "
-        "train on cached views {best_on_cached_views}.",
+        "mixup(alpha=0.2). For compare, it is the one method to set against the baseline. By default none; or for "
+        "train, {best_on_cached_views} on cached views and {best_for_students} with a teacher.",
         python_help="It may also be anything that `Objective` takes, or a dict of one item that names it.",
         takes_objects=True,
     )
@@ -153,7 +156,7 @@ class Settings(DataSettings):
     )
     epochs: Count | None = _training(
         "Passes over the data. By default 10; 5 for the digits or when fine-tuning; 30 for a timm model from scratch; "
-        "and for a head alone, enough for a few hundred steps.",
+        "for a head alone, enough for a few hundred steps; and with a teacher, enough to show it 100,000 images.",
         None,
         scope=Scope.SCHEDULE,
     )
@@ -205,6 +208,33 @@ class Settings(DataSettings):
         "The smallest random crop of images over 64 px, as a fraction of their area. By default 1, which is no "
         "crop, or 0.35 with --crop unless the backbone is frozen.",
         scope=Scope.MODEL,
+    )
+
+    teacher: str | None = _distillation(
+        "Train the model to imitate this finished run or comparison, which must have the same classes.",
+        None,
+        python_help="It may also be a run that `load` has loaded.",
+        takes_objects=True,
+        metavar="RUN",
+        changes_result=False,  # The folder may move, and the student's stores a hash of the weights.
+    )
+    unlabeled: str | None = _distillation(
+        "A folder of images without labels, at any depth, on which the model imitates the teacher. Without --teacher, "
+        "the default model is trained first to be one.",
+        None,
+        metavar="DIR",
+        changes_result=False,  # The folder may move, and the student's stores a hash of the images.
+    )
+    teacher_temperature: Positive = _distillation(
+        "What the teacher's calibrated logits and the student's are divided by before they are compared.", 2.0
+    )
+    teacher_weight: Annotated[float, Meta(gt=0, le=1)] = _distillation(
+        "How much the teacher counts for a labelled image. Its label has the rest.", 0.5
+    )
+    same_views: bool = _distillation(
+        "Run the teacher on every augmented view, and not once on each clean image. That costs a pass of the teacher "
+        "at every step.",
+        False,
     )
 
     optimizer: Literal["sgd", "adamw", "muon"] = _optimizer("The optimizer. By default it suits the model.")
@@ -288,8 +318,8 @@ class ComparisonSettings(BaseSettings):
 
     methods: list[str] = _training(
         "The methods, with commas: none (the baseline), {methods}; or a group: {groups}. Join several with +, and "
-        "give options in brackets, as in mixup(alpha=0.2). By default, {default_methods}, and on cached views "
-        "{default_on_cached_views}.",
+        "give options in brackets, as in mixup(alpha=0.2). By default, {default_methods}; on cached views "
+        "{default_on_cached_views}; and with a teacher {default_for_students}.",
         python_help="It may also be a list of anything that `Objective` takes, or a dict that names each.",
         takes_objects=True,
         commands=_COMPARE,
@@ -348,7 +378,7 @@ class Options(BaseSettings):
     out: str | None = setting(
         Section.OUTPUT,
         "The folder to write to. Finished runs there are kept, and unfinished ones are resumed. By default "
-        "runs/<method>, or runs/compare-<data> for a comparison.",
+        "runs/<method>, or runs/compare-<data> for a comparison, with -student added if there is a teacher.",
         None,
         metavar="DIR",
     )

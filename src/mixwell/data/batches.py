@@ -110,6 +110,9 @@ class TrainLoader:
         max_shift: The largest shift, as a fraction of the side. An eighth at 32 px is the usual padding of 4.
         quotas: The number of images that an epoch takes from each stratum. The next epoch continues where it stopped.
         device: Where small images are kept in memory.
+
+    Attributes:
+        labels: What a batch gives with each image. They are the images' own labels, until they are replaced.
     """
 
     def __init__(
@@ -128,6 +131,7 @@ class TrainLoader:
         device: torch.device | None = None,
     ) -> None:
         self.images = images
+        self.labels = images.labels
         self.preprocessing = preprocessing
         self.batch_size = batch_size
         self.seed = seed
@@ -170,7 +174,7 @@ class TrainLoader:
             flips = _first_epoch_flips(self.seed, len(self.images))[rows] ^ bool(epoch % 2)
         else:
             flips = draws[:, 4] < 0.5
-        return self.crop_and_flip(rows, draws, flips), torch.from_numpy(self.images.labels[rows])
+        return self.crop_and_flip(rows, draws, flips), torch.from_numpy(self.labels[rows])
 
     @property
     def augments(self) -> bool:

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -98,9 +98,27 @@ def _original_stem(stem: str) -> str | None:
     return (match[1] or match[2]) if match else None
 
 
+def _stems(names: Sequence[str]) -> list[str]:
+    return [name.replace("\\", "/").rpartition("/")[2].rpartition(".")[0] for name in names]
+
+
+def share_an_original(names: Sequence[str], other_names: Sequence[str]) -> Array:
+    """Return whether each file's name shows that it was made from one of the other files, or from the same original.
+
+    Two files that are both called 0001.jpg show nothing. Unlike `find_links`, this needs no labels.
+    """
+    other_stems = set(_stems(other_names))
+    other_originals = set(filter(None, map(_original_stem, other_stems)))
+    related = []
+    for stem in _stems(names):
+        original = _original_stem(stem)
+        related.append(stem in other_originals or original in other_originals or original in other_stems)
+    return np.array(related, bool)
+
+
 def _find_variants(images: ImageSet) -> list[list[int]]:
     """Return the rows of each set of files in one class that were made from one original."""
-    stems = [name.replace("\\", "/").rpartition("/")[2].rpartition(".")[0] for name in images.names]
+    stems = _stems(images.names)
     originals = [_original_stem(stem) for stem in stems]
     strata, class_sizes = images.strata.tolist(), np.bincount(images.strata)
     variant_names = [(stems[row], strata[row]) for row, original in enumerate(originals) if original]
@@ -114,10 +132,10 @@ def _find_variants(images: ImageSet) -> list[list[int]]:
             folder = images.names[row].rpartition(stem)[0] if is_numbered_by_folder else ""
             keys[row] = original, strata[row], folder
 
-    def share_an_original(rows: list[int]) -> bool:
+    def are_variants(rows: list[int]) -> bool:
         original, stratum, _ = keys[rows[0]]
         if any(map(str.isdigit, original)) and len(rows) < _MAX_NUMBERED_VARIANT_FRACTION * class_sizes[stratum]:
             return True
         return len(rows) <= max(MAX_VARIANT_FRACTION * class_sizes[stratum], _MAX_FEW_VARIANTS)
 
-    return list(filter(share_an_original, _rows_sharing_keys(keys.items())))
+    return list(filter(are_variants, _rows_sharing_keys(keys.items())))

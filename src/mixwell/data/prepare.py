@@ -31,8 +31,10 @@ class PreparedData(NamedTuple):
     summary: DataSummary
 
 
-def split_dataset(scanned: ScanResult, links: Links, settings: DataSettings, seen: Array | None = None) -> PreparedData:
-    """Make the splits that the data lacks. `seen` marks the images that a model has been trained on before."""
+def split_dataset(
+    scanned: ScanResult, links: Links, settings: DataSettings, seen: Array | None = None, tuned: Array | None = None
+) -> PreparedData:
+    """Make the splits that the data lacks. `seen` and `tuned` are as for `complete_splits`."""
     listed = scanned.readable(settings.skip_unreadable)
     if settings.folds:
         dataset, origins = split_into_folds(listed, links, settings, seen)
@@ -45,6 +47,7 @@ def split_dataset(scanned: ScanResult, links: Links, settings: DataSettings, see
             settings.split_seed,
             keep_leaks=settings.keep_leaks,
             seen=seen,
+            tuned=tuned,
         )
     summary = DataSummary(
         name=dataset.name,

@@ -40,6 +40,7 @@ def complete_splits(
     *,
     keep_leaks: bool = False,
     seen: Array | None = None,
+    tuned: Array | None = None,
     merge_val: bool = False,
 ) -> SplitResult:
     """Give scanned data a train split, and a test and a val split unless their fractions are 0.
@@ -52,6 +53,7 @@ def complete_splits(
         seed: The seed that decides which images are held out.
         keep_leaks: Whether to keep the images that have a copy, or their group, in a later split.
         seen: Whether a model has been trained on each pooled image before. Those may be trained on but never scored.
+        tuned: Which of those a teacher was only validated on. They may validate its student too.
         merge_val: Whether the data's own val split joins train. That changes nothing about which images are test.
     """
     if "train" not in data.splits:
@@ -60,6 +62,7 @@ def complete_splits(
     pool = dataclasses.replace(pool, clusters=links.clusters(len(pool)))
     splits, notes = given_splits.astype("U5"), list(data.notes)
     seen = np.zeros(len(pool), bool) if seen is None else seen
+    barred_from = {"test": seen, "val": seen if tuned is None else seen & ~tuned}
 
     origins = dict.fromkeys(data.splits, f"from {data.schema.splits}" if len(data.splits) > 1 else "")
     if scored_split(data, test_fraction) == "val":
@@ -81,7 +84,7 @@ def complete_splits(
     notes += leak_notes
     if not keep_leaks:
         splits[leaked] = _LEFT_OUT
-    is_seen_and_scored = seen & np.isin(splits, ("val", "test"))
+    is_seen_and_scored = (barred_from["val"] & (splits == "val")) | (seen & (splits == "test"))
     if is_seen_and_scored.any():
         count = count_of(int(is_seen_and_scored.sum()), "image")
         notes.append(f"Left {count} out of val and test because the model has been trained on them before.")
@@ -95,7 +98,7 @@ def complete_splits(
     has_own_val = "val" in splits
     for split, fraction in ("test", test_fraction), ("val", val_fraction):
         if split not in splits and fraction != 0:
-            splits[_rows_to_hold_out(pool, splits == "train", seen, split, fraction, seed)] = split
+            splits[_rows_to_hold_out(pool, splits == "train", barred_from[split], split, fraction, seed)] = split
             origins[split] = "held out of the images new to the model" if seen.any() else "held out of train"
     if "test" not in splits and test_fraction != 0:
         raise _no_test_split_error(data, links, seen)

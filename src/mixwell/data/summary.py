@@ -18,7 +18,7 @@ _MAX_LISTED_CLASSES = 12
 def summary_lines(summary: DataSummary) -> list[str]:
     """Return the lines with which the commands describe the data."""
     entries = [*summary.understood.items(), *(("Note", note) for note in summary.notes)]
-    return [f"Data: {summary.name}", *(f"  {heading + ':':9}{text}" for heading, text in entries)]
+    return [f"Data: {summary.name}", *(f"  {heading + ': ':9}{text}" for heading, text in entries)]
 
 
 def describe_classes(data: ImageDataset) -> dict[str, str]:

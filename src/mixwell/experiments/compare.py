@@ -14,7 +14,7 @@ from mixwell.devices import choose_device
 from mixwell.distributed import Runtime, start_runtime
 from mixwell.experiments.comparison_setup import comparison_setup
 from mixwell.experiments.compatibility import check_compatible, check_kind, claim
-from mixwell.experiments.estimate import measure_model, seconds_left
+from mixwell.experiments.estimate import measure_model, seconds_for_teacher, seconds_left
 from mixwell.experiments.gallery import make_gallery
 from mixwell.experiments.keywords import takes_settings
 from mixwell.experiments.lineup import Lineup, make_lineup
@@ -28,15 +28,17 @@ from mixwell.experiments.run import train_run
 from mixwell.experiments.screening import drop_losers
 from mixwell.experiments.stored import plan_request
 from mixwell.experiments.summary import read_scored_runs, summarise
+from mixwell.experiments.teacher import default_teacher_run, ready_teacher
 from mixwell.methods.spec import check_options
 from mixwell.report.write import write_report
 from mixwell.rng import fork_global_rngs
-from mixwell.runs import ComparisonDir, RunKey
+from mixwell.runs import ComparisonDir, RunDir, RunKey
 from mixwell.runs.records import Results
 from mixwell.runs.storage import to_json_dict
 from mixwell.text import count_of, format_duration
 from mixwell.training.callbacks import Callback, check_callbacks
 from mixwell.training.head_trainer import HeadTrainer
+from mixwell.training.spec import RunSpec
 
 
 @takes_settings(settings_of(Command.COMPARE))
@@ -60,7 +62,8 @@ def compare(
     check_callbacks(callbacks)
     request = read_request(settings, Command.COMPARE, data)
     options = Options.from_values(request)
-    folder = ComparisonDir(Path(options.out)) if options.out else ComparisonDir.default_for(dataset_name(data))
+    default_folder = ComparisonDir.default_for(dataset_name(data), has_teacher=request.has_teacher)
+    folder = ComparisonDir(Path(options.out)) if options.out else default_folder
     stored = check_kind(folder) if folder.has_work else None
     if stored:  # Its methods, models and seeds are not merged, because a command adds to them.
         request = merge(plan_request(stored).without("methods", "models", "seeds"), request)
@@ -78,19 +81,23 @@ def compare(
         for key, run in lineup.runs.items():
             check_not_scored(run, suites[key.model].shifted_sets)
         setup = comparison_setup(lineup, request, conditions, suites, stored)
+        first_model, teacher_dir = next(iter(lineup.models.values())), RunDir(folder.teacher_path)
+        teacher_run = default_teacher_run(first_model, teacher_dir, runtime)
 
         def start() -> None:
             check_compatible(folder, setup, options.same_code)
             lineup.check_run_dirs(options.same_code)
             stack.enter_context(claim(folder, setup, options.same_code))
-            measured = [measure_model(model, runtime) for model in lineup.models.values()]
+            measured = [measure_model(model) for model in lineup.models.values()]
             folder.write_setup(msgspec.structs.replace(setup, models=measured))
-            _announce_duration(lineup, suites, runtime)
+            _announce_duration(lineup, suites, teacher_run, runtime)
 
         runtime.world.gather(None)  # Wait until no rank is still reading the folder.
         runtime.world.rank_zero(start)
         if not all(runtime.world.gather(folder.has_setup)):
             raise ValueError(f"some ranks cannot see {folder}: give --out a folder that all nodes share")
+        if not runtime.world.rank_zero(lambda: all(lineup.run_dir(key).is_finished for key in lineup.runs)):
+            ready_teacher(first_model, teacher_run, teacher_dir, runtime)
         if request.get("drop_losers", True):
             drop_losers(lineup, suites, runtime)
         runtime.on_rank_zero_alone(functools.partial(_encode_before_timed_runs, lineup))
@@ -155,8 +162,12 @@ def _costs(lineup: Lineup) -> dict[RunKey, float]:
     return {key: 0.0 if lineup.run_dir(key).is_finished else cost for key, cost in costs.items()}
 
 
-def _announce_duration(lineup: Lineup, suites: Mapping[str, EvalSuite], runtime: Runtime) -> None:
+def _announce_duration(
+    lineup: Lineup, suites: Mapping[str, EvalSuite], teacher_run: RunSpec | None, runtime: Runtime
+) -> None:
     seconds = sum(seconds_left(lineup, model, suites[name], runtime) for name, model in lineup.models.items())
+    unfinished = [run for key, run in lineup.runs.items() if not lineup.run_dir(key).is_finished]
+    seconds += seconds_for_teacher(unfinished, teacher_run, RunDir(lineup.folder.teacher_path), runtime)
     if seconds:
         duration = format_duration(seconds / runtime.world.size)
         may_be_quicker = any(model.settings.views for model in lineup.models.values())  # Features may be cached.

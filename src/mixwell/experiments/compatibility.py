@@ -66,6 +66,8 @@ def _differences(stored: Setup, setup: Setup) -> list[str]:
     differences = _setting_differences(stored.settings, setup.settings, with_options=is_run)
     if not _is_same_network(stored.network, setup.network):
         differences.append("the network, or the weights that it starts from, are not those of that run")
+    if stored.teaching != setup.teaching:
+        differences.append("the teacher or the unlabelled images are not those of that run")
     if is_run:
         name = setup.settings.method
         before, now = _describe(stored.definitions.get(name)), _describe(setup.definitions.get(name))

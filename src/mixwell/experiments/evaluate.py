@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -34,11 +35,12 @@ from mixwell.evaluation.suites import Samples, generated_suite
 from mixwell.experiments.keywords import takes_settings
 from mixwell.files import PathLike
 from mixwell.models.classifier import Classifier
+from mixwell.models.lookup import load
 from mixwell.nn.modules import unwrap_compiled
 from mixwell.pixels import check_mean_std
 from mixwell.progress import Progress
 from mixwell.runs.records import Results
-from mixwell.runs.scores import Protocol, Scores
+from mixwell.runs.scores import EQUAL_PRIORS, Protocol, Scores
 
 Prepare = Callable[[Any], Tensor]
 
@@ -52,34 +54,15 @@ class _ModelInfo(NamedTuple):
     temperature: float | None = None
     results: Results | None = None
     batch_size: int | None = None
-
-    @property
-    def decision_offsets(self) -> list[float] | None:
-        return None if self.results is None else self.results.runs[0].decision_offsets
-
-    @property
-    def training_shares(self) -> Array | None:
-        """Each class's share of the training images, which gives the majority class, if the run records it."""
-        run = None if self.results is None else self.results.runs[0]
-        if run is None or run.class_priors is None or run.has_equal_priors:
-            return None
-        return np.array(run.class_priors.shares)
-
-    @property
-    def protocol(self) -> Protocol:
-        if self.results is None:
-            return Protocol(overlapping_operations=None)
-        trained = self.results.runs[0].protocol
-        return Protocol(
-            overlapping_operations=trained["overlapping_operations"],
-            resembles=trained["resembles"],
-            priors=trained["priors"],
-        )
+    decision_offsets: list[float] | None = None
+    training_shares: Array | None = None  # They give the majority class.
+    protocol: Protocol = Protocol(overlapping_operations=None)
+    notes: Sequence[str] = ()
 
 
 @takes_settings(LAYOUT_SETTINGS.values())
 def evaluate(
-    model: nn.Module,
+    model: nn.Module | PathLike,
     dataset: Any,
     *,
     mean: PerChannel | None = None,
@@ -106,6 +89,7 @@ def evaluate(
 
     Args:
         model: Maps `(N, C, H, W)` floats to logits. If it and the data both have `classes`, they are matched by name.
+            It may also be a run's folder or an exported file, which is loaded on the CPU.
         dataset: A torch Dataset of (image, label) that is not normalised, or anything that `train` takes, whose test
             split is then used. Images and groups that a loaded run was trained on are left out.
         mean: Each channel's mean. With it and `std` the model is given normalised floats, and otherwise floats in
@@ -137,6 +121,8 @@ def evaluate(
         The scores, with the protocol under which they were measured.
     """
     mean, std = check_mean_std(mean, std)
+    if isinstance(model, str | os.PathLike):
+        model = load(model)
     info = _model_info(model, is_normalised_by_caller=mean is not None)
     layout_settings = _parse_layout(layout)
     if corruptions is None:
@@ -166,6 +152,7 @@ def evaluate(
     notes = [
         *data.notes,
         *group_notes,
+        *info.notes,
         *class_notes,
         *_restrict(predictor, clean.images, num_outputs, restrict_classes),
     ]
@@ -217,7 +204,7 @@ def evaluate(
 
 def _model_info(model: nn.Module, is_normalised_by_caller: bool) -> _ModelInfo:
     if not isinstance(model, nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+        raise TypeError(f"model must be a torch.nn.Module, a run's folder or an export, got {type(model).__name__}")
     classifier = unwrap_compiled(model)
     if isinstance(classifier, nn.DataParallel | DistributedDataParallel):
         classifier = unwrap_compiled(classifier.module)
@@ -226,13 +213,18 @@ def _model_info(model: nn.Module, is_normalised_by_caller: bool) -> _ModelInfo:
     if is_normalised_by_caller:
         raise ValueError("a loaded run normalises its own input: leave out mean and std")
     class_map = ClassMap.of(classifier.classes, classifier.class_index)
+    priors = None if classifier.priors == EQUAL_PRIORS else classifier.class_priors
     return _ModelInfo(
-        class_map,
-        classifier.preprocessing,
-        classifier.seen,
-        classifier.fitted_temperature,
-        classifier.results,
-        classifier.batch_size,
+        class_map=class_map,
+        preprocessing=classifier.preprocessing,
+        seen=classifier.seen,
+        temperature=classifier.fitted_temperature,
+        results=classifier.results,
+        batch_size=classifier.batch_size,
+        decision_offsets=classifier.decision_offsets,
+        training_shares=np.array(priors.shares) if priors and priors.shares else None,
+        protocol=classifier.protocol,
+        notes=classifier.scoring_notes,
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from mixwell.config import Setting
 from mixwell.config.declaration import AUTO
-from mixwell.methods.registry import BEST_ON_CACHED_VIEWS, DEFAULT_METHODS, DEFAULT_ON_CACHED_VIEWS, GROUPS, METHODS
+from mixwell.methods import registry
 from mixwell.models.networks import NETWORKS
 from mixwell.training.recipes import RECIPES
 
@@ -17,11 +17,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 def help_text(setting: Setting) -> str:
     """Return a setting's help, with the lists of names filled in, and with its default if that is a plain value."""
     text = setting.help.format(
-        methods=", ".join(METHODS),
-        default_methods=",".join(DEFAULT_METHODS),
-        default_on_cached_views=",".join(DEFAULT_ON_CACHED_VIEWS),
-        best_on_cached_views=BEST_ON_CACHED_VIEWS,
-        groups=", ".join(GROUPS),
+        methods=", ".join(registry.METHODS),
+        default_methods=",".join(registry.DEFAULT_METHODS),
+        default_on_cached_views=",".join(registry.DEFAULT_ON_CACHED_VIEWS),
+        best_on_cached_views=registry.BEST_ON_CACHED_VIEWS,
+        default_for_students=",".join(registry.DEFAULT_FOR_STUDENTS),
+        best_for_students=registry.BEST_FOR_STUDENTS,
+        groups=", ".join(registry.GROUPS),
         networks=", ".join(NETWORKS),
         recipes=", ".join(RECIPES),
     )

@@ -16,6 +16,7 @@ from mixwell.experiments.prepare import announce, prepare_model, prepare_run, re
 from mixwell.experiments.prepare_data import prepare_data
 from mixwell.experiments.request import settings_by_model
 from mixwell.experiments.stored import StoredRun, find_neighbour
+from mixwell.experiments.teacher import prepare_teaching, requested_teacher
 from mixwell.methods.cached import needs_network
 from mixwell.methods.registry import BASELINE
 from mixwell.methods.spec import MethodSpec
@@ -24,6 +25,7 @@ from mixwell.runs import ComparisonDir, RunDir, RunKey
 from mixwell.runs.records import Setup
 from mixwell.text import join_words
 from mixwell.training.spec import ModelSpec, RunSpec
+from mixwell.training.teaching import Teaching
 
 
 @dataclass(frozen=True)
@@ -103,8 +105,11 @@ def make_lineup(
 
     requests = [_model_request(model, request, folder, is_first=model is planned[0]) for model in planned]
     first = requests[0]
-    prepared = prepare_data(data, first.request, [model.provider for model in requests], first.stored, runtime)
-    models = [_prepare(model, prepared, training_runtime) for model in requests]
+    teacher = requested_teacher(first.request)
+    providers = [model.provider for model in requests]
+    prepared = prepare_data(data, first.request, providers, first.stored, runtime, teacher)
+    teaching = prepare_teaching(prepared, [model.request for model in requests], teacher, first.stored, runtime)
+    models = [_prepare(model, prepared, teaching, training_runtime) for model in requests]
 
     if stored is None and all(model.settings.views for model in models):  # More methods are cheap enough there.
         methods = requested_methods(request, stored, on_cached_views=True)
@@ -116,9 +121,8 @@ def make_lineup(
         """Give a model more runs. If it is new, it joins with its own defaults, and gets no other methods."""
         if name not in [model.name for model in models]:
             planned.append(PlannedModel(name=name, model=name, runs=[], is_requested=False))
-            models.append(
-                _prepare(_model_request(planned[-1], request, folder, is_first=False), prepared, training_runtime)
-            )
+            added = _model_request(planned[-1], request, folder, is_first=False)
+            models.append(_prepare(added, prepared, teaching, training_runtime))
             baseline_only.append(name)
         index = [model.name for model in models].index(name)
         planned[index] = dataclasses.replace(planned[index], runs=list(dict.fromkeys([*planned[index].runs, *runs])))
@@ -182,9 +186,11 @@ def _model_request(planned: PlannedModel, request: Request, folder: ComparisonDi
     return _ModelRequest(planned, request, requested_provider(request), stored)
 
 
-def _prepare(model: _ModelRequest, data: PreparedData, runtime: Runtime) -> ModelSpec:
+def _prepare(model: _ModelRequest, data: PreparedData, teaching: Teaching | None, runtime: Runtime) -> ModelSpec:
     name = model.planned.name
-    return prepare_model(data, model.request, model.provider, model.stored, runtime, name=name, comparing=True)
+    return prepare_model(
+        data, model.request, model.provider, model.stored, runtime, name=name, comparing=True, teaching=teaching
+    )
 
 
 def _adds_frozen_model(request: Request, first: ModelSpec) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from mixwell.config import NotStored, Request
 from mixwell.experiments.stored import stored_method
-from mixwell.methods.registry import BASELINE, DEFAULT_METHODS, DEFAULT_ON_CACHED_VIEWS
+from mixwell.methods.registry import BASELINE, DEFAULT_FOR_STUDENTS, DEFAULT_METHODS, DEFAULT_ON_CACHED_VIEWS
 from mixwell.methods.spec import BASELINE_SPEC, MethodSpec, parse_method, parse_methods
 from mixwell.models.lookup import find_provider
 from mixwell.models.providers import is_import_path
@@ -51,6 +51,8 @@ def requested_methods(request: Request, stored: Setup | None, *, on_cached_views
         return parse_methods({BASELINE: BASELINE, method.name: method.given})
     if stored:
         return []
+    if request.has_teacher:
+        return parse_methods(DEFAULT_FOR_STUDENTS)
     return parse_methods(DEFAULT_ON_CACHED_VIEWS if on_cached_views else DEFAULT_METHODS)
 
 

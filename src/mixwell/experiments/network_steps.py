@@ -16,7 +16,7 @@ def disable_views_if_needed(
     request: Request, methods: Sequence[MethodSpec], callbacks: Sequence[Callback]
 ) -> tuple[Request, list[str]]:
     """Return the request, with no cached views if it leaves them open and anything needs the network; and what does."""
-    if "views" in request:
+    if "views" in request or request.has_teacher:
         return request, []
     options = request.get("options", {})
     causes = [method.name for method in methods if needs_network(method.build(options))]

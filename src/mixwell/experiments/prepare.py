@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from mixwell import checks
-from mixwell.config import Request, Settings
+from mixwell.config import Request, Settings, merge
 from mixwell.data.cache import open_cache
 from mixwell.data.dataset import ImageDataset
 from mixwell.data.folds import cross_validated_images, describe_missing_classes, with_default_folds
@@ -22,15 +22,18 @@ from mixwell.experiments.method_images import check_not_scored, scan_method_imag
 from mixwell.experiments.stored import StoredRun
 from mixwell.methods.cached import CachedObjective, needs_network
 from mixwell.methods.parsing import Term
-from mixwell.methods.spec import MethodSpec
+from mixwell.methods.registry import BASELINE, BEST_FOR_STUDENTS, BEST_ON_CACHED_VIEWS
+from mixwell.methods.spec import MethodSpec, parse_method
+from mixwell.methods.teacher import check_teachable_on_views
 from mixwell.models.features import FeatureCache
 from mixwell.models.lookup import find_provider
-from mixwell.models.providers import Provider, default_model, provider_for
+from mixwell.models.providers import DEFAULT_STUDENT_MODEL, DEFAULT_STUDENT_SIZE, Provider, default_model, provider_for
 from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 from mixwell.progress import Progress
 from mixwell.rng import fork_global_rngs
 from mixwell.training.defaults import median_side, resolve
-from mixwell.training.spec import ModelSpec, RunSpec, make_train_loader
+from mixwell.training.spec import ModelSpec, RunSpec, make_student_loader, make_train_loader
+from mixwell.training.teaching import Teaching
 
 _TRIAL_IMAGES = 8
 
@@ -59,6 +62,7 @@ def prepare_model(
     *,
     name: str | None = None,
     comparing: bool = False,
+    teaching: Teaching | None = None,
 ) -> ModelSpec:
     """Choose the model if none was requested, and resolve its settings. The ranks of `runtime` share each batch."""
     dataset, summary = data
@@ -66,7 +70,10 @@ def prepare_model(
         provider = provider_for(
             default_model(median_side(dataset), request, comparing=comparing), request.get("weights")
         )
-    settings, preprocessing, flip_reason = resolve(request, provider, dataset, runtime.world.size)
+        if provider.name == DEFAULT_STUDENT_MODEL:
+            request = merge({"image_size": DEFAULT_STUDENT_SIZE}, request)
+    num_unlabeled = teaching.record.unlabeled_images if teaching else 0
+    settings, preprocessing, flip_reason = resolve(request, provider, dataset, runtime.world.size, num_unlabeled)
 
     earlier = stored.setup if stored and stored.is_same_model else None
     if earlier and (earlier.settings.model, earlier.settings.image_size) == (settings.model, settings.image_size):
@@ -75,9 +82,11 @@ def prepare_model(
     understood = summary.understood | {
         "Input": described_input or _describe_input(dataset, settings, preprocessing, flip_reason)
     }
+    if teaching:
+        understood |= teaching.descriptions
     train_images = dataset.splits["train"]
     if settings.cross_validate:
-        dataset = _with_folds(dataset, settings, provider)
+        dataset = _with_folds(dataset, settings, provider, teaching)
         train_images = cross_validated_images(dataset)
         notes = [*summary.notes, *describe_missing_classes(train_images, train_images.folds, dataset.classes)]
         summary = msgspec.structs.replace(summary, notes=list(dict.fromkeys(notes)))
@@ -89,12 +98,21 @@ def prepare_model(
         dataset=dataset,
         data_summary=msgspec.structs.replace(summary, understood=understood),
         train_loader=make_train_loader(train_images, len(dataset.classes), settings, preprocessing, runtime),
+        teaching=teaching,
+        student_loader=make_student_loader(train_images, teaching, settings, preprocessing, runtime),
     )
     if (
         settings.views and not model.setup.has_custom_network
     ):  # The user's own code may change while its weights do not.
         return dataclasses.replace(model, feature_cache=FeatureCache(open_cache(), provider.base.name))
     return model
+
+
+def default_method(model: ModelSpec) -> MethodSpec:
+    """Return the method that `train` uses if the user names none."""
+    if model.teaching:
+        return parse_method(BEST_FOR_STUDENTS)
+    return parse_method(BEST_ON_CACHED_VIEWS if model.settings.views else BASELINE)
 
 
 def _describe_input(dataset: ImageDataset, settings: Settings, preprocessing: Preprocessing, flip_reason: str) -> str:
@@ -117,12 +135,18 @@ def _describe_input(dataset: ImageDataset, settings: Settings, preprocessing: Pr
     return "; ".join(clauses)
 
 
-def _with_folds(dataset: ImageDataset, settings: Settings, provider: Provider) -> ImageDataset:
-    if provider.seen.digests and provider.seen.contains(cross_validated_images(dataset)).any():
-        raise ValueError(
-            f"{provider.name} has been trained on some of these images, so they cannot validate it. "
-            "Pass --no-cross-validate"
-        )
+def _with_folds(
+    dataset: ImageDataset, settings: Settings, provider: Provider, teaching: Teaching | None
+) -> ImageDataset:
+    earlier = {provider.name: provider.seen}
+    if teaching and teaching.teacher:
+        earlier["the teacher"] = teaching.teacher.seen
+    for name, seen in earlier.items():
+        if seen.digests and seen.contains(cross_validated_images(dataset)).any():
+            raise ValueError(
+                f"{name} has been trained on some of these images, so they cannot validate the model. "
+                "Pass --no-cross-validate"
+            )
     with_folds = with_default_folds(dataset, settings.split_seed)
     if with_folds is None:
         raise ValueError(f"{dataset.name} has too few unrelated images to cross-validate. Pass --no-cross-validate")
@@ -163,6 +187,8 @@ def prepare_run(model: ModelSpec, method: MethodSpec, progress: Progress, first_
             f"{method.name} needs the network at every step, so it cannot train on cached views. Pass --views 0, or "
             "--no-freeze to fine-tune"
         )
+    if model.teaching and model.settings.same_views:
+        check_teachable_on_views(run.method)
     run.objective(nn.Identity())  # This refuses a method that conflicts with the settings.
     if run.method.mixes and run.settings.mix_off_epochs >= run.settings.intervals:
         raise ValueError(

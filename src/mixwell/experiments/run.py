@@ -205,6 +205,8 @@ def _training_protocol(run: RunSpec, runtime: Runtime) -> Protocol:
         ranks=runtime.world.size,
         precision=precision_of(run.settings, device),
     )
+    if run.model.teaching and run.model.teaching.scores and run.fold is None:
+        protocol["teacher"] = run.model.teaching.scores
     if run.needs_dual_norm:
         protocol["dual_norms"] = run.why_no_dual_norms is None
     return protocol

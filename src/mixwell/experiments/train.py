@@ -8,13 +8,14 @@ from mixwell.config import Command, Options, Request, merge, settings_of
 from mixwell.data.open import dataset_name
 from mixwell.devices import choose_device
 from mixwell.distributed import Runtime, start_runtime
-from mixwell.experiments.estimate import seconds_on_cached_views
-from mixwell.experiments.gallery import make_gallery
+from mixwell.experiments.compatibility import check_compatible
+from mixwell.experiments.estimate import seconds_for_run, seconds_for_teacher
 from mixwell.experiments.keywords import takes_settings
 from mixwell.experiments.network_steps import announce_network_steps, disable_views_if_needed
 from mixwell.experiments.prepare import (
     announce,
     announce_unused_options,
+    default_method,
     prepare_model,
     prepare_run,
     requested_provider,
@@ -22,12 +23,12 @@ from mixwell.experiments.prepare import (
 from mixwell.experiments.prepare_data import prepare_data
 from mixwell.experiments.request import read_request
 from mixwell.experiments.run import train_run
+from mixwell.experiments.run_report import write_run_report
 from mixwell.experiments.stored import find_stored_run
-from mixwell.methods.registry import BEST_ON_CACHED_VIEWS
+from mixwell.experiments.teacher import default_teacher_run, prepare_teaching, ready_teacher, requested_teacher
+from mixwell.methods.registry import BEST_FOR_STUDENTS
 from mixwell.methods.spec import check_options, parse_method
-from mixwell.report.write import write_report
 from mixwell.runs import RunDir
-from mixwell.runs.records import Results
 from mixwell.runs.storage import to_json_dict
 from mixwell.text import format_duration
 from mixwell.training.callbacks import Callback, check_callbacks
@@ -60,12 +61,15 @@ def train(
             run_dir = RunDir.default_for(run.method_spec.name)
             if runtime.world.rank_zero(lambda: run_dir.has_work):
                 run = _prepare(data, request, run_dir, callbacks, runtime)
-        if run.settings.views and not runtime.world.rank_zero(lambda: run_dir.is_finished):
-            duration = format_duration(seconds_on_cached_views(run.model, [run], 0, runtime.single_process()))
-            runtime.progress.log(f"Training with {run.method_spec.name} will take at most about {duration}.")
+        teacher_dir = RunDir(run_dir.teacher_path)
+        if not runtime.world.rank_zero(lambda: run_dir.is_finished):
+            runtime.world.rank_zero(lambda: check_compatible(run_dir, run.setup, options.same_code))
+            teacher_run = default_teacher_run(run.model, teacher_dir, runtime)
+            runtime.world.rank_zero(lambda: _announce_duration(run, run_dir, teacher_run, runtime.single_process()))
+            ready_teacher(run.model, teacher_run, teacher_dir, runtime)
 
         results = train_run(run, run_dir, runtime, callbacks=callbacks, same_code=options.same_code)
-        runtime.world.rank_zero(lambda: _write_report_if_missing(run, run_dir, results))
+        runtime.world.rank_zero(lambda: write_run_report(run, run_dir, results))
     return to_json_dict(results)
 
 
@@ -73,6 +77,9 @@ def _known_folder(data: Any, request: Request, options: Options) -> RunDir | Non
     """Return the run's folder, or None if that is named after a default method, which depends on the data."""
     if options.out:
         return RunDir(Path(options.out))
+    if request.has_teacher:
+        method = parse_method(request.get("method", BEST_FOR_STUDENTS))
+        return RunDir.default_for(method.name, has_teacher=True)
     run_dir = RunDir.default_for(parse_method(request.get_object("method")).name)
     if "method" in request:
         return run_dir
@@ -90,11 +97,13 @@ def _prepare(
     check_options(request.get("options", {}), [method])
     with_stored, on_network = disable_views_if_needed(with_stored, [method], callbacks)
     provider = requested_provider(with_stored)  # A misspelt name fails before any image is read.
+    teacher = requested_teacher(with_stored)
 
-    prepared = prepare_data(data, with_stored, [provider], stored, runtime)
-    model = prepare_model(prepared, with_stored, provider, stored, runtime)
-    if model.settings.views and "method" not in with_stored and stored is None:
-        method = parse_method(BEST_ON_CACHED_VIEWS)
+    prepared = prepare_data(data, with_stored, [provider], stored, runtime, teacher)
+    teaching = prepare_teaching(prepared, [with_stored], teacher, stored, runtime)
+    model = prepare_model(prepared, with_stored, provider, stored, runtime, teaching=teaching)
+    if "method" not in with_stored and stored is None:
+        method = default_method(model)
     if run_dir is not None or not runtime.world.rank_zero(lambda: RunDir.default_for(method.name).has_work):
         announce_unused_options([method], request, runtime.progress)
         announce([model], stored, runtime)
@@ -102,7 +111,17 @@ def _prepare(
     return prepare_run(model, method, runtime.progress)
 
 
-def _write_report_if_missing(run: RunSpec, run_dir: RunDir, results: Results) -> None:
-    if run_dir.read_gallery() is None or not run_dir.report_path.exists():
-        run_dir.write_gallery(make_gallery({run_dir: run.model}, {run_dir: run}))
-        write_report(run_dir, results)
+def _announce_duration(run: RunSpec, run_dir: RunDir, teacher_run: RunSpec | None, runtime: Runtime) -> None:
+    """Say how long a run will take, if much of its work comes before its own progress bar."""
+    name = run.method_spec.name
+    if run.settings.views:
+        duration = format_duration(seconds_for_run(run, run_dir, runtime))
+        runtime.progress.log(f"Training with {name} will take at most about {duration}.")
+    elif run.model.teaching:
+        teacher_seconds = seconds_for_teacher([run], teacher_run, RunDir(run_dir.teacher_path), runtime)
+        student_seconds = seconds_for_run(run, run_dir, runtime)
+        runtime.progress.log(
+            f"Training the student with {name} for {run.settings.describe_length()} will take about "
+            f"{format_duration(teacher_seconds + student_seconds)}, of which the teacher takes "
+            f"{format_duration(teacher_seconds)}."
+        )

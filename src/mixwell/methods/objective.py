@@ -12,8 +12,9 @@ from mixwell.checks import PerChannel
 from mixwell.methods.base import Batch, Method
 from mixwell.methods.combination import Combination
 from mixwell.methods.registry import Options, build, check_loss_weight, registered_names
+from mixwell.methods.teacher import Teacher, check_teachable_on_views
 from mixwell.nn.logits import ends_in_sigmoid, is_softmax
-from mixwell.nn.losses import Criterion, Loss, applies_softmax
+from mixwell.nn.losses import Criterion, Loss, adjust_logits, applies_softmax
 from mixwell.nn.modules import run_eagerly, unwrap_compiled, unwrap_ddp
 from mixwell.nn.targets import (
     IGNORE_INDEX,
@@ -36,9 +37,10 @@ class Step(NamedTuple):
     Attributes:
         loss: the scalar loss to backpropagate.
         logits: the `(N, K)` logits of the first view, in at least float32.
-        targets: the `(N, K)` float32 targets of the first view, in [0, 1], after label smoothing and mixing.
+        targets: the `(N, K)` float32 targets of the first view, in [0, 1], after label smoothing and mixing. With a
+            teacher, its probabilities stand in for missing labels.
         terms: the detached, unweighted terms of the loss by name: "classification", and "hard", "auxiliary" and
-            "consistency" where the method has them.
+            "consistency" where the method has them. With a teacher there is also "distillation".
     """
 
     loss: Tensor
@@ -131,6 +133,9 @@ class Objective(nn.Module):
             The loss then adds the log class priors to the logits, label smoothing spreads towards those priors, and
             the model's own probabilities assume equally common classes.
         options: the arguments of methods that are given by name, such as `{"augmix": {"severity": 5}}`.
+        teacher: a trained network for the model to imitate on the same views, or a `Teacher`, which also holds the
+            settings of that. Give an unlabelled image the label -100. With `class_counts`, the teacher's logits are
+            taken to be for classes that are that common.
     """
 
     consistency = _loss_weight_property("consistency")
@@ -151,6 +156,7 @@ class Objective(nn.Module):
         hard_weight: float | None = None,
         class_counts: Any = None,
         options: Options | None = None,
+        teacher: nn.Module | Teacher | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(model, nn.Module) or unwrap_ddp(model) is not model:
@@ -179,6 +185,10 @@ class Objective(nn.Module):
         self.register_buffer("priors", None if class_counts is None else _class_priors(class_counts), persistent=False)
         for name in "num_classes", "label_smoothing", "mean", "std":
             self.setting(name)  # Raise now if the objective and its transforms disagree.
+        self.teacher = teacher if isinstance(teacher, Teacher | None) else Teacher(teacher)
+        if self.teacher is not None:
+            self.teacher.class_order(model)  # Raise now if their classes differ.
+            check_teachable_on_views(self.method)
         self._criteria: dict[bool, Criterion] = {}
         self._has_checked_the_model = False
         self._given_warnings: set[str] = set()
@@ -213,9 +223,30 @@ class Objective(nn.Module):
         if not self._has_checked_the_model:
             run_eagerly(self._check_logits)(logits)
         loss, terms = method.loss(logits, batch)
-        takes_probabilities = self.loss is binary_cross_entropy or isinstance(self.loss, nn.BCELoss)
-        step_type = _SigmoidStep if takes_probabilities else Step
-        return step_type(loss, logits[0], batch.targets, {name: term.detach() for name, term in terms.items()})
+        step_type = _SigmoidStep if self._takes_probabilities else Step
+        step = step_type(loss, logits[0], batch.targets, {name: term.detach() for name, term in terms.items()})
+        if self.teacher is None or method is _BASELINE:
+            return step
+        return self._with_distillation(step, self.teacher, logits, batch)
+
+    @property
+    def _takes_probabilities(self) -> bool:
+        return self.loss is binary_cross_entropy or isinstance(self.loss, nn.BCELoss)
+
+    def _with_distillation(self, step: Step, teacher: Teacher, logits: list[Tensor], batch: Batch) -> Step:
+        """Weigh the method's loss against the divergence from the teacher, on all views."""
+        if self._takes_probabilities:
+            raise ValueError("a teacher needs a student that returns logits: remove its sigmoid, and use a logits loss")
+        teacher_logits = run_eagerly(teacher.logits)(batch)
+        if self.priors is not None:
+            logits = [adjust_logits(view_logits, self.priors.to(view_logits.device)) for view_logits in logits]
+        divergence = teacher.loss(logits, teacher_logits, self.multi_label)
+        targets = step.targets
+        if not self.multi_label and targets.shape[1] > 1:
+            unlabelled_share = (1 - targets.sum(1, keepdim=True)).clamp(min=0)
+            targets = targets + unlabelled_share * teacher_logits[0].softmax(1)
+        loss = (1 - teacher.weight) * step.loss + teacher.weight * divergence
+        return Step(loss, step.logits, targets, step.terms | {"distillation": divergence.detach()})
 
     def views(
         self, images: Tensor, labels: Tensor, *, generator: torch.Generator | None = None, augment: bool | None = None

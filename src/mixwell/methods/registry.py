@@ -78,6 +78,8 @@ BASELINE = "none"
 DEFAULT_METHODS = (BASELINE, "mixup", "cutout", "cutmix", "augmix", "augmax")
 BEST_ON_CACHED_VIEWS = "maxup"
 DEFAULT_ON_CACHED_VIEWS = (*DEFAULT_METHODS, "robust", BEST_ON_CACHED_VIEWS)
+BEST_FOR_STUDENTS = "robust"
+DEFAULT_FOR_STUDENTS = (BASELINE, "mixup", "cutmix", BEST_FOR_STUDENTS)
 GROUPS = {
     "robustness": (BASELINE, "augmix", "augmax", "robust", "prime", "pixmix", "afa", "noisymix"),
     "mixing": (BASELINE, "mixup", "cutmix", "resizemix", "fmix", "manifold-mixup"),

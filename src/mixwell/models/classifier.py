@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mixwell.checks import Array
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.seen import SeenImages
+from mixwell.evaluation.priors import class_shares
 from mixwell.files import PathLike
 from mixwell.models.build import restore_network
 from mixwell.models.providers import NetworkConfig, stored_provider
@@ -19,6 +22,7 @@ from mixwell.models.seen_images import read_seen_images
 from mixwell.nn.logits import read_logits
 from mixwell.runs import RunDir, open_model_run
 from mixwell.runs.records import Results
+from mixwell.runs.scores import EQUAL_PRIORS, Protocol
 from mixwell.task import MULTICLASS, TASKS
 
 
@@ -33,8 +37,9 @@ class Classifier(nn.Module):
         class_index: The logit that each name stands for. Add names to it to score data whose classes are named
             differently.
         temperature: `(logits / temperature).softmax(1)` are calibrated probabilities. `decide` gives the class.
+        input_size: The height and the width of its input.
         priors: How common those probabilities take the classes to be: "equal", or as in the "training data".
-        run: The folder that it was loaded from.
+        run: The folder that it was loaded from, or None for an exported file.
     """
 
     mean: Tensor
@@ -56,9 +61,16 @@ class Classifier(nn.Module):
         self.results = results
         self.run = None if results is None else Path(results.folder)
         self.task = MULTICLASS if results is None else TASKS[results.data.task]
+        self.input_size = preprocessing.shape
         self.fitted_temperature = None if results is None else results.runs[0].temperature
         self.temperature: float = self.fitted_temperature or 1.0
         self.priors = None if results is None else results.runs[0].protocol.get("priors")
+        self.class_priors = None if results is None else results.runs[0].class_priors
+        self.protocol = Protocol(overlapping_operations=None) if results is None else _trained_protocol(results)
+        self.scoring_notes: list[str] = []
+        self.batch_size: int | None = None  # That of each device in training, which is the default for scoring.
+        if results is not None:
+            self.batch_size = results.settings.scoring_batch_size // results.runs[0].protocol.get("ranks", 1)
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(-1, 1, 1))
         offsets = None if results is None else results.runs[0].logit_offsets
@@ -91,20 +103,41 @@ class Classifier(nn.Module):
         Returns:
             The `(N,)` indices of the predicted classes.
         """
-        return self.task.decide(logits, None if self.results is None else self.results.runs[0].decision_offsets)
+        return self.task.decide(logits, self.decision_offsets)
+
+    @property
+    def decision_offsets(self) -> list[float] | None:
+        """What that rule adds to the logits, if anything."""
+        return self.class_priors.decision_offsets(self.fitted_temperature) if self.class_priors else None
 
     @property
     def decision_weights(self) -> list[float]:
         """The same rule for probabilities: the predicted class has the largest product of probability and weight."""
-        priors = None if self.results is None else self.results.runs[0].class_priors
+        priors = self.class_priors
         return priors.decision_weights if priors and priors.decision_weights else [1.0] * len(self.classes)
 
-    @property
-    def batch_size(self) -> int | None:
-        """The batch size on each device in training, which is the default for scoring."""
-        if self.results is None:
+    @functools.cached_property
+    def training_shares(self) -> list[float] | None:
+        """Each class's share of the training images, or None if that is not recorded."""
+        labels = None if self.run is None else RunDir(self.run).read_splits_as_used()["train"].labels
+        if labels is None:
             return None
-        return self.results.settings.scoring_batch_size // self.results.runs[0].protocol.get("ranks", 1)
+        return class_shares(self.task.class_counts(np.array(labels), len(self.classes))).tolist()
+
+    def require_training_shares(self) -> Array:
+        """Return `training_shares`, or raise an error that says how to get them."""
+        if self.training_shares is None:
+            raise ValueError(
+                "this needs the class shares of the model's training images, and its run does not record them. Run its "
+                "train or compare command again, which adds them without training, and then any export"
+            )
+        return np.array(self.training_shares)
+
+    def assumed_shares(self) -> Array:
+        """Return how common its probabilities take each class to be."""
+        if self.priors == EQUAL_PRIORS:
+            return np.full(len(self.classes), 1 / len(self.classes))
+        return self.require_training_shares()
 
     @property
     def result(self) -> dict[str, Any]:
@@ -128,17 +161,18 @@ class Classifier(nn.Module):
         return SeenImages() if self.run is None else read_seen_images(RunDir(self.run))
 
 
-def load(run: PathLike, *, model: Any = None) -> Classifier:
-    """Load the model of a finished run.
+def _trained_protocol(results: Results) -> Protocol:
+    """Return the part of a run's protocol that holds for its scores on any data."""
+    trained = results.runs[0].protocol
+    return Protocol(
+        overlapping_operations=trained["overlapping_operations"],
+        resembles=trained["resembles"],
+        priors=trained["priors"],
+    )
 
-    Args:
-        run: A run's folder, or a comparison's for its recommended model.
-        model: Your own network, if the run trained one: the module, the function or "package.module:function".
-            Nothing that a folder names is imported or run, so it must be given again.
 
-    Returns:
-        The model, on the CPU and in eval mode.
-    """
+def load_run(run: PathLike, model: Any = None) -> Classifier:
+    """Load the model of a finished run, or the one that a comparison recommends. `model` is as for `load`."""
     run_dir = open_model_run(run)
     results = run_dir.read_results()
     settings, provider = results.settings, stored_provider(results, model)

@@ -9,12 +9,35 @@ from typing import Any
 from mixwell import checks
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.words import to_nfc
-from mixwell.files import read_json
-from mixwell.models.classifier import Classifier, load
+from mixwell.files import PathLike, read_json
+from mixwell.models.classifier import Classifier, load_run
+from mixwell.models.onnx_classifier import OnnxClassifier
 from mixwell.models.providers import Provider, provider_for
 from mixwell.models.providers.checkpoint import FromCheckpoint
 from mixwell.models.providers.custom import Custom
 from mixwell.models.providers.timm import Timm, input_of, is_timm_location
+
+
+def load(run: PathLike, *, model: Any = None) -> Classifier:
+    """Load the model of a finished run, or an exported file.
+
+    Args:
+        run: A run's folder, a comparison's for its recommended model, or a file that `export` wrote, which then runs
+            in ONNX Runtime.
+        model: Your own network, if the run trained one: the module, the function or "package.module:function".
+            Nothing that a folder names is imported or run, so it must be given again.
+
+    Returns:
+        The model, on the CPU and in eval mode.
+    """
+    path = Path(run)
+    if path.suffix == ".onnx" and not path.exists():
+        raise ValueError(f"there is no file {path}")
+    if not path.is_file():
+        return load_run(run, model)
+    if model is not None:
+        raise ValueError("an exported file holds its whole network: leave out model")
+    return OnnxClassifier(path).eval()
 
 
 def find_provider(model: Any, weights: str | None) -> Provider:
@@ -31,8 +54,8 @@ def find_provider(model: Any, weights: str | None) -> Provider:
 
 
 def open_classifier(name: str, class_map: Path | None = None, network: str | None = None) -> Classifier:
-    """Open a run's folder or a pretrained timm model, with a JSON file that maps the data's classes to its own."""
-    is_path = Path(name).exists() or (Path(name).name != name and not is_timm_location(name))
+    """Open a run, an export or a pretrained timm model, with a JSON file that maps the data's classes to its own."""
+    is_path = Path(name).exists() or name.endswith(".onnx") or (Path(name).name != name and not is_timm_location(name))
     classifier = load(name, model=network) if is_path else _load_pretrained(name)
     if class_map is not None:
         _add_class_names(classifier, class_map)

@@ -5,18 +5,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from mixwell import checks
-from mixwell.checks import Array
 from mixwell.data.open import find_image_files
 from mixwell.devices import choose_device
 from mixwell.evaluation.predictor import Predictor
-from mixwell.evaluation.priors import class_shares, parse_priors
+from mixwell.evaluation.priors import parse_priors
 from mixwell.files import PathLike
-from mixwell.models.classifier import Classifier, load
+from mixwell.models.classifier import Classifier
+from mixwell.models.lookup import load
 from mixwell.models.threshold import Threshold, fit_threshold
 from mixwell.runs import RunDir
 from mixwell.runs.scores import EQUAL_PRIORS
@@ -61,7 +60,7 @@ def predict(
     """Classify image files with a run's model, after temperature scaling.
 
     Args:
-        run: A run's folder, a comparison's for its recommended model, or what `load` returned.
+        run: A run's folder, a comparison's for its recommended model, an exported file, or what `load` returned.
         files: A file or a folder, or a list of them. Folders are searched at any depth.
         model: Your own network, as for `load`.
         top: Keep only this many classes for each file. By default all are kept.
@@ -149,26 +148,14 @@ def _list_files(paths: Iterable[PathLike]) -> Iterator[str]:
 def _prior_offsets(classifier: Classifier, priors: Any) -> Tensor:
     """Return what to add to the logits so that the probabilities assume these priors, by Bayes' rule."""
     is_data = isinstance(priors, str) and priors == "data"
-    wanted = _training_shares(classifier) if is_data else parse_priors(priors, classifier.classes)
-    if classifier.priors == EQUAL_PRIORS:
-        assumed = parse_priors("equal", classifier.classes)
-    else:
-        assumed = _training_shares(classifier)
-    return torch.from_numpy(wanted / assumed).log() * classifier.temperature
-
-
-def _training_shares(classifier: Classifier) -> Array:
-    labels = None if classifier.run is None else RunDir(classifier.run).read_splits_as_used()["train"].labels
-    if labels is None:
-        raise ValueError(
-            "priors needs the class shares of the training images, and this run does not record them. Run its train "
-            "or compare command again, which adds them without training"
-        )
-    return class_shares(classifier.task.class_counts(np.array(labels), len(classifier.classes)))
+    wanted = classifier.require_training_shares() if is_data else parse_priors(priors, classifier.classes)
+    return torch.from_numpy(wanted / classifier.assumed_shares()).log() * classifier.temperature
 
 
 def _threshold(classifier: Classifier, min_accuracy: float) -> Threshold:
-    if classifier.run is None or not RunDir(classifier.run).has_validation_outcomes:
+    if classifier.run is None:
+        raise ValueError("min_accuracy needs the predictions on validation images, which only a run's folder holds")
+    if not RunDir(classifier.run).has_validation_outcomes:
         raise ValueError(
             "min_accuracy needs the model's predictions on validation images, and this run holds none. If it had a "
             "validation split, run its train or compare command again, which adds them without training"

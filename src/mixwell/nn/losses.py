@@ -67,6 +67,21 @@ def hardest_logits(views: Sequence[Tensor], targets: Tensor, *, multi_label: boo
     return stacked.take_along_dim(losses.argmax(0)[None, :, None], dim=0)[0]
 
 
+def adjust_logits(logits: Tensor, priors: Tensor) -> Tensor:
+    """Add the log of each class's prior to logits that treat all classes alike (Menon et al. 2021).
+
+    Args:
+        logits: `(N, K)` float logits, or a single logit for two classes.
+        priors: the frequencies of the classes, which sum to 1.
+
+    Returns:
+        The logits for classes that are as common as that.
+    """
+    # A class with no images gets the largest prior. With log(0), no gradient would push its logit down.
+    log_priors = torch.where(priors > 0, priors, priors.max()).log()
+    return logits + (log_priors.diff() if logits.shape[1] == 1 else log_priors)
+
+
 class Criterion:
     """Adapt a user's loss to soft targets, so that on unmixed labels it gives what the user's own loop would.
 
@@ -124,9 +139,7 @@ class Criterion:
             if self._applies_softmax:  # The softmax of one logit is 1, whatever the logit is.
                 logits, targets = expand_binary_logits(logits), expand_binary_targets(targets)
         if self.priors is not None:
-            # A class with no images gets the largest prior. With log(0), no gradient would push its logit down.
-            log_priors = torch.where(self.priors > 0, self.priors, self.priors.max()).log()
-            logits = logits + (log_priors.diff() if logits.shape[1] == 1 else log_priors)
+            logits = adjust_logits(logits, self.priors)
         if self.indices and type(loss) is nn.CrossEntropyLoss and loss.weight is not None and loss.reduction == "mean":
             # torch divides by the sum of the labels' weights for class indices, but by N for soft targets.
             weight = (unsmoothed(targets, self.smoothing, self.priors) * loss.weight).sum().clamp(min=1e-12)

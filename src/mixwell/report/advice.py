@@ -12,7 +12,7 @@ from mixwell.files import shell_command
 from mixwell.methods.spec import parse_methods
 from mixwell.models.providers import DEFAULT_COMPARED_MODEL, is_import_path
 from mixwell.runs import RunDir
-from mixwell.runs.records import MethodResult, Results, Verdict, VerdictKind
+from mixwell.runs.records import MethodResult, Results, RunResult, Verdict, VerdictKind
 from mixwell.task import TASKS
 from mixwell.text import quote_classes
 
@@ -57,6 +57,14 @@ def run_headline(results: Results) -> Headline:
     return Headline(f"Balanced accuracy: {run.balanced_accuracy:.1%}", detail)
 
 
+def describe_teacher(run: RunResult) -> str:
+    """Give a teacher's score beside its student's, or return nothing if it is not known."""
+    teacher = run.protocol.get("teacher")
+    if teacher is None:
+        return ""
+    return f"On the same test images, the teacher's balanced accuracy is {teacher['balanced_accuracy']:.1%}."
+
+
 def shorten_path(path: str) -> str:
     """Return a path as it would be typed here. A page gets passed on, so it never names folders above this one."""
     absolute = Path(os.path.abspath(path))  # noqa: PTH100 (links stay as the user wrote them)
@@ -72,11 +80,13 @@ def next_commands(results: Results, format_path: Callable[[str], str] = str) -> 
     if verdict is None and "test" not in results.data.counts:  # The model has been trained on every image.
         return [_predict(results, folder)]
     if verdict is None:
-        return [_predict(results, folder), _evaluate(results, folder, data)]
+        return [_predict(results, folder), _evaluate(results, folder, data), *_export_student(results, folder)]
     if verdict.kind in (VerdictKind.TRIVIAL, VerdictKind.MISSING_CLASSES):
         return []
     commands = [_predict(results, folder)] if verdict.run else []
-    if verdict.model == DEFAULT_COMPARED_MODEL and verdict.method:
+    if verdict.run:
+        commands += _export_student(results, folder)
+    if verdict.model == DEFAULT_COMPARED_MODEL and verdict.method and not results.teaching:
         commands += _train_larger(results, verdict.method, data)
     if verdict.more_seeds:
         seeds, finalists = min(verdict.more_seeds, MAX_SUGGESTED_SEEDS), _finalists(results, verdict)
@@ -114,6 +124,13 @@ def _evaluate(results: Results, folder: str, data: str) -> NextCommand:
     if results.data.skipped:
         arguments.append("--skip-unreadable")
     return NextCommand(purpose, shell_command(arguments))
+
+
+def _export_student(results: Results, folder: str) -> list[NextCommand]:
+    """A student is trained to be shipped."""
+    if results.teaching is None or results.data.in_python or _custom_network(results) is not None:
+        return []
+    return [NextCommand("Export it in int8", shell_command(["mixwell", "export", folder, "--int8"]))]
 
 
 def _train_larger(results: Results, method: str, data: str) -> list[NextCommand]:

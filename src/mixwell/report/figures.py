@@ -64,16 +64,18 @@ def clean_against_corrupted(all_series: Sequence[Series], methods: Sequence[Meth
     return _to_svg(axes)
 
 
-def robustness_against_latency(
-    all_series: Sequence[Series], methods: Sequence[MethodResult], models: Sequence[ModelResult]
+def accuracy_against_latency(
+    all_series: Sequence[Series], methods: Sequence[MethodResult], models: Sequence[ModelResult], corrupted: bool
 ) -> bytes:
-    """Plot corrupted accuracy against the time to classify one image."""
-    axes = _axes("time for one image, ms", "corrupted balanced accuracy, %")
+    """Plot clean or corrupted accuracy against the time to classify one image."""
+    axes = _axes("latency for one image, ms", f"{'corrupted' if corrupted else 'clean'} balanced accuracy, %")
     milliseconds = {model.model: 1000 * model.seconds_per_image for model in models}
     for series, row in zip(all_series, methods, strict=True):
-        x, y = milliseconds[row.model], 100 * (row.corrupted_balanced_accuracy or 0)
-        axes.plot([x, x], 100 * np.array(row.corrupted_balanced_accuracy_interval), **series.interval_style)
-        axes.plot(x, y, linestyle="", markersize=8, zorder=3, **series.style)
+        accuracy = row.corrupted_balanced_accuracy if corrupted else row.balanced_accuracy
+        interval = row.corrupted_balanced_accuracy_interval if corrupted else row.balanced_accuracy_interval
+        x = milliseconds[row.model]
+        axes.plot([x, x], 100 * np.array(interval), **series.interval_style)
+        axes.plot(x, 100 * (accuracy or 0), linestyle="", markersize=8, zorder=3, **series.style)
     axes.set_xlim(0, 1.15 * max(milliseconds.values()))
     return _to_svg(axes)
 

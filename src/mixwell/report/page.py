@@ -11,8 +11,8 @@ import jinja2
 
 from mixwell.report import advice, classes, figures, tables
 from mixwell.report.mistakes import Mistake
-from mixwell.runs.records import Results, RunResult, Thumbnail
-from mixwell.text import escape_control, format_duration, format_interval, format_percent
+from mixwell.runs.records import ModelFile, Results, RunResult, Thumbnail
+from mixwell.text import escape_control, format_duration, format_interval, format_latency, format_percent, format_size
 
 RunsByName = Mapping[str, Sequence[RunResult]]
 """The seeds' runs of each method and model."""
@@ -35,8 +35,10 @@ class _HeatCell(NamedTuple):
     resembles_training: bool
 
 
-def render(results: Results, runs: RunsByName, shown: RunResult, images: Images) -> str:
-    """Return the page for a comparison or for one run. The classes and mistakes are those of the run `shown`."""
+def render(
+    results: Results, runs: RunsByName, shown: RunResult, images: Images, model_files: Sequence[ModelFile]
+) -> str:
+    """Return the page for a comparison or for one run. The classes, mistakes and files are those of the run `shown`."""
     rows, verdict = {row.name: row for row in results.methods}, results.verdict
     baseline = next((row.name for row in results.methods if row.baseline), None)
     series = figures.make_series(runs, baseline)
@@ -58,6 +60,9 @@ def render(results: Results, runs: RunsByName, shown: RunResult, images: Images)
         definitions=results.definitions,
         verdict=verdict,
         models=results.models,
+        model_files=model_files,
+        teaching=results.teaching,
+        teacher_scores=advice.describe_teacher(shown),
         licenses={model.model: model.weights_license for model in results.models}
         or {results.settings.model: results.weights_license},
         rows=rows,
@@ -89,6 +94,7 @@ def _template() -> jinja2.Template:
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, finalize=_escape_control
     )
     environment.filters |= {"percent": format_percent, "interval": format_interval, "duration": format_duration}
+    environment.filters |= {"size": format_size, "latency": format_latency}
     environment.globals["data_uri"] = _data_uri
     return environment.get_template("page.html")
 
@@ -128,7 +134,8 @@ def _charts(results: Results, series: list[figures.Series], balanced: bool) -> d
         charts["scatter"] = figures.clean_against_corrupted(series, results.methods)
         charts["severity"] = figures.accuracy_by_severity(series)
     if len(results.models) > 1:
-        charts["latency"] = figures.robustness_against_latency(series, results.methods, results.models)
+        for name, corrupted in ("latency", False), ("corrupted_latency", True):
+            charts[name] = figures.accuracy_against_latency(series, results.methods, results.models, corrupted)
     return charts
 
 

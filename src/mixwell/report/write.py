@@ -28,7 +28,8 @@ def write_report(folder: RunDir | ComparisonDir, results: Results) -> None:
             runs_by_name[key.candidate(results.first_model)].append(result)
     gallery = folder.read_gallery() or Gallery(examples={}, test_images={})
     images = _images(results, gallery, run_dirs, shown)
-    folder.write_report(page.render(results, runs_by_name, results.runs[shown], images))
+    model_files = run_dirs[shown].read_model_files()
+    folder.write_report(page.render(results, runs_by_name, results.runs[shown], images, model_files))
 
 
 def _images(results: Results, gallery: Gallery, run_dirs: list[RunDir], shown: int) -> page.Images:

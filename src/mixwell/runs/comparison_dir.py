@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from mixwell.files import PathLike, write_bytes
-from mixwell.runs.folder import SETTINGS, Folder
+from mixwell.runs.folder import SETTINGS, STUDENT_SUFFIX, Folder
 from mixwell.runs.keys import RunKey, folder_name
 from mixwell.runs.run_dir import RunDir
 
@@ -21,9 +21,9 @@ class ComparisonDir(Folder):
     kind: ClassVar[str] = "comparison"
 
     @classmethod
-    def default_for(cls, data_name: str) -> Self:
+    def default_for(cls, data_name: str, *, has_teacher: bool = False) -> Self:
         """Return the folder that a comparison on this data goes to if the user names none."""
-        name = f"compare-{Path(data_name).resolve().stem}"
+        name = f"compare-{Path(data_name).resolve().stem}{STUDENT_SUFFIX if has_teacher else ''}"
         folder = cls(Path("runs", name))
         if _FORBIDDEN_ON_WINDOWS.search(name) and not folder.has_setup:  # Earlier releases kept every character.
             return cls(Path("runs", folder_name(name)))
@@ -56,7 +56,7 @@ class ComparisonDir(Folder):
         return run_dir.path.absolute().parent.name.partition("@")[2] or None
 
     def _may_adopt(self, entry: Path) -> bool:
-        return bool(_runs_in(entry))
+        return super()._may_adopt(entry) or bool(_runs_in(entry))
 
     def write_tables(self, *, csv: str, markdown: str, latex: str) -> None:
         """Write the tables of results."""

@@ -17,6 +17,7 @@ SETTINGS = "settings.json"
 RESULTS = "results.json"
 CHECKPOINT = "checkpoint.safetensors"
 WEIGHTS = "model.safetensors"
+STUDENT_SUFFIX = "-student"
 _GALLERY = "gallery.json"
 _REPORT = "report.html"
 _LOCK = ".lock"
@@ -55,7 +56,12 @@ class Folder:
         return self.path.is_file() or any(not self._may_adopt(entry) for entry in self.path.glob("[!.]*"))
 
     def _may_adopt(self, entry: Path) -> bool:
-        return False
+        return entry == self.teacher_path and Folder(entry).has_setup
+
+    @property
+    def teacher_path(self) -> Path:
+        """The run folder of the default teacher, which is trained before anything else is written here."""
+        return self.path / "teacher"
 
     @contextmanager
     def lock(self) -> Iterator[None]:

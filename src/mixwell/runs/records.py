@@ -66,14 +66,52 @@ class Architecture(Struct, frozen=True):
         return self.source == "custom"
 
 
+class TeachingRecord(Struct, frozen=True, kw_only=True):
+    """What a student learns from, besides its labelled images.
+
+    Attributes:
+        teacher_fingerprint: A hash of the teacher, or None for the default one, which has a run folder of its own.
+        unlabeled_images: The number of unlabelled images that it trains on.
+        unlabeled_fingerprint: A hash of those images, in order.
+    """
+
+    teacher_fingerprint: str | None = None
+    unlabeled_images: int = 0
+    unlabeled_fingerprint: str | None = None
+
+
+class ModelFile(Struct, frozen=True, kw_only=True):
+    """A file that holds a run's model: its own weights, or an export.
+
+    Attributes:
+        name: The file's name.
+        runtime: What ran it when it was timed.
+        precision: "float32" or "int8".
+        size_bytes: Its size.
+        seconds_per_image: Its latency for one image on one CPU thread.
+        note: How its predictions differ from those of the run.
+    """
+
+    name: str
+    runtime: str
+    precision: str
+    size_bytes: int
+    seconds_per_image: float
+    note: str = ""
+
+
 class ModelResult(Struct, frozen=True, kw_only=True):
-    """A model's size, and what it costs to classify one image. Folders before format 6 do not count the `flops`."""
+    """A model's size, and what it costs to classify one image. Folders before format 6 do not count the `flops`.
+
+    `seconds_per_image` is for one CPU thread. In a folder without `size_bytes`, it is for the device of training.
+    """
 
     model: str
     start: str
     parameters: int
     seconds_per_image: float
     flops: int | None = None
+    size_bytes: int | None = None
     weights_license: str | None = None
 
 
@@ -111,6 +149,7 @@ class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
     `traits`, and only a comparison has the fields after it.
 
     Attributes:
+        teaching: What a student learns from, if there is a teacher.
         plan: Its methods and models, the number of seeds that was last asked for, and what is scored.
         members: Every run that the comparison reports, including those of earlier commands.
         compared_models: Every model by name, the first model first.
@@ -124,6 +163,7 @@ class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
     network: Architecture | None = None
     weights_license: str | None = None
     definitions: dict[str, MethodDefinition] = {}
+    teaching: TeachingRecord | None = None
     traits: MethodTraits | None = None
     plan: Plan | None = None
     members: list[RunKey] = []

@@ -15,9 +15,9 @@ from mixwell.checks import Array
 from mixwell.files import write_bytes
 from mixwell.runs import storage
 from mixwell.runs.data_records import SplitRecord
-from mixwell.runs.folder import CHECKPOINT, SETTINGS, WEIGHTS, Folder
+from mixwell.runs.folder import CHECKPOINT, SETTINGS, STUDENT_SUFFIX, WEIGHTS, Folder
 from mixwell.runs.keys import folder_name
-from mixwell.runs.records import Epoch
+from mixwell.runs.records import Epoch, ModelFile
 from mixwell.runs.scores import ROBUSTNESS_FIELDS, Predictions, Robustness, ShiftedOutcomes
 from mixwell.text import format_csv
 
@@ -26,6 +26,7 @@ _PREDICTIONS = "predictions.csv"
 _VALIDATION = "validation.safetensors"
 _TEST = "test.safetensors"
 _SEEN = "seen.safetensors"
+_MODEL_FILES = "model-files.json"
 _DIGEST_BYTES = 8
 _FOLD_FOLDER = re.compile(r"fold-\d+")
 
@@ -54,6 +55,10 @@ class _SeenMetadata(msgspec.Struct):
     group_columns: list[str] = []
 
 
+class _ModelFiles(msgspec.Struct):
+    files: list[ModelFile]
+
+
 @dataclass(frozen=True)
 class RunDir(Folder):
     """The folder of one run. No other code knows the names or the contents of its files."""
@@ -61,9 +66,9 @@ class RunDir(Folder):
     kind: ClassVar[str] = "run"
 
     @classmethod
-    def default_for(cls, method: str) -> Self:
+    def default_for(cls, method: str, *, has_teacher: bool = False) -> Self:
         """Return the folder that a run of this method goes to if the user names none."""
-        return cls(Path("runs", folder_name(method)))
+        return cls(Path("runs", folder_name(method) + (STUDENT_SUFFIX if has_teacher else "")))
 
     @classmethod
     def holding_weights(cls, file: Path) -> Self | None:
@@ -282,10 +287,19 @@ class RunDir(Folder):
         """Return the file for the run's scores on a released benchmark."""
         return self.path / f"scores-{benchmark}.json"
 
-    @property
-    def onnx_path(self) -> Path:
-        """Where `export` writes by default."""
-        return self.path / "model.onnx"
+    def onnx_path(self, *, int8: bool) -> Path:
+        """Return where `export` writes by default."""
+        return self.path / ("model-int8.onnx" if int8 else "model.onnx")
+
+    def read_model_files(self) -> list[ModelFile]:
+        """Read the size and the latency of the weights and of each export, as far as they have been measured."""
+        path = self.path / _MODEL_FILES
+        return storage.read_record(path, _ModelFiles).files if path.exists() else []
+
+    def record_model_file(self, file: ModelFile) -> None:
+        """Add a file to those that `read_model_files` reads, in place of any with the same name."""
+        files = {known.name: known for known in self.read_model_files()} | {file.name: file}
+        storage.write_record(self.path / _MODEL_FILES, _ModelFiles(list(files.values())))
 
     @property
     def tensorboard_path(self) -> Path:

@@ -31,6 +31,13 @@ class CorruptionProtocol(TypedDict, total=False):
     missing: list[str]
 
 
+class TeacherScores(TypedDict):
+    """A teacher's scores on the clean test images of its student."""
+
+    accuracy: float
+    balanced_accuracy: float
+
+
 class Protocol(TypedDict, total=False):
     """Everything that a reader needs to judge a score. Users index it as a dict."""
 
@@ -51,6 +58,7 @@ class Protocol(TypedDict, total=False):
     precision: str
     dual_norms: bool  # Present only for a method that asks for them.
     cached_views: float  # The mean number that each image got, if the run trained on them.
+    teacher: TeacherScores  # Present if the run had a teacher that was tested on all of its test images.
     versions: dict[str, str]
 
 

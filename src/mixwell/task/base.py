@@ -52,6 +52,10 @@ class Task(ABC):
         """Return the labels of images, given the indices of each one's classes."""
 
     @abstractmethod
+    def append_missing(self, labels: Array, count: int) -> Array:
+        """Return the labels, and then those of `count` unlabelled images, which add nothing to the loss."""
+
+    @abstractmethod
     def remap(self, labels: Array, new_indices: Array, num_classes: int) -> Array:
         """Return the labels after class `k` has become class `new_indices[k]`, one of `num_classes`."""
 
@@ -85,6 +89,10 @@ class Task(ABC):
 
         `class_counts` are those of one epoch if the loss should correct for class imbalance, and otherwise None.
         """
+
+    @abstractmethod
+    def distillation_arguments(self, class_counts: Array | None, temperature: float) -> dict[str, Any]:
+        """Return the same for labels that are a teacher's `probabilities` at this temperature."""
 
     @abstractmethod
     def nll(self, logits: Tensor, labels: Tensor) -> Tensor:

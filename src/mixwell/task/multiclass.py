@@ -1,5 +1,6 @@
 """Multi-class classification: each image has exactly one class, and its label is that class's index."""
 
+import functools
 from collections.abc import Collection, Sequence
 from statistics import fmean
 from typing import Any
@@ -11,7 +12,9 @@ from torch.nn.functional import cross_entropy
 
 from mixwell import checks
 from mixwell.checks import Array
+from mixwell.nn.distillation import soft_target_loss
 from mixwell.nn.logits import expand_binary_logits, is_softmax
+from mixwell.nn.targets import IGNORE_INDEX
 from mixwell.task.base import Outcomes, Task
 from mixwell.task.metrics import Calibration
 
@@ -30,6 +33,9 @@ class MultiClass(Task):
 
     def encode(self, class_indices: Sequence[Sequence[int]], num_classes: int) -> Array:
         return np.array([indices[0] for indices in class_indices], np.int64)
+
+    def append_missing(self, labels: Array, count: int) -> Array:
+        return np.concatenate([labels, np.full(count, IGNORE_INDEX)])
 
     def remap(self, labels: Array, new_indices: Array, num_classes: int) -> Array:
         return new_indices[labels]
@@ -52,6 +58,9 @@ class MultiClass(Task):
 
     def loss_arguments(self, class_counts: Array | None) -> dict[str, Any]:
         return {"loss": cross_entropy, "class_counts": class_counts}
+
+    def distillation_arguments(self, class_counts: Array | None, temperature: float) -> dict[str, Any]:
+        return {"loss": functools.partial(soft_target_loss, temperature=temperature), "class_counts": class_counts}
 
     def nll(self, logits: Tensor, labels: Tensor) -> Tensor:
         self.check_labels(labels.numpy(), logits.shape[1])

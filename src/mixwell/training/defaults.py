@@ -1,6 +1,7 @@
 """Choose every setting that the user left open, for this model and this data."""
 
 import math
+import os
 from typing import Any, NamedTuple
 
 import msgspec
@@ -32,6 +33,8 @@ _MIN_CROP_AREA = 0.35
 _IMBALANCE_RATIO = 1.5
 _MIN_STEPS_PER_EPOCH = 8
 _MAX_ASPECT_RATIO = 16
+_IMAGES_FOR_A_STUDENT = 100_000
+_MAX_EPOCHS_FOR_A_STUDENT = 100
 _STEPS_TO_FIT_A_HEAD = 560
 _STEPS_ON_CACHED_VIEWS = 300
 _STEPS_PER_MINUTE = 3000  # Roughly, for a head in a timed run, which also has to compute its features.
@@ -50,11 +53,17 @@ def median_side(dataset: ImageDataset) -> int:
     return int(np.median(np.min(dataset.splits["train"].sizes, axis=1)))
 
 
-def resolve(request: Request, provider: Provider, dataset: ImageDataset, ranks: int = 1) -> Resolved:
+def resolve(
+    request: Request, provider: Provider, dataset: ImageDataset, ranks: int = 1, num_unlabeled: int = 0
+) -> Resolved:
     """Fill in the defaults for the baseline method. `ranks` is the number of processes that share each batch."""
     train = dataset.splits["train"]
     model = provider.defaults(request, TrainingData(dataset.classes, median_side(dataset), len(train)))
     defaults: dict[str, Any] = {**_FALLBACKS, **model.settings, **dataset.defaults, "balance": _is_unbalanced(train)}
+
+    if request.has_teacher:
+        defaults |= _student_defaults(defaults, len(train) + num_unlabeled)
+        request = merge({"views": 0}, request)
 
     crops = defaults["crop"] = request.get("crop", defaults.get("crop", model.has_own_crop and "model" in request))
     image_size = _image_size(request, provider, model, dataset)
@@ -71,7 +80,7 @@ def resolve(request: Request, provider: Provider, dataset: ImageDataset, ranks: 
         defaults |= ADAMW | {"lr": model.head_lr, "min_crop_area": 1.0}
         if views:
             defaults |= provider.cached_views_settings
-        steps_per_epoch = max(len(train) // request.get("batch_size", defaults["batch_size"]), 1)
+        steps_per_epoch = max((len(train) + num_unlabeled) // request.get("batch_size", defaults["batch_size"]), 1)
         defaults["epochs"] = _epochs_to_fit_a_head(steps_per_epoch, on_cached_views=bool(views))
         if views and "weight_decay" in provider.cached_views_settings:
             defaults["weight_decay"] *= _weight_decay_scale(request, defaults["epochs"], steps_per_epoch)
@@ -97,7 +106,15 @@ def resolve(request: Request, provider: Provider, dataset: ImageDataset, ranks: 
 
     final = {"model": provider.name, "method": BASELINE, "batch_size": batch_size, "image_size": image_size}
     final |= {"views": views, "cross_validate": _cross_validates(request, provider, dataset, views)}
+    if "teacher" in request:  # A loaded run is stored as its folder.
+        final["teacher"] = os.fspath(getattr(request["teacher"], "run", request["teacher"]))
     return Resolved(Settings.from_values(merge(defaults, request, final)), preprocessing, flip_reason)
+
+
+def _student_defaults(defaults: dict[str, Any], num_images: int) -> dict[str, Any]:
+    """A student needs a long run, since the teacher's targets are hard to match and do not wear out as labels do."""
+    epochs = min(math.ceil(_IMAGES_FOR_A_STUDENT / num_images), _MAX_EPOCHS_FOR_A_STUDENT)
+    return {"epochs": max(epochs, defaults["epochs"])}
 
 
 def _is_unbalanced(train: ImageSet) -> bool:

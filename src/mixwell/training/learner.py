@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from mixwell.devices import HALF_DTYPES, autocast, cuda_settings, widen_single_columns
+from mixwell.devices import HALF_DTYPES, autocast, cuda_settings, keep_depthwise_in_float32, widen_single_columns
 from mixwell.distributed import Runtime
 from mixwell.methods.objective import Step
 from mixwell.pixels import move
@@ -49,11 +49,13 @@ class Learner:
         self.lr = 0.0
         self.precision = precision_of(self.settings, self.device)
         self.half_dtype = HALF_DTYPES.get(self.precision)
+        self._is_compiled = self.settings.compile and compile
         if self.half_dtype == torch.bfloat16 and self.device.type == "cpu":
             widen_single_columns(network)
+            if self.settings.trainable_blocks != 0 and not self._is_compiled:
+                keep_depthwise_in_float32(network)
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=self.half_dtype == torch.float16)
         self._trained_parameters = [parameter for parameter in self.objective.parameters() if parameter.requires_grad]
-        self._is_compiled = self.settings.compile and compile
         self._forward: Any = self.objective
         if self.world.size > 1:  # Each rank keeps its own running statistics, and `average_buffers` joins them.
             # A compiled graph reports None for some gradients, which only DDP itself can tell from not reporting.

@@ -24,6 +24,7 @@ from mixwell.evaluation.predictor import Predictor
 from mixwell.methods.combination import Combination
 from mixwell.methods.objective import Objective
 from mixwell.methods.spec import MethodSpec
+from mixwell.methods.teacher import Teacher
 from mixwell.models.build import build_network, restore_network, why_no_dual_norms
 from mixwell.models.encoder import Encoder
 from mixwell.models.features import CachedFeatures, FeatureCache
@@ -31,11 +32,24 @@ from mixwell.models.providers import NetworkConfig, Provider
 from mixwell.runs import RunDir, RunKey
 from mixwell.runs.data_records import DataSummary, Input
 from mixwell.runs.records import MethodDefinition, MethodTraits, Setup
+from mixwell.training.teaching import Teaching
 
 
 def precision_of(settings: Settings, device: torch.device) -> str:
     """Return the precision that training uses on this device: "fp32", "bf16" or "fp16"."""
     return fastest_precision(device) if settings.precision == "auto" else settings.precision
+
+
+def make_student_loader(
+    labelled: ImageSet, teaching: Teaching | None, settings: Settings, preprocessing: Preprocessing, runtime: Runtime
+) -> TrainLoader | None:
+    """Return batches of the labelled and the unlabelled images, or None without a teacher. No class is oversampled."""
+    if teaching is None:
+        return None
+    images = teaching.with_unlabeled(labelled)
+    loader = make_train_loader(images, 0, settings.replace(balance=False), preprocessing, runtime)
+    loader.labels = teaching.labels(labelled)
+    return loader
 
 
 def make_train_loader(
@@ -76,6 +90,8 @@ class ModelSpec:
         dataset: The data, checked and split.
         data_summary: What a run folder records about the data.
         train_loader: The training batches of the first seed. With cross-validation they cover train and val.
+        teaching: Its teacher and its unlabelled images, if it is a student.
+        student_loader: Then it trains on these batches instead, which hold the unlabelled images too.
         feature_cache: The features of its backbone, if that is frozen.
         fold: The fold that it leaves out and has as its test split, if it is part of a cross-validation.
         frozen_networks: On cached views, the untrained network of each seed, which its runs share and do not change.
@@ -88,6 +104,8 @@ class ModelSpec:
     dataset: ImageDataset
     data_summary: DataSummary
     train_loader: TrainLoader
+    teaching: Teaching | None = None
+    student_loader: TrainLoader | None = None
     feature_cache: FeatureCache = field(default_factory=FeatureCache)
     fold: int | None = None
     frozen_networks: dict[int, nn.Module] = field(default_factory=dict)
@@ -108,6 +126,7 @@ class ModelSpec:
             data=self.data_summary,
             network=self.provider.architecture(self.network_config),
             weights_license=self.provider.weights_license(self.network_config),
+            teaching=self.teaching.record if self.teaching else None,
         )
 
     @functools.cached_property
@@ -120,7 +139,8 @@ class ModelSpec:
         """The images that the model will have been trained or tuned on."""
         splits = dict(self.dataset.splits)
         test_digests = frozenset(splits.pop("test").digests if "test" in splits else ())
-        return self.provider.seen._replace(test_digests=test_digests).including(splits.values())
+        earlier = self.provider.seen.union(self.teaching.seen) if self.teaching else self.provider.seen
+        return earlier._replace(test_digests=test_digests).including(splits.values())
 
     @property
     def scored_splits(self) -> dict[str, ImageSet]:
@@ -149,8 +169,15 @@ class ModelSpec:
         batch_size = min(self.settings.batch_size, len(train) // ranks * ranks)
         settings = self.settings.replace(cross_validate=False, batch_size=batch_size)
         loader = make_train_loader(train, len(dataset.classes), settings, self.preprocessing, runtime)
+        student_loader = make_student_loader(train, self.teaching, settings, self.preprocessing, runtime)
         return dataclasses.replace(
-            self, settings=settings, dataset=dataset, data_summary=summary, train_loader=loader, fold=fold
+            self,
+            settings=settings,
+            dataset=dataset,
+            data_summary=summary,
+            train_loader=loader,
+            student_loader=student_loader,
+            fold=fold,
         )
 
     def rows_among(self, pool: ImageSet) -> Array:
@@ -216,6 +243,9 @@ class RunSpec:
         first_model: The name of the comparison's first model, whose runs go by their method alone.
         method_images: The scanned images that the method reads besides the training images, if there are any.
         is_dropped: Whether the method was clearly losing with one cached view, and gets no more.
+        label_prefix: What progress messages put before its name.
+        teacher: What runs on every view, once `with_teacher` has chosen that.
+        stored_targets: Or else the teacher's stored targets, which the batches give in place of labels.
     """
 
     model: ModelSpec
@@ -226,6 +256,9 @@ class RunSpec:
     first_model: str
     method_images: ImageSet | None = None
     is_dropped: bool = False
+    label_prefix: str = ""
+    teacher: Teacher | None = None
+    stored_targets: Array | None = None
 
     @classmethod
     def of(cls, model: ModelSpec, method: MethodSpec, first_model: str | None = None) -> "RunSpec":
@@ -254,11 +287,20 @@ class RunSpec:
         """Return the same run on all folds but this one."""
         return dataclasses.replace(self, model=self.model.for_fold(fold, runtime))
 
+    def with_teacher(self) -> "RunSpec":
+        """Return the run that learns from its model's teacher, which must be ready. Until then it has only labels."""
+        teaching, labelled, classes = self.model.teaching, self.model.train_loader.images, self.model.dataset.classes
+        if teaching is None:
+            return self
+        if self.settings.same_views:
+            return dataclasses.replace(self, teacher=teaching.teacher_on_views(labelled, classes, self.settings))
+        return dataclasses.replace(self, stored_targets=teaching.stored_targets(labelled, classes, self.settings))
+
     @property
     def label(self) -> str:
         """What progress messages call the run."""
         fold = "" if self.fold is None else f", fold {self.fold}"
-        return f"{self.key.candidate(self.first_model)}, seed {self.seed}{fold}"
+        return f"{self.label_prefix}{self.key.candidate(self.first_model)}, seed {self.seed}{fold}"
 
     @functools.cached_property
     def settings(self) -> Settings:
@@ -269,8 +311,10 @@ class RunSpec:
     @functools.cached_property
     def train_loader(self) -> TrainLoader:
         """The training batches of this seed. The model's runs share the decoded images."""
-        loader = copy.copy(self.model.train_loader)
+        loader = copy.copy(self.model.student_loader or self.model.train_loader)
         loader.seed = self.seed
+        if self.stored_targets is not None:
+            loader.labels = self.stored_targets
         return loader
 
     @property
@@ -331,12 +375,20 @@ class RunSpec:
 
     def objective(self, network: nn.Module) -> Objective:
         """Return the loss that the settings describe."""
+        task, settings, class_counts = self.model.dataset.task, self.settings, self.train_loader.quotas
+        if self.model.teaching and settings.balance:  # The teacher's logits are for these shares too.
+            class_counts = self.model.train_class_counts
+        if self.stored_targets is None:
+            loss_arguments = task.loss_arguments(class_counts)
+        else:
+            loss_arguments = task.distillation_arguments(class_counts, settings.teacher_temperature)
         return Objective(
             network,
             self.method,
             num_classes=len(self.model.dataset.classes),
-            mean=self.settings.mean,
-            std=self.settings.std,
-            label_smoothing=self.settings.label_smoothing or None,
-            **self.model.dataset.task.loss_arguments(self.train_loader.quotas),
+            mean=settings.mean,
+            std=settings.std,
+            label_smoothing=settings.label_smoothing or None,
+            teacher=self.teacher,
+            **loss_arguments,
         )

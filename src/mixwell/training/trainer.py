@@ -32,6 +32,7 @@ class Trainer:
     """Trains one run, from its folder's checkpoint if there is one. Only rank 0 touches the folder."""
 
     def __init__(self, run: RunSpec, run_dir: RunDir, runtime: Runtime, callbacks: Sequence[Callback] = ()) -> None:
+        run = run.with_teacher()
         self.run, self.run_dir, self.runtime, self.callbacks = run, run_dir, runtime, callbacks
         self.settings = run.settings
         checkpoint = runtime.world.rank_zero(run_dir.read_checkpoint)

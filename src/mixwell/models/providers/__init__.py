@@ -26,12 +26,17 @@ DEFAULT_COMPARED_MODEL = "dinov2"
 """The default for comparing methods on cached views. It costs half as much, and every method pays for views."""
 DEFAULT_FINE_TUNED_MODEL = "resnet18.a1_in1k"
 """The default for photographs where the whole network must learn."""
+DEFAULT_STUDENT_MODEL = "mobilenetv4_conv_small.e2400_r224_in1k"
+"""The default for photographs if there is a teacher, for which speed and size are the point."""
+DEFAULT_STUDENT_SIZE = 160
 
 
 def default_model(side: int, request: Request, *, comparing: bool) -> str:
     """Return the default model for images whose shorter side is typically `side`."""
     if side <= SMALL_IMAGE_MAX_SIDE:
         return "fast"
+    if request.has_teacher:
+        return DEFAULT_STUDENT_MODEL
     has_small_input = "image_size" in request and min(shape_of(request["image_size"])) <= SMALL_IMAGE_MAX_SIDE
     trains_backbone = request.get("pretrained") is False or request.get("freeze") is False or "weights" in request
     if trains_backbone or has_small_input:

@@ -1,0 +1,117 @@
+"""Find the images with which a run's int8 file is calibrated and judged. None of them is a test image."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mixwell.checks import Array
+from mixwell.config import LayoutSettings
+from mixwell.data.batches import EvalLoader
+from mixwell.data.dataset import ImageDataset, ImageSet
+from mixwell.data.open import reopen_dataset
+from mixwell.data.preprocessing import Preprocessing
+from mixwell.data.scan import scan
+from mixwell.data.unlabeled import sample_unlabeled
+from mixwell.distributed import Runtime
+from mixwell.evaluation.corruptions import BENCHMARK, corrupt
+from mixwell.runs import RunDir
+from mixwell.runs.records import Setup
+
+NUM_CALIBRATION_IMAGES = 128
+_MAX_VALIDATION_IMAGES = 2000
+_WANTED_IMAGES = 1000
+_MAX_VERSIONS_OF_AN_IMAGE = 4
+_BATCH_SIZE = 16
+_ASK_FOR_DATA = "int8 is calibrated on the run's training images: say where they are with --data (data= in Python)"
+
+
+class ExportImages(NamedTuple):
+    """The images of an int8 export.
+
+    Attributes:
+        calibration: Some training images.
+        held_out: The validation images that the model was not trained on, and then any unlabelled images.
+        labels: The labels of the validation images.
+        training: Training images that make up the number where those are few. They are shown mildly corrupted,
+            because a model is so sure of the clean ones that no rounding would change its predictions.
+    """
+
+    calibration: EvalLoader
+    held_out: list[EvalLoader]
+    labels: Array
+    training: EvalLoader | None
+
+    def judged_batches(self) -> Iterator[Tensor]:
+        """Yield the uint8 images on which the file is compared with the float model. They are the same every time."""
+        for loader in self.held_out:
+            for number in range(len(loader)):
+                yield loader[number][0]
+        if self.training is None:
+            return
+        for number in range(len(self.training)):
+            images, _ = self.training[number]
+            generator = torch.Generator().manual_seed(number)
+            yield corrupt(images, BENCHMARK[number % len(BENCHMARK)], severity=1, generator=generator)
+
+
+def find_export_images(run_dir: RunDir, data: Any, unlabeled: str | None, runtime: Runtime) -> ExportImages:
+    """Open the run's data, or `data` if that is given, and pick images of its splits by their pixels."""
+    setup, splits = run_dir.read_setup(), run_dir.read_splits()
+    preprocessing = Preprocessing.of(setup.input)
+    dataset = _open(setup, data, preprocessing, runtime)
+    pool, _ = dataset.pooled()
+    test_digests = frozenset(splits["test"].digests if "test" in splits else ())
+
+    def loader(images: ImageSet) -> EvalLoader:
+        return EvalLoader(images, preprocessing).with_batch_size(_BATCH_SIZE)
+
+    train = _with_digests(pool, frozenset(splits["train"].digests) - test_digests)
+    if not len(train):
+        raise ValueError(f"{dataset.name} holds none of the images that {run_dir} was trained on, and {_ASK_FOR_DATA}")
+    held_out, labels = [], pool.labels[:0]
+    if "val" in splits and not setup.settings.cross_validate:
+        validation = _with_digests(pool, frozenset(splits["val"].digests) - test_digests)
+        if len(validation):
+            index_of = {name: index for index, name in enumerate(setup.data.classes)}
+            validation = validation.remap_classes(index_of, setup.data.classes, "The run")
+            validation = validation.sample(_MAX_VALIDATION_IMAGES, seed=0)
+            held_out, labels = [loader(validation)], validation.labels
+
+    if unlabeled is None and setup.settings.unlabeled and Path(setup.settings.unlabeled).expanduser().is_dir():
+        unlabeled = setup.settings.unlabeled
+    if unlabeled is not None and len(labels) < _WANTED_IMAGES:
+        sample = sample_unlabeled(unlabeled, _WANTED_IMAGES - len(labels), dataset, runtime)
+        sample = _with_digests(sample, frozenset(sample.digests) - test_digests)
+        held_out += [loader(sample)] if len(sample) else []
+
+    num_missing = _WANTED_IMAGES // 2 - sum(len(loader.images) for loader in held_out)
+    shuffled = np.random.default_rng(0).permutation(len(train))
+    repeated = np.tile(shuffled, _MAX_VERSIONS_OF_AN_IMAGE)[: max(num_missing, 0)]
+    return ExportImages(
+        calibration=loader(train.subset(shuffled[:NUM_CALIBRATION_IMAGES])),
+        held_out=held_out,
+        labels=labels,
+        training=loader(train.subset(repeated)) if len(repeated) else None,
+    )
+
+
+def _open(setup: Setup, data: Any, preprocessing: Preprocessing, runtime: Runtime) -> ImageDataset:
+    if data is None and setup.data.in_python:
+        raise ValueError(f"This run's data was a Python object, and {_ASK_FOR_DATA}")
+    layout = LayoutSettings.from_values(setup.settings.to_dict())
+    try:
+        dataset = reopen_dataset(setup.data.name if data is None else data, layout, setup.data)
+    except (ValueError, FileNotFoundError) as error:
+        raise ValueError(f"The run's data cannot be opened, and {_ASK_FOR_DATA}. The cause: {error}") from error
+    without_test = {split: images for split, images in dataset.splits.items() if split != "test"}
+    dataset = dataclasses.replace(dataset, splits=without_test or dataset.splits)
+    return scan(dataset, runtime, preprocessing.decode_options).readable(skip_unreadable=True)
+
+
+def _with_digests(images: ImageSet, digests: frozenset[str]) -> ImageSet:
+    return images.subset([row for row, digest in enumerate(images.digests) if digest in digests])

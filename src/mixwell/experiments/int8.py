@@ -1,0 +1,100 @@
+"""Find the smallest int8 version of a model that keeps its accuracy."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mixwell.evaluation.fidelity import Fidelity, measure_fidelity
+from mixwell.experiments.export_images import ExportImages
+from mixwell.models.classifier import Classifier
+from mixwell.models.onnx_file import INPUT, LOGITS, open_session, to_input
+from mixwell.models.quantizer import Quantizer
+from mixwell.progress import Progress
+
+_MAX_BLOCKS = 12
+_BATCHES_TO_RANK_BLOCKS = 2
+_MAX_FLOAT_SHARE = 0.5  # Of the weights. With more, the file would be little smaller than the float one.
+
+
+def write_int8(
+    classifier: Classifier, float_file: Path, path: Path, images: ExportImages, max_loss: float, progress: Progress
+) -> str:
+    """Write a file that loses at most `max_loss` of accuracy, and return what it loses in words.
+
+    All layers are tried first. Then blocks of neighbouring layers stay in float32, beginning with those whose rounding
+    does the most harm for each byte that it saves.
+
+    Args:
+        classifier: The model.
+        float_file: Its export in float32. Other files are written beside it.
+        path: Where to write. It holds a failed attempt after an error.
+        images: What to calibrate on, and what to judge by.
+        max_loss: The largest loss of accuracy, as a fraction.
+        progress: Where to say what is being tried.
+    """
+    progress.log(f"Calibrating on {len(images.calibration.images):,} training images.")
+    quantizer = Quantizer(float_file, images.calibration, float_file.parent, torch.get_num_threads())
+    if not quantizer.layers:
+        raise ValueError("the model has no convolution or linear layer to convert to int8")
+    float_logits = _logits(float_file, images.judged_batches())
+
+    def attempt(layers: Sequence[str]) -> Fidelity:
+        quantizer.write(layers, path)
+        logits = _logits(path, images.judged_batches())
+        task, temperature = classifier.task, classifier.temperature
+        fidelity = measure_fidelity(float_logits, logits, images.labels, task, temperature, classifier.decision_offsets)
+        count = f"{len(layers)} of {len(quantizer.layers)} layers"
+        progress.log(f"With {count} in int8, the loss is {100 * fidelity.loss:.1f} points.")
+        return fidelity
+
+    layers = list(quantizer.layers)
+    best = attempt(layers)
+    if best.loss <= max_loss:
+        return best.describe()
+    for block in _blocks_by_harm(quantizer, images, float_logits, path, progress):
+        remaining = [layer for layer in layers if layer not in block]
+        if _count_weights(quantizer, remaining) < (1 - _MAX_FLOAT_SHARE) * sum(quantizer.layers.values()):
+            continue
+        layers = remaining
+        fidelity = attempt(layers)
+        if fidelity.loss <= max_loss:
+            num_float = len(quantizer.layers) - len(layers)
+            return f"{fidelity.describe()} For that, {num_float} of its {len(quantizer.layers)} layers stay in float32."
+        best = min(best, fidelity, key=lambda fidelity: fidelity.loss)
+    raise ValueError(
+        f"In int8, this model loses at least {100 * best.loss:.1f} points of accuracy, even with its most sensitive "
+        f"layers in float32, so nothing was written. The limit is {100 * max_loss:g}. Export it without --int8, raise "
+        "--max-loss, or train a small convolutional model with this run as its --teacher"
+    )
+
+
+def _blocks_by_harm(
+    quantizer: Quantizer, images: ExportImages, float_logits: Tensor, path: Path, progress: Progress
+) -> list[list[str]]:
+    """Convert each block alone, and sort the blocks by the squared error of the logits for each of their weights."""
+    num_blocks = min(_MAX_BLOCKS, len(quantizer.layers))
+    blocks = [block.tolist() for block in np.array_split(list(quantizer.layers), num_blocks)]
+    batches = list(itertools.islice(images.judged_batches(), _BATCHES_TO_RANK_BLOCKS))
+    harms = []
+    with progress.bar("Finding the sensitive layers", num_blocks) as advance:
+        for block in blocks:
+            quantizer.write(block, path)
+            logits = _logits(path, batches)
+            squared_error = (logits - float_logits[: len(logits)]).square().mean().nan_to_num(nan=np.inf).item()
+            harms.append(squared_error / _count_weights(quantizer, block))
+            advance(1)
+    return [blocks[index] for index in np.argsort(harms)[::-1]]
+
+
+def _count_weights(quantizer: Quantizer, layers: Iterable[str]) -> int:
+    return sum(quantizer.layers[layer] for layer in layers)
+
+
+def _logits(path: Path, batches: Iterable[Tensor]) -> Tensor:
+    """Run the file as it was written, in a new session with the default optimisations."""
+    session = open_session(path, torch.get_num_threads())
+    return torch.cat([torch.from_numpy(session.run([LOGITS], {INPUT: to_input(batch)})[0]) for batch in batches])
