@@ -66,8 +66,8 @@ def test_names_stay_text_in_a_terminal(command, run, tmp_path):
     assert "Skipped" in err
 
 
-def test_export_needs_no_mixwell(command, run, tmp_path):
-    command("export", run, "--out", "m.onnx")
+def test_export_needs_no_mixwell(command, run, folder, tmp_path):
+    assert "ms for one image on one thread" in command("export", run, "--out", "m.onnx").out
     session, images, model = onnxruntime.InferenceSession("m.onnx"), torch.rand(5, 3, 16, 16), mw.load(run)
     [probabilities] = session.run(["probabilities"], {"images": images.numpy()})
     torch.testing.assert_close(
@@ -77,6 +77,12 @@ def test_export_needs_no_mixwell(command, run, tmp_path):
     content = (tmp_path / "m.onnx").read_bytes()
     assert b".aux." not in content
     assert b"site-packages" not in content
+
+    as_csv = [folder, "--format", "csv"]
+    labels = [re.sub(r",[\d.e-]+\s", " ", command("predict", source, *as_csv).out) for source in (run, "m.onnx")]
+    assert labels[0] == labels[1]
+    assert "9 test images" in command("evaluate", "m.onnx", folder, "--corruptions", "none").out
+    assert "nor an ONNX model" in command("evaluate", run / "report.html", folder, status=1).err
 
 
 def test_preview_never_overwrites(command):

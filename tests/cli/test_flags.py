@@ -11,7 +11,7 @@ from PIL import Image
 import mixwell as mw
 from mixwell.cli.commands import app
 from mixwell.config import LAYOUT_SETTINGS, Command, Request, settings_of
-from mixwell.experiments import check
+from mixwell.experiments import check, export
 from mixwell.models import lookup
 from mixwell.report import preview
 
@@ -70,6 +70,11 @@ TRAINING = LAYOUT | {
     "--alternate-flip": {"alternate_flip": True},
     "--max-shift 0.25": {"max_shift": 0.25},
     "--min-crop-area 0.5": {"min_crop_area": 0.5},
+    "--teacher runs/best": {"teacher": "runs/best"},
+    "--unlabeled pile": {"unlabeled": "pile"},
+    "--teacher-temperature 4": {"teacher_temperature": 4},
+    "--teacher-weight 1": {"teacher_weight": 1},
+    "--same-views": {"same_views": True},
     "--optimizer adamw": {"optimizer": "adamw"},
     "--lr 3e-4": {"lr": 3e-4},
     "--head-lr-scale 2": {"head_lr_scale": 2},
@@ -197,10 +202,11 @@ def test_predict(intercept, run, monkeypatch):
 
 
 def test_export(intercept):
-    assert intercept(mw, "export", "export r --out m.onnx --model my:net") == (
-        (Path("r"), Path("m.onnx")),
-        {"model": "my:net"},
-    )
+    words = "export r --out m.onnx --model my:net --int8 --max-loss 0.02 --data d --unlabeled u"
+    arguments, keywords = intercept(export, "export_run", words)
+    del keywords["progress"]
+    assert arguments == (Path("r"), Path("m.onnx"))
+    assert keywords == {"model": "my:net", "int8": True, "max_loss": 0.02, "data": "d", "unlabeled": Path("u")}
 
 
 def test_preview(intercept, command):

@@ -7,7 +7,7 @@ from torch import backends
 from torch.backends import cuda, cudnn, mkldnn
 
 import mixwell as mw
-from mixwell.devices import cuda_settings
+from mixwell.devices import cuda_settings, keep_depthwise_in_float32
 
 OPERATIONS = [cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv]
 CHOICES = {
@@ -84,3 +84,17 @@ def test_the_commands_leave_medium_precision_as_it_was(folder, tmp_path):
     mw.predict(model, next(folder.rglob("*.png")))
     assert all_settings() == before
     assert torch.get_float32_matmul_precision() == "medium"
+
+
+def test_depthwise_convolutions_that_are_slow_in_bfloat16_train_in_float32():
+    network = torch.nn.Sequential(torch.nn.Conv2d(4, 4, 5, groups=4), torch.nn.Conv2d(4, 4, 1))
+    images = torch.rand(2, 4, 8, 8)
+    expected = network[0](images).bfloat16()
+    keep_depthwise_in_float32(network)
+    assert network(images).dtype == torch.float32
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(network[0](images), expected)
+        assert network(images).dtype == torch.bfloat16
+        with pytest.raises(RuntimeError):
+            network(images[:, :3])
+        assert torch.is_autocast_enabled("cpu")

@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-import os
-import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -22,15 +21,15 @@ from mixwell.report import figures
 from mixwell.training import trainer
 from mixwell.training.learner import Learner
 
-mode, data, out = sys.argv[1], sys.argv[2], Path(sys.argv[3])
+data, out, comparison_flags = sys.argv[1], Path(sys.argv[2]), sys.argv[3:]
 dist.init_process_group("gloo")
 rank, current, found = dist.get_rank(), [], {"weights": {}, "writes": 0}
 step, score, writing, make = Learner.step, trainer.single_norm, files.writing, batches.EvalLoader.__init__
 
 
-def dying_step(self, images, labels, number, progress):
-    if mode == "die" and rank == 1 and number == 4:
-        os.kill(os.getpid(), signal.SIGKILL)
+def interrupted_step(self, images, labels, number, progress):
+    if number == 4:
+        raise KeyboardInterrupt
     return step(self, images, labels, number, progress)
 
 
@@ -88,40 +87,45 @@ def gradients_with_unused_layers(finds_unused):
 
 
 figures._to_svg = lambda axes: b""
-if mode == "all":
-    command("train", data, "--method=cutmix", "--epochs=1", "--out", out / "command")
-    cheap = ["--epochs=1", "--corruptions=contrast", "--samples=2", "--image-size=16"]
-    command("compare", "--methods=none", *cheap, "--out", out / "shared")
-Learner.step = dying_step
+command("compare", data, "--out", out / "two", *comparison_flags)
+command("train", data, "--method=cutmix", "--epochs=1", "--out", out / "command")
+cheap = ["--epochs=1", "--corruptions=contrast", "--samples=2", "--image-size=16"]
+command("compare", "--methods=none", *cheap, "--out", out / "shared")
 trainer.single_norm = recording_score
 files.writing = counting
 batches.EvalLoader.__init__ = small_batches
-if mode == "all":
-    for method in "none", "mixup", "cutout", "cutmix", "augmix", "augmax-released", "afa", "manifold-mixup", "noisymix":
-        train(method, method)
-    train("augmax", "whole")
-    found["whole"] = found["weights"]["augmax"]
+for method in "none", "mixup", "cutout", "cutmix", "augmix", "augmax-released", "afa", "manifold-mixup", "noisymix":
+    train(method, method)
+train("augmax", "whole")
+found["whole"] = found["weights"]["augmax"]
 
-    current[:] = ["branching"]
-    torch.manual_seed(0)
-    branching = Branching(lambda: torch.rand(()) < 0.5)
-    found["fixed"] = branching.fixed.weight.tolist()
-    mw.train(data, model=branching, out=out / "branching", **TINY)
-    found["unused"] = [gradients_with_unused_layers(finds_unused) for finds_unused in (False, True)]
+current[:] = ["branching"]
+torch.manual_seed(0)
+branching = Branching(lambda: torch.rand(()) < 0.5)
+found["fixed"] = branching.fixed.weight.tolist()
+mw.train(data, model=branching, out=out / "branching", **TINY)
+found["unused"] = [gradients_with_unused_layers(finds_unused) for finds_unused in (False, True)]
 
-    torch.manual_seed(0)
-    model, five = nn.Sequential(nn.Flatten(), nn.Linear(768, 3)), [(tinted(i, i), i % 3) for i in range(5)]
-    found["scores"] = [
-        mw.evaluate(model, five, corruptions=["snow"], distributed=both).to_dict() for both in (True, False)
-    ]
+torch.manual_seed(0)
+model, five = nn.Sequential(nn.Flatten(), nn.Linear(768, 3)), [(tinted(i, i), i % 3) for i in range(5)]
+found["scores"] = [mw.evaluate(model, five, corruptions=["snow"], distributed=both).to_dict() for both in (True, False)]
 
-    # Rank 0's images stop at once, and rank 1's never do.
-    network = mw.dual_norm(nn.Sequential(nn.BatchNorm2d(3), nn.Flatten(), nn.Linear(768, 2)))
-    network[2].bias.data = torch.tensor([-9.0, 9.0])
-    wrapped = nn.parallel.DistributedDataParallel(mw.Objective(network, "augmax", num_classes=2))
-    wrapped(torch.stack([tinted(rank, i) for i in range(4)]), torch.full((4,), rank)).loss.backward()
-    found["gradients"] = [p.grad.sum().item() for p in network.parameters()]
-    del wrapped  # It holds the group, whose threads must end before the interpreter does.
+# Rank 0's images stop at once, and rank 1's never do.
+network = mw.dual_norm(nn.Sequential(nn.BatchNorm2d(3), nn.Flatten(), nn.Linear(768, 2)))
+network[2].bias.data = torch.tensor([-9.0, 9.0])
+wrapped = nn.parallel.DistributedDataParallel(mw.Objective(network, "augmax", num_classes=2))
+wrapped(torch.stack([tinted(rank, i) for i in range(4)]), torch.full((4,), rank)).loss.backward()
+found["gradients"] = [p.grad.sum().item() for p in network.parameters()]
+del wrapped  # It holds the group, whose threads must end before the interpreter does.
+
+Learner.step = interrupted_step
+with suppress(KeyboardInterrupt):
+    train("augmax", "augmax")
+found["has_checkpoint"] = World.current().rank_zero((out / "augmax/checkpoint.safetensors").exists)
+Learner.step = step
 train("augmax", "augmax")
-(out / f"{mode}-{rank}.json").write_text(json.dumps(found))
+
+current[:] = ["student"]
+mw.train(data, unlabeled=out / "pile", method="none", out=out / "student", **TINY)
+(out / f"{rank}.json").write_text(json.dumps(found))
 dist.destroy_process_group()

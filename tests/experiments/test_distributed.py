@@ -4,13 +4,14 @@ import json
 import sys
 
 import pytest
-from helpers import ROOT, torchrun
+from helpers import ROOT, torchrun, write_classes
 
 import mixwell as mw
 from mixwell.runs.storage import read_tensors
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="they need SIGKILL, and name the loopback interface")
 
+COMPARISON = {"methods": "none,cutmix,robust", "epochs": 2, "corruptions": "contrast"}
 DYING = """
 import json, os, signal, sys, time
 import mixwell as mw
@@ -26,17 +27,27 @@ mw.compare(sys.argv[1], out=sys.argv[2], callbacks=[Die()], progress=False, **js
 """
 
 
-def test_every_method_the_commands_and_a_killed_rank(folder, tmp_path):
+def test_two_ranks(folder, tmp_path):
     """Starting the ranks takes longer than what they do, so they do many things at once."""
-    script = ROOT / "tests/experiments/ranks.py"
-    assert torchrun(script, "die", folder, tmp_path).returncode != 0
-    assert (tmp_path / "augmax/checkpoint.safetensors").exists()
-    done = torchrun(script, "all", folder, tmp_path)
+    write_classes(tmp_path / "pile", count=3, seed=500)
+    (script := tmp_path / "dying.py").write_text(DYING, "utf-8")
+    assert (
+        torchrun(script, folder, tmp_path / "two", json.dumps(COMPARISON | {"corruptions": ["contrast"]})).returncode
+        != 0
+    )
+    assert any((tmp_path / "two").rglob("checkpoint.safetensors"))
+    flags = [f"--{name}={value}" for name, value in COMPARISON.items()]
+    done = torchrun(ROOT / "tests/experiments/ranks.py", folder, tmp_path, *flags)
     assert done.returncode == 0, done.stderr
-    first, second = (json.loads((tmp_path / f"all-{rank}.json").read_text()) for rank in (0, 1))
+    check_every_method_and_the_commands(folder, tmp_path, done)
+    check_runs_that_are_assigned_to_ranks_equal_those_of_one_process(folder, tmp_path)
 
+
+def check_every_method_and_the_commands(folder, tmp_path, done):
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
+    assert first["has_checkpoint"]
     assert first["weights"] == second["weights"]
-    assert len(set(first["weights"].values())) == 11
+    assert len(set(first["weights"].values())) == 12
     assert first["weights"]["augmax"] == first["whole"]
     assert first["gradients"] == second["gradients"]
     assert first["writes"] > 0
@@ -53,8 +64,12 @@ def test_every_method_the_commands_and_a_killed_rank(folder, tmp_path):
     assert [step.count(None) for step in ours] == [4, 4, 6, 4]
     assert read_tensors(tmp_path / "branching/model.safetensors")["fixed.weight"].tolist() == first["fixed"]
 
+    # A student: both ranks have the same targets, so they end with the same weights, which are checked above.
+    assert mw.load(tmp_path / "student").result["steps"] == 2 * ((30 + 9) // 8)
+
     # `mixwell train`: only rank 0 prints.
     assert done.stdout.count("Run: ") == 1
+    assert done.stdout.count("Report: ") == 3
     assert mw.load(tmp_path / "command").result["protocol"]["ranks"] == 2
 
     # `mixwell compare` with too few runs for the ranks: they share each run, with a larger batch.
@@ -62,19 +77,10 @@ def test_every_method_the_commands_and_a_killed_rank(folder, tmp_path):
     assert (results["runs"][0]["protocol"]["ranks"], results["settings"]["batch_size"]) == (2, 64)
 
 
-def test_runs_that_are_assigned_to_ranks_equal_those_of_one_process(folder, tmp_path):
+def check_runs_that_are_assigned_to_ranks_equal_those_of_one_process(folder, tmp_path):
     """Even after a rank was killed after its first epoch."""
-    flags = {"methods": "none,cutmix,robust", "epochs": 2, "corruptions": "contrast"}
-    (script := tmp_path / "dying.py").write_text(DYING, "utf-8")
-    assert torchrun(script, folder, tmp_path / "two", json.dumps(flags | {"corruptions": ["contrast"]})).returncode != 0
-    assert any((tmp_path / "two").rglob("checkpoint.safetensors"))
-    done = torchrun(
-        "-m", "mixwell", "compare", folder, "--out", tmp_path / "two", *(f"--{k}={v}" for k, v in flags.items())
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.count("Report: ") == 1, done.stderr
     alone = mw.compare(
-        folder, out=tmp_path / "one", device="cpu", progress=False, **flags | {"corruptions": ["contrast"]}
+        folder, out=tmp_path / "one", device="cpu", progress=False, **COMPARISON | {"corruptions": ["contrast"]}
     )
     distributed = json.loads((tmp_path / "two/results.json").read_text())
     assert [(run["nll"], run["errors"]) for run in distributed["runs"]] == [

@@ -266,7 +266,7 @@ def test_the_table_of_predictions_is_the_users_to_edit(folder, tmp_path):
 def test_each_image_is_scored_once(folder, tmp_path, monkeypatch):
     """The validation images are also predicted after each epoch, and for the temperature."""
     counts, call = [], Predictor.__call__
-    monkeypatch.setattr("mixwell.experiments.compare.measure_model", lambda model, _: None)
+    monkeypatch.setattr("mixwell.experiments.compare.measure_model", lambda model: None)
     monkeypatch.setattr("mixwell.experiments.compare.seconds_left", lambda *_: 0)
     monkeypatch.setattr("mixwell.experiments.compare._finish", lambda _: {})
     monkeypatch.setattr(Predictor, "__call__", lambda self, images: counts.append(len(images)) or call(self, images))

@@ -49,7 +49,8 @@ def test_a_run_learns_and_opens(run, folder):
     assert model.classes == ["<b>bold", "=sum(1)", "猫"]
     assert model.temperature == entry["temperature"]
     assert model(model.preprocess(tinted(2, 1, (40, 90)))[None]).argmax() == 2
-    assert {path.name for path in run.glob("[!.]*")} - {"model.onnx"} == {
+    assert {path.name for path in run.glob("[!.]*")} == {
+        "model-files.json",
         "settings.json",
         "splits.json",
         "model.safetensors",

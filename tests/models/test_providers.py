@@ -260,7 +260,7 @@ def test_models_are_crossed_with_methods(folder, tmp_path):
     assert (tmp_path / "cutmix@tiny/seed-0/model.safetensors").exists()
     assert results["models"][1]["parameters"] == 201
     assert results["runs"][3]["protocol"]["baseline"] == "none@tiny"
-    assert "Robustness against inference time" in (tmp_path / "report.html").read_text("utf-8")
+    assert "Robustness against latency" in (tmp_path / "report.html").read_text("utf-8")
     assert r"cutmix@tiny & " in (tmp_path / "results.tex").read_text()
     assert "| cutmix@tiny |" in (tmp_path / "results.md").read_text()
     with pytest.raises(ValueError, match="network of your own, small_net"):

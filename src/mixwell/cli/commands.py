@@ -232,7 +232,10 @@ def export(
     """Write the model as ONNX, with normalisation inside, and print its size and its latency."""
     from mixwell.experiments.export import export_run
 
-    output.print_line(export_run(run, out, network, int8, max_loss, data, unlabeled, Progress()).summary)
+    exported = export_run(
+        run, out, model=network, int8=int8, max_loss=max_loss, data=data, unlabeled=unlabeled, progress=Progress()
+    )
+    output.print_line(exported.summary)
 
 
 @command('mixwell preview cat.jpg dog.jpg --methods "none,cutmix,augmix(severity=8)"')

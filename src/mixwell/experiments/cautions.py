@@ -68,6 +68,8 @@ def _short_of_views(runs: Sequence[ScoredRun]) -> list[str]:
 
 
 def _too_short(runs: Sequence[ScoredRun]) -> list[str]:
+    if runs[0].results.teaching:  # A student's training accuracy is against soft targets, and shows no overfitting.
+        return []
     regularisers = [run for run in runs if run.traits.regulariser and run.traits.views is None]
     models = {run.result.model for run in regularisers}
     baselines = [run.result for run in runs if run.traits.is_baseline and run.result.model in models]

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 from mixwell import checks
 from mixwell.distributed import Runtime
 from mixwell.experiments.export_images import find_export_images
+from mixwell.experiments.int8 import write_int8
 from mixwell.files import PathLike
 from mixwell.models.classifier import Classifier, load_run
 from mixwell.models.export import is_too_large_for_one_file, write_onnx
@@ -51,7 +51,8 @@ def export(
 
     Args:
         run: A run's folder, or a comparison's for its recommended model.
-        out: A new file. By default `model.onnx`, or `model-int8.onnx`, in the run's folder.
+        out: A new file. By default `model.onnx`, or `model-int8.onnx`, in the run's folder, and the report then
+            gives its size and latency.
         model: Your own network, as for `load`.
         int8: Quantise the weights and the activations to 8 bits, with ranges from the run's training images.
         max_loss: The most accuracy that int8 may lose, as a fraction. By default 0.01, which is one point. Past that,
@@ -65,7 +66,9 @@ def export(
         The path of the file.
     """
     log = Progress(progress)
-    exported = export_run(run, out, model, checks.flag("int8", int8), max_loss, data, unlabeled, log)
+    exported = export_run(
+        run, out, model=model, int8=int8, max_loss=max_loss, data=data, unlabeled=unlabeled, progress=log
+    )
     log.log(exported.summary)
     return exported.path
 
@@ -73,6 +76,7 @@ def export(
 def export_run(
     run: PathLike,
     out: PathLike | None,
+    *,
     model: Any,
     int8: bool,
     max_loss: float | None,
@@ -82,7 +86,7 @@ def export_run(
 ) -> Exported:
     """Do what `export` does, and leave it to the caller to print the summary."""
     require_onnx_packages()
-    if not int8 and any(argument is not None for argument in (max_loss, data, unlabeled)):
+    if not checks.flag("int8", int8) and any(argument is not None for argument in (max_loss, data, unlabeled)):
         raise ValueError("max_loss, data and unlabeled apply only to int8: pass --int8 (int8=True) too")
     max_loss = DEFAULT_MAX_LOSS if max_loss is None else checks.number("max_loss", max_loss, 0)
     if max_loss >= 1:
@@ -103,8 +107,6 @@ def export_run(
     ):
         written = Path(folder, path.name)
         if int8:
-            from mixwell.experiments.int8 import write_int8  # It imports the ONNX packages.
-
             unlabeled = None if unlabeled is None else os.fspath(unlabeled)
             images = find_export_images(run_dir, data, unlabeled, Runtime(progress=progress))
             float_file = Path(scratch, "float.onnx")
@@ -119,7 +121,7 @@ def export_run(
         for file in sorted(Path(folder).iterdir(), reverse=True):  # The weights first.
             file.replace(path.with_name(file.name))
 
-    with suppress(OSError):  # The run's folder may be read-only, with the file written elsewhere.
+    if out is None:
         _add_to_report(run, run_dir, record)
     size, latency = format_size(record.size_bytes), format_latency(record.seconds_per_image)
     sentences = [f"Wrote {path}: {size}, and {latency} for one image on one thread.", comparison, record.note]

@@ -7,16 +7,16 @@ stay within ±64: on x86 CPUs without VNNI, sums of larger ones saturate in 16 b
 import math
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx
-from onnx import numpy_helper
-from onnxruntime import quantization
 
 from mixwell.checks import Array
 from mixwell.data.batches import EvalLoader
 from mixwell.models.onnx_file import INPUT, open_session, to_input
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 _MAX_WEIGHT = 64
 _CALIBRATION_BATCH_SIZE = 8
@@ -39,6 +39,9 @@ class Quantizer:
     """
 
     def __init__(self, float_file: Path, calibration: EvalLoader, folder: Path, threads: int) -> None:
+        import onnx
+        from onnxruntime import quantization
+
         self._calibration = calibration.with_batch_size(_CALIBRATION_BATCH_SIZE)
         self._folded_file, self._ranges_file = folder / "folded.onnx", folder / "ranges.json"
         self._scratch_file = folder / "scratch.onnx"
@@ -55,6 +58,9 @@ class Quantizer:
 
     def write(self, layers: Collection[str], path: Path) -> None:
         """Write the model with these layers in int8, and all others in float32."""
+        import onnx
+        from onnxruntime import quantization
+
         model = onnx.load(self._folded_file)
         _correct_biases(model, layers, self._input_means)
         onnx.save(model, self._scratch_file)
@@ -80,8 +86,10 @@ class Quantizer:
             images, _ = self._calibration[number]
             yield {INPUT: to_input(images)}
 
-    def _measure_input_means(self, model: onnx.ModelProto, threads: int) -> dict[str, Array]:
+    def _measure_input_means(self, model: "ModelProto", threads: int) -> dict[str, Array]:
         """Return the mean of each channel of each convolution's input, by the name of that tensor."""
+        import onnx
+
         names = list(dict.fromkeys(node.input[0] for node in model.graph.node if node.op_type == "Conv"))
         if not names:
             return {}
@@ -95,7 +103,9 @@ class Quantizer:
         return {name: total / len(self._calibration.images) for name, total in totals.items()}
 
 
-class _CalibrationReader(quantization.CalibrationDataReader):  # type: ignore[misc]
+class _CalibrationReader:
+    """The form in which the quantiser takes its batches."""
+
     def __init__(self, batches: Iterator[dict[str, Array]]) -> None:
         self._batches = batches
 
@@ -103,8 +113,10 @@ class _CalibrationReader(quantization.CalibrationDataReader):  # type: ignore[mi
         return next(self._batches, None)
 
 
-def _correct_biases(model: onnx.ModelProto, layers: Collection[str], input_means: dict[str, Array]) -> None:
+def _correct_biases(model: "ModelProto", layers: Collection[str], input_means: dict[str, Array]) -> None:
     """Subtract from each convolution's bias what rounding its weights will add on average (Nagel et al. 2019)."""
+    from onnx import numpy_helper
+
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}
     inputs = [name for node in model.graph.node for name in node.input]
     for node in model.graph.node:
@@ -121,7 +133,7 @@ def _correct_biases(model: onnx.ModelProto, layers: Collection[str], input_means
         tensors[node.input[2]].CopyFrom(numpy_helper.from_array(corrected, node.input[2]))
 
 
-def _with_operations_between(model: onnx.ModelProto, layers: Collection[str]) -> list[str]:
+def _with_operations_between(model: "ModelProto", layers: Collection[str]) -> list[str]:
     """Add the activations and residual sums that follow int8 convolutions, so that data stays int8 between them.
 
     Those of a transformer stay in float32, since a few of their channels are far larger than the rest.
