@@ -21,7 +21,7 @@ from mixwell.runs import RunDir
 
 LABELS_PER_CLASS = 30
 CORRUPTED_SAMPLES = 20  # 1,500 corrupted images.
-COLUMNS = ["data", "model", "unlabelled", "test", "clean", "corrupted", "megabytes", "milliseconds", "minutes"]
+COLUMNS = ["data", "model", "unlabelled", "test", "clean", "corrupted", "megabytes", "milliseconds"]
 
 
 def divide(source: Path, out: Path) -> None:
@@ -42,9 +42,10 @@ def measure(source: Path, out: Path) -> list[dict]:
     if not out.exists():
         divide(source, out)
     data, student = out / "data", out / "student"
-    start = time.perf_counter()
+    is_resumed, start = student.exists(), time.perf_counter()
     results = mw.train(data, unlabeled=out / "unlabelled", out=student)
-    minutes = (time.perf_counter() - start) / 60
+    if not is_resumed:
+        print(f"The teacher and the student took {(time.perf_counter() - start) / 60:.1f} minutes.", flush=True)
 
     # The network alone: with the defaults of `train`, and with a student's method and learning rate for 60 epochs.
     network = {"model": DEFAULT_STUDENT_MODEL, "image_size": DEFAULT_STUDENT_SIZE}
@@ -69,7 +70,7 @@ def measure(source: Path, out: Path) -> list[dict]:
             row |= {"megabytes": f"{costs[name].size_bytes / 1e6:.1f}"}
             row |= {"milliseconds": f"{1000 * costs[name].seconds_per_image:.1f}"}
         if name == "student":
-            row |= {"unlabelled": results["teaching"]["unlabeled_images"], "minutes": f"{minutes:.1f}"}
+            row |= {"unlabelled": results["teaching"]["unlabeled_images"]}
         rows.append(row)
     return rows
 

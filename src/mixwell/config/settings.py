@@ -134,7 +134,7 @@ class Settings(DataSettings):
     )
     crop: bool = _model(
         "Show the network the centre of an image, and not all of it. By default, only for a pretrained model that you "
-        "name and whose own preprocessing does so."
+        "name, whose own preprocessing does so, and that has no teacher."
     )
     mean: list[float] = _model(
         "Each channel's mean for normalisation, on the scale of [0, 1]. By default the model's, or else the data's.",
@@ -156,7 +156,7 @@ class Settings(DataSettings):
     )
     epochs: Count | None = _training(
         "Passes over the data. By default 10; 5 for the digits or when fine-tuning; 30 for a timm model from scratch; "
-        "for a head alone, enough for a few hundred steps; and with a teacher, enough to show it 100,000 images.",
+        "for a head alone, enough for a few hundred steps; and with a teacher, enough for 100,000 images, and at most 100.",
         None,
         scope=Scope.SCHEDULE,
     )

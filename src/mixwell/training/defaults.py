@@ -35,6 +35,7 @@ _MIN_STEPS_PER_EPOCH = 8
 _MAX_ASPECT_RATIO = 16
 _IMAGES_FOR_A_STUDENT = 100_000
 _MAX_EPOCHS_FOR_A_STUDENT = 100
+_MAX_LR_FOR_A_STUDENT = 2e-4
 _STEPS_TO_FIT_A_HEAD = 560
 _STEPS_ON_CACHED_VIEWS = 300
 _STEPS_PER_MINUTE = 3000  # Roughly, for a head in a timed run, which also has to compute its features.
@@ -112,9 +113,12 @@ def resolve(
 
 
 def _student_defaults(defaults: dict[str, Any], num_images: int) -> dict[str, Any]:
-    """A student needs a long run, since the teacher's targets are hard to match and do not wear out as labels do."""
+    """A student gains from a long run at a low learning rate, and sees the whole image, as its stored targets do."""
     epochs = min(math.ceil(_IMAGES_FOR_A_STUDENT / num_images), _MAX_EPOCHS_FOR_A_STUDENT)
-    return {"epochs": max(epochs, defaults["epochs"])}
+    changes = {"epochs": max(epochs, defaults["epochs"]), "crop": defaults.get("crop", False)}
+    if defaults["pretrained"] and defaults["optimizer"] == "adamw":
+        changes["lr"] = min(defaults["lr"], _MAX_LR_FOR_A_STUDENT)
+    return changes
 
 
 def _is_unbalanced(train: ImageSet) -> bool:
