@@ -53,6 +53,7 @@ nav:
       - models.md
       - training.md
       - cached-views.md
+      - distillation.md
       - resuming.md
       - devices.md
       - evaluation.md

@@ -72,9 +72,21 @@ def test_held_out_groups_are_known_by_folder_or_by_table(patients, tmp_path):
 
 def test_images_of_unknown_groups_are_refused_unless_the_user_vouches_for_them(patients, tmp_path):
     save(tmp_path / "x.png", 100)
-    with pytest.raises(ValueError, match=r"the group of 1 unlabelled image is unknown.*--new-groups"):
+    save(tmp_path / "video_3/y.png", 101)
+    save(tmp_path / "2026/3/z.png", 102)
+    with pytest.raises(ValueError, match=r"not known of 3 unlabelled images.*--new-groups"):
         kept(tmp_path, patients)
-    assert kept(tmp_path, patients, new_groups=True)[0] == ["x"]
+    assert kept(tmp_path, patients, new_groups=True)[0] == ["x", "y", "z"]
+
+
+def test_numeric_ids_are_matched_without_their_leading_zeros(tmp_path):
+    for seed in range(8):
+        save(
+            tmp_path / "data" / ("test" if seed > 5 else "train") / "ab"[seed % 2] / f"patient_{seed // 2}/0.png", seed
+        )
+    save(tmp_path / "pile/patient_003/held-out.png", 100)
+    save(tmp_path / "pile/patient_030/new.png", 101)
+    assert kept(tmp_path / "pile", prepared(tmp_path / "data"))[0] == ["new"]
 
 
 def test_a_folder_that_gives_nothing_is_refused(plain, tmp_path):

@@ -5,10 +5,12 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, record_training, same_tensors, small_net, tinted, to_pil, write_classes
+from helpers import ALONE, TINY, record_training, same_tensors, small_net, tinted, to_pil, write_classes
 from torch import nn
 
 import mixwell as mw
+from mixwell.config import Request
+from mixwell.experiments.prepare_data import prepare_data
 from mixwell.runs import RunDir
 from mixwell.training.learner import Learner
 from mixwell.training.teaching import CalibratedTeacher
@@ -35,8 +37,8 @@ def test_a_student_learns_from_its_teacher_and_is_scored_on_nothing_that_it_has_
     [result] = results["runs"]
     assert result["accuracy"] == result["protocol"]["teacher"]["accuracy"] == 1
     assert result["steps"] == 8 * ((results["data"]["counts"]["train"] + 18) // 8)
-    assert digests(tmp_path, "test") <= digests(run, "test")
-    assert digests(tmp_path, "val") <= digests(run, "val") | digests(run, "test")
+    assert digests(tmp_path, "test") == digests(run, "test")
+    assert digests(tmp_path, "val") == digests(run, "val")
 
     student = mw.load(tmp_path, model=by_colour)
     assert student.network.state_dict().keys() == by_colour(3).state_dict().keys()
@@ -99,13 +101,15 @@ def test_unlabelled_images_alone_train_the_default_teacher_and_a_run_resumes_exa
 
     monkeypatch.chdir(tmp_path)
     trained = record_training(monkeypatch)
-    settings = TINY | {"unlabeled": pile, "options": {"robust": {"prime": 0}}}
+    settings = TINY | {"unlabeled": pile, "flip": False, "options": {"robust": {"prime": 0}}}
     with pytest.raises(KeyboardInterrupt):
         mw.train(folder, callbacks=[Stop()], **settings)
     mw.train(folder, **settings)
     assert trained == ["teacher, none, seed 0", "robust, seed 0", "robust, seed 0"]
     student = tmp_path / "runs/robust-student"
     assert mw.load(student / "teacher").seen.digests == digests(student, "train")
+
+    assert not RunDir(student / "teacher").read_setup().settings.flip
 
     shutil.copytree(student / "teacher", tmp_path / "whole/teacher")
     mw.train(folder, out="whole", **settings)
@@ -145,13 +149,29 @@ def test_a_teacher_that_was_trained_on_the_test_images_leaves_none_of_them_to_sc
     assert digests(tmp_path / "run", "test") == digests(run, "test")
 
 
+def test_a_cross_validated_teacher_gives_up_test_images_only_to_select_a_method(folder, tmp_path):
+    teacher = tmp_path / "teacher"
+    mw.train(folder, out=teacher, folds=2, test_fraction=0.45, **TINY | {"epochs": 1})
+    mw.train(folder, teacher=teacher, out=tmp_path / "student", **STUDENT)
+    assert RunDir(tmp_path / "student").read_splits().keys() == {"train", "test"}
+    assert digests(tmp_path / "student", "test") == digests(teacher, "test")
+
+    prepared = prepare_data(folder, Request(), [], None, ALONE, mw.load(teacher), comparing=True)
+    assert {*prepared.dataset.splits["val"].digests, *prepared.dataset.splits["test"].digests} <= digests(
+        teacher, "test"
+    )
+
+    config = tmp_path / "student/settings.json"
+    assert "teaching" not in mw.train(folder, config=config, teacher="none", out=tmp_path / "alone", **STUDENT)
+
+
 def test_wrong_input_is_refused_before_any_training(folder, run, pile, tmp_path, monkeypatch):
     trained = record_training(monkeypatch)
     other = write_classes(tmp_path / "other", count=4)
     (tmp_path / "empty").mkdir()
     for data, settings, message in [
         (other, {"teacher": run}, "same classes as the student, but it lacks 'a', 'b' and 'c'"),
-        (folder, {"teacher": tmp_path}, "the teacher must be a finished run"),
+        (folder, {"teacher": tmp_path}, "--teacher must name a finished run"),
         (folder, {"teacher": small_net()}, "teacher must be a run's folder"),
         (folder, {"unlabeled": tmp_path / "empty"}, "holds no images"),
         (folder, {"unlabeled": pile, "folds": 2}, "no fold could validate"),

@@ -55,6 +55,7 @@ def test_the_loss_is_that_of_torchs_distributions(temperature):
 @pytest.mark.parametrize("method", ["cutmix", "augmix+mixup", "augmax(steps=1)", [mw.RandomCrop(16, 4), "cutmix"]])
 def test_a_copy_of_the_teacher_has_nothing_to_learn_on_any_view(method):
     teacher = linear_net()
+    teacher.classes, teacher.input_size = ["a", "b", "c"], (16, 16)  # These do not make it a loaded run.
     objective = mw.Objective(copy.deepcopy(teacher), method, num_classes=3, mean=0.5, std=0.25, teacher=teacher)
     for _ in range(3):
         order = torch.randperm(8)
@@ -125,6 +126,7 @@ def test_with_class_counts_the_student_learns_the_teachers_logits_without_the_pr
     [
         (Constant(0, 0), "none", "gives 2 logits, but the student has 3"),
         (nn.Sequential(linear_net(), nn.Softmax(1)), "none", "returns probabilities"),
+        (nn.Sequential(linear_net(), nn.Sigmoid()), "none", "remove its last sigmoid"),
         (linear_net(), "manifold-mixup", "mixes inside the student"),
         ("runs/best", "none", r"mw\.load"),
     ],

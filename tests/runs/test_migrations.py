@@ -242,3 +242,15 @@ def test_a_comparison_of_format_5_is_rebuilt_and_extended(tmp_path, monkeypatch)
     assert trained == ["cutout, seed 0"]
     assert [run["nll"] for run in results["runs"][:2]] == [run["nll"] for run in before["runs"]]
     assert [results["settings"][name] for name in ("views", "cross_validate")] == [0, False]
+
+
+def test_a_run_of_format_6_stays_finished_and_teaches(tmp_path, monkeypatch):
+    shutil.copytree(STORED / "tints", tmp_path / "format-1/tints")
+    monkeypatch.chdir(shutil.copytree(STORED.parent / "format-6", tmp_path / "stored"))
+    before, trained = read(tmp_path / "stored/run/results.json"), record_training(monkeypatch)
+    results = mw.train("../format-1/tints", model=small_net, same_code=True, out="run", **QUIET)
+    assert within(before["runs"], results["runs"])
+    teacher = mw.load("run", model=small_net)
+    student = mw.train("../format-1/tints", model=small_net, method="none", teacher=teacher, epochs=1, **QUIET)
+    assert student["runs"][0]["protocol"]["teacher"]["accuracy"] == before["runs"][0]["accuracy"]
+    assert trained == ["none, seed 0"]

@@ -11,6 +11,7 @@ from mixwell.pixels import check_mean_std
 
 _ALTERNATIVES = [{"epochs", "minutes", "steps"}, {"model", "models"}, {"method", "methods"}]
 """A setting replaces every earlier one in its set, as `--minutes` replaces a recipe's epochs."""
+_TEACHING = frozenset({"teacher", "unlabeled"})
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Request(Mapping[str, Any]):
     @property
     def has_teacher(self) -> bool:
         """Whether a student is to be trained, by the teacher that is given or by the default one."""
-        return "teacher" in self or "unlabeled" in self
+        return not _TEACHING.isdisjoint(self)
 
     def select(self, keep: Callable[[Setting], bool]) -> "Request":
         """Return the settings whose declaration `keep` accepts."""
@@ -84,6 +85,9 @@ def merge(*layers: Mapping[str, Any]) -> Request:
         merged |= layer
         if options:
             merged["options"] = options
+    for name in _TEACHING:
+        if merged.get(name) == "none":  # It drops what a settings file gives.
+            del merged[name]
     _check_combination(merged)
     return Request(merged)
 
@@ -94,6 +98,6 @@ def _check_combination(values: Mapping[str, Any]) -> None:
             raise ValueError(f"give epochs or {length}, not both")
     if bool(values.get("milestones")) != (values.get("schedule") == "step"):
         raise ValueError('milestones and schedule = "step" go together')
-    if values.get("views") and values.keys() & {"teacher", "unlabeled"}:
+    if values.get("views") and values.keys() & _TEACHING:
         raise ValueError("a student cannot be trained on cached views: give views or a teacher, not both")
     check_mean_std(values.get("mean"), values.get("std"))

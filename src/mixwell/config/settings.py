@@ -56,6 +56,12 @@ def _normalise_samples(samples: Any) -> Any:
     return int(samples) if isinstance(samples, str) and samples.isdecimal() else samples
 
 
+def _normalise_unlabeled(folder: Any) -> Any:
+    if not isinstance(folder, str):
+        raise TypeError(f"unlabeled must be the path of a folder of images, got {type(folder).__name__}")
+    return folder
+
+
 def _per_channel(name: str, values: Any) -> list[float]:
     return list(checks.per_channel(name, values, 3))
 
@@ -156,7 +162,8 @@ class Settings(DataSettings):
     )
     epochs: Count | None = _training(
         "Passes over the data. By default 10; 5 for the digits or when fine-tuning; 30 for a timm model from scratch; "
-        "for a head alone, enough for a few hundred steps; and with a teacher, enough for 100,000 images, and at most 100.",
+        "for a head alone, enough for a few hundred steps; and with a teacher, enough for 100,000 images, and at "
+        "most 100.",
         None,
         scope=Scope.SCHEDULE,
     )
@@ -211,7 +218,8 @@ class Settings(DataSettings):
     )
 
     teacher: str | None = _distillation(
-        "Train the model to imitate this finished run or comparison, which must have the same classes.",
+        "Train the model to imitate this finished run or comparison, which must have the same classes. Here and for "
+        "--unlabeled, none drops what --config gives.",
         None,
         python_help="It may also be a run that `load` has loaded.",
         takes_objects=True,
@@ -222,6 +230,7 @@ class Settings(DataSettings):
         "A folder of images without labels, at any depth, on which the model imitates the teacher. Without --teacher, "
         "the default model is trained first to be one.",
         None,
+        normalise=_normalise_unlabeled,
         metavar="DIR",
         changes_result=False,  # The folder may move, and the student's stores a hash of the images.
     )

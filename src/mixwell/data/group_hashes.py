@@ -23,8 +23,8 @@ class GroupHash(NamedTuple):
 
 def hash_groups(groups: Sequence[str | None]) -> list[list[GroupHash]]:
     """Return the hashes of each image's groups, given its keys in the form of `Sample.group`."""
-    hash_key = functools.cache(_hash_key)
-    return [[hash_key(key) for key in group.split(GROUP_SEPARATOR)] if group else [] for group in groups]
+    cached_hash = functools.cache(hash_key)
+    return [[cached_hash(key) for key in group.split(GROUP_SEPARATOR)] if group else [] for group in groups]
 
 
 def group_columns(groups: Sequence[str | None]) -> set[str]:
@@ -48,7 +48,7 @@ def match_groups(groups: Sequence[str | None], known: Collection[GroupHash]) -> 
     return np.array([not matching.isdisjoint(hashes) for hashes in hashes_by_image], bool)
 
 
-def _hash_key(key: str) -> GroupHash:
+def hash_key(key: str) -> GroupHash:
     """Hash "patient_id=7", "PatientID=007" and the folder "patient_7" alike."""
     header, value = key.split("=", 1) if "=" in key else ("", key)
     kind, value = _without_id_suffix("".join(tokenize(header))), to_nfc(value).strip().casefold()

@@ -19,7 +19,7 @@ from mixwell.data.grouping import Links
 from mixwell.data.layout import OUTER_FOLDERS
 from mixwell.data.scan import ScanResult
 from mixwell.data.schema.on_disk import FOLDER_NAMES
-from mixwell.data.split import complete_splits
+from mixwell.data.split import TeacherSplits, complete_splits
 from mixwell.data.summary import describe_splits, find_warnings
 from mixwell.runs.data_records import DataSummary, SplitRecord
 
@@ -32,9 +32,13 @@ class PreparedData(NamedTuple):
 
 
 def split_dataset(
-    scanned: ScanResult, links: Links, settings: DataSettings, seen: Array | None = None, tuned: Array | None = None
+    scanned: ScanResult,
+    links: Links,
+    settings: DataSettings,
+    seen: Array | None = None,
+    teacher: TeacherSplits | None = None,
 ) -> PreparedData:
-    """Make the splits that the data lacks. `seen` and `tuned` are as for `complete_splits`."""
+    """Make the splits that the data lacks. `seen` and `teacher` are as for `complete_splits`."""
     listed = scanned.readable(settings.skip_unreadable)
     if settings.folds:
         dataset, origins = split_into_folds(listed, links, settings, seen)
@@ -47,7 +51,7 @@ def split_dataset(
             settings.split_seed,
             keep_leaks=settings.keep_leaks,
             seen=seen,
-            tuned=tuned,
+            teacher=teacher,
         )
     summary = DataSummary(
         name=dataset.name,

@@ -31,6 +31,18 @@ class SplitResult(NamedTuple):
     origins: dict[str, str]
 
 
+class TeacherSplits(NamedTuple):
+    """Masks of the pooled images.
+
+    Attributes:
+        trained_on: The seen images that were more than validation images. The others may validate a student too.
+        inherited: The images that become "val" and "test" if the data lacks those splits.
+    """
+
+    trained_on: Array
+    inherited: dict[str, Array]
+
+
 def complete_splits(
     data: ImageDataset,
     links: Links,
@@ -40,7 +52,7 @@ def complete_splits(
     *,
     keep_leaks: bool = False,
     seen: Array | None = None,
-    tuned: Array | None = None,
+    teacher: TeacherSplits | None = None,
     merge_val: bool = False,
 ) -> SplitResult:
     """Give scanned data a train split, and a test and a val split unless their fractions are 0.
@@ -53,7 +65,7 @@ def complete_splits(
         seed: The seed that decides which images are held out.
         keep_leaks: Whether to keep the images that have a copy, or their group, in a later split.
         seen: Whether a model has been trained on each pooled image before. Those may be trained on but never scored.
-        tuned: Which of those a teacher was only validated on. They may validate its student too.
+        teacher: What a teacher did with the images, if the model is its student.
         merge_val: Whether the data's own val split joins train. That changes nothing about which images are test.
     """
     if "train" not in data.splits:
@@ -62,7 +74,7 @@ def complete_splits(
     pool = dataclasses.replace(pool, clusters=links.clusters(len(pool)))
     splits, notes = given_splits.astype("U5"), list(data.notes)
     seen = np.zeros(len(pool), bool) if seen is None else seen
-    barred_from = {"test": seen, "val": seen if tuned is None else seen & ~tuned}
+    barred_from = {"test": seen, "val": seen if teacher is None else teacher.trained_on}
 
     origins = dict.fromkeys(data.splits, f"from {data.schema.splits}" if len(data.splits) > 1 else "")
     if scored_split(data, test_fraction) == "val":
@@ -79,6 +91,11 @@ def complete_splits(
             origins["test"] = "held out of train"
         splits[splits == "val"] = "train"
         origins["train"] = f"with the data's validation split, {origins.pop('val')}"
+
+    for split, is_inherited in (teacher.inherited if teacher else {}).items():
+        rows = np.flatnonzero(is_inherited & (splits == "train") & ~barred_from[split])
+        if split not in splits and len(rows):
+            splits[rows], origins[split] = split, "the teacher's"
 
     leaked, leak_notes = _find_and_describe_leaks(data, pool, splits, links, keep_leaks)
     notes += leak_notes

@@ -1,6 +1,7 @@
 """Open images that have no labels, and leave out those that would carry a held-out image into training."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from mixwell.checks import Array
 from mixwell.config import DataSettings, LayoutSettings
 from mixwell.data.dataset import ImageDataset, ImageSet, concatenate
-from mixwell.data.group_hashes import group_columns
+from mixwell.data.group_hashes import GroupHash, group_columns, hash_groups, hash_key
 from mixwell.data.grouping import find_links, share_an_original
 from mixwell.data.layout import NONE, OUTER_FOLDERS, join_names
 from mixwell.data.scan import scan
@@ -22,7 +23,7 @@ from mixwell.data.seen import SeenImages
 from mixwell.data.sources import folder as folder_source
 from mixwell.data.sources.base import DataInput
 from mixwell.data.sources.listing import Listing
-from mixwell.data.words import is_group_name, to_nfc
+from mixwell.data.words import is_group_name
 from mixwell.distributed import Runtime
 from mixwell.runs.data_records import Schema
 from mixwell.text import count_of, join_words
@@ -96,13 +97,13 @@ def _list_images(folder: str, grouped: ImageSet | None, dataset: ImageDataset) -
     if not paths:
         raise ValueError(f"The unlabelled folder {folder} holds no images.")
     groups = _find_groups(listing, grouped) if grouped else []
-    without_group = [path for path, group in zip(paths, groups, strict=False) if group is None]
-    if without_group:
+    unknown = np.flatnonzero(_lack_a_kind_of_group(groups, grouped)) if grouped else []
+    if len(unknown):
         raise ValueError(
-            f"The labelled images come in groups, going by {dataset.schema.groups}, but the group of "
-            f"{count_of(len(without_group), 'unlabelled image')} is unknown, such as {without_group[0]}. An image of "
-            f"a held-out group would inflate the scores. Put each group's images in a folder with its name, or add "
-            f"a table of file names and groups to {folder}. If none of them is of a group in the labelled data, pass "
+            f"The labelled images come in groups, going by {dataset.schema.groups}, but that is not known of "
+            f"{count_of(len(unknown), 'unlabelled image')}, such as {paths[unknown[0]]}. An image of a held-out group "
+            f"would inflate the scores. Add a table to {folder} that gives each file the same columns, or put the "
+            "files in folders such as patient_12. If none of them is of a group in the labelled data, pass "
             "--new-groups (new_groups=True in Python)."
         )
     names = [str(path) for path in paths]
@@ -114,7 +115,7 @@ def _list_images(folder: str, grouped: ImageSet | None, dataset: ImageDataset) -
 
 
 def _find_groups(listing: Listing, labelled: ImageSet) -> list[str | None]:
-    """Return each file's group keys, from any table that names it, or else from the folders on its path."""
+    """Return each file's group keys, from any table that names it and from the folders on its path."""
     assert listing.files is not None
     files, columns = listing.files, sorted(group_columns(labelled.groups) - {OUTER_FOLDERS})
     from_tables: dict[Path, list[str]] = {}
@@ -129,25 +130,39 @@ def _find_groups(listing: Listing, labelled: ImageSet) -> list[str | None]:
             for path in candidates if group else ():
                 from_tables.setdefault(path, []).append(str(group))
     from_folders = _folder_groups([path.relative_to(files.root).parts[:-1] for path in files.paths], labelled)
-    keys = [from_tables.get(path, folder_keys) for path, folder_keys in zip(files.paths, from_folders, strict=True)]
+    keys = [
+        from_tables.get(path, []) + folder_keys for path, folder_keys in zip(files.paths, from_folders, strict=True)
+    ]
     return [GROUP_SEPARATOR.join(image_keys) or None for image_keys in keys]
 
 
 def _folder_groups(folders: Sequence[tuple[str, ...]], labelled: ImageSet) -> list[list[str]]:
-    """Return the group keys on each path. A level holds groups if any folder there is named like one, or as one is."""
-    known_keys: dict[str, list[str]] = {}
+    """Return the group keys on each path: names such as patient_12, and all those at a level that has a known id.
+
+    A bare number could be a month or a batch, so it is an id only if the labelled data's folders are named so too.
+    """
+    columns_by_id: dict[GroupHash, set[str]] = defaultdict(set)
     for key in {key for group in set(labelled.groups) if group for key in group.split(GROUP_SEPARATOR)}:
-        known_keys.setdefault(to_nfc(key.rpartition("=")[2]).casefold(), []).append(key)
+        column, _, value = key.partition("=")
+        if value and (column == OUTER_FOLDERS or not value.isdecimal()):
+            columns_by_id[hash_key(value)].add(column)
+    columns_by_level: dict[int, set[str]] = defaultdict(set)
+    for names in set(folders):
+        for level, name in enumerate(names):
+            columns_by_level[level] |= columns_by_id[hash_key(name)]
 
-    def keys_of(name: str) -> list[str]:
-        return known_keys.get(to_nfc(name).casefold(), [name] if is_group_name(name) else [])
+    def keys_on(names: tuple[str, ...]) -> list[str]:
+        of_columns = [f"{column}={name}" for level, name in enumerate(names) for column in columns_by_level[level]]
+        return [*of_columns, *filter(is_group_name, names)]
 
-    levels = {level for names in set(folders) for level, name in enumerate(names) if keys_of(name)}
-    by_folder = {
-        names: [key for level, name in enumerate(names) if level in levels for key in keys_of(name) or [name]]
-        for names in set(folders)
-    }
+    by_folder = {names: keys_on(names) for names in set(folders)}
     return [by_folder[names] for names in folders]
+
+
+def _lack_a_kind_of_group(groups: Sequence[str | None], labelled: ImageSet) -> Array:
+    """Return whether each image's groups leave some kind open, as a video's id does not say who the patient is."""
+    kinds = {group.kind for hashes in hash_groups(list(set(labelled.groups))) for group in hashes}
+    return np.array([not kinds <= {group.kind for group in hashes} for hashes in hash_groups(groups)], bool)
 
 
 def _is_repeated(images: ImageSet, labelled: ImageSet) -> Array:

@@ -27,6 +27,7 @@ class Fidelity(NamedTuple):
         num_validation: How many of the images are labelled validation images.
         accuracies: The balanced accuracy on those, of the original and of the copy, or None if there are none.
         is_measured: Whether they are enough to show a loss of one point.
+        proven_loss: The loss on them less two standard errors, by which even a few images show a large loss.
     """
 
     num_images: int
@@ -35,13 +36,14 @@ class Fidelity(NamedTuple):
     num_validation: int
     accuracies: tuple[float, float] | None
     is_measured: bool
+    proven_loss: float
 
     @property
     def loss(self) -> float:
         """The accuracy that is lost: as measured on validation images if they are enough, or else as expected."""
         if self.accuracies and self.is_measured:
             return self.accuracies[0] - self.accuracies[1]
-        return max(self.expected_loss, (1 - self.agreement) / MAX_DISAGREEMENT_PER_LOSS)
+        return max(self.expected_loss, self.proven_loss, (1 - self.agreement) / MAX_DISAGREEMENT_PER_LOSS)
 
     def describe(self) -> str:
         """Say all that in a few sentences."""
@@ -84,11 +86,14 @@ def measure_fidelity(
     # A prediction's expected accuracy is the likelihood that the original gives it.
     expected = [task.nll(original.double() / temperature, prediction).neg().exp().mean() for prediction in predicted]
 
-    accuracies, is_measured = None, False
+    accuracies, is_measured, proven_loss = None, False, 0.0
     if len(labels):
         weights = task.balanced_weights(labels)
         correct = [task.is_correct(prediction[: len(labels)].numpy(), labels) for prediction in predicted]
         accuracies = float(np.average(correct[0], weights=weights)), float(np.average(correct[1], weights=weights))
+        measured_loss = accuracies[0] - accuracies[1]
+        deviations = correct[0].astype(float) - correct[1] - measured_loss
+        proven_loss = measured_loss - 2 * float(np.linalg.norm(weights * deviations) / weights.sum())
         effective_images = weights.sum() ** 2 / (weights @ weights)  # A rare class's few images weigh heavily.
         is_measured = bool(round(effective_images) >= MIN_VALIDATION_IMAGES)
     return Fidelity(
@@ -98,4 +103,5 @@ def measure_fidelity(
         num_validation=len(labels),
         accuracies=accuracies,
         is_measured=is_measured,
+        proven_loss=proven_loss,
     )

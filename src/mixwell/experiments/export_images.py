@@ -12,13 +12,14 @@ from torch import Tensor
 from mixwell.checks import Array
 from mixwell.config import LayoutSettings
 from mixwell.data.batches import EvalLoader
-from mixwell.data.dataset import ImageDataset, ImageSet
+from mixwell.data.dataset import ImageDataset, ImageSet, concatenate
 from mixwell.data.open import reopen_dataset
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.scan import scan
 from mixwell.data.unlabeled import sample_unlabeled
 from mixwell.distributed import Runtime
 from mixwell.evaluation.corruptions import BENCHMARK, corrupt
+from mixwell.models.seen_images import read_seen_images
 from mixwell.runs import RunDir
 from mixwell.runs.records import Setup
 
@@ -35,10 +36,10 @@ class ExportImages(NamedTuple):
 
     Attributes:
         calibration: Some training images.
-        held_out: The validation images that the model was not trained on, and then any unlabelled images.
+        held_out: Images that the model was not trained on: the validation images, and then any unlabelled ones.
         labels: The labels of the validation images.
-        training: Training images that make up the number where those are few. They are shown mildly corrupted,
-            because a model is so sure of the clean ones that no rounding would change its predictions.
+        training: Images that it was trained on, labelled or not, to make up the number. They are shown mildly
+            corrupted, because a model is so sure of the clean ones that rounding seldom changes its predictions.
     """
 
     calibration: EvalLoader
@@ -82,21 +83,30 @@ def find_export_images(run_dir: RunDir, data: Any, unlabeled: str | None, runtim
             validation = validation.sample(_MAX_VALIDATION_IMAGES, seed=0)
             held_out, labels = [loader(validation)], validation.labels
 
-    if unlabeled is None and setup.settings.unlabeled and Path(setup.settings.unlabeled).expanduser().is_dir():
-        unlabeled = setup.settings.unlabeled
+    if unlabeled is None and setup.settings.unlabeled:
+        if Path(setup.settings.unlabeled).expanduser().is_dir():
+            unlabeled = setup.settings.unlabeled
+        else:
+            runtime.progress.log(
+                f"The run's unlabelled images are not in {setup.settings.unlabeled}, so the file is judged without "
+                "them. Say where they are with --unlabeled."
+            )
+    trained_on = train
     if unlabeled is not None and len(labels) < _WANTED_IMAGES:
         sample = sample_unlabeled(unlabeled, _WANTED_IMAGES - len(labels), dataset, runtime)
-        sample = _with_digests(sample, frozenset(sample.digests) - test_digests)
-        held_out += [loader(sample)] if len(sample) else []
+        digests, seen = frozenset(sample.digests) - test_digests, read_seen_images(run_dir).digests
+        if digests - seen:
+            held_out.append(loader(_with_digests(sample, digests - seen)))
+        trained_on = concatenate([train, _with_digests(sample, (digests & seen).difference(pool.digests))])
 
-    num_missing = _WANTED_IMAGES // 2 - sum(len(loader.images) for loader in held_out)
-    shuffled = np.random.default_rng(0).permutation(len(train))
-    repeated = np.tile(shuffled, _MAX_VERSIONS_OF_AN_IMAGE)[: max(num_missing, 0)]
+    rng = np.random.default_rng(0)
+    num_missing = max(_WANTED_IMAGES - sum(len(loader.images) for loader in held_out), 0)
+    repeated = np.tile(rng.permutation(len(trained_on)), _MAX_VERSIONS_OF_AN_IMAGE)[:num_missing]
     return ExportImages(
-        calibration=loader(train.subset(shuffled[:NUM_CALIBRATION_IMAGES])),
+        calibration=loader(train.subset(rng.permutation(len(train))[:NUM_CALIBRATION_IMAGES])),
         held_out=held_out,
         labels=labels,
-        training=loader(train.subset(repeated)) if len(repeated) else None,
+        training=loader(trained_on.subset(repeated)) if len(repeated) else None,
     )
 
 

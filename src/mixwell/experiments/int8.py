@@ -1,4 +1,4 @@
-"""Find the smallest int8 version of a model that keeps its accuracy."""
+"""Find an int8 version of a model that keeps its accuracy."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -17,6 +17,11 @@ from mixwell.progress import Progress
 
 _MAX_BLOCKS = 12
 _BATCHES_TO_RANK_BLOCKS = 2
+_BATCHES_TO_SEE_A_COLLAPSE = 4
+_COLLAPSE = 0.08  # A loss this far over the limit needs no more images to show it.
+_COST_OF_A_FLOAT_BLOCK = 0.02  # As a share of the weights. Even a small block is slower in float32.
+_AIM = 0.25  # Of the largest loss. The loss is an estimate, so some margin is worth a slightly larger file.
+_FLOAT_SHARE_FOR_AIM = 0.15
 _MAX_FLOAT_SHARE = 0.5  # Of the weights. With more, the file would be little smaller than the float one.
 
 
@@ -26,7 +31,7 @@ def write_int8(
     """Write a file that loses at most `max_loss` of accuracy, and return what it loses in words.
 
     All layers are tried first. Then blocks of neighbouring layers stay in float32, beginning with those whose rounding
-    does the most harm for each byte that it saves.
+    does the most harm for what it saves, until the loss is well under the limit or the file would grow too much.
 
     Args:
         classifier: The model.
@@ -42,40 +47,51 @@ def write_int8(
         raise ValueError("the model has no convolution or linear layer to convert to int8")
     float_logits = _logits(float_file, images.judged_batches())
 
+    def judge(batches: Iterable[Tensor]) -> Fidelity:
+        logits = _logits(path, batches)
+        original, labels = float_logits[: len(logits)], images.labels[: len(logits)]
+        task, temperature = classifier.task, classifier.temperature
+        return measure_fidelity(original, logits, labels, task, temperature, classifier.decision_offsets)
+
     def attempt(layers: Sequence[str]) -> Fidelity:
         quantizer.write(layers, path)
-        logits = _logits(path, images.judged_batches())
-        task, temperature = classifier.task, classifier.temperature
-        fidelity = measure_fidelity(float_logits, logits, images.labels, task, temperature, classifier.decision_offsets)
+        fidelity = judge(itertools.islice(images.judged_batches(), _BATCHES_TO_SEE_A_COLLAPSE))
+        if fidelity.loss < max_loss + _COLLAPSE:
+            fidelity = judge(images.judged_batches())
         count = f"{len(layers)} of {len(quantizer.layers)} layers"
         progress.log(f"With {count} in int8, the loss is {100 * fidelity.loss:.1f} points.")
         return fidelity
 
     layers = list(quantizer.layers)
-    best = attempt(layers)
-    if best.loss <= max_loss:
-        return best.describe()
-    for block in _blocks_by_harm(quantizer, images, float_logits, path, progress):
+    best_layers, best = layers, attempt(layers)
+    aim = _AIM * max_loss
+    for block in _blocks_by_harm(quantizer, images, float_logits, path, progress) if best.loss > aim else ():
         remaining = [layer for layer in layers if layer not in block]
-        if _count_weights(quantizer, remaining) < (1 - _MAX_FLOAT_SHARE) * sum(quantizer.layers.values()):
+        float_share = 1 - _count_weights(quantizer, remaining) / _count_weights(quantizer, quantizer.layers)
+        if float_share > (_MAX_FLOAT_SHARE if best.loss > max_loss else _FLOAT_SHARE_FOR_AIM):
             continue
-        layers = remaining
-        fidelity = attempt(layers)
-        if fidelity.loss <= max_loss:
-            num_float = len(quantizer.layers) - len(layers)
-            return f"{fidelity.describe()} For that, {num_float} of its {len(quantizer.layers)} layers stay in float32."
-        best = min(best, fidelity, key=lambda fidelity: fidelity.loss)
-    raise ValueError(
-        f"In int8, this model loses at least {100 * best.loss:.1f} points of accuracy, even with its most sensitive "
-        f"layers in float32, so nothing was written. The limit is {100 * max_loss:g}. Export it without --int8, raise "
-        "--max-loss, or train a small convolutional model with this run as its --teacher"
-    )
+        layers, fidelity = remaining, attempt(remaining)
+        if fidelity.loss < best.loss:
+            best_layers, best = layers, fidelity
+        if best.loss <= aim:
+            break
+    if best.loss > max_loss:
+        raise ValueError(
+            f"In int8, this model loses at least {100 * best.loss:.1f} points of accuracy, even with its most "
+            f"sensitive layers in float32, so nothing was written. The limit is {100 * max_loss:g}. Export it without "
+            "--int8, raise --max-loss, or train a small convolutional model with this run as its --teacher"
+        )
+    quantizer.write(best_layers, path)
+    num_float = len(quantizer.layers) - len(best_layers)
+    if not num_float:
+        return best.describe()
+    return f"{best.describe()} For that, {num_float} of its {len(quantizer.layers)} layers stay in float32."
 
 
 def _blocks_by_harm(
     quantizer: Quantizer, images: ExportImages, float_logits: Tensor, path: Path, progress: Progress
 ) -> list[list[str]]:
-    """Convert each block alone, and sort the blocks by the squared error of the logits for each of their weights."""
+    """Convert each block alone, and sort the blocks by the squared error of the logits over their cost in float32."""
     num_blocks = min(_MAX_BLOCKS, len(quantizer.layers))
     blocks = [block.tolist() for block in np.array_split(list(quantizer.layers), num_blocks)]
     batches = list(itertools.islice(images.judged_batches(), _BATCHES_TO_RANK_BLOCKS))
@@ -85,7 +101,8 @@ def _blocks_by_harm(
             quantizer.write(block, path)
             logits = _logits(path, batches)
             squared_error = (logits - float_logits[: len(logits)]).square().mean().nan_to_num(nan=np.inf).item()
-            harms.append(squared_error / _count_weights(quantizer, block))
+            share = _count_weights(quantizer, block) / _count_weights(quantizer, quantizer.layers)
+            harms.append(squared_error / (share + _COST_OF_A_FLOAT_BLOCK))
             advance(1)
     return [blocks[index] for index in np.argsort(harms)[::-1]]
 

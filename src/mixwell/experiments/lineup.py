@@ -107,7 +107,7 @@ def make_lineup(
     first = requests[0]
     teacher = requested_teacher(first.request)
     providers = [model.provider for model in requests]
-    prepared = prepare_data(data, first.request, providers, first.stored, runtime, teacher)
+    prepared = prepare_data(data, first.request, providers, first.stored, runtime, teacher, comparing=True)
     teaching = prepare_teaching(prepared, [model.request for model in requests], teacher, first.stored, runtime)
     models = [_prepare(model, prepared, teaching, training_runtime) for model in requests]
 

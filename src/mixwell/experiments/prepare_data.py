@@ -5,8 +5,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
 from mixwell.config import DataSettings, LayoutSettings, Request
 from mixwell.data.dataset import ImageDataset, concatenate
 from mixwell.data.grouping import find_links
@@ -19,10 +17,10 @@ from mixwell.data.seen import NEW_GROUPS_ADVICE, NO_GROUPS_NOTE, Overlap, SeenIm
 from mixwell.distributed import Runtime
 from mixwell.experiments.compatibility import USE_ANOTHER_FOLDER
 from mixwell.experiments.stored import StoredRun
+from mixwell.experiments.teacher_splits import find_teacher_splits, with_teacher_note
 from mixwell.files import shell_command
 from mixwell.models.classifier import Classifier
 from mixwell.models.providers import Provider
-from mixwell.runs import RunDir
 
 
 def prepare_data(
@@ -32,6 +30,7 @@ def prepare_data(
     stored: StoredRun | None,
     runtime: Runtime,
     teacher: Classifier | None = None,
+    comparing: bool = False,
 ) -> PreparedData:
     """Open, check and split the data. No image or group that a model or its teacher was trained on is scored."""
     settings = DataSettings.from_values(request)
@@ -60,35 +59,15 @@ def prepare_data(
             scanned = _with_note(scanned, _describe_known_groups(dataset, overlap))
         elif seen.groups and not dataset.schema.groups and not settings.new_groups:
             scanned = _with_note(scanned, NO_GROUPS_NOTE)
-        tuned = None
+        teacher_splits = None
         if teacher:
-            trained_on = seen_by_models.union(_without_validation(teacher))
-            tuned = ~trained_on.overlap(images, links, new_groups=settings.new_groups).is_seen
-        prepared = split_dataset(scanned, links, settings, overlap.is_seen, tuned)
+            teacher_splits = find_teacher_splits(teacher, seen_by_models, images, links, settings, comparing)
+        prepared = split_dataset(scanned, links, settings, overlap.is_seen, teacher_splits)
         if teacher and overlap.is_seen.any():
-            prepared = _with_teacher_note(prepared, settings)
+            prepared = with_teacher_note(prepared, settings)
     if len(set(runtime.world.gather(prepared.summary.fingerprint))) > 1:
         raise ValueError("the ranks see different images: give every node the same data")
     return prepared
-
-
-def _without_validation(teacher: Classifier) -> SeenImages:
-    """Return what a teacher has seen, apart from validation images that it was never trained on."""
-    assert teacher.run is not None and teacher.results is not None
-    validation = RunDir(teacher.run).read_splits().get("val")
-    if validation is None or teacher.results.settings.cross_validate:
-        return teacher.seen
-    return teacher.seen._replace(test_digests=teacher.seen.test_digests.union(validation.digests))
-
-
-def _with_teacher_note(prepared: PreparedData, settings: DataSettings) -> PreparedData:
-    note = "The teacher has been trained on some of these images, so the student is not scored on those."
-    if "val" not in prepared.dataset.splits and settings.val_fraction != 0:
-        note += (
-            " That leaves none to validate on, so no temperature is fitted and no method is selected. To keep some, "
-            "train the teacher with --no-cross-validate, or give --unlabeled without --teacher."
-        )
-    return prepared._replace(summary=msgspec.structs.replace(prepared.summary, notes=[*prepared.summary.notes, note]))
 
 
 def _open(source: Any, layout: LayoutSettings, seen: SeenImages, stored: StoredRun | None) -> ImageDataset:

@@ -24,7 +24,7 @@ from mixwell.methods.teacher import match_classes
 from mixwell.models.classifier import Classifier, load_run
 from mixwell.runs import RunDir, open_model_run
 from mixwell.runs.records import TeachingRecord
-from mixwell.runs.scores import TeacherScores
+from mixwell.runs.scores import EQUAL_PRIORS, TeacherScores
 from mixwell.training.spec import ModelSpec, RunSpec, precision_of
 from mixwell.training.teaching import Teaching, teacher_fingerprint
 
@@ -48,7 +48,7 @@ def requested_teacher(request: Request) -> Classifier | None:
     try:
         run_dir = open_model_run(teacher)
     except ValueError as error:
-        raise ValueError(f"the teacher must be a finished run or comparison, but {error}") from error
+        raise ValueError(f"--teacher must name a finished run or comparison, but {error}") from error
     if run_dir.read_setup().has_custom_network:
         raise ValueError(
             f"the teacher's network is your own, and mixwell never runs code that a folder names. In Python, pass "
@@ -78,6 +78,11 @@ def prepare_teaching(
     if teacher is not None:
         assert teacher.results is not None
         match_classes(teacher.classes, dataset.classes)
+        if teacher.priors != EQUAL_PRIORS and teacher.training_shares is None:
+            raise ValueError(
+                f"the teacher, {teacher.run}, is from an earlier release and does not record the shares of its "
+                "classes. Run its train or compare command again, which adds them without training"
+            )
         record = TeachingRecord(teacher_fingerprint=teacher_fingerprint(teacher))
         descriptions["Teacher"] = f"{teacher.results.settings.model}, from an earlier run"
         stored_fingerprint = stored.setup.teaching.teacher_fingerprint if stored and stored.setup.teaching else None
@@ -118,8 +123,13 @@ def default_teacher_run(student: ModelSpec, run_dir: RunDir, runtime: Runtime) -
 
     stored = runtime.world.rank_zero(lambda: find_stored_run(run_dir))
     data_settings = DataSettings.from_values(student.settings.to_dict()).replace(val_fraction=None)
-    shared = Request.parse({**data_settings.to_dict(), "precision": student.settings.precision})
-    request = merge(stored.remembered if stored else {}, shared)
+    shared = {**data_settings.to_dict(), "precision": student.settings.precision}
+    # Mirroring or shifting may change the label, and then the teacher must not learn that it does not.
+    if not student.settings.flip:
+        shared["flip"] = False
+    if not student.settings.max_shift:
+        shared["max_shift"] = 0
+    request = merge(stored.remembered if stored else {}, Request.parse(shared))
     model = prepare_model(PreparedData(dataset, summary), request, requested_provider(request), stored, runtime)
     method = parse_method(request["method"]) if stored else default_method(model)
     return dataclasses.replace(prepare_run(model, method, runtime.progress), label_prefix="teacher, ")

@@ -134,8 +134,8 @@ class Objective(nn.Module):
             the model's own probabilities assume equally common classes.
         options: the arguments of methods that are given by name, such as `{"augmix": {"severity": 5}}`.
         teacher: a trained network for the model to imitate on the same views, or a `Teacher`, which also holds the
-            settings of that. Give an unlabelled image the label -100. With `class_counts`, the teacher's logits are
-            taken to be for classes that are that common.
+            settings of that. Among class indices, -100 marks an unlabelled image. With `class_counts`, the teacher's
+            logits are taken to be for classes that are that common.
     """
 
     consistency = _loss_weight_property("consistency")

@@ -1,7 +1,7 @@
 """A teacher for `Objective`: a trained network that sees the student's views, in its own size and normalisation."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,18 +12,10 @@ from mixwell.devices import resize_antialiased
 from mixwell.methods.base import Batch, Method
 from mixwell.methods.combination import Combination
 from mixwell.nn.distillation import check_temperature, distillation_loss
-from mixwell.nn.logits import expand_binary_logits, is_softmax, read_logits
-from mixwell.nn.modules import eval_mode, unwrap_compiled
+from mixwell.nn.logits import ends_in_sigmoid, expand_binary_logits, is_softmax, read_logits
+from mixwell.nn.modules import SelfNormalising, eval_mode, unwrap_compiled
 from mixwell.pixels import check_mean_std, check_unit_range
 from mixwell.text import quote_some
-
-
-@runtime_checkable
-class _LoadedModel(Protocol):
-    """What `mw.load` returns. It takes floats in [0, 1] at its `input_size`, and normalises them itself."""
-
-    classes: list[str]
-    input_size: tuple[int, int]
 
 
 class Teacher:
@@ -67,7 +59,7 @@ class Teacher:
         self.mean, self.std = check_mean_std(mean, std)
         self.image_size = None if image_size is None else _height_and_width(image_size)
         loaded = unwrap_compiled(model)
-        if isinstance(loaded, _LoadedModel):
+        if isinstance(loaded, SelfNormalising):
             if mean is not None or image_size is not None:
                 raise ValueError("a loaded run knows its own input: leave out image_size, mean and std")
             self.mean, self.std, self.image_size = (0.0,), (1.0,), loaded.input_size
@@ -105,12 +97,8 @@ class Teacher:
             self.model.to(inputs.device)
         with torch.no_grad(), eval_mode(self.model):
             logits = read_logits(self.model(inputs))
-        if not self._has_checked_the_model:  # Only once, because it synchronises with the GPU.
-            self._has_checked_the_model = True
-            if self.mean is not None:  # Images that were normalised beforehand cannot be converted.
-                check_unit_range(batch.images)
-            if is_softmax(logits):
-                raise ValueError("the teacher returns probabilities, but must return logits: remove its last softmax")
+        if not self._has_checked_the_model:
+            self._check_model(inputs, logits, batch)
         return list(self._as_student_logits(logits, batch).tensor_split(len(batch.views)))
 
     def loss(self, student_logits: Sequence[Tensor], teacher_logits: Sequence[Tensor], multi_label: bool) -> Tensor:
@@ -126,6 +114,19 @@ class Teacher:
         """
         student, teacher = torch.cat(list(student_logits)), torch.cat(list(teacher_logits))
         return distillation_loss(student, teacher, temperature=self.temperature, multi_label=multi_label)
+
+    def _check_model(self, inputs: Tensor, outputs: Tensor, batch: Batch) -> None:
+        """Raise if the teacher's input or output is not as it should be. This synchronises with the GPU, just once."""
+        self._has_checked_the_model = True
+        if self.mean is not None:  # Images that were normalised beforehand cannot be converted.
+            check_unit_range(batch.images)
+        if is_softmax(outputs):
+            raise ValueError("the teacher returns probabilities, but must return logits: remove its last softmax")
+        if ((outputs >= 0) & (outputs <= 1)).all():
+            with torch.enable_grad(), eval_mode(self.model):
+                outputs = read_logits(self.model(inputs[:1].clone().requires_grad_()))
+            if ends_in_sigmoid(outputs):
+                raise ValueError("the teacher returns probabilities, but must return logits: remove its last sigmoid")
 
     def _input(self, views: Tensor, batch: Batch) -> Tensor:
         """Resize the student's input, and exchange its normalisation for the teacher's."""

@@ -20,13 +20,14 @@ from mixwell.models.build import restore_network
 from mixwell.models.providers import NetworkConfig, stored_provider
 from mixwell.models.seen_images import read_seen_images
 from mixwell.nn.logits import read_logits
+from mixwell.nn.modules import SelfNormalising
 from mixwell.runs import RunDir, open_model_run
 from mixwell.runs.records import Results
 from mixwell.runs.scores import EQUAL_PRIORS, Protocol
 from mixwell.task import MULTICLASS, TASKS
 
 
-class Classifier(nn.Module):
+class Classifier(SelfNormalising):
     """Maps `(N, 3, H, W)` images, as floats in [0, 1] or as uint8, to `(N, K)` logits. It normalises them itself.
 
     `mw.load` returns one.

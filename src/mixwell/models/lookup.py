@@ -42,6 +42,8 @@ def load(run: PathLike, *, model: Any = None) -> Classifier:
 
 def find_provider(model: Any, weights: str | None) -> Provider:
     """Return the provider for anything that `train` takes as a model. A loaded run counts as that earlier run."""
+    if isinstance(model, OnnxClassifier):
+        raise ValueError("an exported file cannot be trained: give the run that it was exported from")
     if not isinstance(model, Classifier) or model.results is None:
         return provider_for(model, weights)
     if weights:

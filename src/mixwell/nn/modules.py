@@ -11,6 +11,12 @@ from torch.nn.parallel import DistributedDataParallel
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class SelfNormalising(nn.Module):
+    """A model that takes floats in [0, 1] at its `input_size`, a height and a width, and normalises them itself."""
+
+    input_size: tuple[int, int]
+
+
 @contextmanager
 def eval_mode(model: nn.Module) -> Iterator[None]:
     """Put a model in eval mode inside a `with` block.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-FORMAT = 6
+FORMAT = 7
 """The version of run folders and results."""
 
 Content = dict[str, Any]
@@ -131,13 +131,25 @@ def _from_5(content: Content) -> Content:
     return content
 
 
+def _from_6(content: Content) -> Content:
+    """Convert format 6. It had no students, whose teacher it would ignore, so nothing is missing from it."""
+    return content
+
+
 def _all_settings(content: Content) -> list[Content]:
     """Return the folder's settings, and those that a comparison holds for each model."""
     of_models = [model.get("settings") for model in content.get("compared_models", {}).values()]
     return [content["settings"], *filter(None, of_models)]
 
 
-_MIGRATIONS: dict[int, Callable[[Content], Content]] = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4, 5: _from_5}
+_MIGRATIONS: dict[int, Callable[[Content], Content]] = {
+    1: _from_1,
+    2: _from_2,
+    3: _from_3,
+    4: _from_4,
+    5: _from_5,
+    6: _from_6,
+}
 
 
 def upgrade(content: Any, path: Path) -> Content:

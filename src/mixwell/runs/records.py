@@ -79,6 +79,11 @@ class TeachingRecord(Struct, frozen=True, kw_only=True):
     unlabeled_images: int = 0
     unlabeled_fingerprint: str | None = None
 
+    @property
+    def has_default_teacher(self) -> bool:
+        """Whether the teacher is trained by the same command, on the student's train split."""
+        return self.teacher_fingerprint is None
+
 
 class ModelFile(Struct, frozen=True, kw_only=True):
     """A file that holds a run's model: its own weights, or an export.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from mixwell.checks import Array
 from mixwell.config import Settings
@@ -20,6 +20,7 @@ from mixwell.evaluation.predictor import Predictor
 from mixwell.evaluation.priors import class_shares
 from mixwell.methods.teacher import Teacher, match_classes
 from mixwell.models.classifier import Classifier
+from mixwell.nn.modules import SelfNormalising
 from mixwell.nn.targets import to_targets
 from mixwell.runs.records import TeachingRecord
 from mixwell.runs.scores import TeacherScores
@@ -27,7 +28,7 @@ from mixwell.runs.scores import TeacherScores
 _IMAGES_PER_SYNC = 16
 
 
-class CalibratedTeacher(nn.Module):
+class CalibratedTeacher(SelfNormalising):
     """A run's model as a student should imitate it: calibrated, with the student's classes and their shares."""
 
     offsets: Tensor
@@ -69,7 +70,7 @@ class Teaching:
     @functools.cached_property
     def seen(self) -> SeenImages:
         """What reaches a student besides its labelled images. The default teacher knows only those."""
-        seen = SeenImages() if self.teacher is None or not self.record.teacher_fingerprint else self.teacher.seen
+        seen = self.teacher.seen if self.teacher and not self.record.has_default_teacher else SeenImages()
         return seen if self.unlabeled is None else seen.including([self.unlabeled])
 
     def with_unlabeled(self, labelled: ImageSet) -> ImageSet:
