@@ -126,6 +126,16 @@ def test_no_test_image_calibrates_or_judges_and_moved_data_is_asked_for(exported
             mw.export(run_dir.path, model=network, int8=True, data=wrong)
 
 
+def test_training_images_are_corrupted_until_they_are_as_hard_as_validation_images(exported):
+    images = find_export_images(exported[0], None, None, Runtime())
+    assert images.validation_confidence == pytest.approx(exported[0].read_validation_outcomes()[0].mean())
+    for confidences, severity in ([0.95, 0.85], 2), ([0.99] * 5, 5):
+        given = iter(confidences)
+        harder = images._replace(validation_confidence=0.9).as_hard_as_new_images(lambda _, given=given: next(given))
+        assert harder.severity == severity
+    assert not torch.equal(list(harder.judged_batches())[-1], list(images.judged_batches())[-1])
+
+
 def test_a_sensitive_layer_stays_in_float_or_else_the_export_is_refused(exported, tmp_path):
     """One channel of the first layer is made 10,000 times larger, which the next layer undoes in float32."""
     run_dir, _, float_file, _ = exported

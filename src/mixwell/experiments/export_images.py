@@ -1,7 +1,8 @@
 """Find the images with which a run's int8 file is calibrated and judged. None of them is a test image."""
 
 import dataclasses
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.scan import scan
 from mixwell.data.unlabeled import sample_unlabeled
 from mixwell.distributed import Runtime
-from mixwell.evaluation.corruptions import BENCHMARK, corrupt
+from mixwell.evaluation.corruptions import BENCHMARK, SEVERITIES, corrupt
 from mixwell.models.seen_images import read_seen_images
 from mixwell.runs import RunDir
 from mixwell.runs.records import Setup
@@ -38,26 +39,44 @@ class ExportImages(NamedTuple):
         calibration: Some training images.
         held_out: Images that the model was not trained on: the validation images, and then any unlabelled ones.
         labels: The labels of the validation images.
-        training: Images that it was trained on, labelled or not, to make up the number. They are shown mildly
-            corrupted, because a model is so sure of the clean ones that rounding seldom changes its predictions.
+        training: Images that it was trained on, labelled or not, to make up the number. They are shown corrupted,
+            because a model is so sure of the clean ones that rounding seldom changes its predictions.
+        validation_confidence: How sure the model is of new images on average, if the run has recorded that.
+        severity: How much the training images are corrupted.
     """
 
     calibration: EvalLoader
     held_out: list[EvalLoader]
     labels: Array
     training: EvalLoader | None
+    validation_confidence: float | None
+    severity: int = 3
 
     def judged_batches(self) -> Iterator[Tensor]:
         """Yield the uint8 images on which the file is compared with the float model. They are the same every time."""
         for loader in self.held_out:
             for number in range(len(loader)):
                 yield loader[number][0]
+        yield from self._corrupted_batches()
+
+    def as_hard_as_new_images(self, mean_confidence: Callable[[Iterable[Tensor]], float]) -> "ExportImages":
+        """Choose the lowest severity at which the model is no surer of its training images than of new ones."""
+        if self.training is None or self.validation_confidence is None:
+            return self
+        for severity in SEVERITIES:
+            images = self._replace(severity=severity)
+            one_round = itertools.islice(images._corrupted_batches(), len(BENCHMARK))
+            if mean_confidence(one_round) <= self.validation_confidence:
+                break
+        return images
+
+    def _corrupted_batches(self) -> Iterator[Tensor]:
         if self.training is None:
             return
         for number in range(len(self.training)):
             images, _ = self.training[number]
             generator = torch.Generator().manual_seed(number)
-            yield corrupt(images, BENCHMARK[number % len(BENCHMARK)], severity=1, generator=generator)
+            yield corrupt(images, BENCHMARK[number % len(BENCHMARK)], severity=self.severity, generator=generator)
 
 
 def find_export_images(run_dir: RunDir, data: Any, unlabeled: str | None, runtime: Runtime) -> ExportImages:
@@ -99,6 +118,7 @@ def find_export_images(run_dir: RunDir, data: Any, unlabeled: str | None, runtim
             held_out.append(loader(_with_digests(sample, digests - seen)))
         trained_on = concatenate([train, _with_digests(sample, (digests & seen).difference(pool.digests))])
 
+    confidences = run_dir.read_validation_outcomes()[0] if run_dir.has_validation_outcomes else np.empty(0)
     rng = np.random.default_rng(0)
     num_missing = max(_WANTED_IMAGES - sum(len(loader.images) for loader in held_out), 0)
     repeated = np.tile(rng.permutation(len(trained_on)), _MAX_VERSIONS_OF_AN_IMAGE)[:num_missing]
@@ -107,6 +127,7 @@ def find_export_images(run_dir: RunDir, data: Any, unlabeled: str | None, runtim
         held_out=held_out,
         labels=labels,
         training=loader(trained_on.subset(repeated)) if len(repeated) else None,
+        validation_confidence=float(confidences.mean()) if len(confidences) else None,
     )
 
 

@@ -45,6 +45,12 @@ def write_int8(
     quantizer = Quantizer(float_file, images.calibration, float_file.parent, torch.get_num_threads())
     if not quantizer.layers:
         raise ValueError("the model has no convolution or linear layer to convert to int8")
+
+    def mean_confidence(batches: Iterable[Tensor]) -> float:
+        probabilities = classifier.task.probabilities(_logits(float_file, batches), classifier.temperature)
+        return probabilities.amax(1).mean().item()
+
+    images = images.as_hard_as_new_images(mean_confidence)
     float_logits = _logits(float_file, images.judged_batches())
 
     def judge(batches: Iterable[Tensor]) -> Fidelity:
@@ -83,9 +89,15 @@ def write_int8(
         )
     quantizer.write(best_layers, path)
     num_float = len(quantizer.layers) - len(best_layers)
-    if not num_float:
-        return best.describe()
-    return f"{best.describe()} For that, {num_float} of its {len(quantizer.layers)} layers stay in float32."
+    sentences = [best.describe()]
+    if images.training is not None and not best.is_measured:
+        sentences.append(
+            f"{len(images.training.images):,} of those are corrupted training images. For a surer estimate, give new "
+            "images with --unlabeled."
+        )
+    if num_float:
+        sentences.append(f"{num_float} of its {len(quantizer.layers)} layers stay in float32.")
+    return " ".join(sentences)
 
 
 def _blocks_by_harm(
