@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Everything that needs a GPU, in order of importance: tests, the benchmarks of AugMix, Compose and Loader, the
-# robust-gpu recipe, a short CIFAR-10 comparison, and fp16 with --compile. Each part stops within ten minutes, and
-# training resumes when it is run again.
+# robust-gpu recipe, a short CIFAR-10 comparison, fp16 with --compile, and a student. Each part stops within ten
+# minutes, and training resumes when it is run again.
 #
 #   benchmarks/gpu.sh [CIFAR-10 folder or hub name] [minutes for each method] [CIFAR-10-C folder]
 #
@@ -25,4 +25,5 @@ timeout 590 python -m mixwell compare "${1:-cifar10}" --recipe robust-gpu --meth
     --minutes "${2:-0.9}" --samples 1000 --out runs/cifar-gpu 2>&1 | tee "$out/compare.txt" || status=1
 cp runs/cifar-gpu/{results.json,report.html} "$out" || status=1
 timeout 590 python -m mixwell train --method augmax --precision fp16 --compile --out runs/gpu-fp16 2>&1 | tee "$out/fp16.txt" || status=1
+timeout 590 python -m mixwell train "${1:-cifar10}" --teacher runs/gpu-robust --same-views --minutes 0.5 --out runs/gpu-student 2>&1 | tee "$out/student.txt" || status=1
 exit $status

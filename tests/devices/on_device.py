@@ -317,3 +317,13 @@ def test_the_public_functions_of_logits_and_images():
     images = noise(2, 3, 16, 16)
     corrupted = mw.corrupt(images.to(DEVICE), "fog", generator=seeded())
     assert torch.equal(corrupted, mw.corrupt(images, "fog", generator=seeded()).to(DEVICE))
+
+
+@pytest.mark.parametrize("same_views", [False, True])
+def test_a_student_and_its_teacher(folder, tmp_path, same_views):
+    mw.train(folder, model=small_net, out=tmp_path / "teacher", **TINY | {"epochs": 1})
+    teacher = mw.load(tmp_path / "teacher", model=small_net)
+    settings = {"teacher": teacher, "same_views": same_views, "method": "cutmix", "balance": True, "image_size": 12}
+    [result] = mw.train(folder, model=small_net, out=tmp_path / "student", **ON_DEVICE | settings)["runs"]
+    assert teacher.mean.device.type == DEVICE.type
+    assert 0 < result["history"][0]["loss"] < 10

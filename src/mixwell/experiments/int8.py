@@ -71,7 +71,8 @@ def write_int8(
     layers = list(quantizer.layers)
     best_layers, best = layers, attempt(layers)
     aim = _AIM * max_loss
-    for block in _blocks_by_harm(quantizer, images, float_logits, path, progress) if best.loss > aim else ():
+    blocks = [] if best.loss <= aim else _blocks_by_harm(quantizer, images, float_logits, path, progress)
+    for block in blocks:
         remaining = [layer for layer in layers if layer not in block]
         float_share = 1 - _count_weights(quantizer, remaining) / _count_weights(quantizer, quantizer.layers)
         if float_share > (_MAX_FLOAT_SHARE if best.loss > max_loss else _FLOAT_SHARE_FOR_AIM):
@@ -88,15 +89,18 @@ def write_int8(
             "--int8, raise --max-loss, or train a small convolutional model with this run as its --teacher"
         )
     quantizer.write(best_layers, path)
-    num_float = len(quantizer.layers) - len(best_layers)
-    sentences = [best.describe()]
-    if images.training is not None and not best.is_measured:
+    return _describe(best, images, len(quantizer.layers) - len(best_layers), len(quantizer.layers))
+
+
+def _describe(fidelity: Fidelity, images: ExportImages, num_float: int, num_layers: int) -> str:
+    sentences = [fidelity.describe()]
+    if images.training is not None and not fidelity.is_measured:
         sentences.append(
             f"{len(images.training.images):,} of those are corrupted training images. For a surer estimate, give new "
             "images with --unlabeled."
         )
     if num_float:
-        sentences.append(f"{num_float} of its {len(quantizer.layers)} layers stay in float32.")
+        sentences.append(f"{num_float} of its {num_layers} layers stay in float32.")
     return " ".join(sentences)
 
 

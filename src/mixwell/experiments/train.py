@@ -119,9 +119,7 @@ def _announce_duration(run: RunSpec, run_dir: RunDir, teacher_run: RunSpec | Non
         runtime.progress.log(f"Training with {name} will take at most about {duration}.")
     elif run.model.teaching:
         teacher_seconds = seconds_for_teacher([run], teacher_run, RunDir(run_dir.teacher_path), runtime)
-        student_seconds = seconds_for_run(run, run_dir, runtime)
-        runtime.progress.log(
-            f"Training the student with {name} for {run.settings.describe_length()} will take about "
-            f"{format_duration(teacher_seconds + student_seconds)}, of which the teacher takes "
-            f"{format_duration(teacher_seconds)}."
-        )
+        total = format_duration(teacher_seconds + seconds_for_run(run, run_dir, runtime))
+        of_teacher = f", of which the teacher takes {format_duration(teacher_seconds)}" if teacher_seconds >= 1 else ""
+        length = run.settings.describe_length()
+        runtime.progress.log(f"Training the student with {name} for {length} will take about {total}{of_teacher}.")
