@@ -22,7 +22,7 @@ def run(given, *, minutes=None, seconds=60, history=(), **protocol):
         val_accuracy=0.8 if history else None,
     )
     settings, data = types.SimpleNamespace(minutes=minutes, views=0), types.SimpleNamespace(counts={"test": 9})
-    results = types.SimpleNamespace(runs=[result], settings=settings, data=data)
+    results = types.SimpleNamespace(runs=[result], settings=settings, data=data, teaching=None)
     traits = MethodTraits(is_baseline=method.is_baseline, cost=method.cost, regulariser=method.regulariser)
     return ScoredRun(spec.name, None, results, traits, {}, {})
 

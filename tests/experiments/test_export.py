@@ -103,7 +103,7 @@ def test_the_int8_file_cannot_saturate_and_is_in_the_report(exported):
     assert {int(np.abs(weight.astype(int)).max()) for weight in weights} == {64}
     zero_points = [tensors[node.input[2]] for node in model.graph.node if node.op_type == "QuantizeLinear"]
     assert {zero_point.dtype for zero_point in zero_points} == {np.dtype(np.uint8)}
-    assert json.loads({p.key: p.value for p in model.metadata_props}["classes"]) == ["a", "b", "c"]
+    assert {entry.key: json.loads(entry.value) for entry in model.metadata_props}["classes"] == ["a", "b", "c"]
     assert str(run_dir.path.parent).encode() not in int8_file.read_bytes()
 
     labels = [[prediction.label for prediction in mw.predict(file, data)] for file in (int8_file, float_file)]

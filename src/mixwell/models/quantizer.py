@@ -45,6 +45,7 @@ class Quantizer:
         self._calibration = calibration.with_batch_size(_CALIBRATION_BATCH_SIZE)
         self._folded_file, self._ranges_file = folder / "folded.onnx", folder / "ranges.json"
         self._scratch_file = folder / "scratch.onnx"
+        self._metadata = {entry.key: entry.value for entry in onnx.load(float_file).metadata_props}
         # This folds constants, so that a linear layer's transposed weight becomes a weight again.
         quantization.quant_pre_process(float_file, self._folded_file, skip_symbolic_shape=True)
         model = onnx.load(self._folded_file)
@@ -80,6 +81,9 @@ class Quantizer:
                 "OpTypesToExcludeOutputQuantization": list(_MATRIX_PRODUCTS),  # So logits are not rounded into ties.
             },
         )
+        quantized = onnx.load(path)
+        onnx.helper.set_model_props(quantized, self._metadata)  # The quantiser adds entries, which are not JSON.
+        onnx.save(quantized, path)
 
     def _batches(self) -> Iterator[dict[str, Array]]:
         for number in range(len(self._calibration)):
