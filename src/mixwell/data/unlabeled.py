@@ -97,8 +97,8 @@ def _list_images(folder: str, grouped: ImageSet | None, dataset: ImageDataset) -
     if not paths:
         raise ValueError(f"The unlabelled folder {folder} holds no images.")
     groups = _find_groups(listing, grouped) if grouped else []
-    unknown = np.flatnonzero(_lack_a_kind_of_group(groups, grouped)) if grouped else []
-    if len(unknown):
+    unknown: list[int] = np.flatnonzero(_lack_a_kind_of_group(groups, grouped)).tolist() if grouped else []
+    if unknown:
         raise ValueError(
             f"The labelled images come in groups, going by {dataset.schema.groups}, but that is not known of "
             f"{count_of(len(unknown), 'unlabelled image')}, such as {paths[unknown[0]]}. An image of a held-out group "
