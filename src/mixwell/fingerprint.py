@@ -66,8 +66,7 @@ class _LibraryPickler(pickle.Pickler):
         description = f"{tensor.dtype} {tuple(tensor.shape)} {tensor.requires_grad}"
         if id(tensor) in self._weights:
             return description
-        content = tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
-        return f"{description} {hashlib.sha256(content.data).hexdigest()}"
+        return f"{description} {hashlib.sha256(tensor_bytes(tensor)).hexdigest()}"
 
 
 def _has_foreign_method(library_class: type) -> bool:
@@ -76,3 +75,8 @@ def _has_foreign_method(library_class: type) -> bool:
     modules = [attribute.__globals__.get("__name__") for attribute in attributes if isinstance(attribute, FunctionType)]
     packages = {module.partition(".")[0] for module in modules if module}
     return not packages <= _LIBRARIES | _EXTEND_LIBRARIES | sys.stdlib_module_names
+
+
+def tensor_bytes(tensor: torch.Tensor) -> memoryview:
+    """Return the bytes of a tensor of any dtype and memory format, in the order of its indices."""
+    return tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data

@@ -93,12 +93,15 @@ class Cache:
             padded_shape = (*array.shape, 0, 0, 0)[:3]
             self.put(key, _ARRAY_HEADER.pack(array.dtype.str.encode(), array.ndim, *padded_shape) + array.tobytes())
 
-    def array(self, key: object, compute: Callable[[], Array]) -> Array:
-        """Return the array under `key`, or compute and store it."""
+    def array(
+        self, key: object, compute: Callable[[], Array], is_worth_caching: Callable[[Array], bool] | None = None
+    ) -> Array:
+        """Return the array under `key`, or compute it, and store it unless `is_worth_caching` says not to."""
         array = self.get_array(key)
         if array is None:
             array = compute()
-            self.put_array(key, array)
+            if is_worth_caching is None or is_worth_caching(array):
+                self.put_array(key, array)
         return array
 
     def _path(self, key: object) -> str:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -108,12 +108,7 @@ class ImageSet:
             identity = None if key is None or not self.cache.limit else self._identity(index)
             if identity is None:
                 return prepare(load())
-            array = self.cache.get_array((*identity, key))
-            if array is None:
-                array = prepare(load())
-                if is_worth_caching is None or is_worth_caching(array):
-                    self.cache.put_array((*identity, key), array)
-            return array
+            return self.cache.array((*identity, key), lambda: prepare(load()), is_worth_caching)
         except ValueError as error:
             raise ValueError(str(error) if name in str(error) else f"{name}: {error}") from error
 
@@ -139,6 +134,10 @@ class ImageSet:
             if len(values):
                 changes[name] = values[rows] if isinstance(values, np.ndarray) else [values[i] for i in rows.tolist()]
         return dataclasses.replace(self, **changes)
+
+    def with_digests(self, digests: Container[str]) -> "ImageSet":
+        """Return the scanned images whose digest is one of these, in order."""
+        return self.subset([row for row, digest in enumerate(self.digests) if digest in digests])
 
     def sample(self, count: int | None, seed: int) -> "ImageSet":
         """Return at most `count` images, drawn without replacement and kept in order. None returns all."""

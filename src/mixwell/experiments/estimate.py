@@ -83,6 +83,8 @@ def seconds_for_teacher(
     else:
         num_passes = len(teaching.missing_logits(first.train_loader.images, precision, runtime.device))
     if teaching.teacher is not None:
+        if not num_passes:
+            return 0.0
         loader = EvalLoader(first.train_loader.images, teaching.teacher.preprocessing)
         predictor = teacher_predictor(teaching.teacher, runtime.device)
         return num_passes * _time_predictor(predictor, loader, runtime, precision)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -36,7 +35,7 @@ from mixwell.experiments.keywords import takes_settings
 from mixwell.files import PathLike
 from mixwell.models.classifier import Classifier
 from mixwell.models.lookup import load
-from mixwell.nn.modules import unwrap_compiled
+from mixwell.nn.modules import device_of, unwrap_compiled
 from mixwell.pixels import check_mean_std
 from mixwell.progress import Progress
 from mixwell.runs.records import Results
@@ -134,7 +133,7 @@ def evaluate(
         checks.choice("baseline", baseline, ["alexnet"])
     if batch_size is not None:
         checks.integer("batch_size", batch_size, 1)
-    device = next(iter([*model.parameters(), *model.buffers()]), torch.empty(0)).device
+    device = device_of(model)
     runtime = Runtime(device, World.current() if distributed else World(), workers, Progress(progress))
 
     # Open the data, and match its classes to the model's outputs.

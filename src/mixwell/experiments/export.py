@@ -55,8 +55,8 @@ def export(
             gives its size and latency.
         model: Your own network, as for `load`.
         int8: Quantise the weights and the activations to 8 bits, with ranges from the run's training images.
-        max_loss: The most accuracy that int8 may lose, as a fraction. By default 0.01, which is one point. Past that,
-            sensitive layers stay in float32, and if that is not enough, no file is written.
+        max_loss: The most accuracy that int8 may lose, as a fraction. By default 0.01, which is one point.
+            Sensitive layers stay in float32 to keep well under it, and if that is not enough, no file is written.
         data: For int8, the run's data, if it has moved or was a Python object.
         unlabeled: For int8, a folder of more images on which to compare the file with the float model. By default,
             the one that the run was taught on.

@@ -90,12 +90,12 @@ def find_export_images(run_dir: RunDir, data: Any, unlabeled: str | None, runtim
     def loader(images: ImageSet) -> EvalLoader:
         return EvalLoader(images, preprocessing).with_batch_size(_BATCH_SIZE)
 
-    train = _with_digests(pool, frozenset(splits["train"].digests) - test_digests)
+    train = pool.with_digests(frozenset(splits["train"].digests) - test_digests)
     if not len(train):
         raise ValueError(f"{dataset.name} holds none of the images that {run_dir} was trained on, and {_ASK_FOR_DATA}")
     held_out, labels = [], pool.labels[:0]
     if "val" in splits and not setup.settings.cross_validate:
-        validation = _with_digests(pool, frozenset(splits["val"].digests) - test_digests)
+        validation = pool.with_digests(frozenset(splits["val"].digests) - test_digests)
         if len(validation):
             index_of = {name: index for index, name in enumerate(setup.data.classes)}
             validation = validation.remap_classes(index_of, setup.data.classes, "The run")
@@ -115,8 +115,8 @@ def find_export_images(run_dir: RunDir, data: Any, unlabeled: str | None, runtim
         sample = sample_unlabeled(unlabeled, _WANTED_IMAGES - len(labels), dataset, runtime)
         digests, seen = frozenset(sample.digests) - test_digests, read_seen_images(run_dir).digests
         if digests - seen:
-            held_out.append(loader(_with_digests(sample, digests - seen)))
-        trained_on = concatenate([train, _with_digests(sample, (digests & seen).difference(pool.digests))])
+            held_out.append(loader(sample.with_digests(digests - seen)))
+        trained_on = concatenate([train, sample.with_digests((digests & seen).difference(pool.digests))])
 
     confidences = run_dir.read_validation_outcomes()[0] if run_dir.has_validation_outcomes else np.empty(0)
     rng = np.random.default_rng(0)
@@ -142,7 +142,3 @@ def _open(setup: Setup, data: Any, preprocessing: Preprocessing, runtime: Runtim
     without_test = {split: images for split, images in dataset.splits.items() if split != "test"}
     dataset = dataclasses.replace(dataset, splits=without_test or dataset.splits)
     return scan(dataset, runtime, preprocessing.decode_options).readable(skip_unreadable=True)
-
-
-def _with_digests(images: ImageSet, digests: frozenset[str]) -> ImageSet:
-    return images.subset([row for row, digest in enumerate(images.digests) if digest in digests])

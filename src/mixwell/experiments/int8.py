@@ -88,7 +88,8 @@ def write_int8(
             f"sensitive layers in float32, so nothing was written. The limit is {100 * max_loss:g}. Export it without "
             "--int8, raise --max-loss, or train a small convolutional model with this run as its --teacher"
         )
-    quantizer.write(best_layers, path)
+    if blocks:  # Other versions have been written since the first attempt.
+        quantizer.write(best_layers, path)
     return _describe(best, images, len(quantizer.layers) - len(best_layers), len(quantizer.layers))
 
 

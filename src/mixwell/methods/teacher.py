@@ -13,7 +13,7 @@ from mixwell.methods.base import Batch, Method
 from mixwell.methods.combination import Combination
 from mixwell.nn.distillation import check_temperature, distillation_loss
 from mixwell.nn.logits import ends_in_sigmoid, expand_binary_logits, is_softmax, read_logits
-from mixwell.nn.modules import SelfNormalising, eval_mode, unwrap_compiled
+from mixwell.nn.modules import SelfNormalising, device_of, eval_mode, unwrap_compiled
 from mixwell.pixels import check_mean_std, check_unit_range
 from mixwell.text import quote_some
 
@@ -92,8 +92,7 @@ class Teacher:
             `(N, K)` logits for each view, in the student's order of classes.
         """
         inputs = self._input(torch.cat(list(batch.views)), batch)
-        first_tensor = next(iter([*self.model.parameters(), *self.model.buffers()]), inputs)
-        if first_tensor.device != inputs.device:
+        if device_of(self.model) != inputs.device:
             self.model.to(inputs.device)
         with torch.no_grad(), eval_mode(self.model):
             logits = read_logits(self.model(inputs))

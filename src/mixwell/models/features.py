@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from mixwell.data.cache import NO_CACHE, Cache
+from mixwell.fingerprint import tensor_bytes
 from mixwell.nn.logits import read_logits
 
 MAX_CACHE_BYTES = 1 << 30
@@ -107,5 +108,5 @@ def _hash_backbone(network: nn.Module, head: nn.Module) -> str:
     digest = hashlib.sha256()
     for tensor in network.state_dict(keep_vars=True).values():
         if id(tensor) not in head_tensors:
-            digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+            digest.update(tensor_bytes(tensor))
     return digest.hexdigest()

@@ -1,12 +1,10 @@
 """The loss of knowledge distillation (Hinton et al. 2015)."""
 
-import torch
 from torch import Tensor
 from torch.nn.functional import kl_div
 
 from mixwell import checks
-
-_MIN_LOG_PROBABILITY = -1e4  # A class that is masked with -inf would otherwise give 0 · inf.
+from mixwell.nn.logits import log_probabilities, stack_distributions
 
 
 def distillation_loss(
@@ -33,10 +31,8 @@ def distillation_loss(
             f"the student and the teacher must both give (N, K) logits of one shape, got {tuple(logits.shape)} and "
             f"{tuple(teacher_logits.shape)}"
         )
-    both = torch.stack([logits, teacher_logits.detach()])
-    if multi_label or both.shape[2] == 1:
-        both = torch.stack([both, torch.zeros_like(both)], dim=3).flatten(1, 2)
-    student, teacher = _log_probabilities(both, temperature)
+    both = stack_distributions([logits, teacher_logits.detach()], multi_label)
+    student, teacher = log_probabilities(both, temperature)
     return temperature**2 * kl_div(student, teacher, reduction="batchmean", log_target=True)
 
 
@@ -51,7 +47,7 @@ def soft_target_loss(logits: Tensor, targets: Tensor, *, temperature: float) -> 
     Returns:
         T² · KL(targets ‖ softmax(logits / T)), averaged over the batch.
     """
-    return temperature**2 * kl_div(_log_probabilities(logits, temperature), targets, reduction="batchmean")
+    return temperature**2 * kl_div(log_probabilities(logits, temperature), targets, reduction="batchmean")
 
 
 def check_temperature(temperature: float) -> float:
@@ -59,8 +55,3 @@ def check_temperature(temperature: float) -> float:
     if checks.number("temperature", temperature) <= 0:
         raise ValueError(f"temperature must be above 0, got {temperature!r}")
     return float(temperature)
-
-
-def _log_probabilities(logits: Tensor, temperature: float) -> Tensor:
-    scaled = logits.to(torch.promote_types(logits.dtype, torch.float32)) / temperature
-    return scaled.log_softmax(-1).clamp(min=_MIN_LOG_PROBABILITY)

@@ -1,6 +1,6 @@
 """Extract `(N, K)` logits from whatever a model returns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -40,6 +40,36 @@ def expand_binary_logits(logits: Tensor) -> Tensor:
         `(N, 2)` logits of the same dtype if K is 1, and otherwise `logits` itself.
     """
     return torch.cat([torch.zeros_like(logits), logits], dim=1) if logits.shape[1] == 1 else logits
+
+
+def log_probabilities(logits: Tensor, temperature: float = 1.0) -> Tensor:
+    """Compute finite log-probabilities, for a divergence.
+
+    Args:
+        logits: `(..., K)` float logits. A class that is masked with -inf keeps p = 0, but gives no inf - inf.
+        temperature: what the logits are divided by.
+
+    Returns:
+        The log-softmax over the classes, in at least float32.
+    """
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    return (logits / temperature).log_softmax(-1).clamp(min=-1e4)
+
+
+def stack_distributions(logits: Sequence[Tensor], multi_label: bool) -> Tensor:
+    """Stack several predictions for the same images, so that each row holds the logits of one softmax.
+
+    Args:
+        logits: V tensors of `(N, K)` logits.
+        multi_label: whether each logit goes through a sigmoid. A single logit is always treated this way.
+
+    Returns:
+        `(V, N, K)` logits; or for sigmoids `(V, N·K, 2)`, in which each logit z has become (z, 0).
+    """
+    stacked = torch.stack(list(logits))
+    if multi_label or stacked.shape[2] == 1:
+        return torch.stack([stacked, torch.zeros_like(stacked)], dim=3).flatten(1, 2)
+    return stacked
 
 
 def ends_in_sigmoid(outputs: Tensor) -> bool:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
-from mixwell.nn.logits import expand_binary_logits
+from mixwell.nn.logits import expand_binary_logits, log_probabilities, stack_distributions
 from mixwell.nn.modules import run_eagerly
 from mixwell.nn.targets import are_indices, expand_binary_targets, unsmoothed
 
@@ -38,13 +38,9 @@ def js_divergence(*logits: Tensor, multi_label: bool = False) -> Tensor:
     if len(logits) < 2 or logits[0].ndim != 2 or len({view.shape for view in logits}) > 1:
         shapes = [tuple(view.shape) for view in logits]
         raise ValueError(f"js_divergence needs two or more (N, K) logits of one shape, got {shapes}")
-    stacked = torch.stack(logits)
-    if multi_label or stacked.shape[2] == 1:
-        stacked = torch.stack([stacked, torch.zeros_like(stacked)], dim=3).flatten(1, 2)
-    log_p = stacked.to(torch.promote_types(stacked.dtype, torch.float32)).log_softmax(2)
-    log_p = log_p.clamp(min=-1e4)  # A class masked with -inf keeps p = 0, and the clamp avoids inf - inf.
+    log_p = log_probabilities(stack_distributions(logits, multi_label))
     log_mean = log_p.logsumexp(0) - math.log(len(logits))
-    return (log_p.exp() * (log_p - log_mean)).sum() / max(stacked.shape[:2].numel(), 1)
+    return (log_p.exp() * (log_p - log_mean)).sum() / max(log_p.shape[:2].numel(), 1)
 
 
 def hardest_logits(views: Sequence[Tensor], targets: Tensor, *, multi_label: bool = False) -> Tensor:

@@ -1,5 +1,6 @@
 """Helpers for any `nn.Module`: eval mode for one block, and the wrappers of DDP and `torch.compile`."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -34,6 +35,11 @@ def eval_mode(model: nn.Module) -> Iterator[None]:
         for layer, mode in modes:  # Parents first, and through train(), which some layers override.
             if layer.training != mode:
                 layer.train(mode)
+
+
+def device_of(model: nn.Module) -> torch.device:
+    """Return the device of a model's first parameter or buffer, or the default device if it has neither."""
+    return next(itertools.chain(model.parameters(), model.buffers()), torch.empty(0)).device
 
 
 def unwrap_compiled(model: nn.Module) -> nn.Module:

@@ -18,6 +18,7 @@ from mixwell.devices import autocast
 from mixwell.distributed import Runtime
 from mixwell.evaluation.predictor import Predictor
 from mixwell.evaluation.priors import class_shares
+from mixwell.fingerprint import tensor_bytes
 from mixwell.methods.teacher import Teacher, match_classes
 from mixwell.models.classifier import Classifier
 from mixwell.nn.modules import SelfNormalising
@@ -112,14 +113,14 @@ class Teaching:
             logits = self._cache.get_array(self._cache_key(digest, precision, device))
             if logits is not None:
                 self._logits[digest] = logits
-        return images.subset([row for row, digest in enumerate(images.digests) if digest not in self._logits])
+        return images.with_digests(set(images.digests) - self._logits.keys())
 
     def compute_logits(self, images: ImageSet, precision: str, runtime: Runtime) -> None:
         """Pass each image through the teacher once, unless the cache has the result. The ranks share the images."""
         assert self.teacher is not None, "the default teacher must be trained first"
         world, device = runtime.world, runtime.device
         missing_digests = set().union(*world.gather(set(self.missing_logits(images, precision, device).digests)))
-        missing = images.subset([row for row, digest in enumerate(images.digests) if digest in missing_digests])
+        missing = images.with_digests(missing_digests)
         if not len(missing):
             return
         loader = EvalLoader(missing, self.teacher.preprocessing).with_batch_size(_IMAGES_PER_SYNC * world.size)
@@ -146,7 +147,7 @@ class Teaching:
     @functools.cached_property
     def _teacher_hash(self) -> str:
         assert self.teacher is not None
-        return teacher_fingerprint(self.teacher)
+        return self.record.teacher_fingerprint or teacher_fingerprint(self.teacher)
 
     def _cache_key(self, digest: str, precision: str, device: torch.device) -> tuple[str, ...]:
         return "teacher", self._teacher_hash, device.type, precision, digest
@@ -162,5 +163,5 @@ def teacher_fingerprint(teacher: Classifier) -> str:
     offsets = None if teacher.logit_offsets is None else teacher.logit_offsets.tolist()
     digest = hashlib.sha256(ascii([teacher.classes, teacher.preprocessing, teacher.temperature, offsets]).encode())
     for tensor in teacher.state_dict().values():
-        digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        digest.update(tensor_bytes(tensor))
     return digest.hexdigest()[:16]
