@@ -133,9 +133,14 @@ _LAZY = {
     "rebuild_report": "experiments.rebuild",
     "export": "experiments.export",
     "predict": "models.predict",
+    "explain": "models.explain",
+    "check": "experiments.check",
+    "preview": "experiments.preview",
+    "MLflow": "training.loggers.mlflow",
+    "WandB": "training.loggers.wandb",
     "train": "experiments.train",
     "Callback": "training.callbacks",
-    "TensorBoard": "training.callbacks",
+    "TensorBoard": "training.loggers.tensorboard",
 }
 
 if not TYPE_CHECKING:

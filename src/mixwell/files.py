@@ -120,3 +120,11 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except ValueError as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from error
+
+
+def check_new_file(path: Path | None) -> None:
+    """Raise unless this path, if there is one, is free and lies in a folder that exists."""
+    if path is not None and path.exists():
+        raise ValueError(f"{path} exists. Remove it, or choose another name")
+    if path is not None and not path.parent.is_dir():
+        raise ValueError(f"there is no folder {path.parent} to write {path.name} in")

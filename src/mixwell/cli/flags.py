@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -108,3 +109,13 @@ class GroupedHelp(TyperCommand):
 _DATA_HELP = "A folder of images, a table of labels, Parquet files, or a Hugging Face name such as cifar10."
 Data = Annotated[str, typer.Argument(help=_DATA_HELP, metavar="DATA")]
 OptionalData = Annotated[str | None, typer.Argument(help=f"{_DATA_HELP} By default, the digits.", metavar="DATA")]
+CustomModel = Annotated[
+    str | None,
+    option(Section.MODEL, "For a run of your own network: package.module:function, as for train.", "--model"),
+]
+BatchSize = Annotated[
+    int | None, option(Section.SCORING, "The most images in one forward pass. By default, the run's own batch size.")
+]
+Released = Annotated[
+    Path | None, option(Section.SCORING, "Score on the files of this CIFAR-10-C, CIFAR-100-C or ImageNet-C folder.")
+]

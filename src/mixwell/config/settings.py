@@ -391,6 +391,13 @@ class Options(BaseSettings):
         None,
         metavar="DIR",
     )
+    logger: list[Literal["tensorboard", "mlflow", "wandb"]] = setting(
+        Section.OUTPUT,
+        "Track each run with tensorboard, mlflow or wandb, or with several, separated by commas.",
+        [],
+        normalise=normalise_names,
+        metavar="NAMES",
+    )
     same_code: bool = setting(
         Section.OUTPUT,
         "Confirm that your own model or augmentation has not changed since the folder was trained. mixwell cannot "

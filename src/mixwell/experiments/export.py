@@ -11,7 +11,7 @@ from mixwell import checks
 from mixwell.distributed import Runtime
 from mixwell.experiments.export_images import find_export_images
 from mixwell.experiments.int8 import write_int8
-from mixwell.files import PathLike
+from mixwell.files import PathLike, check_new_file
 from mixwell.models.classifier import Classifier, load_run
 from mixwell.models.export import is_too_large_for_one_file, write_onnx
 from mixwell.models.latency import median_seconds
@@ -93,10 +93,8 @@ def export_run(
         raise ValueError(f"max_loss is a fraction, such as 0.02 for two points, got {max_loss:g}")
     run_dir = open_model_run(run)
     path = run_dir.onnx_path(int8=int8) if out is None else Path(out)
-    if out is not None and path.exists():
-        raise ValueError(f"{path} exists. Remove it, or choose another name")
-    if not path.parent.is_dir():
-        raise ValueError(f"there is no folder {path.parent} to write {path.name} in")
+    if out is not None:
+        check_new_file(path)
     classifier = load_run(run_dir.path, model)
     if int8 and is_too_large_for_one_file(classifier):
         raise ValueError("int8 needs a model whose weights fit in one ONNX file, which holds under 2 GB")
