@@ -10,7 +10,8 @@ from mixwell.methods.base import Batch, CachedBatch, Method, Stage
 from mixwell.methods.manifold import ManifoldMixup
 from mixwell.methods.maxup import MaxUp
 from mixwell.methods.noisymix import NoisyMix
-from mixwell.methods.objective import Objective, Step
+from mixwell.methods.objective import Objective
+from mixwell.methods.step import Step
 from mixwell.methods.teacher import Teacher
 from mixwell.nn.distillation import distillation_loss
 from mixwell.nn.dual_norm import auxiliary, dual_norm, single_norm

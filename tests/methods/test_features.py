@@ -54,7 +54,7 @@ def test_manifold_mixup_is_the_formula_with_its_gradients(method, compiled):
     forward = torch.compile(objective, backend="aot_eager") if compiled == "objective" else objective
     step = forward(IMAGES, LABELS, generator=seeded())
     step.loss.backward()
-    batch = objective._batch(objective.method, IMAGES, LABELS, seeded())
+    batch, _ = objective._batch(objective.method, IMAGES, LABELS, seeded())
     lam, partners = batch.plan.mix.lam[0], batch.plan.mix.partners.copy()
     if "cutmix" in method:
         images, targets = mw.CutMix(num_classes=6)(IMAGES, LABELS, generator=seeded())

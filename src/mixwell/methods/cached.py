@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from mixwell.methods.base import Batch, CachedBatch, Method
 from mixwell.methods.combination import Combination
-from mixwell.methods.objective import Objective, Step
+from mixwell.methods.objective import Objective
+from mixwell.methods.step import Step, make_step
 from mixwell.nn.logits import expand_binary_logits, read_logits
 from mixwell.nn.losses import Criterion
 from mixwell.nn.targets import smoothed, to_targets
@@ -40,10 +41,11 @@ class CachedObjective:
         self.objective = objective
         self._criterion = Criterion(objective.loss, indices=not objective.multi_label)
         self._criterion.smoothing, self._criterion.priors = objective.setting("label_smoothing") or 0, objective.priors
+        self._criterion.multi_label = objective.multi_label
 
     def targets(self, labels: Tensor) -> Tensor:
         """Return the labels as `(N, K)` targets, before smoothing."""
-        return to_targets(labels, self.objective.setting("num_classes"))
+        return to_targets(labels, self.objective.setting("num_classes"), multi_label=self.objective.multi_label)
 
     def make_view(self, maker: Method, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Return the first uint8 image's normalised view and its target. The others are there to be mixed in."""
@@ -69,14 +71,14 @@ class CachedObjective:
         if targets.shape[2] == 2 and not objective.multi_label:
             logits = expand_binary_logits(logits)
         batch = CachedBatch(
-            logits=list(logits.tensor_split(len(features))),
-            targets=[smoothed(view_targets, criterion.smoothing, criterion.priors) for view_targets in targets],
+            logits=list(criterion.mask_unknown(logits, targets.flatten(0, 1)).tensor_split(len(features))),
+            targets=[smoothed(view, criterion.smoothing, criterion.priors, criterion.multi_label) for view in targets],
             criterion=criterion,
             multi_label=objective.multi_label,
         )
         method = objective.method if len(features) > 1 else Method()
         loss, terms = method.cached_loss(batch)
-        return Step(loss, batch.logits[0], batch.targets[0], {name: term.detach() for name, term in terms.items()})
+        return make_step(loss, logits[: features.shape[1]], batch.targets[0], terms, criterion)
 
 
 def needs_network(method: Combination) -> bool:

@@ -1,20 +1,21 @@
 """`Objective` turns a batch into a loss, for any method or combination of methods."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy, binary_cross_entropy_with_logits, cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from mixwell import checks
 from mixwell.checks import PerChannel
 from mixwell.methods.base import Batch, Method
 from mixwell.methods.combination import Combination
 from mixwell.methods.registry import Options, build, check_loss_weight, registered_names
+from mixwell.methods.step import MultiLabelStep, Step, make_step
 from mixwell.methods.teacher import Teacher, check_teachable_on_views
 from mixwell.nn.logits import ends_in_sigmoid, is_softmax
-from mixwell.nn.losses import Criterion, Loss, adjust_logits, applies_softmax
+from mixwell.nn.losses import Criterion, Loss, adjust_logits, applies_softmax, is_binary_loss, takes_probabilities
 from mixwell.nn.modules import run_eagerly, unwrap_compiled, unwrap_ddp
 from mixwell.nn.targets import (
     IGNORE_INDEX,
@@ -31,42 +32,6 @@ from mixwell.pixels import check_images, check_mean_std, move
 _BASELINE = Combination([])
 
 
-class Step(NamedTuple):
-    """The result of one call of `Objective`.
-
-    Attributes:
-        loss: the scalar loss to backpropagate.
-        logits: the `(N, K)` logits of the first view, in at least float32.
-        targets: the `(N, K)` float32 targets of the first view, in [0, 1], after label smoothing and mixing. With a
-            teacher, its probabilities stand in for missing labels.
-        terms: the detached, unweighted terms of the loss by name: "classification", and "hard", "auxiliary" and
-            "consistency" where the method has them. With a teacher there is also "distillation".
-    """
-
-    loss: Tensor
-    logits: Tensor
-    targets: Tensor
-    terms: dict[str, Tensor]
-
-    @property
-    def accuracy(self) -> Tensor:
-        """The mean target weight of the predicted class, as a scalar in [0, 1].
-
-        For example, predicting A scores 0.7 against the mixed target 0.7 A + 0.3 B.
-        """
-        if self.logits.shape[1] == 1:
-            return torch.where(self.logits > 0, self.targets, 1 - self.targets).mean()
-        return self.targets.gather(1, self.logits.argmax(1, keepdim=True)).mean()
-
-
-class _SigmoidStep(Step):
-    """The step of a model that ends in a sigmoid, whose `logits` are therefore probabilities."""
-
-    @property
-    def accuracy(self) -> Tensor:
-        return Step(self.loss, self.logits - 0.5, self.targets, self.terms).accuracy
-
-
 def _loss_weight_property(name: str) -> Any:
     """Return a property that forwards a loss weight to the method, so that a schedule can set it on the objective."""
 
@@ -78,11 +43,6 @@ def _loss_weight_property(name: str) -> Any:
         setattr(self.method.lead, name, check_loss_weight(name, value.item() if isinstance(value, Tensor) else value))
 
     return property(get_weight, set_weight)
-
-
-def _is_binary_loss(loss: Loss) -> bool:
-    """Return whether `loss` is torch's binary cross-entropy of logits."""
-    return loss is binary_cross_entropy_with_logits or isinstance(loss, nn.BCEWithLogitsLoss)
 
 
 def _class_priors(class_counts: Any) -> Tensor:
@@ -121,8 +81,9 @@ class Objective(nn.Module):
         loss: a function from `(logits, labels)` to a scalar, in place of cross-entropy. It may take `(N, K)` soft
             targets or `(N,)` class indices. For a single logit, or with `multi_label`, the default is binary
             cross-entropy.
-        multi_label: whether each logit goes through a sigmoid, which changes the consistency loss. By default it is
-            true if `loss` is torch's binary cross-entropy.
+        multi_label: whether each logit goes through a sigmoid, which changes the consistency loss. Multi-hot labels
+            are then smoothed towards 0.5, and NaN marks an unknown label, which gives no gradient. By default it is
+            true if `loss` is torch's binary cross-entropy, or if a mixer in `method` has it.
         label_smoothing: the fraction of each label that is spread over all classes, in [0, 1]. It cannot be combined
             with a `loss` that smooths.
         consistency: the weight of the Jensen-Shannon term. The default is 12 for AugMix, 10 for AugMax, and 0 for
@@ -170,7 +131,9 @@ class Objective(nn.Module):
             )
         self.model, self.loss, self.mixing = model, loss, True
         self.method = build(method, options, consistency=consistency, hard_weight=hard_weight)
-        self.multi_label = _is_binary_loss(loss) if multi_label is None else checks.flag("multi_label", multi_label)
+        if multi_label is None:
+            multi_label = is_binary_loss(loss) or bool(self.method.setting_values("multi_label"))
+        self.multi_label = checks.flag("multi_label", multi_label)
         if self.multi_label and loss is cross_entropy:
             self.loss = binary_cross_entropy_with_logits
         self.num_classes = None if num_classes is None else checks.integer("num_classes", num_classes, 1)
@@ -209,7 +172,7 @@ class Objective(nn.Module):
             A `Step` with the scalar loss, its terms, and the logits and targets of the first view.
         """
         method = self.method if run_eagerly(self._should_augment)(augment) else _BASELINE
-        batch = run_eagerly(self._batch)(method, images, labels, generator)
+        batch, criterion = run_eagerly(self._batch)(method, images, labels, generator)
         logits = method.logits(batch)
         if logits[0].shape != batch.targets.shape:
             message = (
@@ -222,31 +185,28 @@ class Objective(nn.Module):
             raise ValueError(message)
         if not self._has_checked_the_model:
             run_eagerly(self._check_logits)(logits)
-        loss, terms = method.loss(logits, batch)
-        step_type = _SigmoidStep if self._takes_probabilities else Step
-        step = step_type(loss, logits[0], batch.targets, {name: term.detach() for name, term in terms.items()})
+        loss, terms = method.loss([criterion.mask_unknown(view, batch.targets) for view in logits], batch)
+        step = make_step(loss, logits[0], batch.targets, terms, criterion)
         if self.teacher is None or method is _BASELINE:
             return step
         return self._with_distillation(step, self.teacher, logits, batch)
 
-    @property
-    def _takes_probabilities(self) -> bool:
-        return self.loss is binary_cross_entropy or isinstance(self.loss, nn.BCELoss)
-
     def _with_distillation(self, step: Step, teacher: Teacher, logits: list[Tensor], batch: Batch) -> Step:
         """Weigh the method's loss against the divergence from the teacher, on all views."""
-        if self._takes_probabilities:
+        if takes_probabilities(self.loss):
             raise ValueError("a teacher needs a student that returns logits: remove its sigmoid, and use a logits loss")
         teacher_logits = run_eagerly(teacher.logits)(batch)
         if self.priors is not None:
             logits = [adjust_logits(view_logits, self.priors.to(view_logits.device)) for view_logits in logits]
         divergence = teacher.loss(logits, teacher_logits, self.multi_label)
         targets = step.targets
-        if not self.multi_label and targets.shape[1] > 1:
+        if self.multi_label:
+            targets = torch.where(targets.isnan(), teacher_logits[0].sigmoid(), targets)
+        elif targets.shape[1] > 1:
             unlabelled_share = (1 - targets.sum(1, keepdim=True)).clamp(min=0)
             targets = targets + unlabelled_share * teacher_logits[0].softmax(1)
         loss = (1 - teacher.weight) * step.loss + teacher.weight * divergence
-        return Step(loss, step.logits, targets, step.terms | {"distillation": divergence.detach()})
+        return step._replace(loss=loss, targets=targets, terms=step.terms | {"distillation": divergence.detach()})
 
     def views(
         self, images: Tensor, labels: Tensor, *, generator: torch.Generator | None = None, augment: bool | None = None
@@ -264,7 +224,7 @@ class Objective(nn.Module):
             the clean view comes first.
         """
         method = self.method if self._should_augment(augment) else _BASELINE
-        batch = self._batch(method, images, labels, generator)
+        batch, _ = self._batch(method, images, labels, generator)
         return list(batch.views), batch.targets
 
     def unsmoothed_accuracy(self, step: Step) -> Tensor:
@@ -279,7 +239,8 @@ class Objective(nn.Module):
         smoothing = self.setting("label_smoothing")
         if not smoothing:
             return step.accuracy
-        return step._replace(targets=unsmoothed(step.targets, smoothing, self.priors)).accuracy
+        targets = unsmoothed(step.targets, smoothing, self.priors, isinstance(step, MultiLabelStep))
+        return step._replace(targets=targets).accuracy
 
     def _should_augment(self, augment: bool | None) -> bool:
         """Return whether this call is a training step."""
@@ -313,8 +274,10 @@ class Objective(nn.Module):
             warnings.warn(message, stacklevel=3)
             self._given_warnings.add(message)
 
-    def _batch(self, method: Method, images: Tensor, labels: Tensor, generator: torch.Generator | None) -> Batch:
-        """Check the inputs, build the smoothed targets, and return the batch after `method` has made its views."""
+    def _batch(
+        self, method: Method, images: Tensor, labels: Tensor, generator: torch.Generator | None
+    ) -> tuple[Batch, Criterion]:
+        """Check the inputs and smooth the targets. Return the batch with the views of `method`, and its loss."""
         num_classes, mean = self.setting("num_classes"), self.setting("mean")
         allow_any_shape = mean is None and all(part.mixes for part in self.method.parts)
         check_images(images, None if allow_any_shape else (4, 5), "(N, C, H, W)")
@@ -325,7 +288,7 @@ class Objective(nn.Module):
         if self.multi_label and has_indices and (labels == IGNORE_INDEX).any():
             raise ValueError(
                 f"the label {IGNORE_INDEX} cannot be ignored by a binary loss, which would treat it as a negative "
-                "for every class: remove those images from the batch"
+                "for every class: remove those images from the batch, or give multi-hot rows with NaN for them"
             )
 
         smoothing = 0.0 if method is _BASELINE else self.setting("label_smoothing") or 0.0
@@ -334,18 +297,19 @@ class Objective(nn.Module):
             criterion = self._criteria[has_indices] = Criterion(self.loss, indices=has_indices)
         priors = None if self.priors is None else self.priors.to(images.device)
         criterion.smoothing, criterion.priors = smoothing, priors
+        criterion.multi_label = self.multi_label and not has_indices
         if priors is not None:
             expected = max(num_classes or labels.shape[-1], 2)
             if len(priors) != expected:
                 raise ValueError(f"class_counts must have an entry for each of {expected} classes, got {len(priors)}")
 
-        targets = to_targets(labels, num_classes)
+        targets = to_targets(labels, num_classes, multi_label=criterion.multi_label)
         if not has_indices:
-            check_not_smoothed(targets, smoothing)
+            check_not_smoothed(targets, smoothing, criterion.multi_label)
         images = images if type(images) is Tensor else images.as_subclass(Tensor)
         batch = Batch(
             views=[images],
-            targets=smoothed(move(targets, images.device), smoothing, priors),
+            targets=smoothed(move(targets, images.device), smoothing, priors, criterion.multi_label),
             model=self.model,
             criterion=criterion,
             generator=generator,
@@ -355,7 +319,7 @@ class Objective(nn.Module):
             mixing=self.mixing,
             multi_label=self.multi_label,
         )
-        return method.views(batch)
+        return method.views(batch), criterion
 
     def setting(self, name: str) -> Any:
         """Return a setting that the objective or any of its transforms holds. All that hold it must agree.
@@ -380,7 +344,7 @@ class Objective(nn.Module):
         wants_logits = self.loss is cross_entropy or isinstance(self.loss, nn.CrossEntropyLoss) or len(logits) > 1
         if wants_logits and is_softmax(logits[0]):
             raise ValueError("the model returns probabilities, but the loss needs logits: remove its last softmax")
-        applies_sigmoid = _is_binary_loss(self.loss) or (wants_logits and logits[0].shape[1] == 1)
+        applies_sigmoid = is_binary_loss(self.loss) or (wants_logits and logits[0].shape[1] == 1)
         if applies_sigmoid and ends_in_sigmoid(logits[0]):
             raise ValueError("the model returns probabilities, but the loss needs logits: remove its last sigmoid")
         if self.loss is cross_entropy or logits[0].shape[1] != 2:

@@ -1,5 +1,6 @@
 """The loss of knowledge distillation (Hinton et al. 2015)."""
 
+import torch
 from torch import Tensor
 from torch.nn.functional import kl_div
 
@@ -48,6 +49,21 @@ def soft_target_loss(logits: Tensor, targets: Tensor, *, temperature: float) -> 
         T² · KL(targets ‖ softmax(logits / T)), averaged over the batch.
     """
     return temperature**2 * kl_div(log_probabilities(logits, temperature), targets, reduction="batchmean")
+
+
+def independent_target_loss(logits: Tensor, targets: Tensor, *, temperature: float) -> Tensor:
+    """Compute the same where each logit has its own sigmoid.
+
+    Args:
+        logits: the student's `(N, K)` logits.
+        targets: the `(N, K)` probabilities of the labels at the same temperature.
+        temperature: what the student's logits are divided by.
+
+    Returns:
+        The mean over the images and the labels of `soft_target_loss` for a label's presence and its absence.
+    """
+    two_class_targets = torch.stack([targets.flatten(), 1 - targets.flatten()], dim=1).clamp(min=0)
+    return soft_target_loss(stack_distributions([logits], True)[0], two_class_targets, temperature=temperature)
 
 
 def check_temperature(temperature: float) -> float:

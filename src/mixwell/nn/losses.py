@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
+from torch.nn.functional import binary_cross_entropy, binary_cross_entropy_with_logits, cross_entropy, one_hot
 
 from mixwell.nn.logits import expand_binary_logits, log_probabilities, stack_distributions
 from mixwell.nn.modules import run_eagerly
@@ -16,6 +16,7 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 """A function from `(logits, labels)` to a loss, where the labels are `(N, K)` soft targets or `(N,)` class indices."""
 _PROBE_MARGINS = (5, 10, 20, 40, 80)
 _PROBE_TOLERANCE = 1e-3
+_CERTAINLY_ABSENT = -100.0  # As a logit.
 
 
 def js_divergence(*logits: Tensor, multi_label: bool = False) -> Tensor:
@@ -57,7 +58,7 @@ def hardest_logits(views: Sequence[Tensor], targets: Tensor, *, multi_label: boo
     stacked = torch.stack(list(views))
     with torch.no_grad():
         if multi_label or stacked.shape[2] == 1:
-            losses = binary_cross_entropy_with_logits(stacked, targets.expand_as(stacked), reduction="none").sum(2)
+            losses = binary_cross_entropy_with_logits(stacked, targets.expand_as(stacked), reduction="none").nansum(2)
         else:
             losses = -(targets * stacked.log_softmax(2).clamp(min=-1e4)).sum(2)
     return stacked.take_along_dim(losses.argmax(0)[None, :, None], dim=0)[0]
@@ -78,6 +79,16 @@ def adjust_logits(logits: Tensor, priors: Tensor) -> Tensor:
     return logits + (log_priors.diff() if logits.shape[1] == 1 else log_priors)
 
 
+def is_binary_loss(loss: Loss) -> bool:
+    """Return whether `loss` is torch's binary cross-entropy of logits."""
+    return loss is binary_cross_entropy_with_logits or isinstance(loss, nn.BCEWithLogitsLoss)
+
+
+def takes_probabilities(loss: Loss) -> bool:
+    """Return whether `loss` is torch's binary cross-entropy of probabilities."""
+    return loss is binary_cross_entropy or isinstance(loss, nn.BCELoss)
+
+
 class Criterion:
     """Adapt a user's loss to soft targets, so that on unmixed labels it gives what the user's own loop would.
 
@@ -89,6 +100,7 @@ class Criterion:
         indices: whether the user's labels were class indices before they became soft targets.
 
     Attributes:
+        multi_label: whether the labels were rows of independent targets. Those that are NaN add nothing to the loss.
         smoothing: the label smoothing that has been applied to the targets, in [0, 1].
         priors: `(K,)` class frequencies that sum to 1, or None. The loss sees the logits plus their log (logit
             adjustment, Menon et al. 2021). The network then need not learn that some classes are rare, and its own
@@ -97,6 +109,7 @@ class Criterion:
 
     def __init__(self, loss: Loss, *, indices: bool) -> None:
         self.loss, self.indices, self.smoothing = loss, indices, 0.0
+        self.multi_label = False
         self.priors: Tensor | None = None
         self._takes_soft_targets = True if loss is cross_entropy else None
         self._applies_softmax = True if loss is cross_entropy else None
@@ -114,7 +127,11 @@ class Criterion:
         Returns:
             A criterion without label smoothing or priors, unless `loss` was a criterion already.
         """
-        return loss if isinstance(loss, Criterion) else cls(loss, indices=are_indices(labels, classes))
+        if isinstance(loss, Criterion):
+            return loss
+        criterion = cls(loss, indices=are_indices(labels, classes))
+        criterion.multi_label = is_binary_loss(loss) and not criterion.indices
+        return criterion
 
     def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Compute the loss.
@@ -127,6 +144,8 @@ class Criterion:
             The loss, with the reduction of the wrapped function.
         """
         loss = self.loss
+        if self.multi_label:
+            logits, targets = self.mask_unknown(logits, targets), targets.nan_to_num()
         if self.smoothing:
             self._check_smooths_once(logits)
         if logits.shape[1] == 1:
@@ -144,6 +163,20 @@ class Criterion:
         if self._takes_soft_targets is None:
             self._takes_soft_targets = run_eagerly(self._probe_soft_targets)(logits)
         return loss(logits, targets) if self._takes_soft_targets else expected_loss(loss, logits, targets)
+
+    def mask_unknown(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Make the logits of unknown labels a constant, so that no term of a loss has a gradient there.
+
+        Args:
+            logits: `(N, K)` float logits.
+            targets: `(N, K)` float targets. With `multi_label`, they are NaN where a label is unknown.
+
+        Returns:
+            Logits that are certain of a target of 0 wherever it is unknown.
+        """
+        if not self.multi_label:
+            return logits
+        return logits.masked_fill(targets.isnan(), 0 if takes_probabilities(self.loss) else _CERTAINLY_ABSENT)
 
     def _check_smooths_once(self, example_logits: Tensor) -> None:
         """Raise if the loss would smooth the targets again."""

@@ -67,83 +67,104 @@ def expand_binary_targets(targets: Tensor) -> Tensor:
     return torch.cat([1 - targets, targets], dim=1) if targets.shape[1] == 1 else targets
 
 
-def to_targets(labels: Tensor, num_classes: int | None, *, label_smoothing: float = 0.0) -> Tensor:
+def to_targets(
+    labels: Tensor, num_classes: int | None, *, label_smoothing: float = 0.0, multi_label: bool | None = None
+) -> Tensor:
     """Convert labels to soft targets.
 
     Args:
         labels: `(N,)` integer class indices, or `(N, K)` soft or multi-hot targets in [0, 1], which are never
             renormalised. The index -100 gives a row of zeros, which adds nothing to cross-entropy.
         num_classes: the number of classes, K. It may be None if `labels` are not class indices.
-        label_smoothing: the fraction of each row's sum that is spread evenly over all classes, in [0, 1].
+        label_smoothing: how far the targets are smoothed, in [0, 1].
+        multi_label: whether the columns of `(N, K)` labels are independent, in which case NaN marks an unknown one.
+            By default they are smoothed as independent if some row cannot be a distribution over the classes.
 
     Returns:
         `(N, K)` float32 targets in [0, 1], on the device of `labels`.
     """
     if are_indices(labels, num_classes):
         targets = _one_hot(labels if labels.ndim == 1 else labels.flatten(), num_classes)
-    elif labels.ndim == 2:
-        targets = _check_soft_targets(labels, num_classes)
-        check_not_smoothed(targets, label_smoothing)
-    else:
+        return smoothed(targets, label_smoothing, None)
+    if labels.ndim != 2:
         raise ValueError(f"labels must be (N,) class indices or (N, K) soft targets, got shape {tuple(labels.shape)}")
-    return smoothed(targets, label_smoothing, None)
+    targets = _check_soft_targets(labels, num_classes, allow_unknown=bool(multi_label))
+    if not label_smoothing:
+        return targets
+    if multi_label is None:
+        multi_label = _are_multi_hot(targets)
+    check_not_smoothed(targets, label_smoothing, multi_label)
+    return smoothed(targets, label_smoothing, None, multi_label)
 
 
-def check_not_smoothed(targets: Tensor, label_smoothing: float) -> None:
+def _are_multi_hot(targets: Tensor) -> bool:
+    """Return whether some row sums to more than 1, or is all zeros."""
+    sums = targets.sum(1)
+    return bool(((sums > 1.01) | (sums == 0)).any())
+
+
+def check_not_smoothed(targets: Tensor, label_smoothing: float, multi_label: bool = False) -> None:
     """Raise if the same smoothing has been applied already, which leaves `label_smoothing / K` as each row's minimum.
 
     Args:
         targets: `(N, K)` float soft targets.
         label_smoothing: the smoothing that is about to be applied, in [0, 1].
+        multi_label: whether the columns are independent, so that each has two classes of its own.
     """
     if not label_smoothing or not targets.numel():
         return
-    targets = expand_binary_targets(targets)
-    floor = label_smoothing / targets.shape[1]
-    if ((targets.amin(1) - floor).abs() < 1e-4 * floor).all():
+    floors = [label_smoothing / max(targets.shape[1], 2)]
+    if multi_label or targets.shape[1] == 1:
+        targets = torch.cat([targets, 1 - targets], dim=1)
+        floors.append(label_smoothing / 2)
+    if any(((targets.amin(1) - floor).abs() < 1e-4 * floor).all() for floor in floors):
         raise ValueError(
             f"these labels have been smoothed by {label_smoothing:g} already, and would be smoothed twice. "
             "Set label_smoothing in one place only."
         )
 
 
-def smoothed(targets: Tensor, label_smoothing: float, priors: Tensor | None) -> Tensor:
+def smoothed(targets: Tensor, label_smoothing: float, priors: Tensor | None, multi_label: bool = False) -> Tensor:
     """Apply label smoothing.
 
     Args:
         targets: `(N, K)` float soft targets. A single column is the second of two classes.
         label_smoothing: the fraction of each row's sum that is spread over the classes, in [0, 1].
         priors: `(K,)` class frequencies that sum to 1 and weight the spread, or None to spread evenly.
+        multi_label: whether the columns are independent. Each target then moves that fraction of the way to 0.5.
 
     Returns:
-        `(N, K)` targets with the same row sums. Without smoothing, it is `targets` itself.
+        `(N, K)` targets. Without smoothing, it is `targets` itself.
     """
     if not label_smoothing:
         return targets
-    return targets * (1 - label_smoothing) + _smoothing_prior(targets, priors) * label_smoothing
+    return targets * (1 - label_smoothing) + _smoothing_prior(targets, priors, multi_label) * label_smoothing
 
 
-def _smoothing_prior(targets: Tensor, priors: Tensor | None) -> Tensor:
+def _smoothing_prior(targets: Tensor, priors: Tensor | None, multi_label: bool) -> Tensor:
     """Return the rows that smoothing moves the targets towards. They are the same before and after smoothing."""
+    if multi_label:
+        return torch.full_like(targets, 0.5)
     if targets.shape[1] == 1:
-        return _smoothing_prior(expand_binary_targets(targets), priors)[:, 1:]
+        return _smoothing_prior(expand_binary_targets(targets), priors, multi_label)[:, 1:]
     if priors is None:
         return targets.mean(1, keepdim=True).expand_as(targets)
     return targets.sum(1, keepdim=True) * priors
 
 
-def unsmoothed(targets: Tensor, label_smoothing: float, priors: Tensor | None) -> Tensor:
+def unsmoothed(targets: Tensor, label_smoothing: float, priors: Tensor | None, multi_label: bool = False) -> Tensor:
     """Undo `smoothed`.
 
     Args:
         targets: `(N, K)` float targets after smoothing.
         label_smoothing: the smoothing that was applied, in [0, 1]. At 1 the labels are lost, and the result is zero.
         priors: the `(K,)` class frequencies that were used, or None.
+        multi_label: whether the columns were smoothed as independent.
 
     Returns:
         The `(N, K)` targets as they were before smoothing.
     """
-    return (targets - label_smoothing * _smoothing_prior(targets, priors)) / ((1 - label_smoothing) or 1)
+    return (targets - label_smoothing * _smoothing_prior(targets, priors, multi_label)) / ((1 - label_smoothing) or 1)
 
 
 def _one_hot(labels: Tensor, num_classes: int | None) -> Tensor:
@@ -179,7 +200,7 @@ def _one_hot_rows(indices: Array, columns: int, num_classes: int) -> tuple[Array
     return targets, -1
 
 
-def _check_soft_targets(labels: Tensor, num_classes: int | None) -> Tensor:
+def _check_soft_targets(labels: Tensor, num_classes: int | None, allow_unknown: bool) -> Tensor:
     """Return `(N, K)` soft or multi-hot labels as float32, after checking their shape and range."""
     if num_classes is not None and labels.shape[1] != num_classes:
         raise ValueError(f"2-D labels must have num_classes={num_classes} columns, got shape {tuple(labels.shape)}")
@@ -189,9 +210,10 @@ def _check_soft_targets(labels: Tensor, num_classes: int | None) -> Tensor:
             "pass num_classes"
         )
     targets = labels.float()
-    if not ((targets >= 0) & (targets <= 1 + 1e-5)).all():
+    known = targets.nan_to_num() if allow_unknown else targets
+    if not ((known >= 0) & (known <= 1 + 1e-5)).all():
         raise ValueError(
-            f"soft labels must lie in [0, 1], got values from {targets.min():g} to {targets.max():g}. "
-            "For regression targets, use Mixup(regression=True)"
+            f"soft labels must lie in [0, 1], got values from {known.min():g} to {known.max():g}. With "
+            "multi_label=True, NaN marks an unknown label. For regression targets, use Mixup(regression=True)"
         )
     return targets

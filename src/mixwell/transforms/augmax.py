@@ -249,7 +249,7 @@ class AugMax(nn.Module):
         `predict` takes indices into the batch and the m and q of those images, and returns the model's output.
         """
         active = torch.arange(len(m), device=m.device)
-        misses, targets = torch.zeros_like(active), None
+        misses, criterion = torch.zeros_like(active), None
         for _ in range(self.steps if len(m) else 0):
             active_m, active_q = m[active].requires_grad_(), q[active].requires_grad_()
             logits = read_logits(predict(active, active_m, active_q))
@@ -257,14 +257,11 @@ class AugMax(nn.Module):
                 labels = labels.reshape(-1, 1)
             if labels.shape[1:] != (1,):  # With one column of labels, a single logit stays a sigmoid logit.
                 logits = expand_binary_logits(logits)
-            if targets is None:
-                loss = Criterion.of(loss, labels, logits.shape[1])
-                targets = move(to_targets(labels, logits.shape[1]), m.device)
+            if criterion is None:
+                criterion = Criterion.of(loss, labels, logits.shape[1])
+                targets = move(to_targets(labels, logits.shape[1], multi_label=criterion.multi_label), m.device)
             active_targets = targets[active]
-            # An image is misclassified if the predicted class is not one of those with the largest target.
-            class_targets = expand_binary_targets(active_targets)
-            predictions = expand_binary_logits(logits).argmax(1, keepdim=True)
-            misses[active] += class_targets.gather(1, predictions)[:, 0] < class_targets.amax(1)
+            misses[active] += _is_misclassified(logits, active_targets, criterion.multi_label)
             to_update = torch.arange(len(active), device=m.device)
             if self.tau is not None:
                 not_stopped = (misses[active] < self.tau).nonzero()[:, 0]  # The step's only GPU synchronisation.
@@ -273,7 +270,7 @@ class AugMax(nn.Module):
                 if self.stop == "image":
                     to_update = not_stopped
             # Only signs are used. Undoing the loss's mean keeps half-precision gradients from vanishing.
-            total_loss = loss(logits, active_targets).sum() * len(active)
+            total_loss = criterion(logits, active_targets).sum() * len(active)
             grad_m, grad_q = torch.autograd.grad(total_loss, (active_m, active_q), allow_unused=True)
             if grad_m is None or grad_q is None:
                 raise ValueError(
@@ -283,3 +280,12 @@ class AugMax(nn.Module):
             active = active[to_update]
             m[active] = (m[active] + self.step_size * grad_m[to_update].nan_to_num().sign()).clamp(0, 1)
             q[active] += self.step_size * grad_q[to_update].nan_to_num().sign()
+
+
+def _is_misclassified(logits: Tensor, targets: Tensor, multi_label: bool) -> Tensor:
+    """Return whether any known label is wrong, or else whether the predicted class lacks the largest target."""
+    if multi_label:
+        return torch.where(logits > 0, targets < 0.5, targets > 0.5).any(1)
+    targets = expand_binary_targets(targets)
+    predictions = expand_binary_logits(logits).argmax(1, keepdim=True)
+    return targets.gather(1, predictions)[:, 0] < targets.amax(1)

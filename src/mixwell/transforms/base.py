@@ -177,7 +177,8 @@ class Transform(nn.Module, Generic[P]):
 
     def extra_repr(self) -> str:
         names = inspect.signature(type(self)).parameters
-        return format_settings(self, [name for name in names if name != "passthrough" or self.passthrough])
+        unset = {"passthrough", "multi_label"} - vars(self).keys()  # Run folders know a transform by this text.
+        return format_settings(self, [name for name in names if name not in unset])
 
 
 class ImageTransform(Transform[P]):

@@ -39,7 +39,12 @@ class Pairing(Protocol):
 
 
 def mix_targets(
-    labels: Tensor, plan: Pairing, *, num_classes: int | None = None, label_smoothing: float = 0.0
+    labels: Tensor,
+    plan: Pairing,
+    *,
+    num_classes: int | None = None,
+    label_smoothing: float = 0.0,
+    multi_label: bool | None = None,
 ) -> Tensor:
     """Mix labels to match the images that the same plan mixes.
 
@@ -48,6 +53,8 @@ def mix_targets(
         plan: A `MixupPlan`, `BoxPlan` or `MaskPlan`.
         num_classes: The number of classes. Required for class indices, but not for `(N, K)` labels.
         label_smoothing: The fraction of each label that is spread over all classes, in [0, 1].
+        multi_label: Whether the columns of `(N, K)` labels are independent. Smoothing then moves each towards 0.5, and
+            NaN marks an unknown label. By default, a batch is smoothed so if a row sums to 0 or to more than 1.
 
     Returns:
         Soft targets, float32 of shape `(N, K)`.
@@ -58,7 +65,8 @@ def mix_targets(
             "To replay any other plan, pass it to its transform as plan=."
         )
     check_labels(labels, len(plan.partners))
-    return kernels.mixup(to_targets(labels, num_classes, label_smoothing=label_smoothing), plan.partners, plan.lam)
+    targets = to_targets(labels, num_classes, label_smoothing=label_smoothing, multi_label=multi_label)
+    return kernels.mixup(targets, plan.partners, plan.lam)
 
 
 class Mixer(Transform[P]):
@@ -76,6 +84,8 @@ class Mixer(Transform[P]):
             shuffle, which pairs one sample per batch with itself on average. "pairs" mixes sample i with sample N - 1 -
             i, and the two share a draw.
         label_smoothing: The fraction of each label that is spread over all classes, in [0, 1].
+        multi_label: Whether the columns of `(N, K)` labels are independent. Smoothing then moves each towards 0.5, and
+            NaN marks an unknown label. By default, a batch is smoothed so if a row sums to 0 or to more than 1.
         passthrough: The inputs to return unmixed, each as a dict key, a field name or a position counted from 0.
     """
 
@@ -83,6 +93,7 @@ class Mixer(Transform[P]):
     mixes = True
     moves_masks: bool = True
     regression: bool = False
+    multi_label: bool | None = None
 
     def __init__(
         self,
@@ -92,6 +103,7 @@ class Mixer(Transform[P]):
         per_sample: bool,
         partners: str,
         label_smoothing: float,
+        multi_label: bool | None = None,
         passthrough: Sequence[str | int] = (),
     ) -> None:
         super().__init__()
@@ -100,7 +112,9 @@ class Mixer(Transform[P]):
         self.per_sample = checks.flag("per_sample", per_sample)
         self.partners = checks.choice("partners", partners, PARTNERS)
         self.label_smoothing = checks.number("label_smoothing", label_smoothing, 0, 1)
-        if check_passthrough(passthrough):  # The default stays on the class, which keeps the hashes in run folders.
+        if multi_label is not None:  # These defaults stay on the class, which keeps the hashes in run folders.
+            self.multi_label = checks.flag("multi_label", multi_label)
+        if check_passthrough(passthrough):
             self.passthrough = tuple(passthrough)
 
     def draw(self, shape: Sequence[int], *, generator: torch.Generator | None = None) -> P:
@@ -203,7 +217,9 @@ class Mixer(Transform[P]):
         if labels_index is not None:
             labels = inputs[labels_index]
             if not self.regression:
-                labels = to_targets(labels, self.num_classes, label_smoothing=self.label_smoothing)
+                labels = to_targets(
+                    labels, self.num_classes, label_smoothing=self.label_smoothing, multi_label=self.multi_label
+                )
             inputs[labels_index] = self.mix_targets(labels.float(), plan)
         return plan
 

@@ -63,6 +63,8 @@ class Mixup(Mixer[MixupPlan]):
         per_sample: Whether to draw for each sample instead of once for the batch.
         partners: How samples are paired, "derangement", "permutation" or "pairs". See `Mixer`.
         label_smoothing: The fraction of each label that is spread over all classes, in [0, 1].
+        multi_label: Whether the columns of `(N, K)` labels are independent. Smoothing then moves each towards 0.5, and
+            NaN marks an unknown label. By default, a batch is smoothed so if a row sums to 0 or to more than 1.
         regression: Whether the labels are regression targets of any shape and range, which are mixed as they are.
         passthrough: The keys or positions of inputs to return unmixed, such as `["index"]`. See `Mixer`.
     """
@@ -78,6 +80,7 @@ class Mixup(Mixer[MixupPlan]):
         per_sample: bool = False,
         partners: str = "derangement",
         label_smoothing: float = 0.0,
+        multi_label: bool | None = None,
         regression: bool = False,
         passthrough: Sequence[str | int] = (),
     ) -> None:
@@ -87,6 +90,7 @@ class Mixup(Mixer[MixupPlan]):
             per_sample=per_sample,
             partners=partners,
             label_smoothing=label_smoothing,
+            multi_label=multi_label,
             passthrough=passthrough,
         )
         self.alpha = checks.number("alpha", alpha, 0)

@@ -39,14 +39,15 @@ class OneOf(Mixer[OneOfPlan]):
     of unmixed samples are still converted to `(N, K)` targets.
 
     Args:
-        mixers: The mixers to choose from. They must agree on `num_classes`, `label_smoothing` and `regression`.
+        mixers: The mixers to choose from. They must agree on `num_classes`, `label_smoothing`, `multi_label` and
+            `regression`.
         weights: The probability of each mixer, equal by default. If they sum to less than 1, the remainder is the
             probability of no mixing.
         p: The probability of choosing a mixer at all.
         passthrough: The keys or positions of inputs to return unmixed, besides those that the mixers name.
     """
 
-    agreed: tuple[str, ...] = ("num_classes", "label_smoothing", "regression")
+    agreed: tuple[str, ...] = ("num_classes", "label_smoothing", "multi_label", "regression")
 
     def __init__(
         self,
@@ -68,6 +69,7 @@ class OneOf(Mixer[OneOfPlan]):
             per_sample=all(mixer.per_sample for mixer in mixers),
             partners="pairs" if all(mixer.partners == "pairs" for mixer in mixers) else "derangement",
             label_smoothing=mixers[0].label_smoothing,
+            multi_label=mixers[0].multi_label,
             passthrough=[*check_passthrough(passthrough), *(name for mixer in mixers for name in mixer.passthrough)],
         )
         self.mixers = tuple(mixers)

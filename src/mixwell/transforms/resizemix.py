@@ -58,6 +58,8 @@ class ResizeMix(Mixer[BoxPlan]):
         per_sample: Whether to draw for each sample instead of once for the batch.
         partners: How samples are paired, "derangement", "permutation" or "pairs". See `Mixer`.
         label_smoothing: The fraction of each label that is spread over all classes, in [0, 1].
+        multi_label: Whether the columns of `(N, K)` labels are independent. Smoothing then moves each towards 0.5, and
+            NaN marks an unknown label. By default, a batch is smoothed so if a row sums to 0 or to more than 1.
         passthrough: The keys or positions of inputs to return unmixed, such as `["index"]`. See `Mixer`.
     """
 
@@ -70,6 +72,7 @@ class ResizeMix(Mixer[BoxPlan]):
         per_sample: bool = False,
         partners: str = "derangement",
         label_smoothing: float = 0.0,
+        multi_label: bool | None = None,
         passthrough: Sequence[str | int] = (),
     ) -> None:
         super().__init__(
@@ -78,6 +81,7 @@ class ResizeMix(Mixer[BoxPlan]):
             per_sample=per_sample,
             partners=partners,
             label_smoothing=label_smoothing,
+            multi_label=multi_label,
             passthrough=passthrough,
         )
         self.scale = checks.fraction_range("scale", scale)
