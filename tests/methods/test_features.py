@@ -75,7 +75,7 @@ def test_every_place_is_used_under_autocast_and_no_hook_remains(method):
     for seed in range(16):
         with torch.autocast("cpu", torch.bfloat16):
             objective(IMAGES, LABELS, generator=seeded(seed)).loss.backward()
-        places.add(objective._batch(objective.method, IMAGES, LABELS, seeded(seed)).plan.place)
+        places.add(objective._batch(objective.method, IMAGES, LABELS, seeded(seed))[0].plan.place)
     assert len(places) == {"manifold-mixup": 3, "noisymix": 4}[method]
     assert set(vars(model)) == attributes_before
     assert not any(layer._forward_hooks for layer in model.modules())

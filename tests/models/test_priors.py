@@ -10,8 +10,8 @@ from helpers import to_pil
 from torch import nn
 
 import mixwell as mw
-from mixwell.evaluation.priors import fit_prior_correction
 from mixwell.task import MULTICLASS
+from mixwell.task.priors import fit_prior_correction
 
 
 def draw(num_common, num_rare, seed):

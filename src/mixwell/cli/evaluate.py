@@ -7,7 +7,7 @@ from typer import Argument
 
 import mixwell as mw
 from mixwell.cli import output
-from mixwell.cli.flags import BatchSize, CustomModel, Data, Released, option, setting_flags
+from mixwell.cli.flags import BatchSize, CustomModel, Data, OperatingPoint, Released, option, setting_flags
 from mixwell.config import LAYOUT_SETTINGS, SETTINGS, Section
 from mixwell.devices import choose_device
 from mixwell.files import check_new_file
@@ -35,6 +35,7 @@ def evaluate(
         str | None, option(Section.SCORING, "Pass alexnet for ImageNet's mean corruption error, mCE.")
     ] = None,
     network: CustomModel = None,
+    operating_point: OperatingPoint = None,
     class_map: Annotated[
         Path | None,
         option(Section.MODEL, "A JSON file that maps the data's class names to the model's, or to indices."),
@@ -53,6 +54,7 @@ def evaluate(
     if settings.get("corruptions") == ["none"]:
         settings["corruptions"] = []
     settings |= {"released": released, "seed": seed, "baseline": baseline, "restrict_classes": restrict_classes}
+    settings["operating_point"] = operating_point
     print_evaluation(model, data, network=network, class_map=class_map, out=out, batch_size=batch_size, **settings)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 from mixwell.cli import output
-from mixwell.cli.flags import CustomModel, option
+from mixwell.cli.flags import CustomModel, OperatingPoint, option
 from mixwell.config import Section
 from mixwell.progress import Progress
 
@@ -20,6 +20,7 @@ def export(
         option(Section.OUTPUT, "A new file. By default model.onnx, or model-int8.onnx, in the run's folder."),
     ] = None,
     network: CustomModel = None,
+    operating_point: OperatingPoint = None,
     int8: Annotated[
         bool, option(Section.OUTPUT, "Quantise to 8 bits, calibrated on the run's training images.", "--int8")
     ] = False,
@@ -41,6 +42,14 @@ def export(
     from mixwell.experiments.export import export_run
 
     exported = export_run(
-        run, out, model=network, int8=int8, max_loss=max_loss, data=data, unlabeled=unlabeled, progress=Progress()
+        run,
+        out,
+        model=network,
+        operating_point=operating_point,
+        int8=int8,
+        max_loss=max_loss,
+        data=data,
+        unlabeled=unlabeled,
+        progress=Progress(),
     )
     output.print_line(exported.summary)

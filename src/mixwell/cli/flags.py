@@ -119,3 +119,12 @@ BatchSize = Annotated[
 Released = Annotated[
     Path | None, option(Section.SCORING, "Score on the files of this CIFAR-10-C, CIFAR-100-C or ImageNet-C folder.")
 ]
+OperatingPoint = Annotated[
+    list[str] | None,
+    option(
+        Section.SCORING,
+        "Decide at a threshold that gives a class a recall, specificity or precision on the run's validation images, "
+        "as in defect:recall=0.95.",
+        metavar="CLASS:METRIC=X",
+    ),
+]

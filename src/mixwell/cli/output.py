@@ -1,12 +1,9 @@
 """Print results on standard output. The user's text is never read as markup or as control codes."""
 
-import json
 import sys
 from collections.abc import Iterable, Sequence
-from enum import StrEnum
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -18,25 +15,18 @@ from mixwell.report.tables import (
     clean_calibration,
     corrupted_calibration,
     describe_corruptions,
+    describe_operating_point,
     describe_training,
     describe_unlike_training,
+    describe_unscored,
+    overall_scores,
     shows_unlike_training,
 )
 from mixwell.runs import ComparisonDir, RunDir
 from mixwell.runs.records import Results
-from mixwell.runs.scores import Errors, Scores
-from mixwell.text import escape_control, escape_line, format_csv, format_interval, format_percent
-
-if TYPE_CHECKING:
-    from mixwell.models.predict import Prediction
-
-
-class Format(StrEnum):
-    """How predictions are printed."""
-
-    TABLE = "table"
-    CSV = "csv"
-    JSON = "json"
+from mixwell.runs.scores import Scores
+from mixwell.task import task_of
+from mixwell.text import escape_control, escape_line, format_interval, format_percent
 
 
 def print_line(text: str = "", style: str = "") -> None:
@@ -75,32 +65,31 @@ def print_comparison(results: Results) -> None:
 
     assert results.verdict is not None
     verdict, folder, first = results.verdict, ComparisonDir(Path(results.folder)), results.runs[0]
+    terms = task_of(first).terms
     shows_unlike = shows_unlike_training(results)
     rows = [
         [
             row.name,
-            _with_interval(row.balanced_accuracy, row.balanced_accuracy_interval),
-            _with_interval(row.corrupted_balanced_accuracy, row.corrupted_balanced_accuracy_interval),
+            _with_interval(row.score, row.score_interval),
+            _with_interval(row.corrupted_score, row.corrupted_score_interval),
             *([describe_unlike_training(row)] if shows_unlike else []),
-            *(
-                _with_interval(mean.balanced_accuracy, mean.balanced_accuracy_interval)
-                for mean in (row.shifted or {}).values()
-            ),
+            *(_with_interval(mean.score, mean.score_interval) for mean in (row.shifted or {}).values()),
             format_percent(clean_calibration(row, first).ece),
             format_percent(corrupted_calibration(row, first).ece),
             describe_training(row),
         ]
         for row in results.methods
     ]
-    rows.append(["majority class", *[format_percent(first.majority_balanced_accuracy)] * 2])
+    rows.append([terms.trivial, *[format_percent(first.trivial_score)] * 2])
     shifted = [f"{name} %" for name in first.shifted or ()]
     unlike = ["unlike training % (gain)"] if shows_unlike else []
-    header = ["balanced accuracy", "clean %", "corrupted %", *unlike, *shifted, "ECE %", "corr. ECE %", "training"]
+    header = [terms.score, "clean %", "corrupted %", *unlike, *shifted, "ECE %", "corr. ECE %", "training"]
     print_table(header, rows)
     for caution in verdict.cautions:
         _print_prose(f"Note: {caution}\n")
     _print_prose(verdict.headline, "bold")
     _print_prose(f"{verdict.detail} {describe_teacher(first)}".strip() + "\n")
+    _print_operating_points(results.runs[results.shown_index])
     for purpose, command in next_commands(results):
         print_line(f"{purpose}: {command}")
     if verdict.run:
@@ -114,9 +103,9 @@ def print_run(results: Results, *, with_scores: bool) -> None:
 
     if with_scores:
         print_scores(results.runs[0], results.data.classes)
-    folds = [f"{format_percent(run.balanced_accuracy)}%" for run in results.runs[1:]]
+    folds = [f"{format_percent(run.score)}%" for run in results.runs[1:]]
     if folds:
-        _print_prose(f"Balanced accuracy on each fold: {', '.join(folds)}")
+        _print_prose(f"{task_of(results.runs[0]).terms.score.capitalize()} on each fold: {', '.join(folds)}")
     if "test" not in results.data.counts:
         _print_prose("The data has no test split, so the scores are out-of-fold. The model is trained on every image.")
     _print_prose(run_headline(results).text, "bold")
@@ -129,22 +118,39 @@ def print_run(results: Results, *, with_scores: bool) -> None:
 def print_scores(scores: Scores, classes: Sequence[str]) -> None:
     """Print one model's scores."""
     if scores.errors:
-        _print_errors(scores.errors)
-    shown = class_rows(scores, classes, max_rows=10)
-    rows = [[row.name, format_percent(row.recall), format_percent(row.precision)] for row in shown]
-    print_table(["class" if len(shown) == len(classes) else "weakest classes", "recall %", "precision %"], rows)
+        _print_errors(scores)
+    terms, shown = task_of(scores).terms, class_rows(scores, classes, max_rows=10)
+    rows = []
+    for row in shown:
+        values = row.clean.recall.value, row.clean.precision, row.clean.average_precision.value, row.clean.auroc.value
+        rows.append([row.name, *map(format_percent, values)])
+    heading = terms.one_class if len(shown) == len(classes) else f"weakest {terms.classes}"
+    print_table([heading, "recall %", "precision %", "average precision %", "AUROC %"], rows)
     _print_overall_scores(scores)
+    if describe_unscored(scores, classes):
+        _print_prose(describe_unscored(scores, classes))
+    _print_operating_points(scores)
     for name, shifted in (scores.shifted or {}).items():
-        accuracy = (
-            f"{format_percent(shifted.balanced_accuracy)}% ({format_interval(shifted.balanced_accuracy_interval)})"
-        )
+        accuracy = f"{format_percent(shifted.score)}% ({format_interval(shifted.score_interval)})"
         _print_prose(
-            " ".join([f"Shifted, {name}: balanced accuracy {accuracy} on {shifted.images:,} images.", *shifted.notes])
+            " ".join([f"Shifted, {name}: {terms.score} {accuracy} on {shifted.images:,} images.", *shifted.notes])
         )
     _print_corruption_notes(scores)
 
 
-def _print_errors(errors: Errors) -> None:
+def _print_operating_points(scores: Scores) -> None:
+    for point in (scores.operating_points or [])[:10]:
+        _print_prose(describe_operating_point(point))
+
+
+def _print_errors(scores: Scores) -> None:
+    errors, by_corruption = scores.errors or {}, scores.mean_average_precision_by_corruption
+    if by_corruption is not None:
+        print_table(
+            ["corruption", "mean average precision %"],
+            ([name, format_percent(value)] for name, value in by_corruption.items()),
+        )
+        return
     severities = sorted({severity for by_severity in errors.values() for severity in by_severity})
     rows = []
     for name, by_severity in errors.items():
@@ -154,15 +160,16 @@ def _print_errors(errors: Errors) -> None:
 
 
 def _print_overall_scores(scores: Scores) -> None:
-    balanced = scores.has_equal_priors
-    columns = {"clean": (scores.accuracy, scores.balanced_accuracy, clean_calibration(scores, scores))}
+    balanced, terms = scores.has_equal_priors, task_of(scores).terms
+    columns, calibrations = ["clean"], [clean_calibration(scores, scores)]
     if scores.corrupted_accuracy is not None:
-        calibration = corrupted_calibration(scores, scores)
-        columns["corrupted"] = scores.corrupted_accuracy, scores.corrupted_balanced_accuracy, calibration
-    accuracies, balanced_accuracies, calibrations = zip(*columns.values(), strict=True)
-    rows = [
-        ["accuracy %", *map(format_percent, [*accuracies, scores.majority_accuracy])],
-        ["balanced accuracy %", *map(format_percent, [*balanced_accuracies, scores.majority_balanced_accuracy])],
+        columns.append("corrupted")
+        calibrations.append(corrupted_calibration(scores, scores))
+    rows = []
+    for name, clean, interval, corrupted, trivial in overall_scores(scores):
+        cells = [_with_interval(clean, interval) if interval else format_percent(clean), format_percent(corrupted)]
+        rows.append([f"{name} %", *cells[: len(columns)], "" if trivial is None else format_percent(trivial)])
+    rows += [
         ["balanced ECE %" if balanced else "ECE %", *(format_percent(row.ece) for row in calibrations)],
         ["NLL", *(f"{row.nll:.3f}" for row in calibrations)],
         ["Brier score", *(f"{row.brier:.3f}" for row in calibrations)],
@@ -173,12 +180,12 @@ def _print_overall_scores(scores: Scores) -> None:
         label = f"ECE % at temperature {scores.temperature:.2f}"
         rows.append([label, *(format_percent(row.scaled_ece) for row in calibrations)])
     kind = "out-of-fold" if scores.protocol.get("split") == "out-of-fold" else "test"
-    print_table([f"{scores.protocol['images']:,} {kind} images", *columns, "majority class"], rows)
+    print_table([f"{scores.protocol['images']:,} {kind} images", *columns, terms.trivial], rows)
 
 
 def _print_corruption_notes(scores: Scores) -> None:
     protocol = scores.protocol
-    if scores.mean_corruption_error is not None:
+    if scores.mean_corruption_error is not None and scores.mean_average_precision_by_corruption is None:
         print_line(f"Mean corruption error: {format_percent(scores.mean_corruption_error)}%")
     if protocol.get("baseline") == "alexnet" and scores.errors:
         print_line(
@@ -193,29 +200,5 @@ def _print_corruption_notes(scores: Scores) -> None:
     if resembled:
         _print_prose(
             f"The model's training augmentation resembles {', '.join(resembled)}. Without those, its corrupted "
-            f"accuracy is {format_percent(scores.unlike_training_accuracy)}%."
+            f"{task_of(scores).terms.accuracy} is {format_percent(scores.unlike_training_accuracy)}%."
         )
-
-
-def print_predictions(predictions: "list[Prediction]", output_format: Format, *, with_unsure: bool) -> None:
-    """Print JSON with an entry for each file, or a table or CSV with a row for each class that is shown."""
-
-    def row(prediction: "Prediction", label: str) -> dict[str, Any]:
-        cells = {"path": prediction.path, "label": label, "probability": prediction.probabilities[label]}
-        return cells | {"unsure": prediction.unsure} if with_unsure else cells
-
-    if output_format is Format.JSON:
-        entries = [row(item, str(item.label)) | {"probabilities": item.probabilities} for item in predictions]
-        print(json.dumps(entries, indent=1))
-        return
-    rows = [row(prediction, label) for prediction in predictions for label in prediction.probabilities]
-    if output_format is Format.CSV:
-        header = ["path", "label", "probability", "unsure"] if with_unsure else ["path", "label", "probability"]
-        print(format_csv(header, (list(cells.values()) for cells in rows)), end="")
-        return
-    header = ["file", "class", "probability", ""] if with_unsure else ["file", "class", "probability"]
-    table = [
-        [cells["path"], cells["label"], f"{cells['probability']:.1%}", "unsure" if cells.get("unsure") else ""]
-        for cells in rows
-    ]
-    print_table(header, (cells[: len(header)] for cells in table), text_columns=2)

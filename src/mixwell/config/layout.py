@@ -53,6 +53,9 @@ class LayoutSettings(BaseSettings):
     exact_labels: bool = _layout(
         "Make each distinct label one class, even if labels differ only in case or look like several tags.", False
     )
+    multi_label: bool = _layout(
+        "An image may have any number of labels, or none. By default, only if the data plainly shows that.", False
+    )
     # It is here because it changes how a column of folds is read, also when a run's data is opened again.
     folds: Annotated[int, Meta(ge=2, le=100)] | None = setting(
         Section.DATA,

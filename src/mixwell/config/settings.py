@@ -62,6 +62,10 @@ def _normalise_unlabeled(folder: Any) -> Any:
     return folder
 
 
+def _as_list(texts: Any) -> Any:
+    return [texts] if isinstance(texts, str) else texts
+
+
 def _per_channel(name: str, values: Any) -> list[float]:
     return list(checks.per_channel(name, values, 3))
 
@@ -186,12 +190,23 @@ class Settings(DataSettings):
         scope=Scope.SCHEDULE,
     )
     balance: bool = _training(
-        "Oversample rare classes and adjust the logits, so that they are learnt. By default, if classes are unbalanced."
+        "Oversample rare classes and adjust the logits, so that they are learnt. By default, if classes are unbalanced "
+        "and the data is not multi-label."
     )
     priors: Literal["data", "equal"] = _training(
         "How common the probabilities take the classes to be: as in the training data, or all equally common.", "data"
     )
-    label_smoothing: Fraction = _training("The share of each target that is spread over all classes.", 0.0)
+    operating_point: list[str] = _training(
+        "Set the threshold of a class so that it reaches a recall, specificity or precision on the validation images, "
+        "as in defect:recall=0.95. For multi-label data, repeat the flag, or leave out the class to mean every label.",
+        [],
+        normalise=_as_list,
+        flag_type=list[str],
+        metavar="CLASS:METRIC=X",
+    )
+    label_smoothing: Fraction = _training(
+        "The share of each target that is spread over all classes, or for multi-label data over yes and no.", 0.0
+    )
     mix_off_epochs: Whole = _training("Turn mixing off for this many last epochs, or tenths of a timed run.", 0)
     ema: bool | Fraction = _training(
         "Score an exponential moving average of the weights, with this decay, such as 0.999.",

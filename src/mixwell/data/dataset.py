@@ -217,6 +217,11 @@ def concatenate(sets: Sequence[ImageSet]) -> ImageSet:
     return dataclasses.replace(sets[0], **changes)
 
 
+def name_stratum(stratum: int, classes: Sequence[str]) -> str:
+    """Return the class that a stratum stands for. That of the images with no label comes after all the classes."""
+    return classes[stratum] if stratum < len(classes) else "no label"
+
+
 def check_known_classes(names: Sequence[str], known: Collection[str], owner: str) -> None:
     """Raise an error that begins with `owner` if any of the names is not among its `known` classes."""
     known_set = set(known)

@@ -88,7 +88,7 @@ def _format_copies(pool: ImageSet, rows: Sequence[int]) -> str:
 
 def _format_conflict(pool: ImageSet, rows: Sequence[int], classes: Sequence[str]) -> str:
     """Return a line such as "cat / cat / dog: a.jpg = b.jpg ≈ c.jpg". A table's labels do not show in the paths."""
-    labels = [pool.task.format_label(pool.labels[row], classes) for row in rows]
+    labels = [pool.task.format_label(pool.labels[row], classes) or "no label" for row in rows]
     return f"{' / '.join(labels)}: {_format_copies(pool, rows)}"
 
 

@@ -99,7 +99,7 @@ class _StoredSamples:
             images = dataclasses.replace(images, classes=dataset.classes).remap_classes(index_of, names, "classes=")
         self.classes: list[str] | None = names
         images = dataclasses.replace(images, cache=open_cache() if cache else NO_CACHE)
-        self.labels: Tensor | None = torch.tensor(images.labels)
+        self.labels: Tensor | None = _as_tensor(images.labels.copy())
         self._reader = ImageReader(images, functools.partial(_decode_options, dataset, training_path, layout))
 
     def __len__(self) -> int:
@@ -110,7 +110,13 @@ class _StoredSamples:
 
     def groups(self, rows: Array, generator: torch.Generator) -> Iterator[tuple[Any, ...]]:
         for group in self._reader.groups(rows.tolist()):
-            yield group, torch.from_numpy(self._reader.images.labels[group.rows])
+            yield group, _as_tensor(self._reader.images.labels[group.rows])
+
+
+def _as_tensor(labels: Array) -> Tensor:
+    """Multi-hot labels are stored in 16 bits, and losses take 32."""
+    tensor = torch.from_numpy(labels)
+    return tensor.float() if tensor.is_floating_point() else tensor
 
 
 def _check_class_names(classes: Any) -> None:

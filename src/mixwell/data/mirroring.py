@@ -14,7 +14,7 @@ from torch.nn.functional import adaptive_avg_pool2d, conv2d, normalize, one_hot,
 
 from mixwell.checks import Array
 from mixwell.data.batches import EvalLoader
-from mixwell.data.dataset import ImageSet
+from mixwell.data.dataset import ImageSet, name_stratum
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 
@@ -45,8 +45,8 @@ def mirroring_evidence(images: ImageSet, classes: Sequence[str], preprocessing: 
     if min(height, width) > SMALL_IMAGE_MAX_SIDE or num_strata > _MAX_CLASSES:
         return MirroringEvidence(False, "nothing shows that mirroring keeps the labels")
     sample = _sample_by_class(images, max(_MAX_PIXELS // (height * width * num_strata), 1))
-    _, first_rows, strata = np.unique(sample.strata, return_index=True, return_inverse=True)
-    names = [sample.task.format_label(label, classes) for label in sample.labels[first_rows]]
+    present, strata = np.unique(sample.strata, return_inverse=True)
+    names = [name_stratum(stratum, classes) for stratum in present]
 
     loader = EvalLoader(sample, preprocessing)
     pixels = torch.cat([loader[number][0] for number in range(len(loader))])

@@ -17,7 +17,6 @@ from mixwell.data.decode import is_image_file
 from mixwell.data.layout import NONE
 from mixwell.data.questions import LayoutError
 from mixwell.data.schema import infer_schema
-from mixwell.data.schema.labels import require_task
 from mixwell.data.schema.missing import MISSING_MARKERS
 from mixwell.data.schema.samples import Sample
 from mixwell.data.sources import folder as folder_source
@@ -27,7 +26,7 @@ from mixwell.data.sources.listing import Listing
 from mixwell.data.sources.tree import walk
 from mixwell.data.words import SPLITS
 from mixwell.runs.data_records import DataSummary
-from mixwell.task import Task
+from mixwell.task import Task, find_task
 
 
 def open_dataset(source: Any, layout: LayoutSettings = LayoutSettings()) -> ImageDataset:  # noqa: B008 (it is frozen)
@@ -113,19 +112,20 @@ class _Reader:
 
 def _build_dataset(listing: Listing, layout: LayoutSettings, *, in_python: bool) -> ImageDataset:
     """Index the samples. The classes are those of the first split, and the other splits are matched by name."""
-    samples, schema, notes, classes, fold_origin = infer_schema(listing, layout)
+    samples, schema, notes, classes, fold_origin, is_multi_label, num_classes = infer_schema(listing, layout)
     if not samples:
         raise ValueError(f"{listing.name} holds no labelled images.")
-    example = max(samples, key=lambda sample: len(sample.labels))
-    task = require_task({len(sample.labels) for sample in samples}, f"{example.name} has several labels")
+    task = find_task(layout.multi_label or is_multi_label or any(len(sample.labels) > 1 for sample in samples))
 
     by_split: dict[str, list[Sample]] = defaultdict(list)
     for sample in samples:
         by_split[sample.split or "train"].append(sample)
     labels = {split: _distinct_labels(by_split[split]) for split in SPLITS if split in by_split}
     first_split = next(iter(labels))
-    if not classes and any(isinstance(label, str) for label in labels[first_split]):
-        classes = sorted(map(str, labels[first_split]))
+    # A rare tag may be missing from any split, whereas a class that only a later split has is a mistake.
+    known = set().union(*labels.values()) if task.is_multi_label else labels[first_split]
+    if not classes and any(isinstance(label, str) for label in known):
+        classes = sorted(map(str, known))
 
     indices: dict[str | int, int] = {name: index for index, name in enumerate(classes or ())}
     for split, split_labels in labels.items():
@@ -135,7 +135,9 @@ def _build_dataset(listing: Listing, layout: LayoutSettings, *, in_python: bool)
         if classes and max(numbers, default=0) >= len(classes):
             raise ValueError(f"The {split} split has the label {max(numbers)}, but there are {len(classes)} classes.")
         indices |= {number: number for number in numbers}
-    num_classes = max(indices.values()) + 1
+    if not indices:
+        raise ValueError(f"No image in {listing.name} has a label.")
+    num_classes = max(max(indices.values()) + 1, num_classes)
     splits = {split: _build_image_set(by_split[split], indices, classes, num_classes, task) for split in labels}
     if fold_origin:
         for split, images in splits.items():
@@ -147,7 +149,7 @@ def _build_dataset(listing: Listing, layout: LayoutSettings, *, in_python: bool)
 
 
 def _distinct_labels(samples: Sequence[Sample]) -> set[str | int]:
-    return {label for labels in {sample.labels for sample in samples} for label in labels}
+    return {label for labels in {sample.labels + sample.unknown for sample in samples} for label in labels}
 
 
 def _build_image_set(
@@ -161,5 +163,6 @@ def _build_image_set(
         tuple(map(attrgetter(field), samples)) for field in ("image", "name", "labels", "group")
     )
     class_indices = {image_labels: [indices[label] for label in image_labels] for image_labels in set(labels)}
-    encoded = task.encode([class_indices[image_labels] for image_labels in labels], num_classes)
+    unknown = [[indices[label] for label in sample.unknown] for sample in samples]
+    encoded = task.encode([class_indices[image_labels] for image_labels in labels], num_classes, unknown)
     return ImageSet(images, names, encoded, classes, groups, task=task)

@@ -20,7 +20,7 @@ from mixwell.data.layout import OUTER_FOLDERS
 from mixwell.data.scan import ScanResult
 from mixwell.data.schema.on_disk import FOLDER_NAMES
 from mixwell.data.split import TeacherSplits, complete_splits
-from mixwell.data.summary import describe_splits, find_warnings
+from mixwell.data.summary import describe_splits, find_warnings, list_problems
 from mixwell.runs.data_records import DataSummary, SplitRecord
 
 
@@ -61,6 +61,7 @@ def split_dataset(
         counts={name: len(images) for name, images in dataset.splits.items()},
         skipped=len(scanned.unreadable),
         notes=[*dataset.notes, *find_warnings(listed, links)],
+        problems=list_problems(listed, links, dataset, len(scanned.unreadable)),
         understood=describe_splits(listed, links, dataset, origins),
         schema=dataset.schema,
         task=dataset.task.name,

@@ -119,10 +119,7 @@ def complete_splits(
             origins[split] = "held out of the images new to the model" if seen.any() else "held out of train"
     if "test" not in splits and test_fraction != 0:
         raise _no_test_split_error(data, links, seen)
-    test_classes = set(_classes_in(pool, splits == "test"))
-    untested = [name for name in train_classes if name not in test_classes]
-    if test_classes and untested:
-        notes.append(f"The test split has no image of {quote_some(untested)}, so the scores do not cover that.")
+    notes += _describe_missing_classes(pool, splits, train_classes)
     final = {split: pool.subset(np.flatnonzero(splits == split)) for split in SPLITS if split in splits}
     return SplitResult(dataclasses.replace(data, splits=final, notes=notes, has_own_val=has_own_val), origins)
 
@@ -135,7 +132,7 @@ def scored_split(data: ImageDataset, test_fraction: float | None) -> str:
 def hold_out(images: ImageSet, fraction: float, seed: int) -> Array:
     """Return a mask of the images to hold out: about `fraction` of each stratum, in whole clusters.
 
-    Each stratum keeps at least one image, and gives at least one if it can. Clusters are ranked by a hash of the seed
+    Each class keeps at least one image, and gives at least one if it can. Clusters are ranked by a hash of the seed
     and their pixels, so the order of the files changes nothing.
     """
     # Duplicates count once, under the smallest of their strata.
@@ -148,12 +145,20 @@ def hold_out(images: ImageSet, fraction: float, seed: int) -> Array:
     targets = {stratum: min(max(round(fraction * total), 1), total - 1) for stratum, total in totals.items()}
     held: Counter[int] = Counter()
     chosen, below_target = set(), set(targets)
+    # An image with several classes is in the stratum of only one. For the others, it may be the last or the only one.
+    others = _classes_besides_stratum(images)
+    class_totals = totals + Counter(index for indices in others.values() for index in indices.elements())
+    held_classes: Counter[int] = Counter()
+
+    def classes_in(cluster: int) -> Counter[int]:
+        return counts_in(cluster) + others[cluster] if cluster in others else counts_in(cluster)
 
     def take_unless_last(cluster: int) -> None:
         counts = counts_in(cluster)
-        if all(held[stratum] + count < totals[stratum] for stratum, count in counts.items()):
+        if all(held_classes[index] + count < class_totals[index] for index, count in classes_in(cluster).items()):
             chosen.add(cluster)
             held.update(counts)
+            held_classes.update(classes_in(cluster))
             below_target.difference_update(stratum for stratum in counts if held[stratum] >= targets[stratum])
 
     def change_in_error(stratum: int, count: int) -> float:
@@ -165,11 +170,23 @@ def hold_out(images: ImageSet, fraction: float, seed: int) -> Array:
             continue
         if sum(change_in_error(stratum, count) for stratum, count in counts_in(cluster).items()) < 0:
             take_unless_last(cluster)
-    if len(held) < len(totals):  # Give each stratum that still has nothing its smallest cluster.
+    if len(held_classes) < len(class_totals):  # Give each class that still has nothing its smallest cluster.
         for cluster in sorted(order, key=lambda cluster: len(members[cluster])):
-            if cluster not in chosen and not all(held[stratum] for stratum in counts_in(cluster)):
+            if cluster not in chosen and not all(held_classes[index] for index in classes_in(cluster)):
                 take_unless_last(cluster)
     return np.isin(images.clusters, list(chosen))
+
+
+def _classes_besides_stratum(images: ImageSet) -> dict[int, Counter[int]]:
+    """Count each cluster's images of the classes that are not their stratum. Duplicates count once."""
+    others: dict[int, Counter[int]] = defaultdict(Counter)
+    rows = {digest: row for row, digest in enumerate(images.digests)}.values()
+    clusters, strata = images.clusters.tolist(), images.strata.tolist()
+    for row in rows:
+        for index in images.task.class_indices(images.labels[row]):
+            if index != strata[row]:
+                others[clusters[row]][index] += 1
+    return dict(others)
 
 
 def _rows_to_hold_out(
@@ -182,6 +199,20 @@ def _rows_to_hold_out(
     if seen.any():  # Hold out as many images as of the whole data, but leave some new ones to train on.
         fraction = min(fraction * num_train / max(len(rows), 1), max(fraction, 0.5))
     return rows[hold_out(pool.subset(rows), fraction, seed)]
+
+
+def _describe_missing_classes(pool: ImageSet, splits: Array, train_classes: list[str]) -> list[str]:
+    """Return a note for each split that lacks a class which another one has."""
+    notes = []
+    for split, consequence in ("test", "the scores do not cover that"), ("val", "nothing is tuned on that"):
+        classes = set(_classes_in(pool, splits == split))
+        lacking = [name for name in train_classes if name not in classes]
+        if classes and lacking:
+            notes.append(f"The {split} split has no image of {quote_some(lacking)}, so {consequence}.")
+    untrained = sorted(set(_classes_in(pool, np.isin(splits, SPLITS))) - set(train_classes))
+    if untrained:
+        notes.append(f"The train split has no image of {quote_some(untrained)}, so the model cannot learn that.")
+    return notes
 
 
 def _classes_in(pool: ImageSet, mask: Array) -> list[str]:

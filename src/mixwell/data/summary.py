@@ -4,15 +4,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mixwell.data.dataset import ImageDataset
+from mixwell.data.dataset import ImageDataset, name_stratum
 from mixwell.data.dedup import cluster_ids
 from mixwell.data.findings import find_copies
 from mixwell.data.grouping import Links
+from mixwell.data.leaks import find_group_leaks, find_leaks
 from mixwell.files import shell_command
 from mixwell.runs.data_records import DataSummary
 from mixwell.text import count_of, quote_some
 
 _MAX_LISTED_CLASSES = 12
+_FEW_TEST_IMAGES = 10
+_LARGE_IMBALANCE = 5
 
 
 def summary_lines(summary: DataSummary) -> list[str]:
@@ -55,15 +58,38 @@ def find_warnings(data: ImageDataset, links: Links) -> list[str]:
             f"Found {count_of(len(conflicts), 'image')} under more than one label, such as "
             f"{pool.names[conflicts[0][0]]}. This counts near-duplicates, and `mixwell check` lists them all."
         )
+        is_listed_twice = any(len({pool.names[row] for row in rows}) < len(rows) for rows in conflicts)
+        if is_listed_twice:
+            notes[-1] += " If an image may have several labels, pass --multi-label."
     if len(links.look_alike) and not len(links.groups):
-        strata, first_rows = np.unique(pool.strata, return_index=True)
-        examples, classes = pool.labels[first_rows[np.isin(strata, links.look_alike)]], data.classes
-        names = [data.task.format_label(label, classes) for label in examples]
+        names = [name_stratum(stratum, data.classes) for stratum in sorted(links.look_alike)]
         notes.append(
             f"The images of {quote_some(names)} look very much alike, so only very close duplicates are kept together. "
             "If they are frames of a few videos, name the column of videos with --group-column."
         )
     return notes
+
+
+def list_problems(scanned: ImageDataset, links: Links, split: ImageDataset, num_unreadable: int) -> list[str]:
+    """Return what is wrong with the data, each in a few words and the gravest first. The arguments are as above."""
+    pool, given_splits = scanned.pooled()
+    conflicts, copies = find_copies(pool, links)
+    leaks = np.concatenate([find_leaks(pool, given_splits, links), find_group_leaks(given_splits, links)])
+    num_classes, terms = len(split.classes), split.task.terms
+    train_counts = split.splits["train"].class_counts(num_classes)
+    test_counts = split.splits.get("test", split.splits["train"]).class_counts(num_classes)
+    num_rare = int(np.sum(test_counts < _FEW_TEST_IMAGES))
+    rare = f"1 {terms.one_class}" if num_rare == 1 else f"{num_rare:,} {terms.classes}"
+    imbalance = train_counts.max() / train_counts[train_counts > 0].min()
+    counted = [
+        (len(conflicts), f"{count_of(len(conflicts), 'image')} with conflicting labels"),
+        (len(leaks), f"{count_of(len(set(leaks[:, 0])), 'image')} leaking between its splits"),
+        (num_unreadable, count_of(num_unreadable, "unreadable image")),
+        (num_rare, f"{rare} with under {_FEW_TEST_IMAGES} test images"),
+        (imbalance >= _LARGE_IMBALANCE, f"{terms.classes} that differ in size by a factor of {imbalance:,.0f}"),
+        (len(copies), f"{count_of(len(copies), 'set')} of near-duplicates"),
+    ]
+    return [problem for is_found, problem in counted if is_found]
 
 
 def _describe_labels(data: ImageDataset) -> dict[str, str]:
@@ -72,7 +98,11 @@ def _describe_labels(data: ImageDataset) -> dict[str, str]:
     listed = [f"{name} ({count:,})" for name, count in zip(classes[:_MAX_LISTED_CLASSES], counts, strict=False)]
     if len(classes) > _MAX_LISTED_CLASSES:
         listed.append(f"… with {counts.min():,} to {counts.max():,} images each")
-    return {"Labels": f"from {data.schema.labels}", "Classes": f"{len(classes):,}: {', '.join(listed)}"}
+    kind = data.task.describe_labels(np.concatenate([images.labels for images in data.splits.values()]))
+    return {
+        "Labels": "; ".join(filter(None, [f"from {data.schema.labels}", kind])),
+        "Classes": f"{len(classes):,}: {', '.join(listed)}",
+    }
 
 
 def _describe_flags(data: ImageDataset) -> dict[str, str]:

@@ -1,23 +1,15 @@
 """Temperature scaling, and the calibration metrics as public functions."""
 
-from typing import NamedTuple
-
-import numpy as np
 import torch
 from torch import Tensor
 
 from mixwell import checks
-from mixwell.checks import Array
 from mixwell.nn.logits import is_softmax, read_logits
-from mixwell.task import MULTICLASS, Task
+from mixwell.task import MULTICLASS
 from mixwell.task.metrics import ECE_BINS, Calibration
+from mixwell.task.temperature import best_temperature
 
-_MIN_TEMPERATURE, _MAX_TEMPERATURE = 0.05, 20
-_LOG_TEMPERATURES = np.linspace(np.log(_MIN_TEMPERATURE), np.log(_MAX_TEMPERATURE), 61)  # The middle one is T = 1.
-MIN_LOGIT = -1e4
 _MIN_ROWS_TO_JUDGE = 4
-_SHRINKAGE_IMAGES = 16
-"""With this many validation images, a run's temperature is the square root of the best fit."""
 
 
 def calibration(logits: Tensor, labels: Tensor, *, bins: int = ECE_BINS, temperature: float = 1.0) -> Calibration:
@@ -51,47 +43,7 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> float:
         The temperature, between 0.05 and 20. It is 1 if every prediction is correct, because the loss then keeps
         falling as T shrinks, and has no minimum.
     """
-    return TemperatureFit.of(MULTICLASS, *_check_inputs(logits, labels)).best()
-
-
-class TemperatureFit(NamedTuple):
-    """The sums over images that fitting a temperature needs. Batches are merged, so no logits have to be kept."""
-
-    nll: Array  # At each of `_LOG_TEMPERATURES`.
-    num_errors: int
-    weight: float
-    squared_weight: float
-
-    @classmethod
-    def of(cls, task: Task, logits: Tensor, labels: Tensor, weights: Array | None = None) -> "TemperatureFit":
-        """Compute the sums for one batch, with a weight for each image."""
-        if weights is None:
-            weights = np.ones(len(labels))
-        num_errors = int(np.sum(task.outcomes(logits, labels).correct < 1))
-        logits = logits.double().clamp(min=MIN_LOGIT)
-        nll = [task.nll(logits / temperature, labels).numpy() @ weights for temperature in np.exp(_LOG_TEMPERATURES)]
-        return cls(np.array(nll), num_errors, float(weights.sum()), float(weights @ weights))
-
-    @classmethod
-    def merge(cls, batches: list["TemperatureFit"]) -> "TemperatureFit":
-        """Add up the sums of several batches."""
-        return cls._make(sum(values) for values in zip(*batches, strict=True))
-
-    def best(self) -> float:
-        """Return the temperature with the lowest negative log-likelihood, or 1 if every prediction was correct."""
-        from scipy.interpolate import CubicSpline
-
-        grid = np.linspace(_LOG_TEMPERATURES[0], _LOG_TEMPERATURES[-1], 60_001)
-        curve = CubicSpline(_LOG_TEMPERATURES, self.nll)(grid)
-        unscaled_nll = self.nll[len(self.nll) // 2]
-        if not self.num_errors or curve.min() >= unscaled_nll - 1e-9:
-            return 1.0
-        return float(np.clip(np.exp(grid[curve.argmin()]), _MIN_TEMPERATURE, _MAX_TEMPERATURE))
-
-    def shrunk(self) -> float:
-        """Return the best temperature, shrunk towards 1 if images are few. On four, it can be anything up to 12."""
-        effective_count = self.weight**2 / self.squared_weight  # Kish's effective sample size.
-        return float(self.best() ** (effective_count**2 / (effective_count**2 + _SHRINKAGE_IMAGES**2)))
+    return best_temperature(MULTICLASS, *_check_inputs(logits, labels))
 
 
 def _check_inputs(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

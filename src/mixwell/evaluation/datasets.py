@@ -22,6 +22,7 @@ from mixwell.data.seen import NEW_GROUPS_ADVICE, NO_GROUPS_NOTE, Overlap, SeenIm
 from mixwell.distributed import Runtime
 from mixwell.evaluation.classes import ClassMap
 from mixwell.runs.data_records import DataSummary
+from mixwell.task import Task
 from mixwell.text import count_of
 
 
@@ -45,6 +46,7 @@ class EvalDataOpener:
         new_groups: Whether the data's groups are other groups than those, even where their ids are equal.
         train_layout: The layout of the model's training data. Other data is read in the same way if it can be.
         train_summary: What the model's run records about its training data.
+        task: The model's kind of label, or None to take that of the data.
     """
 
     runtime: Runtime
@@ -54,6 +56,7 @@ class EvalDataOpener:
     new_groups: bool = False
     train_layout: LayoutSettings = field(default_factory=LayoutSettings)
     train_summary: DataSummary | None = None
+    task: Task | None = None
 
     def open(self, source: Any, layout: LayoutSettings) -> ImageDataset:
         """Open data to score on. Files are checked first. A Dataset is too only if seen images must be recognised."""
@@ -122,6 +125,15 @@ class EvalDataOpener:
         return []
 
     def _list(self, source: Any, layout: LayoutSettings) -> ImageDataset:
+        """List data for the model's task. A few images for a multi-label model may well have one label each."""
+        if self.task is None:
+            return self._list_like_train_data(source, layout)
+        dataset = self._list_like_train_data(source, layout.replace(multi_label=self.task.is_multi_label))
+        if dataset.task is not self.task:
+            raise ValueError(f"{dataset.name} is multi-label data, but the model gives each image one class.")
+        return dataset
+
+    def _list_like_train_data(self, source: Any, layout: LayoutSettings) -> ImageDataset:
         """Try the training data's layout wherever `layout` leaves a choice open."""
         if self.train_summary and self._is_train_data(source):
             with suppress(ValueError):

@@ -1,7 +1,7 @@
 """Score models. `train`, `compare` and `evaluate` all go through here.
 
 Each batch is loaded and corrupted once, given to every model, and dropped. A few numbers are kept for each
-prediction, so memory does not grow with images × classes.
+prediction, and its logits only where the task ranks the images by them.
 """
 
 import platform
@@ -19,14 +19,15 @@ from mixwell.checks import Array
 from mixwell.data.batches import EvalLoader
 from mixwell.distributed import Runtime
 from mixwell.evaluation import metrics
-from mixwell.evaluation.calibration import TemperatureFit
 from mixwell.evaluation.metrics import CorruptedIndex, ModelOutcomes
 from mixwell.evaluation.predictor import LogitFunction, map_batches
 from mixwell.evaluation.suites import CorruptedBatch, CorruptionSuite, Shard
-from mixwell.runs.scores import EQUAL_PRIORS, Predictions, Protocol, Robustness, Scores, ShiftedOutcomes
+from mixwell.runs.scores import OperatingPoint, Predictions, Protocol, Robustness, Scores, ShiftedOutcomes
+from mixwell.task.base import LabelledLogits
 from mixwell.threads import thread_count
 
 _GPU_BATCH_FACTOR = 8
+_LOGITS_IN_ONE_PASS = 1 << 28  # Models that would together keep more take turns.
 
 _CorruptedResult = tuple[CorruptedIndex, list[ModelOutcomes]]
 """What each of some corrupted images is, and each model's outcomes on those images."""
@@ -56,6 +57,7 @@ class EvalModel:
         protocol: What is known of its training. It becomes part of its scores' protocol.
         logit_offsets: What is added to the predictor's logits, if anything.
         decision_offsets: What is added to them for the decision alone, if anything.
+        operating_points: Those that the decision offsets were chosen for.
         encoder: If given, the predictor takes its features in place of images. Models that share it share its passes.
         out_of_fold: If given, it stands in for the predictor.
     """
@@ -66,6 +68,7 @@ class EvalModel:
     protocol: Protocol = field(default_factory=Protocol)
     logit_offsets: Sequence[float] | None = None
     decision_offsets: Sequence[float] | None = None
+    operating_points: Sequence[OperatingPoint] = ()
     encoder: Callable[[Tensor], Tensor] | None = None
     out_of_fold: OutOfFold | None = None
 
@@ -77,20 +80,26 @@ class EvalModel:
         """Return the logits, without offsets, for the encoded images at these positions in their split."""
         return self.predictor(inputs) if self.out_of_fold is None else self.out_of_fold(inputs, rows)
 
-    def outcomes(self, inputs: Tensor, rows: Array, labels: Tensor) -> ModelOutcomes:
+    def outcomes(self, inputs: Tensor, rows: Array, labels: Tensor, keep_log_odds: bool) -> ModelOutcomes:
         """Predict an encoded batch, and return the outcomes before and after temperature scaling."""
-        logits, task = self.logits(inputs, rows), self.predictor.task
+        logits, task, scaled = self.logits(inputs, rows), self.predictor.task, None
         if self.logit_offsets is not None:
             logits = logits + logits.new_tensor(self.logit_offsets)
-        scaled = task.outcomes(logits, labels, self.temperature, self.decision_offsets) if self.temperature else None
-        return ModelOutcomes(task.outcomes(logits, labels, 1.0, self.decision_offsets), scaled)
+        unscaled = task.outcomes(logits, labels, 1.0, self.decision_offsets)
+        if self.temperature:
+            scaled = task.outcomes(logits, labels, self.temperature, self.decision_offsets)
+            scaled = scaled._replace(predicted=np.empty((len(logits), 0)))
+        log_odds = task.log_odds(logits, self.temperature or 1).float().numpy() if keep_log_odds else None
+        return ModelOutcomes(unscaled, scaled, log_odds, self.temperature)
 
 
-def _outcomes(models: Sequence[EvalModel], images: Tensor, rows: Array, labels: Tensor) -> list[ModelOutcomes]:
+def _outcomes(
+    models: Sequence[EvalModel], images: Tensor, rows: Array, labels: Tensor, keep_log_odds: bool
+) -> list[ModelOutcomes]:
     """Return each model's outcomes on one batch, which passes through each encoder once."""
     by_encoder = {model.encoder: model for model in models}
     inputs = {encoder: model.encode(images) for encoder, model in by_encoder.items()}
-    return [model.outcomes(inputs[model.encoder], rows, labels) for model in models]
+    return [model.outcomes(inputs[model.encoder], rows, labels, keep_log_odds) for model in models]
 
 
 class ShiftedImages(NamedTuple):
@@ -100,23 +109,22 @@ class ShiftedImages(NamedTuple):
     notes: list[str]
 
 
-def tune_temperature(model: EvalModel, validation: EvalLoader, priors: str | None, runtime: Runtime) -> float:
-    """Fit the temperature that calibrates a model under the class priors that it assumes."""
-    task, labels = model.predictor.task, validation.images.labels
-    weights = task.balanced_weights(labels) if priors == EQUAL_PRIORS else np.ones(len(labels))
-
-    def fit_batch(index: int, images: Tensor, batch_labels: Tensor) -> TemperatureFit:
-        rows = validation.rows(index)
-        return TemperatureFit.of(task, model.logits(model.encode(images), rows), batch_labels, weights[rows])
-
-    return TemperatureFit.merge(map_batches(validation, fit_batch, runtime)).shrunk()
-
-
-def predict_clean(models: Sequence[EvalModel], loader: EvalLoader, runtime: Runtime) -> list[ModelOutcomes]:
-    """Return each model's outcomes on every image."""
-    loader = loader.with_batch_size(_batch_size(loader, runtime))
+def predict_logits(model: EvalModel, loader: EvalLoader, runtime: Runtime) -> LabelledLogits:
+    """Return a model's logits for every image, without its offsets."""
     batches = map_batches(
-        loader, lambda index, images, labels: _outcomes(models, images, loader.rows(index), labels), runtime
+        loader, lambda index, images, _: model.logits(model.encode(images), loader.rows(index)), runtime
+    )
+    return LabelledLogits(torch.cat(batches), torch.from_numpy(loader.images.labels))
+
+
+def predict_clean(
+    models: Sequence[EvalModel], loader: EvalLoader, runtime: Runtime, *, for_ranking: bool = False
+) -> list[ModelOutcomes]:
+    """Return each model's outcomes on every image. `for_ranking` keeps their log-odds too, as far as the task does."""
+    loader, task = loader.with_batch_size(_batch_size(loader, runtime)), loader.images.task
+    keep = for_ranking and task.keeps_log_odds(len(loader.images), models[0].num_classes, corrupted=False)
+    batches = map_batches(
+        loader, lambda index, images, labels: _outcomes(models, images, loader.rows(index), labels, keep), runtime
     )
     return [ModelOutcomes.concatenate(model_batches) for model_batches in zip(*batches, strict=True)]
 
@@ -126,15 +134,16 @@ def score_clean(
 ) -> tuple[Scores, Predictions]:
     """Score a model on clean images. `protocol` describes them, and `train_class_counts` gives the majority class."""
     task, labels = model.predictor.task, loader.images.labels
-    [outcomes] = predict_clean([model], loader, runtime)
+    [outcomes] = predict_clean([model], loader, runtime, for_ranking=True)
+    credit = outcomes.credit(task, labels)
     scores = Scores(
-        **metrics.clean_scores(task, outcomes, labels, model.num_classes),
+        **metrics.clean_scores(task, outcomes, credit, loader.images, model.num_classes, model.operating_points),
         **task.majority_metrics(labels, train_class_counts),
         temperature=model.temperature,
-        protocol=model.protocol | protocol | Protocol(images=len(labels), versions=_versions()),
+        protocol=model.protocol | protocol | Protocol(task=task.name, images=len(labels), versions=_versions()),
     )
-    predicted = outcomes.unscaled.predicted
-    return scores, Predictions(predicted, outcomes.calibrated.confidence, task.is_correct(predicted, labels))
+    predicted, correct = outcomes.unscaled.predicted, outcomes.unscaled.correct.astype(bool)
+    return scores, Predictions(predicted, outcomes.calibrated.confidence, correct, credit, outcomes.log_odds)
 
 
 def score_robustness(
@@ -145,30 +154,39 @@ def score_robustness(
     progress_label: str,
 ) -> list[Robustness]:
     """Score every model on the very same corrupted and shifted images."""
-    shifted_outcomes = {name: predict_clean(models, images.loader, runtime) for name, images in shifted.items()}
-    corrupted = None if suite is None else _predict_corrupted(models, suite, runtime, progress_label)
-    results = []
-    for position, model in enumerate(models):
-        task, scores = model.predictor.task, {}
-        num_scored = num_correct = np.zeros((0, 0), np.uint8)
-        if suite is not None and corrupted is not None:
-            index, outcomes = corrupted[0], corrupted[1][position]
-            resembles = model.protocol.get("resembles") or []
-            scores = metrics.corrupted_scores(task, outcomes, index, suite, model.num_classes, resembles)
-            num_scored, num_correct = metrics.count_by_corruption(outcomes, index, suite)
-        per_image = {}
-        for name, images in shifted.items():
-            unscaled, image_set = shifted_outcomes[name][position].unscaled, images.loader.images
-            shifted_scores = metrics.shifted_scores(task, unscaled, image_set, model.num_classes, images.notes)
-            scores.setdefault("shifted", {})[name] = shifted_scores
-            per_image[name] = ShiftedOutcomes(image_set.labels, unscaled.correct.astype(np.float32), image_set.clusters)
-        protocol = None if suite is None else suite.protocol
-        results.append(Robustness(scores, protocol, num_scored, num_correct, per_image))
+    results = [Robustness({}, None, np.zeros((0, 0), np.uint8), np.zeros((0, 0), np.uint8)) for _ in models]
+    if suite is not None:
+        results = list(_score_corrupted(models, suite, runtime, progress_label))
+    for name, (loader, notes) in shifted.items():
+        images, all_outcomes = loader.images, predict_clean(models, loader, runtime, for_ranking=True)
+        for result, model, outcomes in zip(results, models, all_outcomes, strict=True):
+            credit = outcomes.credit(images.task, images.labels)
+            scores = metrics.shifted_scores(images.task, outcomes, credit, images, model.num_classes, notes)
+            result.scores.setdefault("shifted", {})[name] = scores
+            result.shifted[name] = ShiftedOutcomes(images.labels, credit, images.clusters)
     return results
 
 
-def _predict_corrupted(
+def _score_corrupted(
     models: Sequence[EvalModel], suite: CorruptionSuite, runtime: Runtime, progress_label: str
+) -> Iterator[Robustness]:
+    task, num_classes = models[0].predictor.task, models[0].num_classes
+    keep_log_odds = task.keeps_log_odds(suite.num_images, num_classes, corrupted=True)
+    at_once = max(_LOGITS_IN_ONE_PASS // (suite.num_images * num_classes), 1) if keep_log_odds else len(models)
+    for start in range(0, len(models), at_once):
+        group = models[start : start + at_once]
+        index, all_outcomes = _predict_corrupted(group, suite, runtime, progress_label, keep_log_odds)
+        for model, outcomes in zip(group, all_outcomes, strict=True):
+            resembles = model.protocol.get("resembles") or []
+            scores = metrics.corrupted_scores(task, outcomes, index, suite, num_classes, resembles)
+            credit = metrics.credit_by_clean_image(task, outcomes, index, suite)
+            yield Robustness(
+                scores, suite.protocol, *metrics.count_by_corruption(outcomes, index, suite), credit=credit
+            )
+
+
+def _predict_corrupted(
+    models: Sequence[EvalModel], suite: CorruptionSuite, runtime: Runtime, progress_label: str, keep_log_odds: bool
 ) -> _CorruptedResult:
     is_cpu_busy = runtime.device.type == "cpu" and not runtime.workers
     threads = 0 if is_cpu_busy else thread_count(runtime.workers)
@@ -179,7 +197,8 @@ def _predict_corrupted(
             batch_results = []
             for batch in _rebatch(shard.corrupt(index, images, labels, threads), _batch_size(shard.loader, runtime)):
                 outcomes = [
-                    each.astype(np.float32) for each in _outcomes(models, batch.images, batch.rows, batch.labels)
+                    each.astype(np.float32)
+                    for each in _outcomes(models, batch.images, batch.rows, batch.labels, keep_log_odds)
                 ]
                 batch_results.append((CorruptedIndex(batch.conditions, batch.rows, batch.labels.numpy()), outcomes))
                 advance(len(batch.rows))

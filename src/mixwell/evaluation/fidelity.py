@@ -21,11 +21,12 @@ class Fidelity(NamedTuple):
 
     Attributes:
         num_images: The number of images that both classified.
-        agreement: The share of those on which they predict the same.
+        agreement: The share of their predictions that are the same.
         expected_loss: The accuracy that the changed predictions cost, going by the original's own probabilities. A
             change between two classes that were about equally likely costs almost nothing.
         num_validation: How many of the images are labelled validation images.
-        accuracies: The balanced accuracy on those, of the original and of the copy, or None if there are none.
+        score_name: What the main score is called.
+        scores: That score on those, of the original and of the copy, or None if there are none.
         is_measured: Whether they are enough to show a loss of one point.
         proven_loss: The loss on them less two standard errors, by which even a few images show a large loss.
     """
@@ -34,31 +35,32 @@ class Fidelity(NamedTuple):
     agreement: float
     expected_loss: float
     num_validation: int
-    accuracies: tuple[float, float] | None
+    score_name: str
+    scores: tuple[float, float] | None
     is_measured: bool
     proven_loss: float
 
     @property
     def loss(self) -> float:
         """The accuracy that is lost: as measured on validation images if they are enough, or else as expected."""
-        if self.accuracies and self.is_measured:
-            return self.accuracies[0] - self.accuracies[1]
+        if self.scores and self.is_measured:
+            return self.scores[0] - self.scores[1]
         return max(self.expected_loss, self.proven_loss, (1 - self.agreement) / MAX_DISAGREEMENT_PER_LOSS)
 
     def describe(self) -> str:
         """Say all that in a few sentences."""
         sentences = []
-        if self.accuracies:
-            original, copy = self.accuracies
+        if self.scores:
+            original, copy = self.scores
             sentences.append(
-                f"On {self.num_validation:,} validation images, its balanced accuracy is {copy:.1%}, and the float "
+                f"On {self.num_validation:,} validation images, its {self.score_name} is {copy:.1%}, and the float "
                 f"model's is {original:.1%}."
             )
         agreement = f"agrees with the float model on {self.agreement:.1%} of {self.num_images:,} images"
         if self.is_measured:
             return " ".join([*sentences, f"It {agreement}."])
-        reason = "Those are too few to show a small loss" if self.accuracies else "There are no validation images"
-        estimate = f"which suggests a loss of {100 * self.loss:.1f} points of accuracy"
+        reason = "Those are too few to show a small loss" if self.scores else "There are no validation images"
+        estimate = f"which suggests a loss of {100 * self.loss:.1f} points"
         return " ".join([*sentences, f"{reason}, so it was judged by agreement. It {agreement}, {estimate}."])
 
 
@@ -80,28 +82,31 @@ def measure_fidelity(
         temperature: What calibrates the original's logits.
         decision_offsets: What the decision rule of both adds to the logits.
     """
-    if decision_offsets is not None:  # The probabilities are then those for which the rule takes the most probable.
-        original, copy = (logits + torch.tensor(decision_offsets) for logits in (original, copy))
-    predicted = [task.decide(logits.nan_to_num()) for logits in (original, copy)]
-    # A prediction's expected accuracy is the likelihood that the original gives it.
-    expected = [task.nll(original.double() / temperature, prediction).neg().exp().mean() for prediction in predicted]
+    copy = copy.nan_to_num()
+    predicted = [task.decide(logits, decision_offsets) for logits in (original, copy)]
+    # With the offsets, the probabilities are those for which the rule takes the most probable.
+    calibrated = (original.double() + torch.tensor(decision_offsets or 0.0)) / temperature
+    expected = [task.expected_score(calibrated, prediction) for prediction in predicted]
 
-    accuracies, is_measured, proven_loss = None, False, 0.0
-    if len(labels):
-        weights = task.balanced_weights(labels)
-        correct = [task.is_correct(prediction[: len(labels)].numpy(), labels) for prediction in predicted]
-        accuracies = float(np.average(correct[0], weights=weights)), float(np.average(correct[1], weights=weights))
-        measured_loss = accuracies[0] - accuracies[1]
-        deviations = correct[0].astype(float) - correct[1] - measured_loss
+    scores, is_measured, proven_loss = None, False, 0.0
+    if task.class_counts(labels).any():
+        weights, leverage, credits = task.balanced_weights(labels), task.leverage(labels), []
+        for logits, prediction in zip((original, copy), predicted, strict=True):
+            correct = task.is_correct(prediction[: len(labels)].numpy(), labels).astype(float)
+            credits.append(task.credit(correct, task.log_odds(logits[: len(labels)]).numpy(), labels))
+        scores = float(np.average(credits[0], weights=weights)), float(np.average(credits[1], weights=weights))
+        measured_loss = scores[0] - scores[1]
+        deviations = credits[0] - credits[1] - measured_loss
         proven_loss = measured_loss - 2 * float(np.linalg.norm(weights * deviations) / weights.sum())
-        effective_images = weights.sum() ** 2 / (weights @ weights)  # A rare class's few images weigh heavily.
+        effective_images = leverage.sum() ** 2 / (leverage @ leverage)  # A rare class's few images weigh heavily.
         is_measured = bool(round(effective_images) >= MIN_VALIDATION_IMAGES)
     return Fidelity(
         num_images=len(original),
-        agreement=float(task.is_correct(predicted[0].numpy(), predicted[1].numpy()).mean()),
-        expected_loss=float(expected[0] - expected[1]),
+        agreement=task.agreement(predicted[0].numpy(), predicted[1].numpy()),
+        expected_loss=expected[0] - expected[1],
         num_validation=len(labels),
-        accuracies=accuracies,
+        score_name=task.terms.score,
+        scores=scores,
         is_measured=is_measured,
         proven_loss=proven_loss,
     )

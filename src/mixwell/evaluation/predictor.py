@@ -65,7 +65,7 @@ class Predictor:
     def __call__(self, images: Tensor) -> Tensor:
         with torch.no_grad(), eval_mode(self.model), cuda_settings(tf32=False):
             outputs = self._outputs(images)
-            if outputs.shape[1] == 1 and self._has_sigmoid is None:
+            if self._has_sigmoid is None and (outputs.shape[1] == 1 or self.task.is_multi_label):
                 may_be_probabilities = bool(((outputs >= 0) & (outputs <= 1)).all())
                 self._has_sigmoid = may_be_probabilities and self._ends_in_sigmoid(images[:1])
         logits = self.task.to_logits(outputs, ends_in_sigmoid=bool(self._has_sigmoid))

@@ -53,6 +53,8 @@ def released_suite(
     if not conditions:
         raise ValueError(f"{root} holds neither <corruption>.npy with labels.npy, nor <corruption>/<severity>/<class>/")
     first = read(*conditions[0])
+    if first.task is not clean.images.task:
+        raise ValueError(f"the images in {root} have one class each, and the model is multi-label")
     schedule = make_schedule(first.task.strata(first.labels), conditions, samples, min(clean.shape[1:]), seed)
 
     def shard(condition: int) -> Shard:

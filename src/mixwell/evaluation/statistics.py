@@ -1,5 +1,6 @@
 """Intervals and tests that count both sources of variance: the sample of test images, and the training seed."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +8,9 @@ from scipy.optimize import brentq
 from scipy.special import stdtrit
 
 from mixwell.checks import Array
-from mixwell.runs.data_records import SplitRecord
-from mixwell.task import Task
+from mixwell.runs.data_records import DataSummary, SplitRecord
+from mixwell.task import TASKS, Task, stored_labels
+from mixwell.task.ranking import Statistic
 
 _MIN_P_VALUE = 1e-12
 
@@ -19,16 +21,23 @@ class Sampling(NamedTuple):
     Attributes:
         weights: A weight for each image, with mean 1.
         clusters: Images that share a number here, as one patient's do, count as one draw.
+        leverage: How much each image can move the estimate, with mean 1, if that is not its weight.
     """
 
     weights: Array
     clusters: Array | None = None
+    leverage: Array | None = None
 
     @classmethod
-    def of_split(cls, task: Task, split: SplitRecord) -> "Sampling":
-        """Weigh every class of a stored split equally, and keep its clusters."""
-        clusters = None if split.clusters is None else np.array(split.clusters)
-        return cls(task.balanced_weights(np.array(split.labels)), clusters)
+    def of(cls, task: Task, labels: Array, clusters: Sequence[int] | Array | None) -> "Sampling":
+        """Weigh images with these labels for the task's main score. `clusters` may be empty."""
+        known_clusters = np.asarray(clusters) if clusters is not None and len(clusters) else None
+        return cls(task.balanced_weights(labels), known_clusters, task.leverage(labels))
+
+    @classmethod
+    def of_split(cls, data: DataSummary, split: SplitRecord) -> "Sampling":
+        """Do the same for a stored split."""
+        return cls.of(TASKS[data.task], stored_labels(data, split), split.clusters)
 
 
 class Estimate(NamedTuple):
@@ -39,8 +48,10 @@ class Estimate(NamedTuple):
     degrees_of_freedom: Array
 
     @classmethod
-    def of(cls, scores: Array, weights: Array | None = None, clusters: Array | None = None) -> "Estimate":
-        """Estimate the mean of `(seeds, images)` scores. `weights` and `clusters` are as in `Sampling`.
+    def of(
+        cls, scores: Array, weights: Array | None = None, clusters: Array | None = None, leverage: Array | None = None
+    ) -> "Estimate":
+        """Estimate the mean of `(seeds, images)` scores. The other arguments are as in `Sampling`.
 
         The variances over images and over seeds are added. Each includes the seed-by-image noise, so their sum errs
         on the wide side. Two pseudo-counts keep the error above zero when every prediction is correct.
@@ -50,7 +61,7 @@ class Estimate(NamedTuple):
             weights = np.ones(num_images)
         clusters = np.arange(num_images) if clusters is None else np.unique(clusters, return_inverse=True)[1]
         seed_means = np.average(scores, 1, weights)
-        cluster_weights = np.bincount(clusters, weights)
+        cluster_weights = np.bincount(clusters, weights if leverage is None else leverage)
         num_clusters = len(cluster_weights)
         effective_clusters = num_images**2 / (cluster_weights @ cluster_weights)
         cluster_residuals = np.bincount(clusters, weights * (scores.mean(0) - seed_means.mean()))
@@ -112,6 +123,35 @@ class Estimate(NamedTuple):
             return 1.0
         log_p = brentq(lambda log_alpha: self._half_width(np.exp(log_alpha)) - abs(self.value), np.log(_MIN_P_VALUE), 0)
         return float(np.exp(log_p))
+
+
+def share_interval(statistic: Statistic, is_counted: Array, clusters: Array | None) -> list[float]:
+    """Return the 95% interval of a score from 0 to 1, such as one class's recall or its average precision.
+
+    It is Wilson's interval, for as many independent images as would give the score's variance. Half an image that is
+    right and half of one that is wrong keep that variance above zero.
+
+    Args:
+        statistic: The score, and each image's influence on it.
+        is_counted: The images that the score mainly rests on, such as the positives.
+        clusters: As in `Sampling`, counted from 0.
+    """
+    value, influence = statistic
+    num_draws = float(np.count_nonzero(is_counted))
+    if clusters is not None:
+        influence, sizes = np.bincount(clusters, influence), np.bincount(clusters[is_counted])
+        num_draws = num_draws**2 / float(sizes @ sizes)
+    shrunk = (num_draws * value + 0.5) / (num_draws + 1)
+    effective_images = shrunk * (1 - shrunk) / (influence @ influence + 0.5 / (num_draws + 1) ** 2)
+    spread = stdtrit(num_draws, 0.975) ** 2 / effective_images
+    centre, half_width = value + spread / 2, np.sqrt(spread * value * max(1 - value, 0) + spread**2 / 4)
+    return [float(np.clip((centre + sign * half_width) / (1 + spread), 0, 1)) for sign in (-1, 1)]
+
+
+def proportion(is_right: Array, is_counted: Array) -> Statistic:
+    """Return the share of the counted images that are right."""
+    value = float(np.mean(is_right[is_counted]))
+    return Statistic(value, is_counted * (is_right - value) / np.count_nonzero(is_counted))
 
 
 def holm(p_values: list[float]) -> list[float]:

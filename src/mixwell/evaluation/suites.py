@@ -60,6 +60,7 @@ class CorruptionSuite:
         schedule: `(images, conditions)`: whether that image is scored under that condition.
         averaged: The corruptions that the means cover.
         source: Where the images come from.
+        clusters: A number that clean images share if they count as one draw, where that is known.
     """
 
     shards: Callable[[], Iterator[Shard]]
@@ -67,6 +68,7 @@ class CorruptionSuite:
     schedule: Array
     averaged: list[str]
     source: CorruptionProtocol
+    clusters: Array | None = None
 
     @property
     def names(self) -> list[str]:
@@ -157,4 +159,5 @@ def generated_suite(
 
     source = CorruptionProtocol(source="generated", table=constants_size_for(*clean.shape[1:]), seed=seed)
     averaged = list(corrupters if averaged is None else averaged)
-    return CorruptionSuite(lambda: iter([Shard(clean, corrupt)]), conditions, schedule, averaged, source)
+    clusters = clean.images.clusters if len(clean.images.clusters) else None
+    return CorruptionSuite(lambda: iter([Shard(clean, corrupt)]), conditions, schedule, averaged, source, clusters)

@@ -1,85 +1,70 @@
 """Fit what turns a trained network's logits into calibrated probabilities, and into decisions."""
 
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from mixwell.checks import Array
 from mixwell.data.batches import EvalLoader
 from mixwell.data.folds import is_class_learnt
 from mixwell.distributed import Runtime
-from mixwell.evaluation.evaluator import EvalModel, tune_temperature
-from mixwell.evaluation.predictor import map_batches
-from mixwell.evaluation.priors import PriorCorrection, class_shares, fit_prior_correction
+from mixwell.evaluation.evaluator import EvalModel, predict_logits
 from mixwell.runs.records import ClassPriors
+from mixwell.runs.run_dir import MAX_STORED_LOGITS
 from mixwell.runs.scores import EQUAL_PRIORS, TRAINING_PRIORS
+from mixwell.task.base import FittedCalibration, LabelledLogits
+from mixwell.task.operating_points import Requirement, with_operating_points
+from mixwell.task.temperature import shrunk_temperature
 from mixwell.training.spec import ModelSpec
 
 PRIORS_IN_PROTOCOL = {"data": TRAINING_PRIORS, "equal": EQUAL_PRIORS}
-_MAX_KEPT_LOGITS = 1 << 24
 
 
-class Calibration(NamedTuple):
-    """A run's temperature, which is None without validation images, and its priors, which earlier formats lack."""
+def calibrate(model: ModelSpec, validated: EvalModel | None, runtime: Runtime) -> FittedCalibration:
+    """Fit the priors and the operating points of the settings. `validated` classifies any validation images."""
+    task, settings = model.dataset.task, model.settings
 
-    temperature: float | None
-    priors: ClassPriors | None
+    def fit(validation: LabelledLogits | None) -> FittedCalibration:
+        equal_priors = settings.priors == "equal"
+        return task.calibrate(validation, model.train_class_counts, balance=settings.balance, equal_priors=equal_priors)
 
-
-def calibrate(model: ModelSpec, validated: EvalModel | None, runtime: Runtime) -> Calibration:
-    """Fit the priors that the settings ask for. `validated` classifies the validation images, if there are any.
-
-    With `balance`, the network has learnt the logits of equally common classes, and the decision keeps treating them
-    so. Dividing each probability by its class's prior does that, and gives the highest expected balanced accuracy.
-    """
-    settings = model.settings
-    data_shares = class_shares(model.train_class_counts)
-    equal_shares = np.full_like(data_shares, 1 / len(data_shares))
-    learnt = equal_shares if settings.balance else data_shares
-    wanted = equal_shares if settings.priors == "equal" else data_shares
-
-    if np.allclose(learnt, wanted):
-        temperature = None
-        if validated is not None:
-            priors = PRIORS_IN_PROTOCOL[settings.priors]
-            temperature = tune_temperature(*_rows_to_fit_on(model, validated), priors, runtime)
-        return Calibration(temperature, ClassPriors(shares=wanted.tolist()))
-
-    log_ratios = np.log(wanted / learnt)
-    temperature, logit_offsets = None, log_ratios.tolist()
-    if validated is not None:
-        temperature, logit_offsets = _fit_on_validation(model, validated, log_ratios, wanted, runtime)
-    decision_weights = (learnt / wanted).tolist() if settings.balance else None
-    return Calibration(
-        temperature,
-        ClassPriors(shares=wanted.tolist(), logit_offsets=logit_offsets, decision_weights=decision_weights),
-    )
+    if validated is None:
+        return fit(None)
+    images = model.scored_splits["val"]
+    sample = images.sample(MAX_STORED_LOGITS // len(model.dataset.classes), seed=0)
+    is_learnt = np.ones(len(sample), bool)
+    if validated.out_of_fold is not None:
+        validated = dataclasses.replace(validated, out_of_fold=validated.out_of_fold._replace(folds=sample.folds))
+        # A fold's model that never saw some class is wrong about it in a way that the final model is not.
+        is_learnt = is_class_learnt(sample) if is_class_learnt(sample).any() else is_learnt
+    logits, labels = predict_logits(validated, EvalLoader(sample, model.preprocessing), runtime)
+    temperature, priors = fit(LabelledLogits(logits[is_learnt], labels[is_learnt]))
+    if priors is not None and model.requirements:
+        log_odds = task.log_odds(logits + torch.tensor(priors.logit_offsets or 0.0), temperature or 1).float()
+        priors = with_operating_points(priors, model.requirements, log_odds.numpy(), sample.labels, task)
+    return FittedCalibration(temperature, priors)
 
 
-def _fit_on_validation(
-    model: ModelSpec, validated: EvalModel, log_ratios: Array, priors: Array, runtime: Runtime
-) -> PriorCorrection:
-    validated, loader = _rows_to_fit_on(model, validated, _MAX_KEPT_LOGITS // len(priors))
-
-    def batch_logits(index: int, images: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
-        return validated.logits(validated.encode(images), loader.rows(index))
-
-    logits, labels = torch.cat(map_batches(loader, batch_logits, runtime)), torch.from_numpy(loader.images.labels)
-    return fit_prior_correction(loader.images.task, logits, labels, log_ratios, priors)
-
-
-def _rows_to_fit_on(model: ModelSpec, validated: EvalModel, limit: int | None = None) -> tuple[EvalModel, EvalLoader]:
-    """Return at most `limit` validation images, and what classifies them.
-
-    A fold's model that never saw some class is wrong about it in a way that the final model is not.
-    """
-    images, out_of_fold = model.scored_splits["val"], validated.out_of_fold
-    if out_of_fold is not None:
-        is_learnt = is_class_learnt(images)
-        images = images.subset(np.flatnonzero(is_learnt)) if is_learnt.any() else images
-    images = images.sample(limit, seed=0)
-    if out_of_fold is not None:
-        validated = dataclasses.replace(validated, out_of_fold=out_of_fold._replace(folds=images.folds))
-    return validated, EvalLoader(images, model.preprocessing)
+def recalibrate(
+    model: EvalModel,
+    validation: EvalLoader,
+    requirements: Sequence[Requirement],
+    runtime: Runtime,
+    *,
+    has_own_rule: bool,
+) -> EvalModel:
+    """Fit a temperature for a model that is only being scored, a decision rule if it has none, and operating points."""
+    task, images = model.predictor.task, validation.images.sample(MAX_STORED_LOGITS // model.num_classes, seed=0)
+    logits = predict_logits(model, EvalLoader(images, validation.prepare), runtime)
+    temperature = shrunk_temperature(task, *logits, equal_priors=model.protocol.get("priors") == EQUAL_PRIORS)
+    offsets, points = model.decision_offsets, list(model.operating_points)
+    if not has_own_rule:
+        offsets = task.fit_decision_offsets(logits)
+    if requirements:
+        weights = None if offsets is None else np.exp(np.array(offsets) / temperature).tolist()
+        priors = ClassPriors(shares=[], decision_weights=weights, operating_points=points)
+        log_odds = task.log_odds(logits.logits, temperature).numpy()
+        priors = with_operating_points(priors, requirements, log_odds, images.labels, task)
+        offsets, points = priors.decision_offsets(temperature), priors.operating_points
+    return dataclasses.replace(model, temperature=temperature, decision_offsets=offsets, operating_points=points)

@@ -26,11 +26,12 @@ from mixwell.evaluation.classes import ClassMap, infer_class_map
 from mixwell.evaluation.conditions import Corrupter, Corruptions, parse_corruptions
 from mixwell.evaluation.corruptions import BENCHMARK, HELD_OUT, SEVERITIES
 from mixwell.evaluation.datasets import EvalDataOpener, parse_shifted, without_copies_of
-from mixwell.evaluation.evaluator import EvalModel, ShiftedImages, score_clean, score_robustness, tune_temperature
+from mixwell.evaluation.evaluator import EvalModel, ShiftedImages, score_clean, score_robustness
 from mixwell.evaluation.mce import ALEXNET, ErrorRates, with_mce
 from mixwell.evaluation.predictor import Predictor
 from mixwell.evaluation.released import check_released_labels, released_suite
 from mixwell.evaluation.suites import Samples, generated_suite
+from mixwell.experiments.calibrate import recalibrate
 from mixwell.experiments.keywords import takes_settings
 from mixwell.files import PathLike
 from mixwell.models.classifier import Classifier
@@ -38,8 +39,10 @@ from mixwell.models.lookup import load
 from mixwell.nn.modules import device_of, unwrap_compiled
 from mixwell.pixels import check_mean_std
 from mixwell.progress import Progress
-from mixwell.runs.records import Results
+from mixwell.runs.records import ClassPriors, Results
 from mixwell.runs.scores import EQUAL_PRIORS, Protocol, Scores
+from mixwell.task import Task
+from mixwell.task.operating_points import check_reachable, parse_requirements
 
 Prepare = Callable[[Any], Tensor]
 
@@ -53,7 +56,8 @@ class _ModelInfo(NamedTuple):
     temperature: float | None = None
     results: Results | None = None
     batch_size: int | None = None
-    decision_offsets: list[float] | None = None
+    task: Task | None = None
+    class_priors: ClassPriors | None = None
     training_shares: Array | None = None  # They give the majority class.
     protocol: Protocol = Protocol(overlapping_operations=None)
     notes: Sequence[str] = ()
@@ -68,6 +72,7 @@ def evaluate(
     std: PerChannel | None = None,
     preprocess: Callable[[Any], Any] | None = None,
     validation: Any = None,
+    operating_point: str | Sequence[str] | None = None,
     corruptions: Corruptions | None = None,
     severities: Sequence[int] = SEVERITIES,
     released: PathLike | None = None,
@@ -90,12 +95,16 @@ def evaluate(
         model: Maps `(N, C, H, W)` floats to logits. If it and the data both have `classes`, they are matched by name.
             It may also be a run's folder or an exported file, which is loaded on the CPU.
         dataset: A torch Dataset of (image, label) that is not normalised, or anything that `train` takes, whose test
-            split is then used. Images and groups that a loaded run was trained on are left out.
+            split is then used. Multi-hot labels make it multi-label, and NaN marks an unknown one.
+            Images and groups that a loaded run was trained on are left out.
         mean: Each channel's mean. With it and `std` the model is given normalised floats, and otherwise floats in
             [0, 1].
         std: Each channel's standard deviation.
         preprocess: Resizes one uint8 `(C, H, W)` image to the model's size, before corruption and normalisation.
-        validation: Images to fit a temperature on. By default a loaded run's own temperature is used.
+        validation: Images to fit a temperature on, and the thresholds of your own multi-label model. By default a
+            loaded run's own are used.
+        operating_point: Decide at a threshold that gives a class a recall, specificity or precision on the validation
+            images, such as "defect:recall=0.95". By default a loaded run's own rule applies.
         corruptions: Names of corruptions and callables on one image, or a dict that names them. By default the 15
             common corruptions, or with `released` all that are there. Pass `[]` for none.
         severities: The severities to score, from 1 to 5.
@@ -122,6 +131,8 @@ def evaluate(
     mean, std = check_mean_std(mean, std)
     if isinstance(model, str | os.PathLike):
         model = load(model)
+    if isinstance(model, Classifier) and model.run is not None and validation is None:
+        model, operating_point = model.at_operating_point(operating_point), None
     info = _model_info(model, is_normalised_by_caller=mean is not None)
     layout_settings = _parse_layout(layout)
     if corruptions is None:
@@ -139,6 +150,7 @@ def evaluate(
     # Open the data, and match its classes to the model's outputs.
     opener = _opener(info, runtime, skip_unreadable, checks.flag("new_groups", new_groups))
     data = opener.open(dataset, layout_settings)
+    opener = dataclasses.replace(opener, task=data.task)
     same_layout = opener.train_layout.replace(**layout_settings.given())
     opener = dataclasses.replace(opener, decode_options=data.decode_options, train_layout=same_layout)
     prepare, prepare_cropped = _preparers(info.preprocessing, preprocess, data.decode_options)
@@ -159,11 +171,25 @@ def evaluate(
     runtime.progress.log("\n  ".join([heading, *notes]))
 
     # Calibrate.
-    temperature = info.temperature
-    validation_images = _validation_images(data, test, validation, temperature, opener)
+    priors = info.class_priors or ClassPriors(shares=[])
+    eval_model = EvalModel(
+        predictor,
+        num_outputs,
+        info.temperature,
+        info.protocol,
+        decision_offsets=priors.decision_offsets(info.temperature),
+        operating_points=priors.operating_points,
+    )
+    names = class_map.names if class_map else [str(index) for index in range(num_outputs)]
+    requirements = [] if operating_point is None else parse_requirements(operating_point, names, data.task)
+    validation_images = _validation_images(
+        data, test, validation, info.temperature is None or bool(requirements), opener
+    )
     if validation_images:
         loader = EvalLoader(relabel(validation_images), prepare)
-        temperature = tune_temperature(EvalModel(predictor, num_outputs), loader, info.protocol.get("priors"), runtime)
+        eval_model = recalibrate(eval_model, loader, requirements, runtime, has_own_rule=info.task is not None)
+    else:
+        check_reachable(requirements, None, data.task)
 
     # Choose the corrupted and the shifted images.
     suite = None
@@ -191,7 +217,6 @@ def evaluate(
     # Score.
     protocol = Protocol(data=data.name, split=split, notes=notes, corruptions=None, baseline=None)
     protocol["competing_classes"] = len(predictor.allowed_classes or range(num_outputs))
-    eval_model = EvalModel(predictor, num_outputs, temperature, info.protocol, decision_offsets=info.decision_offsets)
     scores, _ = score_clean(eval_model, clean, runtime, protocol, info.training_shares)
     [robustness] = score_robustness([eval_model], suite, shifted_images, runtime, "Scoring corrupted images")
     scores = scores.with_robustness(robustness)
@@ -220,7 +245,8 @@ def _model_info(model: nn.Module, is_normalised_by_caller: bool) -> _ModelInfo:
         temperature=classifier.fitted_temperature,
         results=classifier.results,
         batch_size=classifier.batch_size,
-        decision_offsets=classifier.decision_offsets,
+        task=classifier.task,
+        class_priors=classifier.class_priors,
         training_shares=np.array(priors.shares) if priors and priors.shares else None,
         protocol=classifier.protocol,
         notes=classifier.scoring_notes,
@@ -233,7 +259,7 @@ def _custom_model_info(model: nn.Module) -> _ModelInfo:
     if any(len(set(run.decision_weights)) > 1 for run in runs):
         warnings.warn(
             "the model holds a run whose decision rule favours rare classes. That rule is not applied through your "
-            "own module, which is scored by its most probable class",
+            "own module, which is scored by its most probable classes",
             stacklevel=4,
         )
     names = getattr(model, "classes", None)
@@ -263,6 +289,7 @@ def _opener(info: _ModelInfo, runtime: Runtime, skip_unreadable: bool, new_group
         new_groups=new_groups,
         train_layout=LayoutSettings.from_values(results.settings.to_dict() if results else {}),
         train_summary=results.data if results else None,
+        task=info.task,
     )
 
 
@@ -307,11 +334,11 @@ def _restrict(predictor: Predictor, images: ImageSet, num_outputs: int, restrict
 
 
 def _validation_images(
-    data: ImageDataset, test: ImageSet, validation: Any, temperature: float | None, opener: EvalDataOpener
+    data: ImageDataset, test: ImageSet, validation: Any, is_needed: bool, opener: EvalDataOpener
 ) -> ImageSet | None:
     """Return the images to fit a temperature on: those given, or else if it is needed the validation split."""
     if validation is None:
-        if temperature is not None or not {"val", "test"} <= data.splits.keys():
+        if not is_needed or not {"val", "test"} <= data.splits.keys():
             return None
         return without_copies_of(data.splits["val"], test)
     splits = opener.open(validation, LayoutSettings()).splits

@@ -2,9 +2,11 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from mixwell import checks
@@ -20,6 +22,7 @@ from mixwell.progress import Progress
 from mixwell.report.write import write_report
 from mixwell.runs import RunDir, open_folder, open_model_run
 from mixwell.runs.records import ModelFile
+from mixwell.task.operating_points import describe_operating_points
 from mixwell.text import format_latency, format_size
 
 DEFAULT_MAX_LOSS = 0.01
@@ -37,6 +40,7 @@ def export(
     out: PathLike | None = None,
     *,
     model: Any = None,
+    operating_point: str | Sequence[str] | None = None,
     int8: bool = False,
     max_loss: float | None = None,
     data: Any = None,
@@ -46,14 +50,16 @@ def export(
     """Export a run's model to ONNX. The file is written only if ONNX Runtime gives the same results as torch.
 
     Its input, `images`, is float32 `(N, 3, H, W)` RGB in [0, 1]. Its outputs are `logits` and calibrated
-    `probabilities`. Its metadata holds `classes`, `preprocess`, `priors`, `decision_weights` and `license` as JSON.
-    Weights of about 2 GB or more go into a second file, `<out>.data`.
+    `probabilities`. Its metadata holds `classes`, `preprocess`, `task`, `priors`, `decision_weights`, `thresholds` and
+    `license` as JSON. Weights of about 2 GB or more go into a second file, `<out>.data`.
 
     Args:
         run: A run's folder, or a comparison's for its recommended model.
         out: A new file. By default `model.onnx`, or `model-int8.onnx`, in the run's folder, and the report then
             gives its size and latency.
         model: Your own network, as for `load`.
+        operating_point: Decide at a threshold that gives a class a recall, specificity or precision on the run's
+            validation images, such as "defect:recall=0.95". By default the run's own rule applies.
         int8: Quantise the weights and the activations to 8 bits, with ranges from the run's training images.
         max_loss: The most accuracy that int8 may lose, as a fraction. By default 0.01, which is one point.
             Sensitive layers stay in float32 to keep well under it, and if that is not enough, no file is written.
@@ -67,7 +73,15 @@ def export(
     """
     log = Progress(progress)
     exported = export_run(
-        run, out, model=model, int8=int8, max_loss=max_loss, data=data, unlabeled=unlabeled, progress=log
+        run,
+        out,
+        model=model,
+        operating_point=operating_point,
+        int8=int8,
+        max_loss=max_loss,
+        data=data,
+        unlabeled=unlabeled,
+        progress=log,
     )
     log.log(exported.summary)
     return exported.path
@@ -78,6 +92,7 @@ def export_run(
     out: PathLike | None,
     *,
     model: Any,
+    operating_point: str | Sequence[str] | None,
     int8: bool,
     max_loss: float | None,
     data: Any,
@@ -95,7 +110,7 @@ def export_run(
     path = run_dir.onnx_path(int8=int8) if out is None else Path(out)
     if out is not None:
         check_new_file(path)
-    classifier = load_run(run_dir.path, model)
+    classifier = load_run(run_dir.path, model).at_operating_point(operating_point)
     if int8 and is_too_large_for_one_file(classifier):
         raise ValueError("int8 needs a model whose weights fit in one ONNX file, which holds under 2 GB")
 
@@ -119,6 +134,8 @@ def export_run(
         for file in sorted(Path(folder).iterdir(), reverse=True):  # The weights first.
             file.replace(path.with_name(file.name))
 
+    note = " ".join(filter(None, [record.note, describe_operating_points(classifier.operating_points)]))
+    record = msgspec.structs.replace(record, note=note)
     if out is None:
         _add_to_report(run, run_dir, record)
     size, latency = format_size(record.size_bytes), format_latency(record.seconds_per_image)

@@ -118,7 +118,7 @@ def find_export_images(run_dir: RunDir, data: Any, unlabeled: str | None, runtim
             held_out.append(loader(sample.with_digests(digests - seen)))
         trained_on = concatenate([train, sample.with_digests((digests & seen).difference(pool.digests))])
 
-    confidences = run_dir.read_validation_outcomes()[0] if run_dir.has_validation_outcomes else np.empty(0)
+    confidences = run_dir.read_validation_outcomes().confidence if run_dir.has_validation_outcomes else np.empty(0)
     rng = np.random.default_rng(0)
     num_missing = max(_WANTED_IMAGES - sum(len(loader.images) for loader in held_out), 0)
     repeated = np.tile(rng.permutation(len(trained_on)), _MAX_VERSIONS_OF_AN_IMAGE)[:num_missing]

@@ -28,7 +28,7 @@ def make_gallery(
         if run.method_spec.name not in examples:
             examples[run.method_spec.name] = _examples(run, run_dir)
 
-    predictions = {run_dir: run_dir.read_test_outcomes() for run_dir in models}
+    predictions = {run_dir: run_dir.read_test_outcomes()._replace(log_odds=None) for run_dir in models}
     task = next(iter(models.values())).dataset.task  # All models share the data.
     suspects = suspected_label_errors(list(predictions.values()), task)
     test_images: dict[str, dict[int, Thumbnail]] = {model.name: {} for model in models.values()}
@@ -63,6 +63,7 @@ def _examples(run: RunSpec, run_dir: RunDir) -> list[Thumbnail]:
                 images,
                 torch.from_numpy(sample.labels[rows]),
                 model.dataset.classes,
+                multi_label=sample.task.is_multi_label,
                 mean=run.settings.mean,
                 std=run.settings.std,
                 generator=torch.Generator().manual_seed(1),

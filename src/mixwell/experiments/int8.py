@@ -47,8 +47,9 @@ def write_int8(
         raise ValueError("the model has no convolution or linear layer to convert to int8")
 
     def mean_confidence(batches: Iterable[Tensor]) -> float:
-        probabilities = classifier.task.probabilities(_logits(float_file, batches), classifier.temperature)
-        return probabilities.amax(1).mean().item()
+        logits = _logits(float_file, batches)
+        offsets, predicted = classifier.decision_offsets, classifier.decide(logits)
+        return float(classifier.task.outcomes(logits, predicted, classifier.temperature, offsets).confidence.mean())
 
     images = images.as_hard_as_new_images(mean_confidence)
     float_logits = _logits(float_file, images.judged_batches())

@@ -31,6 +31,7 @@ from mixwell.models.providers import DEFAULT_STUDENT_MODEL, DEFAULT_STUDENT_SIZE
 from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 from mixwell.progress import Progress
 from mixwell.rng import fork_global_rngs
+from mixwell.task.operating_points import check_reachable
 from mixwell.training.defaults import median_side, resolve
 from mixwell.training.spec import ModelSpec, RunSpec, make_student_loader, make_train_loader
 from mixwell.training.teaching import Teaching
@@ -101,9 +102,12 @@ def prepare_model(
         teaching=teaching,
         student_loader=make_student_loader(train_images, teaching, settings, preprocessing, runtime),
     )
-    if (
-        settings.views and not model.setup.has_custom_network
-    ):  # The user's own code may change while its weights do not.
+    if settings.priors != "data":
+        dataset.task.check_priors()
+    validation = model.scored_splits.get("val")
+    check_reachable(model.requirements, None if validation is None else validation.labels, dataset.task)
+    # The user's own code may change while its weights do not.
+    if settings.views and not model.setup.has_custom_network:
         return dataclasses.replace(model, feature_cache=FeatureCache(open_cache(), provider.base.name))
     return model
 

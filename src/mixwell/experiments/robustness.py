@@ -192,7 +192,7 @@ def _suite_key(
     digest.update(ascii([suite.protocol for suite in corrupted.values()]).encode())
     for parts in shifted.values():
         for name, (loader, _) in parts.items():
-            labels, clusters = loader.images.labels.tolist(), loader.images.clusters.tolist()
+            labels, clusters = loader.images.task.to_json(loader.images.labels), loader.images.clusters.tolist()
             digest.update(ascii(["shifted", name, loader.images.digests, labels, clusters]).encode())
     if conditions.corruptions is not None:  # A dict may give any name to any corruption. This also tries each one.
         images, _ = model.eval_loader("test")[0]

@@ -120,11 +120,12 @@ def _update_finished_run(run: RunSpec, run_dir: RunDir, runtime: Runtime, same_c
     """Give a finished run the files and scores that an earlier release did not store. Its own scores stay."""
     stored = run_dir.read_results()
     result, *folds = stored.runs
-    if not run_dir.is_complete:
+    if not run_dir.is_complete or "task" not in result.protocol:
         clean = _score(run.model, restore_calibrated_models(run.model, run_dir, runtime), runtime)
         _write_splits(run.model, run_dir)
         _write_predictions(run, run_dir, clean)
         result = msgspec.structs.replace(_run_result(run, result.history, clean), **fields_of(result))
+        result.protocol["task"] = run.model.dataset.task.name
     elif not same_code:  # With `same_code`, the folder learns the new fingerprints.
         run_dir.remove_checkpoint()
         return stored
@@ -143,7 +144,7 @@ def _write_splits(model: ModelSpec, run_dir: RunDir) -> None:
                 names=list(images.names),
                 digests=list(images.digests),
                 clusters=images.clusters.tolist(),
-                labels=images.labels.tolist(),
+                labels=images.task.to_json(images.labels),
                 folds=images.folds.tolist() if len(images.folds) else None,
             )
             for split, images in model.dataset.splits.items()
@@ -166,6 +167,7 @@ def _write_predictions(run: RunSpec, run_dir: RunDir, clean: CleanResults) -> No
         names=images.names,
         labels=[task.format_label(label, classes) for label in images.labels],
         predicted=[task.format_label(label, classes) for label in predictions.predicted],
+        indices=["|".join(map(str, task.class_indices(label))) for label in predictions.predicted],
     )
 
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from mixwell.distributed import Runtime
 from mixwell.evaluation.evaluator import EvalModel, OutOfFold
-from mixwell.experiments.calibrate import Calibration, calibrate
+from mixwell.experiments.calibrate import calibrate
 from mixwell.models.encoder import Encoder, HeadPredictor
 from mixwell.runs import RunDir
 from mixwell.runs.scores import Protocol
+from mixwell.task.base import FittedCalibration
 from mixwell.training.spec import ModelSpec
 
 
@@ -38,7 +39,7 @@ class RunModels(NamedTuple):
         }
         return cls(final, by_split, fast_encoder)
 
-    def calibrated(self, model: ModelSpec, calibration: Calibration, protocol: Protocol) -> "RunModels":
+    def calibrated(self, model: ModelSpec, calibration: FittedCalibration, protocol: Protocol) -> "RunModels":
         """Return them with the run's calibration. Out-of-fold scores that are reported get none that was fitted."""
         by_split = {}
         for split, eval_model in self.by_split.items():
@@ -85,11 +86,11 @@ def restore_models(model: ModelSpec, run_dir: RunDir, runtime: Runtime) -> RunMo
 def restore_calibrated_models(model: ModelSpec, run_dir: RunDir, runtime: Runtime) -> RunModels:
     """Load a finished run's models, with its calibration and its protocol."""
     result = run_dir.read_results().runs[0]
-    calibration = Calibration(result.temperature, result.class_priors)
+    calibration = FittedCalibration(result.temperature, result.class_priors)
     return restore_models(model, run_dir, runtime).calibrated(model, calibration, result.protocol)
 
 
-def _with_calibration(eval_model: EvalModel, calibration: Calibration, protocol: Protocol) -> EvalModel:
+def _with_calibration(eval_model: EvalModel, calibration: FittedCalibration, protocol: Protocol) -> EvalModel:
     temperature, priors = calibration
     return dataclasses.replace(
         eval_model,
@@ -97,4 +98,5 @@ def _with_calibration(eval_model: EvalModel, calibration: Calibration, protocol:
         protocol=protocol,
         logit_offsets=priors.logit_offsets if priors else None,
         decision_offsets=priors.decision_offsets(temperature) if priors else None,
+        operating_points=priors.operating_points if priors else (),
     )

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from mixwell.checks import Array
 from mixwell.runs import ComparisonDir, RunDir, RunKey
 from mixwell.runs.records import MethodTraits, Results, RunResult, Setup
-from mixwell.runs.scores import Robustness
+from mixwell.runs.scores import Predictions, Robustness
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,7 @@ class ScoredRun:
         run_dir: Its folder.
         results: Its results, with its scores on the comparison's corrupted and shifted images.
         traits: What is known of its method.
-        correct: For each split that is held out, whether each clean image was classified correctly.
+        clean: For each split that is held out, its outcome on each clean image.
         robustness: For each of those splits, its results on corrupted and shifted images.
     """
 
@@ -29,7 +28,7 @@ class ScoredRun:
     run_dir: RunDir
     results: Results
     traits: MethodTraits
-    correct: dict[str, Array]
+    clean: dict[str, Predictions]
     robustness: dict[str, Robustness]
 
     @property
@@ -77,14 +76,14 @@ def read_scored_run(folder: ComparisonDir, setup: Setup, key: RunKey) -> ScoredR
     if results is None or results.traits is None:
         raise ValueError(f"{folder} has not finished: run the same command again to resume it")
     robustness = run_dir.read_robustness(suite_key)
-    correct = {"test": run_dir.read_test_outcomes().correct}
+    clean = {"test": run_dir.read_test_outcomes()._replace(log_odds=None)}
     result = msgspec.structs.replace(results.runs[0].with_robustness(robustness["test"]), model=key.model)
     if "val" in robustness:
-        _, correct["val"] = run_dir.read_validation_outcomes()
+        clean["val"] = run_dir.read_validation_outcomes()._replace(log_odds=None)
         result = msgspec.structs.replace(
             result,
             val_corrupted_accuracy=robustness["val"].scores["corrupted_accuracy"],
             protocol=result.protocol | {"val_corruptions": robustness["val"].corruptions},
         )
     name = key.candidate(setup.first_model)
-    return ScoredRun(name, run_dir, results, results.traits, correct, robustness).with_result(result)
+    return ScoredRun(name, run_dir, results, results.traits, clean, robustness).with_result(result)

@@ -77,14 +77,14 @@ def _find_losers(
     runtime.progress.log("Trying each method with one view of each image.")
     with fork_global_rngs(runtime.device):
         eval_models = [_with_one_view(run, runtime) for run in runs]
-    clean = predict_clean(eval_models, model.eval_loader("val"), runtime)
+    clean = predict_clean(eval_models, model.eval_loader("val"), runtime, for_ranking=True)
     corrupted = score_robustness(eval_models, suite.corrupted["val"], {}, runtime, "Scoring on validation images")
+    images = model.scored_splits["val"]
     scores = {
-        run.method_spec.name: (outcomes.unscaled.correct + robustness.accuracy_per_image)[None] / 2
+        run.method_spec.name: (outcomes.credit(images.task, images.labels) + robustness.score_per_image)[None] / 2
         for run, outcomes, robustness in zip(runs, clean, corrupted, strict=True)
     }
-    images = model.scored_splits["val"]
-    sampling = Sampling(images.task.balanced_weights(images.labels), images.clusters)
+    sampling = Sampling.of(images.task, images.labels, images.clusters)
     baseline = next((run.method_spec.name for run in runs if run.method.is_baseline), None)
     losers = [name for name in clear_losers(scores, baseline, sampling) if name in droppable]
     if losers:

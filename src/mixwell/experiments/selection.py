@@ -20,11 +20,12 @@ class Candidate(NamedTuple):
     Attributes:
         row: Its means over the seeds.
         cost: Its counted training cost, in any unit that the candidates share.
-        validation: `(seeds, images)`: the mean of its clean and corrupted accuracy on each validation image.
+        validation: `(seeds, images)`: what each validation image contributes to the mean of its clean and corrupted
+            scores.
         test: The same on the test images.
         best_run: The folder of its best seed, within the comparison's.
         never_predicted: The classes of test images that this run never predicts.
-        shifted_validation: `(seeds, images)`: whether it is correct on each shifted image that selects the method.
+        shifted_validation: `(seeds, images)`: the same for its score on the shifted images that select the method.
         shifted_test: The same on the shifted images that are reported.
     """
 
@@ -52,12 +53,13 @@ class Shift(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """The images that the candidates were scored on. `test_images` is what to call those of `test`."""
+    """The images that the candidates were scored on. `test_images` and `score` are what to call things."""
 
     test: Sampling
     validation: Sampling | None
     test_images: str = "test images"
     shift: Shift | None = None
+    score: str = "balanced accuracy"
 
 
 class Selection(NamedTuple):

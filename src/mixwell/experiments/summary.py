@@ -11,21 +11,22 @@ import numpy as np
 
 from mixwell.checks import Array
 from mixwell.evaluation.mce import ErrorRates, with_mce
+from mixwell.evaluation.metrics import main_score_fields
 from mixwell.evaluation.statistics import Estimate, Sampling
 from mixwell.experiments.cautions import find_cautions
 from mixwell.experiments.scored_run import ScoredRun, read_scored_run
 from mixwell.experiments.selection import Candidate, Evidence, Shift
-from mixwell.experiments.verdict import MajorityClass, judge
+from mixwell.experiments.verdict import TrivialModel, judge
 from mixwell.runs import ComparisonDir
 from mixwell.runs.records import MethodResult, Results, RunResult, Setup, ShiftedMean, fields_of
 from mixwell.runs.scores import ShiftedOutcomes
 from mixwell.task import TASKS, Task
 
-_AVERAGED_FIELDS = set(MethodResult.__struct_fields__) & set(RunResult.__struct_fields__) - {
-    "method",
-    "model",
-    "shifted",
-}
+_AVERAGED_FIELDS = [
+    name
+    for name in MethodResult.__struct_fields__
+    if name in RunResult.__struct_fields__ and name not in ("method", "model", "shifted") and "interval" not in name
+]
 _PASSES_WITH_GRADIENTS = 3  # A backward pass costs about two forward passes.
 
 
@@ -53,21 +54,19 @@ def summarise(folder: ComparisonDir, setup: Setup, runs: Sequence[ScoredRun]) ->
         by_candidate[run.name].append(run)
     task, all_splits = TASKS[setup.data.task], [run.run_dir.read_splits_as_used() for run in runs]
     splits = all_splits[0]
-    samplings = {"test": Sampling.of_split(task, splits["test"])}
+    samplings = {"test": Sampling.of_split(setup.data, splits["test"])}
     if all("val" in run.robustness for run in runs):
         # The val split is the end of a cross-validated run's validation images, so all runs share the shortest list.
         shared = min((used["val"] for used in all_splits), key=lambda record: len(record.digests))
-        samplings["val"] = Sampling.of_split(task, shared)
+        samplings["val"] = Sampling.of_split(setup.data, shared)
     comparison = _Comparison(folder, setup, task, samplings, by_candidate)
 
     candidates = [_candidate(comparison, seeds) for seeds in by_candidate.values()]
-    majority = MajorityClass(
-        setup.data.classes[task.class_counts(np.array(splits["train"].labels)).argmax()],
-        runs[0].result.majority_accuracy or 0,
-        runs[0].result.majority_balanced_accuracy or 0,
+    trivial = TrivialModel(task.terms.trivial_model, runs[0].result.trivial_score or 0)
+    evidence = Evidence(
+        samplings["test"], samplings.get("val"), setup.scored_images, _shift(task, runs[0]), task.terms.score
     )
-    evidence = Evidence(samplings["test"], samplings.get("val"), setup.scored_images, _shift(task, runs[0]))
-    verdict = msgspec.structs.replace(judge(candidates, evidence, majority), cautions=find_cautions(runs))
+    verdict = msgspec.structs.replace(judge(candidates, evidence, trivial), cautions=find_cautions(runs))
     return Results(
         **fields_of(setup),
         folder=str(folder),
@@ -88,19 +87,22 @@ def _with_mce(run: ScoredRun, runs: Sequence[ScoredRun]) -> ScoredRun:
 
 def _candidate(comparison: _Comparison, runs: list[ScoredRun]) -> Candidate:
     first, sampling = runs[0], comparison.samplings["test"]
-    clean, corrupted = _accuracy_per_image(runs, "test")
+    clean, corrupted = _score_per_image(runs, "test")
+    clean_accuracy, corrupted_accuracy = _accuracy_per_image(runs, "test")
     means: dict[str, Any] = {name: _mean_over_seeds(runs, name) for name in _AVERAGED_FIELDS}
+    means[f"{comparison.task.score_field}_interval"] = Estimate.of(clean, *sampling).interval()
+    means[f"corrupted_{comparison.task.score_field}_interval"] = Estimate.of(corrupted, *sampling).interval()
 
     validation, val_score, best = None, None, first
     if "val" in comparison.samplings:
         weights = comparison.samplings["val"].weights
-        validation = np.mean(_accuracy_per_image(runs, "val"), axis=0)[:, -len(weights) :]
+        validation = np.mean(_score_per_image(runs, "val"), axis=0)[:, -len(weights) :]
         by_seed = np.average(validation, 1, weights)
         val_score, best = float(by_seed.mean()), runs[int(by_seed.argmax())]
     shifted_validation = shifted_test = shifted_val_score = None
     shift = _shift(comparison.task, first)
     if shift is not None:
-        shifted_validation, shifted_test = (_shifted_correct(runs, split, shift.names) for split in ("val", "test"))
+        shifted_validation, shifted_test = (_shifted_credit(runs, split, shift.names) for split in ("val", "test"))
         shifted_val_score = Estimate.of(shifted_validation, *shift.validation).value
     unlike_training, gain = _unlike_training(comparison, runs)
 
@@ -118,10 +120,8 @@ def _candidate(comparison: _Comparison, runs: list[ScoredRun]) -> Candidate:
         shifted_val_score=shifted_val_score,
         unlike_training_balanced_accuracy=unlike_training,
         unlike_training_gain=gain,
-        accuracy_interval=Estimate.of(clean, None, sampling.clusters).interval(),
-        corrupted_accuracy_interval=Estimate.of(corrupted, None, sampling.clusters).interval(),
-        balanced_accuracy_interval=Estimate.of(clean, *sampling).interval(),
-        corrupted_balanced_accuracy_interval=Estimate.of(corrupted, *sampling).interval(),
+        accuracy_interval=Estimate.of(clean_accuracy, None, sampling.clusters).interval(),
+        corrupted_accuracy_interval=Estimate.of(corrupted_accuracy, None, sampling.clusters).interval(),
         shifted=_shifted_means(comparison.task, runs) or None,
     )
     return Candidate(
@@ -164,7 +164,8 @@ def _unlike_training(comparison: _Comparison, runs: list[ScoredRun]) -> tuple[fl
     first = runs[0]
     protocol = first.robustness["test"].corruptions or {}
     is_unlike = np.array([name in protocol["averaged"] and not first.resembles(name) for name in protocol["names"]])
-    if first.traits.is_baseline or first.result.protocol["resembles"] is None or not is_unlike.any():
+    is_known = first.result.protocol["resembles"] is not None and first.result.balanced_accuracy is not None
+    if first.traits.is_baseline or not is_known or not is_unlike.any():
         return None, None
 
     def accuracy(seeds: list[ScoredRun]) -> float:
@@ -191,34 +192,42 @@ def _shift(task: Task, run: ScoredRun) -> Shift | None:
 
 def _pooled_sampling(task: Task, sets: Iterable[ShiftedOutcomes]) -> Sampling:
     """Weigh several sets equally, and the classes within each."""
-    weights, clusters, num_images = [], [], 0
+    weights, leverage, clusters, num_images = [], [], [], 0
     for labels, _, set_clusters in sets:
         weights.append(task.balanced_weights(labels) / len(labels))
+        leverage.append(task.leverage(labels) / len(labels))
         if set_clusters is None:
             cluster_ids = np.arange(len(labels))
         else:
             _, cluster_ids = np.unique(set_clusters, return_inverse=True)
         clusters.append(num_images + cluster_ids)  # The offset keeps the sets' clusters apart.
         num_images += len(labels)
-    return Sampling(np.concatenate(weights) * num_images / len(weights), np.concatenate(clusters))
+    scale = num_images / len(weights)
+    return Sampling(np.concatenate(weights) * scale, np.concatenate(clusters), np.concatenate(leverage) * scale)
 
 
-def _shifted_correct(runs: Sequence[ScoredRun], split: str, names: Sequence[str]) -> Array:
-    """Return `(seeds, images)`: whether each image of these sets, one after another, was classified correctly."""
-    by_seed = [[run.robustness[split].shifted[name].correct for name in names] for run in runs]
+def _shifted_credit(runs: Sequence[ScoredRun], split: str, names: Sequence[str]) -> Array:
+    """Return `(seeds, images)`: what each image of these sets, one after another, contributes to the main score."""
+    by_seed = [[run.robustness[split].shifted[name].credit for name in names] for run in runs]
     return np.stack([np.concatenate(sets) for sets in by_seed]).astype(float)
 
 
 def _shifted_means(task: Task, runs: Sequence[ScoredRun]) -> dict[str, ShiftedMean]:
     means = {}
     for name, (labels, _, clusters) in runs[0].robustness["test"].shifted.items():
-        correct = _shifted_correct(runs, "test", [name])
-        balanced = Estimate.of(correct, task.balanced_weights(labels), clusters)
-        means[name] = ShiftedMean(float(correct.mean()), balanced.value, balanced.interval())
+        estimate = Estimate.of(_shifted_credit(runs, "test", [name]), *Sampling.of(task, labels, clusters))
+        accuracy = fmean((run.result.shifted or {})[name].accuracy for run in runs)
+        means[name] = ShiftedMean(accuracy=accuracy, **main_score_fields(task, estimate))
     return means
 
 
 def _accuracy_per_image(runs: Sequence[ScoredRun], split: str) -> tuple[Array, Array]:
     """Return two `(seeds, images)` arrays: the accuracy on each clean image, and on its corrupted versions."""
-    clean = np.stack([run.correct[split] for run in runs]).astype(float)
+    clean = np.stack([run.clean[split].correct for run in runs]).astype(float)
     return clean, np.stack([run.robustness[split].accuracy_per_image for run in runs])
+
+
+def _score_per_image(runs: Sequence[ScoredRun], split: str) -> tuple[Array, Array]:
+    """Return the same for what each image contributes to the main score."""
+    clean = np.stack([run.clean[split].score_per_image for run in runs])
+    return clean, np.stack([run.robustness[split].score_per_image for run in runs])

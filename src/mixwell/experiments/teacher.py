@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -78,6 +78,8 @@ def prepare_teaching(
     if teacher is not None:
         assert teacher.results is not None
         match_classes(teacher.classes, dataset.classes)
+        if teacher.task is not dataset.task:
+            raise ValueError(f"the teacher's run is {teacher.task.name}, but this data is {dataset.task.name}")
         if teacher.priors != EQUAL_PRIORS and teacher.training_shares is None:
             raise ValueError(
                 f"the teacher, {teacher.run}, is from an earlier release and does not record the shares of its "
@@ -158,9 +160,12 @@ def _scores_on_test_images(teacher: Classifier | None, student: ModelSpec) -> Te
     rows = {digest: row for row, digest in enumerate(run_dir.read_splits_as_used()["test"].digests)}
     if not rows.keys() >= set(test.digests):
         return None
-    predicted = run_dir.read_test_outcomes().predicted[[rows[digest] for digest in test.digests]]
-    to_student = np.array(match_classes(student.dataset.classes, teacher.classes))
-    predicted = test.task.remap(predicted.astype(np.int64), to_student, len(to_student))
-    correct = test.task.is_correct(predicted, test.labels)
-    balanced_accuracy = np.average(correct, weights=test.task.balanced_weights(test.labels))
-    return TeacherScores(accuracy=float(correct.mean()), balanced_accuracy=float(balanced_accuracy))
+    outcomes, task = run_dir.read_test_outcomes(), test.task
+    shared = [rows[digest] for digest in test.digests]
+    labels = test.remap_classes(teacher.class_index, teacher.classes, "The teacher").labels
+    correct = task.is_correct(outcomes.predicted[shared], labels).astype(float)
+    if outcomes.log_odds is None and task.is_multi_label:  # There were too many to store.
+        return None
+    credit = task.credit(correct, None if outcomes.log_odds is None else outcomes.log_odds[shared], labels)
+    score = float(np.average(credit, weights=task.balanced_weights(labels)))
+    return cast(TeacherScores, {"accuracy": float(correct.mean()), task.score_field: score})

@@ -16,12 +16,11 @@ _STANDARD_ERRORS_FOR_POWER = 2.8  # A true gap of this many standard errors is s
 _MIN_GAP_TO_SETTLE = 0.01
 
 
-class MajorityClass(NamedTuple):
-    """The most common class in training, and the scores of always predicting it."""
+class TrivialModel(NamedTuple):
+    """A model that ignores the image, in words, and its main score."""
 
     name: str
-    accuracy: float
-    balanced_accuracy: float
+    score: float
 
 
 class _Finding(NamedTuple):
@@ -30,10 +29,10 @@ class _Finding(NamedTuple):
     explanation: str
 
 
-def judge(candidates: Sequence[Candidate], evidence: Evidence, majority: MajorityClass) -> Verdict:
+def judge(candidates: Sequence[Candidate], evidence: Evidence, trivial: TrivialModel) -> Verdict:
     """Select a candidate, and then test its lead over each of the others on images that had no part in that."""
     if evidence.validation is None:
-        failure = _failure(candidates, None, majority)
+        failure = _failure(candidates, None, trivial)
         return Verdict(
             kind=VerdictKind.NO_VALIDATION,
             method=None,
@@ -50,7 +49,7 @@ def judge(candidates: Sequence[Candidate], evidence: Evidence, majority: Majorit
         Gap(against=other.row.name, gap=lead.value, interval=lead.interval(-1, 1), p_value=p_value)
         for other, lead, p_value in zip(others, leads, holm([lead.p_value for lead in leads]), strict=True)
     ]
-    standing, failure = _standing(best, others, gaps, images), _failure(candidates, best, majority)
+    standing, failure = _standing(best, others, gaps, images), _failure(candidates, best, trivial)
 
     sentences = [
         failure.explanation if failure else "",
@@ -80,6 +79,7 @@ def judge(candidates: Sequence[Candidate], evidence: Evidence, majority: Majorit
         tied=[candidate.row.name for candidate in tied],
         more_seeds=more_seeds,
         run=best.best_run,
+        certainty=finding.explanation,
         selection=f"{reason} Its lead was then measured on the {images}.".strip(),
     )
 
@@ -118,15 +118,14 @@ def _standing(best: Candidate, others: Sequence[Candidate], gaps: Sequence[Gap],
     return _Finding(VerdictKind.WINNER, f"{name} wins.", explanation)
 
 
-def _failure(candidates: Sequence[Candidate], best: Candidate | None, majority: MajorityClass) -> _Finding | None:
+def _failure(candidates: Sequence[Candidate], best: Candidate | None, trivial: TrivialModel) -> _Finding | None:
     """Say why the models should not be used as they are, if there is a reason."""
-    lower_bounds = [(candidate.row.balanced_accuracy_interval or [0])[0] for candidate in candidates]
-    if max(lower_bounds) <= majority.balanced_accuracy:
+    lower_bounds = [(candidate.row.score_interval or [0])[0] for candidate in candidates]
+    if max(lower_bounds) <= trivial.score:
         return _Finding(
             VerdictKind.TRIVIAL,
-            f"No model clearly beats always predicting “{majority.name}”.",
-            f"That scores {majority.accuracy:.1%} accuracy and {majority.balanced_accuracy:.1%} balanced accuracy. "
-            "Train for longer, or add images, before you use any of these models.",
+            f"No model clearly beats {trivial.name}.",
+            f"That scores {trivial.score:.1%}. Train for longer, or add images, before you use any of these models.",
         )
     if best is not None and best.never_predicted:
         return _Finding(
@@ -141,13 +140,13 @@ def _describe_scores(best: Candidate, candidates: Sequence[Candidate], evidence:
     row = best.row
     subject = f"Use {best.in_prose}: its" if recommended else f"For {best.in_prose},"
     sentence = (
-        f"{subject} balanced accuracy is {row.balanced_accuracy:.1%} on clean {evidence.test_images} "
-        f"and {row.corrupted_balanced_accuracy:.1%} on corrupted ones"
+        f"{subject} {evidence.score} is {row.score:.1%} on clean {evidence.test_images} "
+        f"and {row.corrupted_score:.1%} on corrupted ones"
     )
     baseline = next((candidate for candidate in candidates if candidate.row.baseline), best)
     if baseline is not best:
         sentence += (
-            f", against {baseline.row.balanced_accuracy:.1%} and {baseline.row.corrupted_balanced_accuracy:.1%} for "
+            f", against {baseline.row.score:.1%} and {baseline.row.corrupted_score:.1%} for "
             f"{baseline.in_prose}, at {best.cost / baseline.cost:,.1f}× the training cost"
         )
     return f"{sentence}."
@@ -157,9 +156,9 @@ def _describe_shift(best: Candidate, candidates: Sequence[Candidate]) -> str:
     baseline = next((candidate for candidate in candidates if candidate.row.baseline), best)
     clauses = []
     for name, scores in (best.row.shifted or {}).items():
-        clauses.append(f"{scores.balanced_accuracy:.1%} on {name}")
+        clauses.append(f"{scores.score:.1%} on {name}")
         if baseline is not best and baseline.row.shifted:
-            clauses[-1] += f", against {baseline.row.shifted[name].balanced_accuracy:.1%}"
+            clauses[-1] += f", against {baseline.row.shifted[name].score:.1%}"
     return f"It scores {'; '.join(clauses)}." if clauses else ""
 
 

@@ -1,10 +1,11 @@
 """A trained network, with everything that is needed to use it."""
 
+import copy
 import functools
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -14,7 +15,6 @@ from torch import Tensor, nn
 from mixwell.checks import Array
 from mixwell.data.preprocessing import Preprocessing
 from mixwell.data.seen import SeenImages
-from mixwell.evaluation.priors import class_shares
 from mixwell.files import PathLike
 from mixwell.models.build import restore_network
 from mixwell.models.providers import NetworkConfig, stored_provider
@@ -22,9 +22,12 @@ from mixwell.models.seen_images import read_seen_images
 from mixwell.nn.logits import read_logits
 from mixwell.nn.modules import SelfNormalising
 from mixwell.runs import RunDir, open_model_run
-from mixwell.runs.records import Results
-from mixwell.runs.scores import EQUAL_PRIORS, Protocol
-from mixwell.task import MULTICLASS, TASKS
+from mixwell.runs.records import ClassPriors, Results
+from mixwell.runs.run_dir import MAX_STORED_LOGITS
+from mixwell.runs.scores import EQUAL_PRIORS, OperatingPoint, Protocol
+from mixwell.task import MULTICLASS, TASKS, stored_labels
+from mixwell.task.operating_points import parse_requirements, with_operating_points
+from mixwell.task.priors import class_shares
 
 
 class Classifier(SelfNormalising):
@@ -37,7 +40,8 @@ class Classifier(SelfNormalising):
         classes: The name of each logit.
         class_index: The logit that each name stands for. Add names to it to score data whose classes are named
             differently.
-        temperature: `(logits / temperature).softmax(1)` are calibrated probabilities. `decide` gives the class.
+        temperature: `(logits / temperature).softmax(1)` are calibrated probabilities, or for a multi-label model
+            `(logits / temperature).sigmoid()`. `decide` gives the prediction.
         input_size: The height and the width of its input.
         priors: How common those probabilities take the classes to be: "equal", or as in the "training data".
         run: The folder that it was loaded from, or None for an exported file.
@@ -96,13 +100,14 @@ class Classifier(SelfNormalising):
     def decide(self, logits: Tensor) -> Tensor:
         """Apply the run's decision rule, which its reported accuracy is for.
 
-        After training on unbalanced classes, the rule favours the rare ones. Otherwise it is `logits.argmax(1)`.
+        After training on unbalanced classes, the rule favours the rare ones. Otherwise it is `logits.argmax(1)`,
+        unless there is an operating point. A multi-label model has a threshold for each label.
 
         Args:
             logits: `(N, K)` logits from this model.
 
         Returns:
-            The `(N,)` indices of the predicted classes.
+            The `(N,)` indices of the predicted classes, or for a multi-label model `(N, K)` bools.
         """
         return self.task.decide(logits, self.decision_offsets)
 
@@ -117,13 +122,57 @@ class Classifier(SelfNormalising):
         priors = self.class_priors
         return priors.decision_weights if priors and priors.decision_weights else [1.0] * len(self.classes)
 
+    @property
+    def operating_points(self) -> list[OperatingPoint]:
+        """Those that the rule was chosen for."""
+        return self.class_priors.operating_points if self.class_priors else []
+
+    def at_operating_point(self, operating_point: str | Sequence[str] | None) -> Self:
+        """Choose another decision rule on the run's validation images. No weights and no files change.
+
+        Args:
+            operating_point: A class and the recall, specificity or precision that it should reach, such as
+                "defect:recall=0.95". For a multi-label model it may be a list, and no class means every label.
+
+        Returns:
+            A model with that rule, which shares this one's network. For None, it is this model.
+        """
+        if operating_point is None:
+            return self
+        requirements = parse_requirements(operating_point, self.classes, self.task)
+        run_dir = self.require_validation("an operating point")
+        log_odds = run_dir.read_validation_outcomes().log_odds
+        if log_odds is None:
+            raise ValueError(
+                f"an operating point needs the probabilities of the validation images, and {run_dir} does not hold "
+                "them. Run its train or compare command again, which adds them without training, unless they number "
+                f"over {MAX_STORED_LOGITS:,}"
+            )
+        labels = stored_labels(run_dir.read_setup().data, run_dir.read_splits_as_used()["val"])
+        other, priors = copy.copy(self), self.class_priors or ClassPriors(shares=[])
+        other.class_priors = with_operating_points(priors, requirements, log_odds, labels, self.task)
+        return other
+
+    def require_validation(self, purpose: str) -> RunDir:
+        """Return the run's folder, or raise an error that names the `purpose` if it has no validation outcomes."""
+        if self.run is None:
+            raise ValueError(f"{purpose} needs the predictions on validation images, which only a run's folder holds")
+        if not RunDir(self.run).has_validation_outcomes:
+            raise ValueError(
+                f"{purpose} needs the model's predictions on validation images, and this run holds none. If it had a "
+                "validation split, run its train or compare command again, which adds them without training"
+            )
+        return RunDir(self.run)
+
     @functools.cached_property
     def training_shares(self) -> list[float] | None:
         """Each class's share of the training images, or None if that is not recorded."""
         labels = None if self.run is None else RunDir(self.run).read_splits_as_used()["train"].labels
         if labels is None:
             return None
-        return class_shares(self.task.class_counts(np.array(labels), len(self.classes))).tolist()
+        return class_shares(
+            self.task.class_counts(self.task.from_json(labels, len(self.classes)), len(self.classes))
+        ).tolist()
 
     def require_training_shares(self) -> Array:
         """Return `training_shares`, or raise an error that says how to get them."""

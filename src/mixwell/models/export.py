@@ -48,6 +48,8 @@ def _metadata(classifier: Classifier) -> Metadata:
     return Metadata(
         classes=classifier.classes,
         preprocess=classifier.preprocessing,
+        task=classifier.task.name,
+        thresholds=classifier.task.thresholds(classifier.decision_weights),
         priors=classifier.priors,
         decision_weights=classifier.decision_weights,
         license=classifier.results.weights_license if classifier.results else None,

@@ -10,6 +10,7 @@ from mixwell.models.classifier import Classifier
 from mixwell.models.onnx_file import INPUT, LOGITS, PROBABILITIES, Metadata, open_session, require_onnx_packages
 from mixwell.runs.records import ClassPriors
 from mixwell.runs.scores import Protocol
+from mixwell.task import TASKS
 
 _BATCH_SIZE = 16
 
@@ -35,6 +36,7 @@ class OnnxClassifier(Classifier):
         metadata = Metadata.of_session(network.session, path)
         super().__init__(network, metadata.classes, Preprocessing.of(metadata.preprocess), [0], [1])
         self.priors, self.batch_size = metadata.priors, _BATCH_SIZE
+        self.task = TASKS[metadata.task]
         provenance = metadata.mixwell
         if provenance is None:  # An earlier release wrote it.
             self.fitted_temperature = self._measure_temperature(network)

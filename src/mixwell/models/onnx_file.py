@@ -15,6 +15,7 @@ from mixwell.data.seen import SeenImages
 from mixwell.runs.data_records import Input
 from mixwell.runs.records import ClassPriors
 from mixwell.runs.scores import Protocol
+from mixwell.task import MULTICLASS, TASKS
 
 INPUT, LOGITS, PROBABILITIES = "images", "logits", "probabilities"
 _DIGEST_BYTES = 8
@@ -52,8 +53,10 @@ class Metadata(Struct, frozen=True, kw_only=True):
 
     classes: list[str]
     preprocess: Input
+    task: str = MULTICLASS.name
     priors: str | None = None
     decision_weights: list[float] | None = None
+    thresholds: list[float] | None = None
     license: str | None = None
     mixwell: Provenance | None = None
 
@@ -72,9 +75,12 @@ class Metadata(Struct, frozen=True, kw_only=True):
         properties = session.get_modelmeta().custom_metadata_map
         try:
             fields = {name: json.loads(properties[name]) for name in cls.__struct_fields__ if name in properties}
-            return msgspec.convert(fields, cls)
+            metadata = msgspec.convert(fields, cls)
         except (json.JSONDecodeError, msgspec.ValidationError) as error:
             raise ValueError(f"{problem}: its metadata does not give its classes and its input ({error})") from error
+        if metadata.task not in TASKS:
+            raise ValueError(f"{path} is for the task {metadata.task!r}, which this release lacks: upgrade mixwell")
+        return metadata
 
 
 def require_onnx_packages() -> None:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from mixwell.config import SETTINGS, DataSettings, LayoutSettings
 from mixwell.evaluation.conditions import are_built_in
 from mixwell.evaluation.statistics import Estimate, Sampling
@@ -13,7 +15,8 @@ from mixwell.methods.spec import parse_methods
 from mixwell.models.providers import DEFAULT_COMPARED_MODEL, is_import_path
 from mixwell.runs import RunDir
 from mixwell.runs.records import MethodResult, Results, RunResult, Verdict, VerdictKind
-from mixwell.task import TASKS
+from mixwell.runs.scores import WithMainScore
+from mixwell.task import TASKS, task_of
 from mixwell.text import quote_classes
 
 MAX_SUGGESTED_SEEDS = 10
@@ -36,25 +39,30 @@ class NextCommand(NamedTuple):
 
 def run_headline(results: Results) -> Headline:
     """Describe the result of a single run."""
-    run, classes = results.runs[0], results.data.classes
-    if run.balanced_accuracy is None or run.majority_balanced_accuracy is None:
+    run, terms = results.runs[0], TASKS[results.data.task].terms
+    if run.score is None or run.trivial_score is None:
         return Headline(f"Accuracy: {run.accuracy:.1%}", "")
-    run_dir = RunDir(Path(results.folder))
-    sampling = Sampling.of_split(TASKS[results.data.task], run_dir.read_splits_as_used()["test"])
-    correct = run_dir.read_test_outcomes().correct[None].astype(float)
-    lower_bound, upper_bound = Estimate.of(correct, *sampling).interval()
-    interval = f" (95% interval {100 * lower_bound:.1f} to {100 * upper_bound:.1f})"
+    lower_bound, upper_bound = run_interval(results)
     detail = (
-        f"On {run.protocol['images']:,} {results.scored_images}, the balanced accuracy is "
-        f"{run.balanced_accuracy:.1%}{interval} and the accuracy is {run.accuracy:.1%}. Always predicting the majority "
-        f"class scores {run.majority_balanced_accuracy:.1%} and {run.majority_accuracy:.1%}."
+        f"On {run.protocol['images']:,} {results.scored_images}, the {terms.score} is {run.score:.1%} (95% interval "
+        f"{100 * lower_bound:.1f} to {100 * upper_bound:.1f}) and the {terms.accuracy} is {run.accuracy:.1%}. "
+        f"{terms.trivial_model.capitalize()} scores {run.trivial_score:.1%}."
     )
-    if lower_bound <= run.majority_balanced_accuracy:
-        return Headline("The model does not clearly beat always predicting the majority class.", detail)
-    never_predicted = run.never_predicted(classes)
+    if lower_bound <= run.trivial_score:
+        return Headline(f"The model does not clearly beat {terms.trivial_model}.", detail)
+    never_predicted = run.never_predicted(results.data.classes)
     if never_predicted:
         return Headline(f"The model never predicts {quote_classes(never_predicted)}.", detail)
-    return Headline(f"Balanced accuracy: {run.balanced_accuracy:.1%}", detail)
+    return Headline(f"{terms.score.capitalize()}: {run.score:.1%}", detail)
+
+
+def run_interval(results: Results) -> list[float]:
+    """Return the 95% interval of a single run's main score. Formats before 7 store only what it is computed from."""
+    if results.runs[0].score_interval is not None:
+        return results.runs[0].score_interval
+    run_dir = RunDir(Path(results.folder))
+    sampling = Sampling.of_split(results.data, run_dir.read_splits_as_used()["test"])
+    return Estimate.of(run_dir.read_test_outcomes().score_per_image[None], *sampling).interval()
 
 
 def describe_teacher(run: RunResult) -> str:
@@ -62,7 +70,8 @@ def describe_teacher(run: RunResult) -> str:
     teacher = run.protocol.get("teacher")
     if teacher is None:
         return ""
-    return f"On the same test images, the teacher's balanced accuracy is {teacher['balanced_accuracy']:.1%}."
+    score = msgspec.convert(teacher, WithMainScore).score
+    return f"On the same test images, the teacher's {task_of(run).terms.score} is {score:.1%}."
 
 
 def shorten_path(path: str) -> str:
@@ -81,11 +90,9 @@ def next_commands(results: Results, format_path: Callable[[str], str] = str) -> 
         return [_predict(results, folder)]
     if verdict is None:
         return [_predict(results, folder), _evaluate(results, folder, data), *_export_student(results, folder)]
-    if verdict.kind in (VerdictKind.TRIVIAL, VerdictKind.MISSING_CLASSES):
-        return []
-    commands = [_predict(results, folder)] if verdict.run else []
-    if verdict.run:
-        commands += _export_student(results, folder)
+    if verdict.kind in (VerdictKind.TRIVIAL, VerdictKind.MISSING_CLASSES) or verdict.run is None:
+        return [_check(results, data)]
+    commands = [_predict(results, folder), *_export_student(results, folder)]
     if verdict.model == DEFAULT_COMPARED_MODEL and verdict.method and not results.teaching:
         commands += _train_larger(results, verdict.method, data)
     if verdict.more_seeds:
@@ -101,6 +108,13 @@ def _path_argument(path: str, format_path: Callable[[str], str]) -> str:
     if Path(formatted).resolve() != Path(path).resolve():
         return f"path/to/{formatted}"
     return f"./{formatted}" if formatted.startswith("-") else formatted
+
+
+def _check(results: Results, data: str) -> NextCommand:
+    purpose, layout = "Look for problems in the data", LayoutSettings.from_values(results.settings.to_dict())
+    if results.data.in_python:
+        return NextCommand(purpose, "mw.check(data)")
+    return NextCommand(purpose, shell_command(["mixwell", "check", data, *layout.to_flags()]))
 
 
 def _predict(results: Results, folder: str) -> NextCommand:
@@ -144,6 +158,8 @@ def _train_larger(results: Results, method: str, data: str) -> list[NextCommand]
         value = getattr(settings, name)
         if name not in LayoutSettings().to_dict() and value != default:
             arguments += [SETTINGS[name].flag] if value is True else [SETTINGS[name].flag, str(value)]
+    for operating_point in settings.operating_point:
+        arguments += ["--operating-point", operating_point]
     return [NextCommand("Train it on the larger pair of backbones", shell_command(arguments))]
 
 

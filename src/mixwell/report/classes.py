@@ -5,20 +5,37 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mixwell.runs.scores import Scores
+from mixwell.runs.scores import PerClass, Scores
 
 MAX_ROWS = 20
 
 
+class Scored(NamedTuple):
+    """A score and its 95% interval, as far as they were measured."""
+
+    value: float | None = None
+    interval: Sequence[float] | None = None
+
+
+class ClassScores(NamedTuple):
+    """One class's scores on one kind of image."""
+
+    recall: Scored
+    precision: float | None
+    average_precision: Scored = Scored()
+    auroc: Scored = Scored()
+    f1: Scored = Scored()
+    ece: float | None = None
+
+
 class ClassRow(NamedTuple):
-    """One class's scores. `images` is None if there is no confusion matrix to count them in."""
+    """One class. `score` is its part of the main score, and `images` is None if the run did not count them."""
 
     name: str
     images: int | None
-    recall: float | None
-    precision: float | None
-    corrupted_recall: float | None
-    corrupted_precision: float | None
+    score: Scored
+    clean: ClassScores
+    corrupted: ClassScores
 
 
 class Confusion(NamedTuple):
@@ -31,14 +48,40 @@ class Confusion(NamedTuple):
 
 
 def class_rows(scores: Scores, classes: Sequence[str], max_rows: int = MAX_ROWS) -> list[ClassRow]:
-    """Return every class in order or, if there are too many, those with the lowest recall."""
-    unknown = [None] * len(classes)
-    counts = [sum(row) for row in scores.confusion] if scores.confusion else unknown
-    columns = (scores.recall, scores.precision, scores.corrupted_recall, scores.corrupted_precision)
-    rows = [ClassRow(*row) for row in zip(classes, counts, *(column or unknown for column in columns), strict=True)]
+    """Return every class in order or, if there are too many, those with the lowest scores."""
+    counts: Sequence[int | None] = [None] * len(classes)
+    if scores.per_class:
+        counts = scores.per_class.images
+    elif scores.confusion:
+        counts = [sum(row) for row in scores.confusion]
+    rows = []
+    for index, (name, count) in enumerate(zip(classes, counts, strict=True)):
+        clean = _class_scores(index, scores.recall, scores.precision, scores.per_class)
+        corrupted = _class_scores(
+            index, scores.corrupted_recall, scores.corrupted_precision, scores.corrupted_per_class
+        )
+        score = clean.average_precision if scores.balanced_accuracy is None else clean.recall
+        rows.append(ClassRow(name, count, score, clean, corrupted))
     if len(rows) <= max_rows:
         return rows
-    return sorted((row for row in rows if row.recall is not None), key=lambda row: row.recall or 0)[:max_rows]
+    return sorted((row for row in rows if row.score.value is not None), key=lambda row: row.score.value or 0)[:max_rows]
+
+
+def _class_scores(
+    index: int, recall: Sequence[float | None] | None, precision: Sequence[float | None] | None, ranked: PerClass | None
+) -> ClassScores:
+    if recall is None or precision is None:
+        return ClassScores(Scored(), None)
+    if ranked is None:
+        return ClassScores(Scored(recall[index]), precision[index])
+    return ClassScores(
+        recall=Scored(recall[index], ranked.recall_interval[index]),
+        precision=precision[index],
+        average_precision=Scored(ranked.average_precision[index], ranked.average_precision_interval[index]),
+        auroc=Scored(ranked.auroc[index], ranked.auroc_interval[index]),
+        f1=Scored(ranked.f1[index], ranked.f1_interval[index]),
+        ece=ranked.ece[index],
+    )
 
 
 def largest_confusions(scores: Scores, classes: Sequence[str]) -> list[Confusion]:

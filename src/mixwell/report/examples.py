@@ -47,9 +47,12 @@ def augmented_examples(
     mean: Sequence[float],
     std: Sequence[float],
     generator: torch.Generator,
+    multi_label: bool = False,
 ) -> list[Example]:
     """Return the most strongly augmented view of each uint8 image, with its target as the caption."""
-    objective = Objective(network, method.for_preview(), num_classes=len(classes), mean=mean, std=std)
+    objective = Objective(
+        network, method.for_preview(), num_classes=len(classes), mean=mean, std=std, multi_label=multi_label
+    )
     views, targets = objective.views(images, labels, generator=generator, augment=True)
     floats = views[-1].detach() * torch.tensor(std).view(-1, 1, 1) + torch.tensor(mean).view(-1, 1, 1)
     pixels = (floats * 255).round().clamp(0, 255).to(torch.uint8)
@@ -57,9 +60,9 @@ def augmented_examples(
 
 
 def _caption(target: Tensor, classes: Sequence[str]) -> str:
-    """Name the two largest shares of a target, as in "70% cat + 30% dog"."""
-    parts = []
-    for index in target.argsort(descending=True)[:2].tolist():
+    """Name the three largest shares of a target, as in "70% cat + 30% dog"."""
+    parts, target = [], target.nan_to_num()
+    for index in target.argsort(descending=True)[:3].tolist():
         share, name = target[index].item(), classes[index]
         if name[:1].isdigit():  # It would run into the share.
             name = f"“{name}”"
@@ -67,4 +70,4 @@ def _caption(target: Tensor, classes: Sequence[str]) -> str:
             parts.append(name)
         elif share >= 0.005:
             parts.append(f"{share:.0%} {name}")
-    return " + ".join(parts)
+    return " + ".join(parts) or "no label"

@@ -12,6 +12,7 @@ from mixwell.report.tables import (
     supports_rms_error,
 )
 from mixwell.runs.records import Results, RunResult
+from mixwell.task import task_of
 from mixwell.text import escape_line, format_csv, format_interval, format_percent
 
 _HEADER = ["method", "clean", "95% interval", "corrupted", "95% interval", "ECE", "corrupted ECE", "training"]
@@ -36,7 +37,7 @@ def _flatten(run: RunResult) -> dict[str, Any]:
         if not supports_rms_error(run, corrupted="corrupted" in name):
             row[name] = None
     for name, shifted in (run.shifted or {}).items():
-        row[f"shifted_{name}_balanced_accuracy"] = shifted.balanced_accuracy
+        row[f"shifted_{name}_{task_of(run).score_field}"] = shifted.score
     for corruption, errors in (run.errors or {}).items():
         row |= {f"error_{corruption}_{severity}": error for severity, error in errors.items()}
     return row
@@ -75,10 +76,10 @@ def _method_rows(results: Results) -> list[list[str]]:
     return [
         [
             escape_line(row.name),
-            format_percent(row.balanced_accuracy),
-            format_interval(row.balanced_accuracy_interval),
-            format_percent(row.corrupted_balanced_accuracy),
-            format_interval(row.corrupted_balanced_accuracy_interval),
+            format_percent(row.score),
+            format_interval(row.score_interval),
+            format_percent(row.corrupted_score),
+            format_interval(row.corrupted_score_interval),
             format_percent(clean_calibration(row, results.runs[0]).ece),
             format_percent(corrupted_calibration(row, results.runs[0]).ece),
             describe_training(row),
@@ -88,7 +89,8 @@ def _method_rows(results: Results) -> list[list[str]]:
 
 
 def _caption(results: Results) -> str:
-    images = results.runs[0].protocol["images"]
+    images, score = results.runs[0].protocol["images"], task_of(results.runs[0]).terms.score
     return (
-        f"Balanced accuracy and ECE in per cent, on {images:,} {results.scored_images}, with {describe_seeds(results)}."
+        f"{score.capitalize()} and ECE in per cent, on {images:,} {results.scored_images}, "
+        f"with {describe_seeds(results)}."
     )

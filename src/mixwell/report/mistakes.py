@@ -17,8 +17,8 @@ class Mistake(NamedTuple):
     """A misclassified image as the model saw it. The thumbnail's caption is its file name."""
 
     thumbnail: Thumbnail
-    label: str
-    predicted: str
+    labels: list[str]
+    predicted: list[str]
     confidence: float
 
 

@@ -11,7 +11,11 @@ import jinja2
 
 from mixwell.report import advice, classes, figures, tables
 from mixwell.report.mistakes import Mistake
+from mixwell.report.overview import overview
 from mixwell.runs.records import ModelFile, Results, RunResult, Thumbnail
+from mixwell.task import TASKS
+from mixwell.task.base import Terms
+from mixwell.task.operating_points import describe_rule
 from mixwell.text import escape_control, format_duration, format_interval, format_latency, format_percent, format_size
 
 RunsByName = Mapping[str, Sequence[RunResult]]
@@ -42,7 +46,8 @@ def render(
     rows, verdict = {row.name: row for row in results.methods}, results.verdict
     baseline = next((row.name for row in results.methods if row.baseline), None)
     series = figures.make_series(runs, baseline)
-    charts = _charts(results, list(series.values()), shown.has_equal_priors)
+    task = TASKS[results.data.task]
+    charts = _charts(results, list(series.values()), shown, task.terms)
     corruptions = shown.protocol.get("corruptions") if verdict else None
     settings_by_model = {name: model.settings for name, model in results.compared_models.items() if model.settings}
     settings_by_model = settings_by_model or {results.settings.model: results.settings}
@@ -50,6 +55,11 @@ def render(
     return _template().render(
         title=PurePath(results.data.name).name or results.data.name,
         headline=advice.Headline(verdict.headline, verdict.detail) if verdict else advice.run_headline(results),
+        overview=overview(results, shown, len(images.suspects)),
+        terms=task.terms,
+        adjusts_logits=not task.is_multi_label,
+        decision=describe_rule(shown.class_priors, task),
+        unscored=tables.describe_unscored(shown, results.data.classes),
         commands=advice.next_commands(results, advice.shorten_path),
         settings=results.settings,
         settings_by_model=settings_by_model,
@@ -114,28 +124,34 @@ def _without_parent(text: str, results: Results) -> str:
     return text.replace(f"{path.parent}/", "") if len(path.parts) > 1 else text
 
 
-def _charts(results: Results, series: list[figures.Series], balanced: bool) -> dict[str, bytes]:
+def _charts(results: Results, series: list[figures.Series], shown: RunResult, terms: Terms) -> dict[str, bytes]:
+    balanced = shown.has_equal_priors
     charts = {
-        "train": figures.learning_curves(series, lambda epoch: epoch.train_accuracy, "training accuracy, %"),
+        "train": figures.learning_curves(series, lambda epoch: epoch.train_accuracy, f"training {terms.accuracy}, %"),
         "reliability": figures.reliability_diagram(
-            series, lambda run: run.balanced_reliability if balanced else run.reliability
+            series, lambda run: run.balanced_reliability if balanced else run.reliability, terms
         ),
-        "coverage": figures.accuracy_against_coverage(series, lambda run: run.selective_accuracy),
+        "coverage": figures.accuracy_against_coverage(series, lambda run: run.selective_accuracy, terms),
     }
+    if shown.curves is not None:
+        points = [point for point in shown.operating_points or () if point.class_index == shown.curves.class_index]
+        charts["roc"] = figures.roc_curves(series, points)
+        charts["precision_recall"] = figures.precision_recall_curves(series, points)
     if results.runs[0].val_accuracy is not None:
-        charts["val"] = figures.learning_curves(series, lambda epoch: epoch.val_accuracy, "validation accuracy, %")
+        label = f"validation {terms.accuracy}, %"
+        charts["val"] = figures.learning_curves(series, lambda epoch: epoch.val_accuracy, label)
     if results.methods:
         charts["corrupted_reliability"] = figures.reliability_diagram(
-            series, lambda run: run.corrupted_balanced_reliability if balanced else run.corrupted_reliability
+            series, lambda run: run.corrupted_balanced_reliability if balanced else run.corrupted_reliability, terms
         )
         charts["corrupted_coverage"] = figures.accuracy_against_coverage(
-            series, lambda run: run.corrupted_selective_accuracy
+            series, lambda run: run.corrupted_selective_accuracy, terms
         )
-        charts["scatter"] = figures.clean_against_corrupted(series, results.methods)
-        charts["severity"] = figures.accuracy_by_severity(series)
+        charts["scatter"] = figures.clean_against_corrupted(series, results.methods, terms)
+        charts["severity"] = figures.score_by_severity(series, terms)
     if len(results.models) > 1:
         for name, corrupted in ("latency", False), ("corrupted_latency", True):
-            charts[name] = figures.accuracy_against_latency(series, results.methods, results.models, corrupted)
+            charts[name] = figures.accuracy_against_latency(series, results.methods, results.models, corrupted, terms)
     return charts
 
 
@@ -143,7 +159,7 @@ def _heat_map(runs: RunsByName, baseline: str | None) -> dict[str, list[_HeatCel
     """Return each method's accuracy on each corruption, coloured by its gap to the baseline, or else to the mean."""
     rows = {}
     for corruption in next(iter(runs.values()))[0].errors or ():
-        accuracies = {name: _accuracy_under(corruption, seeds) for name, seeds in runs.items()}
+        accuracies = {name: fmean(run.score_by_corruption[corruption] for run in seeds) for name, seeds in runs.items()}
         reference = accuracies[baseline] if baseline else fmean(accuracies.values())
         cells = []
         for name, accuracy in accuracies.items():
@@ -152,7 +168,3 @@ def _heat_map(runs: RunsByName, baseline: str | None) -> dict[str, list[_HeatCel
             cells.append(_HeatCell(accuracy, colour, corruption in (runs[name][0].protocol.get("resembles") or ())))
         rows[corruption.replace("_", " ")] = cells
     return rows
-
-
-def _accuracy_under(corruption: str, runs: Sequence[RunResult]) -> float:
-    return 1 - fmean(error for run in runs for error in (run.errors or {})[corruption].values())

@@ -1,11 +1,13 @@
 """The figures that the terminal, the page and the exported tables all show."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mixwell.evaluation.corruptions import BENCHMARK
 from mixwell.runs.records import MethodResult, Results
-from mixwell.runs.scores import CorruptionProtocol, Scores
-from mixwell.text import count_of, format_duration, format_percent
+from mixwell.runs.scores import CorruptionProtocol, OperatingPointScores, Scores
+from mixwell.task import task_of
+from mixwell.text import count_of, format_duration, format_interval, format_percent, join_words, quote_classes
 
 MIN_IMAGES_FOR_RMS_ERROR = 500
 """Its bins hold 100 images each. In fewer than five, errors of opposite sign cancel, and it comes out too low."""
@@ -19,6 +21,42 @@ class CalibrationRow(NamedTuple):
     rms_error: float | None
     nll: float | None
     brier: float | None
+
+
+class ScoreRow(NamedTuple):
+    """One score of a model on clean images with its interval, on corrupted ones, and that of a trivial model."""
+
+    name: str
+    clean: float | None
+    interval: list[float] | None
+    corrupted: float | None
+    trivial: float | None = None
+
+
+def overall_scores(scores: Scores) -> list[ScoreRow]:
+    """Return the scores of a model's predictions and of its ranking, as far as they were measured."""
+    rows = [
+        ScoreRow(
+            task_of(scores).terms.accuracy, scores.accuracy, None, scores.corrupted_accuracy, scores.majority_accuracy
+        ),
+        ScoreRow(
+            "balanced accuracy",
+            scores.balanced_accuracy,
+            scores.balanced_accuracy_interval,
+            scores.corrupted_balanced_accuracy,
+            scores.majority_balanced_accuracy,
+        ),
+        ScoreRow(
+            "mean average precision",
+            scores.mean_average_precision,
+            scores.mean_average_precision_interval,
+            scores.corrupted_mean_average_precision,
+            scores.chance_mean_average_precision,
+        ),
+        ScoreRow("AUROC", scores.auroc, scores.auroc_interval, scores.corrupted_auroc),
+        ScoreRow("macro F1", scores.macro_f1, scores.macro_f1_interval, scores.corrupted_macro_f1),
+    ]
+    return [row for row in rows if row.clean is not None]
 
 
 def supports_rms_error(run: Scores, *, corrupted: bool) -> bool:
@@ -86,6 +124,29 @@ def describe_corruptions(protocol: CorruptionProtocol) -> str:
     return " ".join(sentences)
 
 
+def describe_operating_point(point: OperatingPointScores) -> str:
+    """Say what a threshold was chosen for, and what it achieves on the scored images."""
+    achieved = [
+        f"{name} is {value:.1%} ({format_interval(interval)})"
+        for name, value, interval in (
+            ("recall", point.recall, point.recall_interval),
+            ("specificity", point.specificity, point.specificity_interval),
+            ("precision", point.precision, point.precision_interval),
+        )
+        if value is not None
+    ]
+    return (
+        f"For a {point.metric} of {point.target:.1%}, “{point.label}” is predicted above {point.threshold:.3g}. On the "
+        f"test images, its {join_words(achieved)}. {point.note}"
+    ).strip()
+
+
+def describe_unscored(scores: Scores, classes: Sequence[str]) -> str:
+    """Name the classes that the means leave out, or return nothing if there are none."""
+    unscored = scores.unscored(classes)
+    return f"No scored image has {quote_classes(unscored)}, so the means leave that out." if unscored else ""
+
+
 def describe_training(row: MethodResult) -> str:
     """Say what a method's training took. On cached views that is not a time, since methods share the cached work."""
     return format_duration(row.train_seconds) if row.views is None else describe_views(row.views)
@@ -104,7 +165,9 @@ def describe_unlike_training(row: MethodResult) -> str:
 
 def shows_unlike_training(results: Results) -> bool:
     """Return whether any method resembles some of the corruptions that are reported, but not all."""
-    return any(row.unlike_training_accuracy is not None for row in results.methods)
+    return any(
+        row.unlike_training_accuracy is not None and row.balanced_accuracy is not None for row in results.methods
+    )
 
 
 def describe_seeds(results: Results) -> str:

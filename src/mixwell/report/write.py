@@ -10,22 +10,21 @@ from mixwell.report.mistakes import Mistake, most_confident_mistakes, suspected_
 from mixwell.runs import ComparisonDir, RunDir
 from mixwell.runs.records import Gallery, Results, RunResult
 from mixwell.runs.scores import Predictions
-from mixwell.task import TASKS
+from mixwell.task import TASKS, stored_labels
 
 
 def write_report(folder: RunDir | ComparisonDir, results: Results) -> None:
     """Write the report of a folder with these results. It details the recommended run, or else the first."""
     runs_by_name: dict[str, list[RunResult]] = defaultdict(list)
     if isinstance(folder, RunDir):
-        run_dirs, shown = [folder], 0
+        run_dirs = [folder]
         runs_by_name[results.settings.method] = results.runs[:1]
     else:
         folder.write_tables(csv=exports.csv(results), markdown=exports.markdown(results), latex=exports.latex(results))
         run_dirs = [folder.run_dir(key, results.first_model) for key in results.members]
-        paths = [key.relative_path(results.first_model) for key in results.members]
-        shown = paths.index(results.verdict.run) if results.verdict and results.verdict.run else 0
         for key, result in zip(results.members, results.runs, strict=False):  # Any folds come last.
             runs_by_name[key.candidate(results.first_model)].append(result)
+    shown = results.shown_index
     gallery = folder.read_gallery() or Gallery(examples={}, test_images={})
     images = _images(results, gallery, run_dirs, shown)
     model_files = run_dirs[shown].read_model_files()
@@ -34,16 +33,16 @@ def write_report(folder: RunDir | ComparisonDir, results: Results) -> None:
 
 def _images(results: Results, gallery: Gallery, run_dirs: list[RunDir], shown: int) -> page.Images:
     task, classes = TASKS[results.data.task], results.data.classes
-    labels = np.array(run_dirs[shown].read_splits_as_used()["test"].labels)
+    labels = stored_labels(results.data, run_dirs[shown].read_splits_as_used()["test"])
     thumbnails = gallery.test_images.get(results.runs[shown].model, {})
-    predictions = [run_dir.read_test_outcomes() for run_dir in run_dirs]
+    predictions = [run_dir.read_test_outcomes()._replace(log_odds=None) for run_dir in run_dirs]
 
     def mistakes(rows: Array, predicted: Predictions) -> list[Mistake]:
         return [
             Mistake(
                 thumbnails[row],
-                label=task.format_label(labels[row], classes),
-                predicted=task.format_label(predicted.predicted[row], classes),
+                labels=[classes[index] for index in task.class_indices(labels[row])],
+                predicted=[classes[index] for index in task.class_indices(predicted.predicted[row])],
                 confidence=float(predicted.confidence[row]),
             )
             for row in rows.tolist()

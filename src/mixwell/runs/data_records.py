@@ -53,6 +53,7 @@ class DataSummary(Struct, frozen=True, kw_only=True):
         counts: The number of images in each split.
         skipped: The number of unreadable images that were left out.
         notes: What the user should know about the data.
+        problems: What is wrong with it, each in a few words. Folders before format 7 do not record that.
         source_fingerprint: A hash of the data as it was listed, before it was split.
         understood: How the data was read, in words under a few headings.
         schema: How the data was read. Folders before format 4 do not record it.
@@ -66,6 +67,7 @@ class DataSummary(Struct, frozen=True, kw_only=True):
     counts: dict[str, int]
     skipped: int
     notes: list[str]
+    problems: list[str] | None = None
     source_fingerprint: str | None = None
     understood: dict[str, str] = {}
     schema: Schema | None = None

@@ -132,7 +132,7 @@ def _from_5(content: Content) -> Content:
 
 
 def _from_6(content: Content) -> Content:
-    """Convert format 6. It had no students, whose teacher it would ignore, so nothing is missing from it."""
+    """Convert format 6. Its readers would misread students and multi-label runs, but nothing in it has changed."""
     return content
 
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from mixwell.config import ComparisonSettings, Settings
 from mixwell.runs.data_records import DataSummary, Input
 from mixwell.runs.keys import RunKey, folder_name
-from mixwell.runs.scores import Scores
+from mixwell.runs.scores import OperatingPoint, Scores, WithMainScore
 
 
 class MethodDefinition(Struct, frozen=True, kw_only=True):
@@ -224,15 +224,17 @@ class ClassPriors(Struct, frozen=True, kw_only=True):
     """How a run's probabilities and decisions allow for how common each class is. Each list has an entry per class.
 
     Attributes:
-        shares: The priors that its probabilities are calibrated for.
+        shares: The priors that its probabilities are calibrated for. Multi-label data has none.
         logit_offsets: What is added to the network's logits for that, or None if they need no correction.
         decision_weights: The predicted class has the largest product of its probability and its weight. None means
-            that it is the most probable class.
+            that it is the most probable class. An independent label is predicted if its odds times its weight exceed 1.
+        operating_points: Those that the weights were chosen for, if any.
     """
 
     shares: list[float]
     logit_offsets: list[float] | None = None
     decision_weights: list[float] | None = None
+    operating_points: list[OperatingPoint] = []
 
     def decision_offsets(self, temperature: float | None) -> list[float] | None:
         """Return the `decision_weights` as offsets to the logits, given the run's temperature."""
@@ -269,15 +271,13 @@ class RunResult(Scores, frozen=True, kw_only=True, omit_defaults=True):
         return self.class_priors.decision_offsets(self.temperature) if self.class_priors else None
 
 
-class ShiftedMean(Struct, frozen=True):
+class ShiftedMean(WithMainScore, frozen=True, kw_only=True, omit_defaults=True):
     """A method's scores on real images from elsewhere, averaged over its seeds."""
 
     accuracy: float
-    balanced_accuracy: float
-    balanced_accuracy_interval: list[float]
 
 
-class MethodResult(Struct, frozen=True, kw_only=True):
+class MethodResult(WithMainScore, frozen=True, kw_only=True, omit_defaults=False):
     """One method on one model: the means over its seeds, with 95% intervals. The means are named as in `RunResult`."""
 
     name: str  # As `RunKey.candidate` gives it.
@@ -310,8 +310,6 @@ class MethodResult(Struct, frozen=True, kw_only=True):
 
     baseline: bool = False
     val_score: float | None = None  # The score on which the recommended method was selected.
-    balanced_accuracy: float | None = None
-    balanced_accuracy_interval: list[float] | None = None
     corrupted_balanced_accuracy: float | None = None
     corrupted_balanced_accuracy_interval: list[float] | None = None
     unlike_training_accuracy: float | None = None
@@ -324,6 +322,24 @@ class MethodResult(Struct, frozen=True, kw_only=True):
     scaled_balanced_ece: float | None = None
     scaled_corrupted_balanced_ece: float | None = None
     shifted: dict[str, ShiftedMean] | None = None
+    auroc: float | None = None
+    macro_f1: float | None = None
+    corrupted_mean_average_precision: float | None = None
+    corrupted_mean_average_precision_interval: list[float] | None = None
+    corrupted_auroc: float | None = None
+    corrupted_macro_f1: float | None = None
+
+    @property
+    def corrupted_score(self) -> float | None:
+        """The main score on corrupted images."""
+        if self.corrupted_balanced_accuracy is None:
+            return self.corrupted_mean_average_precision
+        return self.corrupted_balanced_accuracy
+
+    @property
+    def corrupted_score_interval(self) -> list[float] | None:
+        """Its 95% interval."""
+        return self.corrupted_balanced_accuracy_interval or self.corrupted_mean_average_precision_interval
 
 
 class Gap(Struct, frozen=True, kw_only=True):
@@ -363,6 +379,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     tied: list[str] = []  # The methods that the validation images could not tell from it.
     more_seeds: int | None = None
     selection: str = ""  # How the method was selected, and on which images its lead was measured.
+    certainty: str = ""  # The one or two sentences of the `detail` that say how sure that is.
 
 
 class Results(Setup, frozen=True, kw_only=True, omit_defaults=True):
@@ -372,6 +389,14 @@ class Results(Setup, frozen=True, kw_only=True, omit_defaults=True):
     runs: list[RunResult]
     methods: list[MethodResult] = []
     verdict: Verdict | None = None
+
+    @property
+    def shown_index(self) -> int:
+        """The position among the `runs` of the one that is recommended, or else of the first."""
+        if self.verdict is None or self.verdict.run is None:
+            return 0
+        paths = [key.relative_path(self.first_model) for key in self.members]
+        return paths.index(self.verdict.run)
 
 
 class Thumbnail(Struct, frozen=True):

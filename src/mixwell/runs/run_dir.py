@@ -28,6 +28,8 @@ _TEST = "test.safetensors"
 _SEEN = "seen.safetensors"
 _MODEL_FILES = "model-files.json"
 _DIGEST_BYTES = 8
+MAX_STORED_LOGITS = 1 << 24
+"""The most logits of one split that a run keeps, and that it is calibrated on."""
 _FOLD_FOLDER = re.compile(r"fold-\d+")
 
 
@@ -196,7 +198,7 @@ class RunDir(Folder):
 
     def write_test_outcomes(self, predictions: Predictions) -> None:
         """Write what `read_test_outcomes` reads."""
-        storage.write_arrays(self.path / _TEST, predictions._asdict())
+        storage.write_arrays(self.path / _TEST, _stored_arrays(predictions))
 
     @property
     def has_predictions_table(self) -> bool:
@@ -204,11 +206,16 @@ class RunDir(Folder):
         return (self.path / _PREDICTIONS).exists()
 
     def write_predictions_table(
-        self, predictions: Predictions, names: Sequence[str], labels: Sequence[str], predicted: Sequence[str]
+        self,
+        predictions: Predictions,
+        names: Sequence[str],
+        labels: Sequence[str],
+        predicted: Sequence[str],
+        indices: Sequence[str],
     ) -> None:
         """Write a row for each test image. It is never read back, since the user may sort or edit it.
 
-        `labels` and `predicted` are the true and the predicted labels as text.
+        `labels` and `predicted` are the true and the predicted labels as text, and `indices` the latter as numbers.
         """
         columns = {
             "image": names,
@@ -216,7 +223,7 @@ class RunDir(Folder):
             "predicted": predicted,
             "confidence": predictions.confidence.round(6).tolist(),
             "correct": predictions.correct.astype(int).tolist(),
-            "predicted_index": predictions.predicted.tolist(),
+            "predicted_index": indices,
         }
         write_bytes(self.path / _PREDICTIONS, format_csv(list(columns), zip(*columns.values(), strict=True)).encode())
 
@@ -225,14 +232,14 @@ class RunDir(Folder):
         """Whether the run stores its outcome on each validation image."""
         return (self.path / _VALIDATION).exists()
 
-    def read_validation_outcomes(self) -> tuple[Array, Array]:
-        """Read each validation image's calibrated confidence, and whether its prediction was correct."""
-        arrays = storage.read_arrays(self.path / _VALIDATION)
-        return arrays["confidence"], arrays["correct"]
+    def read_validation_outcomes(self) -> Predictions:
+        """Read the outcome on each validation image. Their predicted labels are not stored."""
+        return Predictions(predicted=np.empty(0), **storage.read_arrays(self.path / _VALIDATION))
 
     def write_validation_outcomes(self, predictions: Predictions) -> None:
-        """Write what `read_validation_outcomes` reads."""
-        arrays = {"confidence": predictions.confidence, "correct": predictions.correct}
+        """Write what `read_validation_outcomes` reads. Their log-odds let an operating point be chosen later."""
+        arrays = _stored_arrays(predictions)
+        del arrays["predicted"]
         storage.write_arrays(self.path / _VALIDATION, arrays)
 
     # Scores on corrupted and shifted images
@@ -265,6 +272,7 @@ class RunDir(Folder):
                     )
                     for index, name in enumerate(scores.get("shifted") or ())
                 },
+                credit=arrays.get(f"{split}/credit"),
             )
         return splits
 
@@ -273,10 +281,12 @@ class RunDir(Folder):
         arrays, metadata = {}, {}
         for split, robustness in splits.items():
             arrays[f"{split}/tried"], arrays[f"{split}/right"] = robustness.num_scored, robustness.num_correct
+            if robustness.credit is not None:
+                arrays[f"{split}/credit"] = robustness.credit
             metadata[split] = robustness.scores | {"protocol": {"corruptions": robustness.corruptions}}
             for index, outcomes in enumerate(robustness.shifted.values()):
                 arrays[_shifted_key("shifted_labels", split, index)] = outcomes.labels
-                arrays[_shifted_key("shifted", split, index)] = outcomes.correct
+                arrays[_shifted_key("shifted", split, index)] = outcomes.credit
                 if outcomes.clusters is not None:
                     arrays[_shifted_key("shifted_clusters", split, index)] = outcomes.clusters
         storage.write_arrays(self._scores_path(suite_key), arrays, metadata)
@@ -305,6 +315,11 @@ class RunDir(Folder):
     def tensorboard_path(self) -> Path:
         """The folder for TensorBoard's logs."""
         return self.path / "tensorboard"
+
+
+def _stored_arrays(predictions: Predictions) -> dict[str, Array]:
+    arrays = {name: array for name, array in predictions._asdict().items() if array is not None}
+    return {name: array for name, array in arrays.items() if name != "log_odds" or array.size <= MAX_STORED_LOGITS}
 
 
 def _shifted_key(name: str, split: str, index: int) -> str:

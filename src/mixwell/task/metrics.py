@@ -78,3 +78,21 @@ def _sort_by_confidence(confidence: Array, correct: Array) -> tuple[Array, Array
     values, tie_indices, tie_sizes = np.unique(confidence, return_inverse=True, return_counts=True)
     tie_accuracy = np.bincount(tie_indices, correct) / tie_sizes
     return np.repeat(values, tie_sizes), np.repeat(tie_accuracy, tie_sizes)
+
+
+def ratios(numerators: Array, denominators: Array) -> list[float | None]:
+    """Divide two arrays of counts, with None in place of a division by zero."""
+    pairs = zip(numerators.tolist(), denominators.tolist(), strict=True)
+    return [numerator / denominator if denominator else None for numerator, denominator in pairs]
+
+
+def probability_bins(probabilities: Array, is_positive: Array) -> Array:
+    """Return `(bins, 3)` sums for one class: of the images, of their probabilities, and of those that have it."""
+    indices = np.clip(np.ceil(probabilities * ECE_BINS).astype(np.intp) - 1, 0, ECE_BINS - 1)
+    counts, positives = (np.bincount(chosen, minlength=ECE_BINS) for chosen in (indices, indices[is_positive]))
+    return np.stack([counts, np.bincount(indices, probabilities, ECE_BINS), positives], axis=1)
+
+
+def binned_ece(bins: Array) -> float:
+    """Return the expected calibration error of what `probability_bins` gives."""
+    return float(np.abs(bins[:, 1] - bins[:, 2]).sum() / bins[:, 0].sum())

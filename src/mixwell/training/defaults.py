@@ -30,7 +30,6 @@ _OPTIMIZER_DEFAULTS = {
 }
 """For an optimizer other than the model's, for which the model's learning rate would be far off."""
 _MIN_CROP_AREA = 0.35
-_IMBALANCE_RATIO = 1.5
 _MIN_STEPS_PER_EPOCH = 8
 _MAX_ASPECT_RATIO = 16
 _IMAGES_FOR_A_STUDENT = 100_000
@@ -60,7 +59,8 @@ def resolve(
     """Fill in the defaults for the baseline method. `ranks` is the number of processes that share each batch."""
     train = dataset.splits["train"]
     model = provider.defaults(request, TrainingData(dataset.classes, median_side(dataset), len(train)))
-    defaults: dict[str, Any] = {**_FALLBACKS, **model.settings, **dataset.defaults, "balance": _is_unbalanced(train)}
+    defaults: dict[str, Any] = {**_FALLBACKS, **model.settings, **dataset.defaults}
+    defaults["balance"] = train.task.needs_balance(train.labels)
 
     if request.has_teacher:
         defaults |= _student_defaults(defaults, len(train) + num_unlabeled)
@@ -119,11 +119,6 @@ def _student_defaults(defaults: dict[str, Any], num_images: int) -> dict[str, An
     if defaults["pretrained"] and defaults["optimizer"] == "adamw":
         changes["lr"] = min(defaults["lr"], _MAX_LR_FOR_A_STUDENT)
     return changes
-
-
-def _is_unbalanced(train: ImageSet) -> bool:
-    counts = train.class_counts()
-    return bool(counts.max() > _IMBALANCE_RATIO * counts[counts > 0].min())
 
 
 def _epochs_to_fit_a_head(steps_per_epoch: int, *, on_cached_views: bool) -> int:

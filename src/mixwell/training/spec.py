@@ -32,6 +32,7 @@ from mixwell.models.providers import NetworkConfig, Provider
 from mixwell.runs import RunDir, RunKey
 from mixwell.runs.data_records import DataSummary, Input
 from mixwell.runs.records import MethodDefinition, MethodTraits, Setup
+from mixwell.task.operating_points import Requirement, parse_requirements
 from mixwell.training.teaching import Teaching
 
 
@@ -188,6 +189,11 @@ class ModelSpec:
     def train_class_counts(self) -> Array:
         """The number of training images in each class."""
         return self.train_loader.images.class_counts(len(self.dataset.classes))
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        """The operating points that the settings ask for."""
+        return parse_requirements(self.settings.operating_point, self.dataset.classes, self.dataset.task)
 
     def eval_loader(self, split: str) -> EvalLoader:
         """Return the training images or a scored split as the network's input, with no augmentation."""

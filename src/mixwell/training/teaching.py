@@ -17,7 +17,6 @@ from mixwell.data.seen import SeenImages
 from mixwell.devices import autocast
 from mixwell.distributed import Runtime
 from mixwell.evaluation.predictor import Predictor
-from mixwell.evaluation.priors import class_shares
 from mixwell.fingerprint import tensor_bytes
 from mixwell.methods.teacher import Teacher, match_classes
 from mixwell.models.classifier import Classifier
@@ -25,6 +24,7 @@ from mixwell.nn.modules import SelfNormalising
 from mixwell.nn.targets import to_targets
 from mixwell.runs.records import TeachingRecord
 from mixwell.runs.scores import TeacherScores
+from mixwell.task.priors import class_shares
 
 _IMAGES_PER_SYNC = 16
 
@@ -38,7 +38,7 @@ class CalibratedTeacher(SelfNormalising):
         super().__init__()
         self.classifier, self.classes, self.input_size = classifier, classes, classifier.input_size
         self.order = match_classes(classifier.classes, classes)
-        log_ratios = np.log(class_shares(class_counts) / classifier.assumed_shares()[self.order])
+        log_ratios = classifier.task.prior_offsets(classifier.assumed_shares()[self.order], class_shares(class_counts))
         self.register_buffer("offsets", torch.tensor(log_ratios, dtype=torch.float32, device=classifier.mean.device))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -96,13 +96,16 @@ class Teaching:
     def stored_targets(self, labelled: ImageSet, classes: list[str], settings: Settings) -> Array:
         """Return an `(N, K)` target for each image of `with_unlabeled`, after `compute_logits`.
 
-        It is the teacher's probabilities for the clean image, which a labelled image blends with its label.
+        It is the teacher's probabilities for the clean image, blended with its labels as far as they are known.
         """
         logits = torch.from_numpy(np.stack([self._logits[digest] for digest in self.with_unlabeled(labelled).digests]))
         logits = self.calibrated_teacher(labelled, classes).calibrate(logits)
         targets = labelled.task.probabilities(logits, settings.teacher_temperature)
-        labels = to_targets(torch.from_numpy(labelled.labels), len(classes))
-        targets[: len(labelled)] = labels.lerp(targets[: len(labelled)], settings.teacher_weight)
+        labels = to_targets(torch.from_numpy(labelled.labels), len(classes), multi_label=labelled.task.is_multi_label)
+        of_teacher = targets[: len(labelled)]
+        targets[: len(labelled)] = torch.where(
+            labels.isnan(), of_teacher, labels.lerp(of_teacher, settings.teacher_weight)
+        )
         return targets.numpy()
 
     def missing_logits(self, images: ImageSet, precision: str, device: torch.device) -> ImageSet:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mixwell.data.layout import NONE
 from mixwell.data.questions import Answer, LayoutError
-from mixwell.data.schema.columns import check_named_columns, column_setting, select_columns
+from mixwell.data.schema.columns import check_named_columns, column_setting, describe_columns, select_columns
 from mixwell.data.schema.context import DatasetContext
 from mixwell.data.schema.groups import RowGroups, read_groups
 from mixwell.data.schema.label_columns import (
@@ -96,8 +96,12 @@ def annotate(table: Table, context: DatasetContext) -> Annotations | None:
     groups = read_groups(table, column_setting(layout, Role.GROUP), [path_column, *label_columns])
     labels = None
     if label_columns:
-        labels = read_labels(table, label_columns, layout)
-        _check_missing_labels(table, labels, splits, layout.na_classes)
+        partitions = [Partition(split) for split in (splits.values if splits else ["train"] * table.num_rows)]
+        labels = read_labels(table, label_columns, layout).with_empty_rows_as_none(partitions)
+        if labels.has_any or (table.is_explicit and splits is None):
+            # Rows without a label are refused, unless their whole split has none. A note counts those later.
+            unlabelled = labels.unlabelled(table, partitions)
+            check_unlabelled(unlabelled, labels.labelled_partitions(partitions), layout.na_classes)
 
     file_split = find_file_split(table.file, files)
     row_splits = splits.values if splits else [file_split or mentioned_split(table.file.stem)] * table.num_rows
@@ -124,16 +128,20 @@ def _infer_label_columns(
         return []
     columns, first = readings[0], readings[0][0]
     has_class_folders = context.files.is_folder and _may_be_in_class_folders(candidates)
-    answers = label_column_answers([reading[0] for reading in readings])
+    answers = label_column_answers(readings)
     if has_class_folders:
         answers += _folder_name_answers(table, candidates, context)
     if len(readings) > 1:
-        names = quote_some([reading[0].name for reading in readings])
+        names = quote_some(list(dict.fromkeys(column.name for reading in readings for column in reading)))
         raise LayoutError(f"Cannot infer the label column of {table.name}: any of {names} could be the label.", answers)
     # A column with an unusual header may name a camera or a site, so it never silently overrules class folders.
-    is_certain = len(columns) > 1 or has_label_header(first) or set(first.cells) <= folder_names
+    is_certain = (
+        has_label_header(first)
+        or set(first.cells) <= folder_names
+        or {column.name for column in columns} <= folder_names
+    )
     if not is_certain and has_class_folders:
-        problem = f"The labels could be in the column {first.name!r} of {table.name}, or in the folder names."
+        problem = f"The labels could be in {describe_columns(columns)} of {table.name}, or in the folder names."
         raise LayoutError(problem, answers)
     return columns
 
@@ -152,12 +160,3 @@ def _may_be_in_class_folders(candidates: list[list[Path]]) -> bool:
     folders = group_by_folder([paths[0] for paths in candidates if len(paths) == 1])
     names = {folder.name for folder in folders if not mentioned_split(folder.name)}
     return len({name.rstrip("0123456789") for name in names}) > 1
-
-
-def _check_missing_labels(table: Table, labels: RowLabels, splits: RowSplits | None, na_classes: Sequence[str]) -> None:
-    """Refuse rows without a label, unless their whole split has none. Those images are counted in a note later."""
-    must_have_labels = table.is_explicit and splits is None
-    if not labels.markers or not (labels.has_any or must_have_labels):
-        return
-    partitions = [Partition(split) for split in (splits.values if splits else ["train"] * table.num_rows)]
-    check_unlabelled(labels.unlabelled(table, partitions), labels.labelled_partitions(partitions), na_classes)

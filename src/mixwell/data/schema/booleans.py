@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mixwell.data.sources.listing import Column, Table
 
 _TRUE_CELLS = {"1", "1.0", "true", "yes"}
-_BOOLEAN_CELLS = _TRUE_CELLS | {"0", "0.0", "false", "no"}
+BOOLEAN_CELLS = _TRUE_CELLS | {"0", "0.0", "false", "no"}
 _MIN_BOOLEAN_FRACTION = 0.8
 
 
@@ -16,7 +16,7 @@ def is_true(cell: str) -> bool:
 
 def is_boolean(column: Column) -> bool:
     """Return whether most cells are 0 or 1. A stray cell must be an error later, not a reason to ignore the column."""
-    count = sum(cell.lower() in _BOOLEAN_CELLS for cell in column.cells)
+    count = sum(cell.lower() in BOOLEAN_CELLS for cell in column.cells)
     return count >= _MIN_BOOLEAN_FRACTION * len(column.cells)
 
 
@@ -29,6 +29,6 @@ def read_booleans(table: Table, columns: Sequence[Column]) -> list[tuple[bool, .
     """Return each row's values in these columns, or raise an error for a cell that is neither 0 nor 1."""
     for column in columns:
         for row, cell in enumerate(column.cells):
-            if cell.lower() not in _BOOLEAN_CELLS:
+            if cell.lower() not in BOOLEAN_CELLS:
                 raise ValueError(f"{table.locate(row)}: {column.name!r} must be 0 or 1, got {cell!r}.")
     return list(zip(*(map(is_true, column.cells) for column in columns), strict=True))

@@ -17,7 +17,7 @@ from mixwell.data.schema.columns import (
 )
 from mixwell.data.schema.groups import RowGroups, find_group_columns, read_groups
 from mixwell.data.schema.label_columns import find_embedded_label_columns, suggest_label_columns
-from mixwell.data.schema.labels import RowLabels, read_labels
+from mixwell.data.schema.labels import RowLabels, flag_names, read_labels
 from mixwell.data.schema.missing import Partition, Unlabelled, check_unlabelled, find_missing, is_na_class
 from mixwell.data.schema.paths import path_column_answers
 from mixwell.data.schema.samples import NO_FOLD, LabelledSamples, Sample
@@ -45,6 +45,10 @@ class _TableReading(NamedTuple):
     def row_splits(self) -> Sequence[str | None]:
         """Return each row's split."""
         return self.splits.values if self.splits else [self.table.split] * self.table.num_rows
+
+    def partitions(self) -> list[Partition]:
+        """Return each row's partition."""
+        return [Partition(split or "train", self.table.split) for split in self.row_splits()]
 
     def choices(self) -> ColumnChoices:
         """Return the columns that were used in each role."""
@@ -92,7 +96,16 @@ def read_embedded_images(listing: Listing, layout: LayoutSettings) -> LabelledSa
     )
     class_lists = (columns[0].class_names for columns in label_columns.values() if len(columns) == 1)
     fold_origin = join_origins(describe_columns([each.folds.column]) for each in labelled if each.folds)
-    return LabelledSamples(samples, schema, notes, next(filter(None, class_lists), None), fold_origin)
+    names = flag_names([reading.labels for reading in labelled])
+    return LabelledSamples(
+        samples=samples,
+        schema=schema,
+        notes=notes + list(dict.fromkeys(note for reading in labelled for note in reading.labels.notes)),
+        classes=next(filter(None, class_lists), names if indices is None else None),
+        fold_origin=fold_origin,
+        is_multi_label=any(reading.labels.is_multi_label for reading in labelled),
+        num_classes=len(names or ()),
+    )
 
 
 def _refuse_column_settings(listing: Listing, layout: LayoutSettings) -> None:
@@ -167,7 +180,8 @@ def _read_table(
         elif table.split in ("val", "test"):  # A column may divide only the training shards further.
             splits = splits._replace(values=[table.split] * table.num_rows, origin=listing.split_origin)
     groups = read_groups(table, column_setting(layout, Role.GROUP) or default, label_columns)
-    return _TableReading(table, image_columns, labels, splits, folds, groups)
+    reading = _TableReading(table, image_columns, labels, splits, folds, groups)
+    return reading._replace(labels=labels.with_empty_rows_as_none(reading.partitions()))
 
 
 def _check_class_indices(table: Table, column: Column, na_classes: Sequence[str]) -> None:
@@ -189,7 +203,7 @@ def _check_missing_labels(readings: Sequence[_TableReading], na_classes: Sequenc
     unlabelled: list[Unlabelled] = []
     labelled: set[Partition] = set()
     for reading in readings:
-        partitions = [Partition(split or "train", reading.table.split) for split in reading.row_splits()]
+        partitions = reading.partitions()
         unlabelled += reading.labels.unlabelled(reading.table, partitions)
         labelled |= reading.labels.labelled_partitions(partitions)
     return check_unlabelled(unlabelled, labelled, na_classes)
@@ -218,7 +232,8 @@ def _find_class_indices(readings: Sequence[_TableReading], listing: Listing) -> 
     indices = {}
     for reading in readings:
         columns = reading.labels.columns
-        for label in {label for labels in set(reading.labels.values) for label in labels or ()}:
+        used = {label for labels in set(reading.labels.values) for label in labels or ()}
+        for label in used.union(reading.labels.flag_names):
             index = _parse_class_index(label, columns[0]) if len(columns) == 1 else None
             if index is None or (index > MAX_CLASS_INDEX and not listing.numbers_are_indices):
                 return None
@@ -246,10 +261,13 @@ def _make_samples(reading: _TableReading, indices: dict[str, int] | None) -> lis
     for row, (candidates, names, split, group, fold) in enumerate(rows):
         if names is None:
             continue
-        labels = names if indices is None else tuple(indices[name] for name in names)
+        labels, unknown = (
+            given if indices is None else tuple(indices[name] for name in given)
+            for given in (names, reading.labels.unknown.get(row, ()))
+        )
         location = table.locate(row)
         image = _only_image(candidates, reading.image_columns, location)
-        samples.append(Sample(image, location, labels, split, group, fold))
+        samples.append(Sample(image, location, labels, split, group, fold, unknown))
     return samples
 
 

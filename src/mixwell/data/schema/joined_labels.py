@@ -17,8 +17,11 @@ Parts = Mapping[str, tuple[str, ...]]
 """The parts of each distinct text."""
 
 
-def split_joined_labels(texts: Collection[str], header: str) -> Parts | None:
-    """Return the labels in each of a column's distinct texts, or None if each text is the name of one class."""
+def split_joined_labels(texts: Collection[str], header: str, *, are_expected: bool = False) -> Parts | None:
+    """Return the labels in each of a column's distinct texts, or None if each text is the name of one class.
+
+    If several labels `are_expected`, little evidence is enough.
+    """
     if not any(re.search(r"[\s,;|+]", text) for text in texts):
         return None
     pieces = {text: _split(text, "[,;|]") for text in texts}
@@ -30,7 +33,13 @@ def split_joined_labels(texts: Collection[str], header: str) -> Parts | None:
         return pieces
     if _are_tags(words, header, min_base_length=1 if is_tags_header(header) else 2):
         return words
-    return sums if _joins_other_labels(sums) else None
+    if _joins_other_labels(sums):
+        return sums
+    if not are_expected:
+        return None
+    if max(Counter(chain.from_iterable(pieces.values())).values()) > 1:
+        return pieces
+    return next((parts for parts in (words, sums) if _joins_other_labels(parts, 1 / len(texts))), None)
 
 
 def _split(text: str, separator: str) -> tuple[str, ...]:
@@ -77,11 +86,11 @@ def _are_tags(parts: Parts, header: str, min_base_length: int) -> bool:
     return is_mostly_nested and (has_few_parts or is_sorted)
 
 
-def _joins_other_labels(parts: Parts) -> bool:
+def _joins_other_labels(parts: Parts, min_fraction: float = _MIN_JOINED_FRACTION) -> bool:
     """Return whether texts consist of other texts, as "cat dog" does beside "cat" and "dog"."""
     singles = {label[0] for label in parts.values() if len(label) == 1}
     compounds = [label for label in parts.values() if len(label) > 1]
-    return bool(compounds) and sum(map(singles.issuperset, compounds)) >= _MIN_JOINED_FRACTION * len(compounds)
+    return bool(compounds) and sum(map(singles.issuperset, compounds)) >= min_fraction * len(compounds)
 
 
 def _find_nested(labels: Collection[tuple[str, ...]], min_base_length: int) -> set[tuple[str, ...]]:

@@ -3,8 +3,11 @@
 import re
 from collections.abc import Collection, Sequence
 
+from mixwell.data.layout import join_names
 from mixwell.data.questions import Answer
 from mixwell.data.schema.booleans import count_true, is_boolean
+from mixwell.data.schema.columns import describe_columns
+from mixwell.data.schema.flags import holds_flags
 from mixwell.data.schema.joined_labels import split_joined_labels
 from mixwell.data.schema.missing import parse_number
 from mixwell.data.sources.listing import Column, ColumnType, Table
@@ -58,11 +61,13 @@ def find_label_candidates(table: Table, taken: Collection[Column], folder_names:
 
     1. columns with a header such as "label";
     2. columns whose values are the names of folders;
-    3. one column of 0 and 1 for each class;
-    4. columns with few values that are not measurements, ids or groups.
+    3. a column of flags for each class, all together; and columns with few values that are not measurements, ids or
+       groups.
     """
     free = [column for column in table.columns if column not in taken]
     with_header = _best_by_header(list(filter(has_label_header, free)))
+    if len(with_header) > 1 and all(map(holds_flags, with_header)):
+        return [*([column] for column in with_header), list(with_header)]
     if with_header:
         return [[column] for column in with_header]
 
@@ -71,13 +76,14 @@ def find_label_candidates(table: Table, taken: Collection[Column], folder_names:
     if naming_folders:
         return [[column] for column in naming_folders]
 
-    booleans = list(filter(is_boolean, values))
-    if len(booleans) > 1 and 2 * sum(count > 0 for count in count_true(booleans)) > table.num_rows:
-        return [booleans]
-
     categorical = [column for column, cells in values.items() if _is_categorical(column, cells)]
     if sum(map(_holds_unnamed_numbers, values)) >= _BOX_COLUMNS:  # They are probably the corners of a box.
         categorical = [column for column in categorical if not column.name.isdecimal()]
+    flags = [column for column in values if holds_flags(column) and not _is_id_or_group(column)]
+    if len(flags) > 1:
+        others = [column for column in categorical if column not in flags and not _is_id_or_group(column)]
+        are_classes = len(flags) > 2 or 2 * sum(count > 0 for count in count_true(flags)) > table.num_rows
+        return [flags, *([column] for column in (others if are_classes else [*flags, *others]))]
     # A column such as `species_id`, `lesion` or `grade` is never the label on its own, but makes another one doubtful.
     if all(_is_id_or_group(column) or _holds_fractions(values[column]) for column in categorical):
         return []
@@ -86,7 +92,7 @@ def find_label_candidates(table: Table, taken: Collection[Column], folder_names:
 
 def suggest_label_columns(table: Table, taken: Collection[Column]) -> list[Answer]:
     """Return an answer for each column that could hold classes or tags, although it would not be inferred."""
-    columns = []
+    readings, flags = [], []
     for column in table.columns:
         if column in taken or column.type is ColumnType.IMAGE:
             continue
@@ -95,17 +101,27 @@ def suggest_label_columns(table: Table, taken: Collection[Column]) -> list[Answe
         else:
             values = set(column.cells)
             is_plausible = _is_categorical(column, values) or split_joined_labels(values, column.name) is not None
+            flags += [column] if holds_flags(column) else []
         if is_plausible:
-            columns.append(column)
-    return label_column_answers(columns)
+            readings.append([column])
+    return label_column_answers([flags, *readings] if len(flags) > 1 else readings)
 
 
-def label_column_answers(columns: Sequence[Column]) -> list[Answer]:
-    """Return an answer that names each of these columns as the label."""
+def label_column_answers(readings: Sequence[Sequence[Column]]) -> list[Answer]:
+    """Return an answer for each of these ways to read the labels, which are given as their columns."""
     return [
-        Answer(f"the column {column.name!r} holds the labels", {"label_column": column.name}, reports_failure=True)
-        for column in columns[:_MAX_SUGGESTED_COLUMNS]
+        Answer(
+            f"{describe_columns(columns)} {'holds' if len(columns) == 1 else 'hold'} the labels",
+            {"label_column": join_names([column.name for column in columns])},
+            reports_failure=True,
+        )
+        for columns in readings[:_MAX_SUGGESTED_COLUMNS]
     ]
+
+
+def names_a_person(column: Column) -> bool:
+    """Return whether a column's header says who made or labelled an image."""
+    return not _PERSON_WORDS.isdisjoint(tokenize(column.name))
 
 
 def _find_evident_label_column(table: Table) -> Column | None:
@@ -140,7 +156,7 @@ def _best_by_header(columns: Sequence[Column]) -> Sequence[Column]:
 def _is_categorical(column: Column, values: Collection[str]) -> bool:
     """Return whether a column with these distinct values could hold classes."""
     words = tokenize(column.name)
-    if _MEASUREMENT_WORDS.intersection(words[-1:]) or _PERSON_WORDS.intersection(words):
+    if _MEASUREMENT_WORDS.intersection(words[-1:]) or names_a_person(column):
         return False
     if is_tags_header(column.name) and split_joined_labels(values, column.name):
         return True

@@ -1,7 +1,7 @@
 """Combine what several tables, and the folders around them, say about the same image files."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,14 +11,13 @@ from mixwell.data.questions import Answer, LayoutError
 from mixwell.data.schema.annotations import Annotations
 from mixwell.data.schema.columns import describe_columns, join_origins
 from mixwell.data.schema.context import DatasetContext
-from mixwell.data.schema.labels import Labels, require_task
+from mixwell.data.schema.labels import Labels
+from mixwell.data.schema.repeated_rows import join_labels, labels_by_path
 from mixwell.data.schema.samples import GROUP_SEPARATOR, NO_FOLD, Sample
 from mixwell.data.sources.tree import group_by_folder
 from mixwell.data.words import SPLITS, mentioned_split, to_nfc
 from mixwell.text import count_of, quote_some
 
-MAX_CONFLICT_FRACTION = 0.1
-"""If a table repeats more of its images under other labels, it is multi-label data and not a few conflicts."""
 _HELD_OUT = ("val", "test")
 
 
@@ -69,12 +68,17 @@ def label_from_tables(tables: Sequence[Annotations], context: DatasetContext) ->
 
     folder_splits = {folder: _find_folder_split(files.root, folder, folder_classes) for folder in paths_by_folder}
     has_split_folders = len(set(folder_splits.values()) - {None}) > 1
+    readings = [(table.paths, table.labels) for table in labelled if table.labels]
+    unknown = {paths[row]: names for paths, reading in readings for row, names in reading.unknown.items()}
     samples = []
     for path, alternatives in labels.items():
         split = folder_splits[path.parent] if has_split_folders else None
-        samples += [Sample(str(path), str(path), row_labels, split) for row_labels in alternatives]
+        samples += [
+            Sample(str(path), str(path), row_labels, split, unknown=unknown.get(path, ()))
+            for row_labels in alternatives
+        ]
 
-    notes = []
+    notes = list(dict.fromkeys(note for _, reading in readings for note in reading.notes))
     unlabelled = set(images).union(*(table.paths for table in labelled)) - labels.keys()
     if unlabelled:
         notes.append(f"Left out {count_of(len(unlabelled), 'image')} with no label, such as {min(unlabelled)}.")
@@ -153,10 +157,10 @@ def apply_to_samples(
     if not splits and not groups and not folds:
         return samples
     updated = []
-    for image, name, labels, split, group, fold in samples:
+    for image, name, labels, split, group, fold, unknown in samples:
         if name in groups:
             group = GROUP_SEPARATOR.join(filter(None, [group, *groups[name]]))
-        updated.append(Sample(image, name, labels, splits.get(name, split), group, folds.get(name, fold)))
+        updated.append(Sample(image, name, labels, splits.get(name, split), group, folds.get(name, fold), unknown))
     return updated
 
 
@@ -173,7 +177,7 @@ def _merge_labels(tables: Sequence[Annotations], context: DatasetContext) -> dic
     """Return the labels of each image. An image has several entries if a table lists it under conflicting labels."""
     merged: dict[Path, list[Labels]] = {}
     for table in tables:
-        for path, alternatives in _labels_by_path(table).items():
+        for path, alternatives in labels_by_path(table, context.layout).items():
             if alternatives and merged.setdefault(path, alternatives) != alternatives:
                 names = [context.setting_for(other.file) for other in tables if path in other.paths]
                 rest = [context.setting_for(other.file) for other in tables if path not in other.paths]
@@ -182,26 +186,6 @@ def _merge_labels(tables: Sequence[Annotations], context: DatasetContext) -> dic
                     [Answer(f"{name} is right", {"table": join_names([name, *rest])}) for name in names],
                 )
     return merged
-
-
-def _labels_by_path(table: Annotations) -> dict[Path, list[Labels]]:
-    assert table.labels is not None
-    by_path: dict[Path, list[Labels]] = defaultdict(list)
-    for path, labels in zip(table.paths, table.labels.values, strict=True):
-        alternatives = by_path[path]
-        if labels is not None and labels not in alternatives:
-            alternatives.append(labels)
-    repeated = [path for path, alternatives in by_path.items() if len(alternatives) > 1]
-    if len(repeated) <= MAX_CONFLICT_FRACTION * len(by_path):
-        return by_path
-    joined = {path: _join_labels(alternatives) for path, alternatives in by_path.items() if alternatives}
-    example = f"{table.file} gives {repeated[0].name} the labels {quote_some(joined[repeated[0]])}"
-    require_task({len(labels) for labels in joined.values()}, example)
-    return {path: [labels] for path, labels in joined.items()}
-
-
-def _join_labels(alternatives: Iterable[Labels]) -> Labels:
-    return tuple(dict.fromkeys(label for labels in alternatives for label in labels))
 
 
 def _find_class_folders(root: Path, folders: Collection[Path], classes: Collection[str]) -> dict[Path, str]:
@@ -240,7 +224,7 @@ def _check_folders_agree(
     conflicts = []
     for path, alternatives in labels.items():
         folder_class = folder_classes.get(path.parent)
-        if folder_class is not None and folder_class not in _join_labels(alternatives):
+        if folder_class is not None and folder_class not in join_labels(alternatives):
             conflicts.append(path)
     if conflicts:
         table = next(table for table in tables if table.has_labels and conflicts[0] in table.paths)

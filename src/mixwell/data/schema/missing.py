@@ -18,11 +18,15 @@ class Partition(NamedTuple):
 
 
 class Unlabelled(NamedTuple):
-    """An image without a label. `marker` is the text that stands in place of the label, and may be empty."""
+    """An image without a label. `marker` is the text that stands in place of the label, and may be empty.
+
+    Among tags or flags, an empty one `may_mean_none`: that the image has none of the labels.
+    """
 
     location: str
     marker: str
     partition: Partition
+    may_mean_none: bool = False
 
 
 def find_missing(labels: Collection[str], column_type: ColumnType, na_classes: Collection[str]) -> set[str]:
@@ -73,7 +77,8 @@ def _missing_labels_error(images: Sequence[Unlabelled], na_classes: Collection[s
     example = next((image for image in images if not image.marker), images[0])
     message = f"{count}: {example.location} has no label"
     if not example.marker:
-        return LayoutError(f"{message}. Label or remove every such image.")
+        answers = [Answer("an image may have any number of labels, or none", {"multi_label": True})]
+        return LayoutError(f"{message}. Label or remove every such image.", answers if example.may_mean_none else [])
     marker = example.marker.strip()
     return LayoutError(
         f"{message}, since {marker!r} marks a missing value. Label or remove every such image.",

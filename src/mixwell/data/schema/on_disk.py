@@ -13,6 +13,7 @@ from mixwell.data.schema.file_names import label_from_file_names
 from mixwell.data.schema.folder_checks import check_class_folders
 from mixwell.data.schema.folder_groups import with_folder_groups
 from mixwell.data.schema.label_columns import suggest_label_columns
+from mixwell.data.schema.labels import flag_names
 from mixwell.data.schema.missing import Partition, Unlabelled, check_unlabelled, find_missing
 from mixwell.data.schema.resolving import resolve_folders, resolve_tables
 from mixwell.data.schema.samples import LabelledSamples, Sample
@@ -69,7 +70,11 @@ def read_image_files(tables: Sequence[Table], files: ImageFiles, layout: LayoutS
         splits=splits.origin or FOLDER_NAMES,
         groups=join_origins([folder_group_origin, table_group_origin]),
     )
-    return LabelledSamples(samples, schema, [*selection.notes, *notes], fold_origin=fold_origin)
+    readings = [table.labels for table in selection.used if table.labels and table.has_labels]
+    is_multi_label = any(reading.is_multi_label for reading in readings)
+    return LabelledSamples(
+        samples, schema, [*selection.notes, *notes], flag_names(readings), fold_origin, is_multi_label
+    )
 
 
 def _table_answers(tables: Sequence[Annotations], layout: LayoutSettings) -> list[Answer]:

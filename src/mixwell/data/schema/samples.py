@@ -21,6 +21,7 @@ class Sample(NamedTuple):
         split: The split that the data puts the image in, if any.
         group: The keys of the image's groups, if any. Images that share a key stay in one split.
         fold: The number that a column of folds gives the image, if that column is read for cross-validation.
+        unknown: In multi-label data, the classes that the image may or may not have.
     """
 
     image: Any
@@ -29,6 +30,7 @@ class Sample(NamedTuple):
     split: str | None = None
     group: str | None = None
     fold: int = NO_FOLD
+    unknown: tuple[str | int, ...] = ()
 
 
 class LabelledSamples(NamedTuple):
@@ -40,6 +42,8 @@ class LabelledSamples(NamedTuple):
         notes: What the user should know about the reading.
         classes: The class names in order, if the data stores such a list.
         fold_origin: Where their folds come from, in words.
+        is_multi_label: Whether an image may have any number of labels.
+        num_classes: How many classes there are at least, if they have no names.
     """
 
     samples: Sequence[Sample]
@@ -47,3 +51,5 @@ class LabelledSamples(NamedTuple):
     notes: Sequence[str] = ()
     classes: Sequence[str] | None = None
     fold_origin: str = ""
+    is_multi_label: bool = False
+    num_classes: int = 0

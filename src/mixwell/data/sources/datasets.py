@@ -103,8 +103,10 @@ def _read_value(dataset: Any, index: int, key: Any) -> Any:
 
 
 def _read_lists(dataset: Any, indices: range, key: Any) -> list[Any]:
+    """Vectors stay arrays, since a thousand labels as Python floats would take eight times the memory."""
     values = (_read_value(dataset, index, key) for index in indices)
-    return [value.tolist() if hasattr(value, "tolist") else value for value in values]
+    arrays = (value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else value for value in values)
+    return [value.item() if getattr(value, "ndim", None) == 0 else value for value in arrays]
 
 
 def _summarise_row(row: Mapping[Any, Any]) -> dict[Any, Any]:

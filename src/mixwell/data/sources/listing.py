@@ -7,6 +7,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mixwell.data.sources.image_files import ImageFiles
 
 
@@ -137,6 +139,6 @@ def to_cell(value: Any) -> str:
     """Return a value as a CSV file would hold it. The items of a list are separated by bars."""
     if value is None:
         return ""
-    if isinstance(value, list):
+    if isinstance(value, list | np.ndarray):
         return "|".join(map(to_cell, value))
     return str(value).strip()

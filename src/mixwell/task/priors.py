@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
 from mixwell import checks
 from mixwell.checks import Array
-from mixwell.evaluation.calibration import MIN_LOGIT
-from mixwell.task import Task
+from mixwell.task.base import Task
+from mixwell.task.temperature import MIN_LOGIT
 
 _LOG_TEMPERATURE_STD = 1.0
 _STRENGTH_STD = 0.5
@@ -46,6 +45,8 @@ def fit_prior_correction(
         log_ratios: For each class, the log of its wanted prior over the prior that the network was trained for.
         priors: The wanted priors. The validation images are weighted to match them.
     """
+    from scipy.optimize import minimize
+
     logits, ratios = logits.double().clamp(min=MIN_LOGIT), torch.from_numpy(log_ratios)
     weights = torch.from_numpy(task.balanced_weights(labels.numpy()) * priors[task.strata(labels.numpy())])
     weights *= weights.sum() / weights.square().sum()  # They now add up to the effective number of images.
