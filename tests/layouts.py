@@ -79,7 +79,7 @@ def open_checked(source="d", **layout):
 
 def _contents(data):
     return [
-        (split, list(images.names), images.labels.tolist(), list(images.groups))
+        (split, list(images.names), images.task.to_json(images.labels), list(images.groups))
         for split, images in data.splits.items()
     ]
 
@@ -131,6 +131,13 @@ def touch(*names):
 
 def labels_of(data, split="train"):
     return [data.classes[label] for label in data.splits[split].labels]
+
+
+def tags_of(data, split="train"):
+    """Return each image's labels. One that is unknown ends in a question mark."""
+    assert data.task.is_multi_label
+    marks = [zip(data.classes, label.tolist(), strict=True) for label in data.splits[split].labels]
+    return [{name if value == 1 else f"{name}?" for name, value in row if value != 0} for row in marks]
 
 
 def read(source="d", **layout):

@@ -28,6 +28,7 @@ LAYOUT = {
     "--label-pattern (.+)_": {"label_pattern": "(.+)_"},
     "--exclude a,b": {"exclude": "a,b"},
     "--exact-labels": {"exact_labels": True},
+    "--multi-label": {"multi_label": True},
 }
 SCORING = {
     "--corruptions fog,snow": {"corruptions": ["fog", "snow"]},
@@ -41,6 +42,8 @@ TRAINING = LAYOUT | {
     "--keep-leaks": {"keep_leaks": True},
     "--new-groups": {"new_groups": True},
     "--no-crop": {"crop": False},
+    "--operating-point a:recall=0.9 --operating-point recall=0.8": {"operating_point": ["a:recall=0.9", "recall=0.8"]},
+    "--logger mlflow,wandb": {"logger": ["mlflow", "wandb"]},
     "--priors equal": {"priors": "equal"},
     "--skip-unreadable": {"skip_unreadable": True},
     "--model small": {"model": "small"},
@@ -166,6 +169,7 @@ def test_evaluate(intercept, run):
     flags = LAYOUT | SCORING | {"--skip-unreadable": {"skip_unreadable": True}, "--workers 2": {"workers": 2}}
     flags["--new-groups"] = {"new_groups": True}
     others = "--released C --seed 4 --baseline alexnet --restrict-classes --batch-size 3 --device cpu"
+    others += " --operating-point a:recall=0.9"
     of_the_model = "--model my:net --class-map map.json"
     assert flag_names("evaluate") == names_in([*flags, others, of_the_model, "--out"])
     parameters = inspect.signature(mw.evaluate).parameters
@@ -175,6 +179,7 @@ def test_evaluate(intercept, run):
     taken = [
         keywords.pop(name) for name in ("released", "seed", "baseline", "restrict_classes", "batch_size", "progress")
     ]
+    assert keywords.pop("operating_point") == ["a:recall=0.9"]
     assert taken == [Path("C"), 4, "alexnet", True, 3, True]
     assert Request.parse(keywords) == {name: value for settings in flags.values() for name, value in settings.items()}
     assert intercept(lookup, "open_classifier", f"evaluate r d {of_the_model}") == (
@@ -185,14 +190,14 @@ def test_evaluate(intercept, run):
 
 @pytest.mark.parametrize("words", ["evaluate {run} photos", "predict {run} a.png"])
 def test_the_device_is_used(intercept, run, words, monkeypatch):
-    monkeypatch.setattr("mixwell.cli.commands.choose_device", torch.device)
+    monkeypatch.setattr(f"mixwell.cli.{words.split()[0]}.choose_device", torch.device)
     (model, _), _ = intercept(mw, words.split()[0], f"{words.format(run=run)} --device meta")
     assert model.mean.device.type == "meta"
 
 
 def test_predict(intercept, run, monkeypatch):
     others = "--top 2 --priors a,b=3,c=0.5 --min-accuracy 0.9 --skip-unreadable --batch-size 4"
-    assert flag_names("predict") == names_in([others, "--model --format --device"])
+    assert flag_names("predict") == names_in([others, "--model --format --device --operating-point --explain"])
     monkeypatch.setattr("mixwell.models.predict.describe_probabilities", lambda *_: [])
     (_, files), keywords = intercept(mw, "predict", f"predict {run} a b {others}")
     assert files == [Path("a"), Path("b")]
@@ -202,9 +207,10 @@ def test_predict(intercept, run, monkeypatch):
 
 
 def test_export(intercept):
-    words = "export r --out m.onnx --model my:net --int8 --max-loss 0.02 --data d --unlabeled u"
+    words = "export r --out m.onnx --model my:net --int8 --max-loss 0.02 --data d --unlabeled u --operating-point o"
     arguments, keywords = intercept(export, "export_run", words)
     del keywords["progress"]
+    assert keywords.pop("operating_point") == ["o"]
     assert arguments == (Path("r"), Path("m.onnx"))
     assert keywords == {"model": "my:net", "int8": True, "max_loss": 0.02, "data": "d", "unlabeled": Path("u")}
 

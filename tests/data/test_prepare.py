@@ -1,13 +1,11 @@
 """What a run folder records about its data."""
 
 import msgspec
-import numpy as np
 import pytest
 from helpers import ALONE, tinted, write_classes
 from layouts import here as here
 from layouts import open_checked, write_columns
 
-from mixwell import task as tasks
 from mixwell.config import DataSettings
 from mixwell.data.findings import find_problems
 from mixwell.data.grouping import find_links
@@ -15,7 +13,6 @@ from mixwell.data.prepare import restore_dataset, split_dataset
 from mixwell.data.scan import scan
 from mixwell.data.summary import describe_classes, summary_lines
 from mixwell.runs.data_records import DataSummary, SplitRecord
-from mixwell.task.multiclass import MultiClass
 
 
 def prepare(source):
@@ -48,27 +45,6 @@ def test_restoring_fills_in_what_an_earlier_format_lacks():
     assert restore_dataset(scan(open_checked(source), ALONE).data, stored, members).summary == summary
 
 
-class MultiHot(MultiClass):
-    """As much of a multi-label task as the data layer uses."""
-
-    name = "multi-hot"
-
-    def accepts(self, classes_per_image):
-        return max(classes_per_image) > 1
-
-    def encode(self, class_indices, num_classes):
-        return np.array([np.isin(np.arange(num_classes), indices) for indices in class_indices], np.int64)
-
-    def class_counts(self, labels, num_classes=0):
-        return labels.sum(0)
-
-    def strata(self, labels):
-        return labels.argmax(1)
-
-    def is_correct(self, predicted, labels):
-        return (predicted == labels).all(1)
-
-
 @pytest.mark.parametrize(
     "columns",
     [
@@ -77,12 +53,11 @@ class MultiHot(MultiClass):
         ("a,b", [1, 0, 1] * 2, [0, 1, 1] * 2),
     ],
 )
-def test_another_task_needs_no_change_to_the_data_layer(columns, monkeypatch):
-    monkeypatch.setitem(tasks.TASKS, MultiHot.name, MultiHot())
+def test_multi_label_data_is_checked_and_split(columns):
     write_columns(*columns)
     scanned = scan(open_checked(), ALONE)
     assert scanned.data.splits["train"].labels.tolist() == [[1, 0], [0, 1], [1, 1]] * 2
     assert find_problems(scanned, find_links(scanned.data.pooled()[0])).counts == {"train": {"a": 4, "b": 4}}
     summary = prepare("d").summary
-    assert summary.task == MultiHot.name
+    assert summary.task == "multilabel"
     assert summary.understood["Classes"] == "2: a (4), b (4)"

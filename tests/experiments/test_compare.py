@@ -228,4 +228,5 @@ def test_more_seeds_are_suggested_only_for_the_methods_that_could_win(compared):
     ]
     verdict = replace(results.verdict, kind=VerdictKind.TIE, name=best, gaps=gaps, more_seeds=4)
     assert next_commands(replace(results, verdict=verdict))[-1].command.endswith(f"--seeds 4 --methods {best},{close}")
-    assert next_commands(replace(results, verdict=replace(verdict, kind=VerdictKind.TRIVIAL))) == []
+    [only] = next_commands(replace(results, verdict=replace(verdict, kind=VerdictKind.TRIVIAL)))
+    assert only.command.startswith("mixwell check ")

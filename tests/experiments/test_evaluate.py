@@ -272,8 +272,10 @@ def test_the_protocol_says_which_classes_compete():
     assert some.nll == pytest.approx(np.log1p(np.exp(-1)))
 
 
-def test_no_logits_are_kept(monkeypatch):
+def test_past_a_limit_no_logits_are_kept(monkeypatch):
     """So memory does not grow with images × classes, for the temperature either."""
+    monkeypatch.setattr("mixwell.task.multiclass._MAX_RANKED_LOGITS", 250 * 2500)
+    monkeypatch.setattr("mixwell.experiments.calibrate.MAX_STORED_LOGITS", 250 * 2500)
     kept, largest = weakref.WeakSet(), [0]
     call = Predictor.__call__
 
@@ -288,6 +290,7 @@ def test_no_logits_are_kept(monkeypatch):
     scores = mw.evaluate(model, data[:750], validation=data[750:], corruptions=["contrast"], severities=[1])
     assert largest[0] <= 250
     assert scores.confusion is None
+    assert scores.auroc is None
     assert len(scores.recall) == 2500
 
 

@@ -128,7 +128,7 @@ def test_no_test_image_calibrates_or_judges_and_moved_data_is_asked_for(exported
 
 def test_training_images_are_corrupted_until_they_are_as_hard_as_validation_images(exported):
     images = find_export_images(exported[0], None, None, Runtime())
-    assert images.validation_confidence == pytest.approx(exported[0].read_validation_outcomes()[0].mean())
+    assert images.validation_confidence == pytest.approx(exported[0].read_validation_outcomes().confidence.mean())
     for confidences, severity in ([0.95, 0.85], 2), ([0.99] * 5, 5):
         given = iter(confidences)
         harder = images._replace(validation_confidence=0.9).as_hard_as_new_images(lambda _, given=given: next(given))

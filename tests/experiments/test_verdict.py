@@ -6,7 +6,7 @@ import pytest
 from mixwell.evaluation.statistics import Sampling
 from mixwell.experiments.screening import clear_losers
 from mixwell.experiments.selection import Candidate, Evidence, Shift
-from mixwell.experiments.verdict import MajorityClass, judge
+from mixwell.experiments.verdict import TrivialModel, judge
 
 CLEAR = {"none": 0.6, "mixup": 0.62, "augmix": 0.8}
 COSTS = {"augmix": 3, "augmax": 5}
@@ -21,13 +21,13 @@ def verdict(accuracies, seeds, validation=None, spread=0.0, seed=0, val_images=2
         row = types.SimpleNamespace(
             name=name, method=name, model="m", seeds=seeds, baseline=name == "none", shifted=None
         )
-        row.balanced_accuracy = row.corrupted_balanced_accuracy = test.mean()
-        row.balanced_accuracy_interval = [test.mean() - 0.02, test.mean() + 0.02]
+        row.score = row.corrupted_score = test.mean()
+        row.score_interval = [test.mean() - 0.02, test.mean() + 0.02]
         halves = (np.arange(300) < 300 * np.array(shifted[name])[:, None, None]).astype(float) if shifted else ()
         candidates.append(Candidate(row, COSTS.get(name, 1), val, test, f"{name}/seed-0", missing, *halves))
     shift = Shift(["webcam"], Sampling(np.ones(300)), Sampling(np.ones(300))) if shifted else None
     evidence = Evidence(Sampling(np.ones(2000)), Sampling(np.ones(val_images)) if val_images else None, shift=shift)
-    return judge(candidates, evidence, MajorityClass("good", 0.95, 0.5))
+    return judge(candidates, evidence, TrivialModel("always predicting the majority class", 0.5))
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,10 @@ def test_identical_methods_seldom_give_a_winner(spread):
 
 
 def test_a_useless_model_is_the_headline():
-    assert verdict({"none": 0.5, "mixup": 0.505}, 3).headline == "No model clearly beats always predicting “good”."
+    assert (
+        verdict({"none": 0.5, "mixup": 0.505}, 3).headline
+        == "No model clearly beats always predicting the majority class."
+    )
     assert verdict(CLEAR, 3, missing=["dent"]).headline == "The best model, augmix, never predicts “dent”."
 
 

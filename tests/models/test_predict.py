@@ -2,7 +2,9 @@ import contextlib
 
 import numpy as np
 import pytest
+import torch
 from helpers import TINY, tinted, to_pil
+from PIL import Image
 from scipy import stats
 
 import mixwell as mw
@@ -54,3 +56,20 @@ def test_predict_marks_what_it_is_unsure_of(tmp_path, run, folder):
     assert [own.unsure for own in found] == [False, True]
     with pytest.raises(ValueError, match="3 validation images are too few"):
         mw.predict(run, folder, min_accuracy=0.9)
+
+
+def test_images_in_memory_give_what_their_files_give(run, folder):
+    files = sorted(folder.rglob("*.png"))[::14]
+    pil_images = [Image.open(file) for file in files]
+    arrays = np.stack([np.array(image) for image in pil_images])
+    tensors = torch.from_numpy(arrays).permute(0, 3, 1, 2)
+    model = mw.load(run)
+    expected = mw.predict(model, files)
+    for images in pil_images, arrays, list(arrays), tensors, tensors / 255, [files[0].read_bytes(), *tensors[1:]]:
+        assert mw.predict(model, images) == [prediction._replace(path=None) for prediction in expected]
+    for image in pil_images[0], arrays[0], tensors[0]:
+        assert [prediction.labels for prediction in mw.predict(model, image)] == [[expected[0].label]]
+    with pytest.raises(ValueError, match=r"image 0 cannot be read: .*normalised"):
+        mw.predict(model, (tensors / 255 - 0.5) / 0.2)
+    with pytest.raises(TypeError, match="without their labels"):
+        mw.predict(model, [(tensors[0], 1)])

@@ -9,7 +9,8 @@ from sklearn import metrics
 from sklearn.dummy import DummyClassifier
 from sklearn.utils.class_weight import compute_sample_weight
 
-from mixwell.task import MULTICLASS, find_task
+import mixwell as mw
+from mixwell.task import MULTICLASS
 
 
 @given(st.integers(0, 999), st.integers(2, 6))
@@ -35,6 +36,18 @@ def test_the_majority_class_is_that_of_the_training_split():
     )
 
 
-def test_only_one_class_for_each_image_is_multiclass():
-    assert find_task({1}) is MULTICLASS
-    assert find_task({1, 2}) is None
+@pytest.mark.parametrize("num_classes", [2, 5])
+def test_auroc_and_average_precision_are_scikit_learns(num_classes):
+    network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(48, num_classes))
+    images, labels = torch.randint(256, (90, 3, 4, 4), dtype=torch.uint8), torch.arange(90) ** 2 % 7 % num_classes
+    scores = mw.evaluate(network, list(zip(images, labels, strict=True)), corruptions=[])
+    present = labels.unique()
+    truth, probabilities = labels[:, None] == present, network(images / 255).softmax(1).detach()
+    assert scores.auroc == pytest.approx(metrics.roc_auc_score(truth, probabilities[:, present]))
+    expected = metrics.average_precision_score(truth, probabilities[:, present])
+    assert scores.mean_average_precision == pytest.approx(expected)
+
+
+def test_log_odds_rank_images_whose_probability_rounds_to_one():
+    logits = torch.tensor([[0.0, 97], [0, 98], [0, 990]])
+    assert MULTICLASS.log_odds(logits)[:, 1].tolist() == pytest.approx([97, 98, 990])

@@ -63,20 +63,29 @@ def reopen_dataset(source: Any, layout: LayoutSettings, stored: DataSummary) -> 
     try:
         dataset = open_dataset(source, layout)
     except ValueError:
-        recorded = stored.schema.layout if stored.schema else LayoutSettings(label_column=NONE, class_level=1)
-        candidates = [recorded.replace(**layout.given()), layout]
-        for candidate in *candidates, *(candidate.replace(exact_labels=True) for candidate in candidates):
-            with suppress(ValueError):
-                dataset = _Reader().read(DataInput(source), candidate)
-                if sorted(dataset.classes) == sorted(stored.classes):
-                    return dataset
-        raise
+        as_stored = _open_as_stored(source, layout, stored)
+        if as_stored is None:
+            raise
+        return as_stored
+    if dataset.task.name != stored.task:  # An earlier release may have taken each set of tags for a class.
+        return _open_as_stored(source, layout, stored) or dataset
     # A run may know the classes of a ConcatDataset only by their indices.
     has_indices = stored.classes == [str(index) for index in range(len(dataset.classes))]
     if dataset.in_python and has_indices and sorted(dataset.classes) != sorted(stored.classes):
         splits = {name: dataclasses.replace(images, classes=None) for name, images in dataset.splits.items()}
         return dataclasses.replace(dataset, splits=splits)
     return dataset
+
+
+def _open_as_stored(source: Any, layout: LayoutSettings, stored: DataSummary) -> ImageDataset | None:
+    recorded = stored.schema.layout if stored.schema else LayoutSettings(label_column=NONE, class_level=1)
+    candidates = [recorded.replace(**layout.given()), layout]
+    for candidate in *candidates, *(candidate.replace(exact_labels=True) for candidate in candidates):
+        with suppress(ValueError):
+            dataset = _Reader().read(DataInput(source), candidate)
+            if sorted(dataset.classes) == sorted(stored.classes):
+                return dataset
+    return None
 
 
 def open_class_folders(folder: Path) -> ImageSet:

@@ -145,7 +145,8 @@ def share_interval(statistic: Statistic, is_counted: Array, clusters: Array | No
     effective_images = shrunk * (1 - shrunk) / (influence @ influence + 0.5 / (num_draws + 1) ** 2)
     spread = stdtrit(num_draws, 0.975) ** 2 / effective_images
     centre, half_width = value + spread / 2, np.sqrt(spread * value * max(1 - value, 0) + spread**2 / 4)
-    return [float(np.clip((centre + sign * half_width) / (1 + spread), 0, 1)) for sign in (-1, 1)]
+    low, high = (float(centre + sign * half_width) / float(1 + spread) for sign in (-1, 1))
+    return [min(max(low, 0.0), value), max(min(high, 1.0), value)]
 
 
 def proportion(is_right: Array, is_counted: Array) -> Statistic:

@@ -59,9 +59,10 @@ def test_class_names_overrule_a_header_word():
 
 @pytest.mark.parametrize("store", STORES)
 @pytest.mark.parametrize("labels", [[[0], [1], [0, 2]] * 2, [[1, 0], [0, 1], [1, 1]] * 2, ["a", "b", "a|b"] * 2])
-def test_multi_label_data_is_refused(store, labels):
-    with pytest.raises(ValueError, match=r"multi-label.*mw\.Objective"):
-        open_checked(store({"label": labels}))
+def test_multi_label_data(store, labels):
+    multi_hot = open_checked(store({"label": labels})).splits["train"].labels
+    assert multi_hot[:2, :2].tolist() == [[1, 0], [0, 1]]
+    assert multi_hot.sum(1).tolist() == [1, 1, 2] * 2
 
 
 def test_the_groups_and_splits_of_a_dataset_are_used_only_if_named():

@@ -4,7 +4,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import noise
-from layouts import PETS, advice, labelled, open_checked, png, put, read, refusal, rows, touch, write, write_columns
+from layouts import (
+    PETS,
+    advice,
+    labelled,
+    open_checked,
+    png,
+    put,
+    read,
+    refusal,
+    rows,
+    tags_of,
+    touch,
+    write,
+    write_columns,
+)
 from layouts import here as here
 
 
@@ -52,12 +66,11 @@ def test_one_hot_classes_keep_their_role(classes):
         ["path,label", "0.png,a", "0.png,b", "1.png,a", "2.png,b"],
     ],
 )
-def test_multi_label_data_is_refused(lines):
+def test_several_labels_make_the_data_multi_label(lines):
     put(*rows("{i}.png"))
     write("x.csv", *lines)
     for source in "d", "d/x.csv":
-        with pytest.raises(ValueError, match=r"multi-label.*mw\.Objective"):
-            read(source)
+        assert sorted(map(len, tags_of(open_checked(source)))) == [1, 1, 2]
 
 
 def test_a_name_of_several_words_is_one_class():
@@ -100,9 +113,9 @@ def write_labels(header, labels, repeats=3):
 @pytest.mark.parametrize("header", ["tags", "labels", "category"])
 @pytest.mark.parametrize("join", [" ".join, ",".join, ", ".join, ";".join, "; ".join, "|".join, str])
 @pytest.mark.parametrize("repeats", [1, 3])
-def test_tags_are_refused_however_they_are_joined(header, join, repeats):
+def test_tags_are_read_however_they_are_joined(header, join, repeats):
     write_labels(header, map(join, TAGS), repeats)
-    assert "multi-label data, which is not supported yet" in refusal()
+    assert tags_of(open_checked()) == [set(row) for row in TAGS * repeats]
 
 
 @pytest.mark.parametrize(
@@ -115,21 +128,26 @@ def test_tags_are_refused_however_they_are_joined(header, join, repeats):
         ("label", ["cat dog", "dog cat", "cat bird", "bird fish"]),
     ],
 )
-def test_other_tags_are_refused(header, labels):
+def test_other_tags_are_read(header, labels):
     write_labels(header, labels)
-    assert "multi-label" in refusal()
-    assert advice() == {"d --exact-labels": sorted(labels)}
+    data = open_checked()
+    assert tags_of(data) == [set(label.replace(",", "").split()) for label in labels * 3]
+    assert "--exact-labels" in data.notes[0]
+    assert open_checked(exact_labels=True).classes == sorted(labels)
 
 
 @pytest.mark.parametrize("join", [" ".join, list])
 def test_tags_in_other_sources(join):
     tags = [join(row) for row in TAGS * 3]
     pq.write_table(pa.table({"image": [{"bytes": png()}] * len(tags), "tags": tags}), "x.parquet")
-    assert "multi-label" in refusal("x.parquet")
-    assert "multi-label" in refusal([{"image": noise(3, 4, 4), "tags": row} for row in tags])
+    assert list(advice("x.parquet").values()) == [["clear", "cloudy", "haze", "primary", "road", "water"]]
+    expected = [set(row) for row in TAGS * 3]
+    assert tags_of(open_checked("x.parquet", label_column="tags")) == expected
+    dataset = [{"image": noise(3, 4, 4), "tags": row} for row in tags]
+    assert tags_of(open_checked(dataset, label_column="tags")) == expected
     touch(*(f"{'ab'[i % 2]}/{i}.png" for i in range(len(tags))))
     pq.write_table(pa.table({"file_name": [f"{i}.png" for i in range(len(tags))], "tags": tags}), "d/metadata.parquet")
-    assert "multi-label" in refusal()
+    assert tags_of(open_checked(label_column="tags")) == expected
 
 
 @pytest.mark.parametrize("header", ["label", "labels", "tags"])

@@ -1,5 +1,6 @@
 """Labels that are given as a flag for each class: in several columns, or in one column of vectors."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from mixwell.checks import Array
 from mixwell.data.schema.booleans import BOOLEAN_CELLS, is_true
-from mixwell.data.schema.missing import MISSING_MARKERS
+from mixwell.data.schema.missing import MISSING_MARKERS, parse_number
 from mixwell.data.sources.listing import Column, Table
 from mixwell.text import count_of, join_words
 
@@ -70,6 +71,23 @@ def read_flag_vectors(values: Sequence[Any]) -> Flags | None:
             return None
         codes[row] = np.where(is_empty, _EMPTY, vector)
     return _interpret(codes)
+
+
+def read_flag_texts(column: Column) -> Flags | None:
+    """Read vectors that are written as text, such as "[1, 0, 1]". Return None if the cells are anything else."""
+    by_cell = {}
+    for cell in set(column.cells) - {""}:
+        parts = re.split(r"\s*[,;|]\s*|\s+", cell.strip("[]() "))
+        by_cell[cell] = [_CODES.get(part.lower().removesuffix("."), _INVALID) for part in parts]
+        if (
+            len(parts) < 2 or _INVALID in by_cell[cell] or parse_number(cell) is not None
+        ):  # It may have a decimal comma.
+            return None
+    lengths = set(map(len, by_cell.values()))
+    if len(lengths) != 1:
+        return None
+    by_cell[""] = [_EMPTY] * min(lengths)
+    return _interpret(np.array([by_cell[cell] for cell in column.cells], np.int8))
 
 
 def _encode(column: Column) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from mixwell.checks import Array
 from mixwell.config import LayoutSettings
 from mixwell.data.questions import Answer, LayoutError
-from mixwell.data.schema.flags import Flags, read_flag_columns, read_flag_vectors
+from mixwell.data.schema.flags import Flags, read_flag_columns, read_flag_texts, read_flag_vectors
 from mixwell.data.schema.joined_labels import split_joined_labels
 from mixwell.data.schema.missing import Partition, Unlabelled, find_missing, parse_number
 from mixwell.data.sources.listing import Column, ColumnType, Table, to_cell
@@ -97,7 +97,11 @@ def read_labels(
     if len(columns) > 1:
         names = [to_nfc(column.name) for column in columns]
         return _label_from_flags(table, columns, read_flag_columns(table, columns), names, layout)
-    vectors = read_flag_vectors(column.values) if column.type is ColumnType.LIST else None
+    vectors = None
+    if column.type is ColumnType.LIST:
+        vectors = read_flag_vectors(column.values)
+    elif not layout.exact_labels:
+        vectors = read_flag_texts(column)
     if vectors is None:
         return _label_from_cells(table, column, layout, other_labels)
     length = vectors.is_present.shape[1]
