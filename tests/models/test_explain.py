@@ -233,6 +233,24 @@ def test_a_detached_backbone_is_an_error():
         one_map(model, marked())
 
 
+def test_gradient_checkpointing_is_an_error():
+    vit = colour_vit()
+    vit.set_grad_checkpointing()
+    with pytest.raises(NoGradientError, match="checkpointing"):
+        one_map(vit, marked())
+
+
+def test_concatenated_feature_maps_are_one_backbone():
+    def forward(images, conv):
+        return torch.cat([nn.functional.avg_pool2d(images, 4), conv(images), conv(-images)], dim=1).mean((2, 3))
+
+    images = marked()[None].requires_grad_().clone()
+    with FeatureRecorder(images) as recorder:
+        output = Function(forward, colour_features())(images)
+    [backbone] = recorder.backbones(output.sum())
+    assert backbone.feature_maps[0].activations.shape == (1, 9, 8, 10)
+
+
 def test_a_model_that_ignores_the_image_has_an_empty_map():
     assert one_map(Function(lambda images, net: 0 * net(images), colour_net()), marked()).eq(0).all()
 

@@ -104,7 +104,8 @@ class FeatureRecorder(TorchFunctionMode):
 
     def _joins_channels(self, parts: Sequence[Tensor], joined: Tensor) -> bool:
         """Return whether channels-first feature maps were concatenated along their channels, as in DenseNet."""
-        return self._is_channels_last.get(parts[0].shape) is False and parts[0].shape[2:] == joined.shape[2:]
+        maps = [part for part in parts if self._is_channels_last.get(part.shape) is False]
+        return bool(maps) and maps[0].shape[2:] == joined.shape[2:]
 
     def backbones(self, output: Tensor) -> list[Backbone]:
         """Return a backbone for each path by which `output` depends on the images."""

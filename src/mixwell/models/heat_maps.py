@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, one_hot, pad
+from torch.utils.checkpoint import CheckpointError
 
 from mixwell.devices import cuda_settings
 from mixwell.models.feature_maps import Backbone, FeatureMap, FeatureRecorder, Tokens
@@ -24,7 +25,7 @@ _SINK_GROWTH = 5  # In pretrained ViTs, the norms of sinks reach 10 to 40 times 
 
 
 class NoGradientError(ValueError):
-    """The model's output has no gradient with respect to the image, so there is no heat map."""
+    """The gradient of the model's output cannot be followed back to the image, so there is no heat map."""
 
 
 def heat_maps(
@@ -44,7 +45,7 @@ def heat_maps(
         `(N, H, W)` float32 maps on the CPU. Each has a peak of 1, or is 0 everywhere if no place stands out.
 
     Raises:
-        NoGradientError: If no gradient leads from the logits to the inputs.
+        NoGradientError: If no gradient leads from the logits to the inputs, or the model recomputes its activations.
     """
     if inputs.ndim != 4 or not inputs.is_floating_point():
         raise ValueError(f"inputs must be (N, 3, H, W) floats, got {inputs.dtype} of shape {tuple(inputs.shape)}")
@@ -55,7 +56,10 @@ def heat_maps(
         maps = torch.empty(len(inputs), *inputs.shape[2:], dtype=torch.float32, device="cpu")
         for start in range(0, len(inputs), batch_size):
             rows = slice(start, start + batch_size)
-            maps[rows] = scale_to_peak(_evidence(model, inputs[rows], class_indices[rows], exclusive))
+            try:
+                maps[rows] = scale_to_peak(_evidence(model, inputs[rows], class_indices[rows], exclusive))
+            except CheckpointError as error:  # Its second forward pass runs without the gradient rules.
+                raise NoGradientError("cannot draw heat maps with gradient checkpointing: turn it off") from error
     return maps
 
 
