@@ -13,8 +13,8 @@ from mixwell.data.formats import HEIC_ADVICE
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 SOURCE = ROOT / "src/mixwell"
-DISTRIBUTIONS = {"PIL": "pillow", "sklearn": "scikit-learn"}
-FEATURE_EXTRAS = ("export", "heic", "tensorboard", "transformers")
+DISTRIBUTIONS = {"PIL": "pillow", "mlflow": "mlflow-skinny", "sklearn": "scikit-learn"}
+FEATURE_EXTRAS = ("export", "heic", "mlflow", "pandas", "tensorboard", "transformers", "wandb")
 
 
 def requirements(lines):
@@ -46,7 +46,8 @@ def test_imports_and_dependencies_agree():
         anywhere |= imported(ast.walk(tree))
         at_the_top |= imported(tree.body)
     with_torch = {"triton"}  # torch's CUDA builds pin their own, and the kernels look for it before they use it.
-    assert anywhere - with_torch <= REQUIRED.keys() | OPTIONAL.keys()
+    with_notebooks = {"ipython"}  # It is imported only inside its own kernel.
+    assert anywhere - with_torch - with_notebooks <= REQUIRED.keys() | OPTIONAL.keys()
     assert at_the_top - with_torch <= REQUIRED.keys()
     assert REQUIRED.keys() <= anywhere
 
