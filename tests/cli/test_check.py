@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from helpers import scene, write_classes
 
+import mixwell as mw
+
 
 def test_near_duplicates_under_different_labels_come_first(command, tmp_path):
     for index in range(24):
@@ -92,3 +94,9 @@ def test_a_right_to_left_override_is_escaped_everywhere_but_in_json(command, tmp
     assert override not in as_json
     assert hidden in json.loads(as_json)[0]["path"]
     assert hidden in json.loads(Path("run/results.json").read_text("utf-8"))["data"]["classes"]
+
+
+def test_the_function_prints_as_the_command_does(command, tmp_path):
+    write_classes(tmp_path / "d", ["a", "猫"], 8)
+    shutil.copy("d/a/0.png", "d/猫/copy.png")
+    assert command("check", "d", "--folds", 2, status=1).out == f"{mw.check('d', folds=2)}\n"

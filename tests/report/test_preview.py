@@ -41,3 +41,23 @@ def test_each_tile_shows_its_corruption(tmp_path):
     assert torch.equal(tile(sheet, 0, 0, 8), image)
     assert torch.equal(tile(sheet, 0, 1, 8), mw.corrupt(image, "gaussian_noise", severity=4, generator=seeded(5)))
     assert torch.equal(tile(sheet, 2, 0, 8), mw.corrupt(image, "contrast", severity=4))
+
+
+def test_preview_takes_images_in_any_form(tmp_path):
+    image = mw.read_image(SAMPLE_IMAGES / "cat.jpg")[:, :32, :32]
+    to_pil(image).save(tmp_path / "cat.png")
+    forms = [tmp_path / "cat.png", tmp_path, to_pil(image), np.array(to_pil(image)), image, image[None], [image]]
+    sheets = [mw.preview(form, methods="none,cutout", size=32) for form in forms]
+    assert all(sheet == sheets[0] for sheet in sheets)
+    assert [path.name for path in tmp_path.iterdir()] == ["cat.png"]
+
+
+def test_preview_takes_method_objects_and_repeats_their_draws():
+    def darken(image):
+        return (image * torch.rand(())).to(torch.uint8)
+
+    methods = {"mine": darken, "hole": mw.Cutout()}
+    first, again, other = (mw.preview(methods=methods, size=16, seed=seed) for seed in (0, 0, 1))
+    assert first == again != other
+    assert first.size == mw.preview(methods=["none", darken], size=16).size
+    assert mw.preview(methods=mw.Cutout(), size=16).width < first.width

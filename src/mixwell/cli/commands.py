@@ -1,6 +1,5 @@
 """One function for each command. What is slow to import is imported inside, so that --help stays quick."""
 
-import io
 import itertools
 import os
 from collections.abc import Callable
@@ -18,8 +17,6 @@ from mixwell.cli.export import export
 from mixwell.cli.flags import GroupedHelp, OptionalData, Released, option, setting_flags
 from mixwell.cli.predict import predict
 from mixwell.config import Command, LayoutSettings, Section, settings_of
-from mixwell.files import check_new_file, write_bytes
-from mixwell.methods.registry import DEFAULT_METHODS
 from mixwell.runs import RunDir
 from mixwell.runs.records import Results
 
@@ -36,7 +33,7 @@ app = Typer(
 TrainBlocks = Annotated[
     int | None, option(Section.MODEL, "Train only the head and this many last blocks.", metavar="N")
 ]
-TensorBoard = Annotated[bool, option(Section.OUTPUT, "Write TensorBoard logs in each run's folder.", "--tensorboard")]
+TensorBoard = Annotated[bool, option(Section.OUTPUT, "The same as --logger tensorboard.", "--tensorboard")]
 
 
 def command(example: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -110,9 +107,7 @@ def preview(
     images: Annotated[
         list[Path] | None, Argument(help="Up to 8 images. By default, built-in ones.", metavar="IMAGE...")
     ] = None,
-    methods: Annotated[str, option(Section.OUTPUT, "The methods to show, with commas, as for compare.")] = ",".join(
-        DEFAULT_METHODS
-    ),
+    methods: Annotated[str | None, option(Section.OUTPUT, "The methods to show, with commas, as for compare.")] = None,
     corruptions: Annotated[
         bool, option(Section.OUTPUT, "Show the corruptions in place of the methods.", "--corruptions")
     ] = False,
@@ -126,21 +121,9 @@ def preview(
     ] = None,
 ) -> None:
     """Draw a labelled sheet of what the methods or the corruptions do."""
-    from mixwell.report.preview import corruption_sheet, method_sheet
-
-    check_new_file(out)
     numbered = (Path(f"preview-{number}.png") for number in itertools.count(2))
     out = out or next(path for path in itertools.chain([Path("preview.png")], numbered) if not path.exists())
-    image_format = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}.get(out.suffix.lower())
-    if image_format is None:
-        raise ValueError(f"--out must end in .png or .jpg, got {out}")
-    if corruptions:
-        sheet = corruption_sheet(images or [], severity=severity, size=size, seed=seed)
-    else:
-        sheet = method_sheet(images or [], methods, size=size, seed=seed)
-    content = io.BytesIO()
-    sheet.save(content, image_format, quality=90)
-    write_bytes(out, content.getvalue())
+    mw.preview(images, methods=methods, corruptions=corruptions, severity=severity, size=size, seed=seed, out=out)
     output.print_line(f"Wrote {out}")
 
 

@@ -1,15 +1,13 @@
 """Rebuild a folder's verdict and report from what it stores."""
 
-from typing import Any
-
 from mixwell.experiments.summary import read_scored_runs, summarise
 from mixwell.files import PathLike
+from mixwell.report.results import ResultsDict
 from mixwell.report.write import write_report
 from mixwell.runs import ComparisonDir, open_folder
-from mixwell.runs.storage import to_json_dict
 
 
-def rebuild_report(folder: PathLike) -> dict[str, Any]:
+def rebuild_report(folder: PathLike) -> ResultsDict:
     """Write a folder's report again, and a comparison's verdict and tables too, as `mixwell report` does.
 
     Nothing is trained or scored, and neither the data nor your own code is needed.
@@ -18,7 +16,7 @@ def rebuild_report(folder: PathLike) -> dict[str, Any]:
         folder: The folder of a finished run or comparison.
 
     Returns:
-        What the folder's `results.json` then holds.
+        What the folder's `results.json` then holds, in the form that `train` and `compare` return.
     """
     opened = open_folder(folder)
     with opened.lock():
@@ -35,4 +33,4 @@ def rebuild_report(folder: PathLike) -> dict[str, Any]:
         else:
             results = opened.read_results()
         write_report(opened, results)
-    return to_json_dict(results)
+    return ResultsDict.of(results)

@@ -1,9 +1,9 @@
 """Draw labelled sheets of what the methods or the corruptions do."""
 
 import string
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
-from pathlib import Path
+from typing import Any
 
 import torch
 from PIL import Image, ImageDraw, ImageFont
@@ -15,6 +15,7 @@ from mixwell.evaluation.corruptions import HELD_OUT, NAMES, SEVERITIES, corrupt
 from mixwell.methods.parsing import split
 from mixwell.methods.registry import expand_groups
 from mixwell.methods.spec import BASELINE_SPEC, MethodSpec
+from mixwell.models.inputs import list_images
 from mixwell.models.networks import NETWORKS
 from mixwell.report.examples import Example, augmented_examples, to_pil
 
@@ -24,19 +25,18 @@ _TILE, _GAP, _LINE = 168, 8, 24  # In pixels: the side of an image, the space be
 _SAMPLE_IMAGES = ("cat", "coffee")
 
 
-def method_sheet(paths: Sequence[Path], methods: str, *, size: int, seed: int) -> Image.Image:
+def method_sheet(given_images: Any, methods: Any, *, size: int, seed: int) -> Image.Image:
     """Draw a column for each method and a row for each image, with the mixed labels underneath.
 
     A method that is named several times is drawn afresh each time. One that needs a network gets an untrained one.
     """
-    images, names = _load(paths, size)
+    images, names = _load(_list_sources(given_images), size)
     generator, labels = torch.Generator().manual_seed(seed), torch.arange(len(images))
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         network = NETWORKS["small"](len(names))
-    specs = [MethodSpec.of(text) for text in expand_groups(split(methods, ",")) if text] or [BASELINE_SPEC]
     titles, columns = [], []
-    for spec in specs:
+    for spec in _list_methods(methods):
         method = spec.build({})
         titles.append("original" if method.is_baseline else spec.name)
         columns.append(
@@ -54,12 +54,13 @@ def method_sheet(paths: Sequence[Path], methods: str, *, size: int, seed: int) -
     return sheet
 
 
-def corruption_sheet(paths: Sequence[Path], *, severity: int, size: int, seed: int) -> Image.Image:
+def corruption_sheet(given_images: Any, *, severity: int, size: int, seed: int) -> Image.Image:
     """Draw each image, followed by every corruption of it."""
     checks.integer("severity", severity, min(SEVERITIES), max(SEVERITIES))
-    images, _ = _load(paths, size)
+    sources = _list_sources(given_images)
+    images, _ = _load(sources, size)
     generator, rows = torch.Generator().manual_seed(seed), []
-    for image in images[: max(len(paths), 1)]:
+    for image in images[: max(len(sources), 1)]:
         tiles = [Example(to_pil(image), "original")]
         for name in NAMES:
             corrupted = corrupt(image, name, severity=severity, generator=generator)
@@ -68,14 +69,32 @@ def corruption_sheet(paths: Sequence[Path], *, severity: int, size: int, seed: i
     return _draw_grid(rows)
 
 
-def _load(paths: Sequence[Path], size: int) -> tuple[Tensor, list[str]]:
-    """Return the images and their labels. Files get letters, because the sheet's font cannot show every name."""
-    if len(paths) > MAX_IMAGES:
-        raise ValueError(f"a sheet holds at most {MAX_IMAGES} images, got {len(paths)}")
+def _list_methods(methods: Any) -> list[MethodSpec]:
+    """Read methods in any form that `compare` takes, but keep those that are repeated."""
+    if isinstance(methods, str):
+        methods = [text for text in split(methods, ",") if text]
+    if isinstance(methods, Mapping):
+        specs = [MethodSpec.of(given, name) for name, given in methods.items()]
+    else:
+        specs = [
+            MethodSpec.of(given) for given in expand_groups(methods if isinstance(methods, Sequence) else [methods])
+        ]
+    return specs or [BASELINE_SPEC]
+
+
+def _list_sources(given_images: Any) -> list[Any]:
+    sources = [given.image for given in list_images(given_images)]
+    if len(sources) > MAX_IMAGES:
+        raise ValueError(f"a sheet holds at most {MAX_IMAGES} images, got {len(sources)}")
+    return sources
+
+
+def _load(given: Sequence[Any], size: int) -> tuple[Tensor, list[str]]:
+    """Return the images and their labels. The user's get letters, because the sheet's font cannot show every name."""
     preprocessing = Preprocessing(checks.integer("size", size, 8, 1024))
     samples = [(files(__package__) / "images" / f"{name}.jpg").read_bytes() for name in _SAMPLE_IMAGES]
-    sources = [*paths, *samples][: max(len(paths), 2)]  # A lone image is given a partner to be mixed with.
-    names = [*string.ascii_uppercase[: len(paths)], *_SAMPLE_IMAGES][: len(sources)]
+    sources = [*given, *samples][: max(len(given), 2)]  # A lone image is given a partner to be mixed with.
+    names = [*string.ascii_uppercase[: len(given)], *_SAMPLE_IMAGES][: len(sources)]
     return torch.stack([preprocessing(source) for source in sources]), names
 
 
