@@ -30,21 +30,22 @@ from mixwell.experiments.stored import plan_request
 from mixwell.experiments.summary import read_scored_runs, summarise
 from mixwell.experiments.teacher import default_teacher_run, ready_teacher
 from mixwell.methods.spec import check_options
+from mixwell.report.results import ResultsDict
 from mixwell.report.write import write_report
 from mixwell.rng import fork_global_rngs
 from mixwell.runs import ComparisonDir, RunDir, RunKey
 from mixwell.runs.records import Results
-from mixwell.runs.storage import to_json_dict
 from mixwell.text import count_of, format_duration
-from mixwell.training.callbacks import Callback, check_callbacks
+from mixwell.training.callbacks import Callback, check_callbacks, start_callbacks
 from mixwell.training.head_trainer import HeadTrainer
+from mixwell.training.loggers import announce_loggers, with_loggers
 from mixwell.training.spec import RunSpec
 
 
 @takes_settings(settings_of(Command.COMPARE))
 def compare(
     data: Any = None, *, progress: bool = True, callbacks: Sequence[Callback] = (), **settings: Any
-) -> dict[str, Any]:
+) -> ResultsDict:
     """Train a model with each method and say which is best, as `mixwell compare` does.
 
     The same call again skips what is finished. One with other methods, models or seeds adds their runs to the folder.
@@ -53,15 +54,17 @@ def compare(
         data: A folder, a table, a name on the Hugging Face hub, a torch Dataset, or a dict of Datasets by split. By
             default, scikit-learn's digits.
         progress: Print progress to standard error.
-        callbacks: `Callback` objects to call after each step and epoch of each run.
+        callbacks: `Callback` objects to call after each step and epoch of each run, such as `MLflow`.
         **settings: Any of the [settings](settings.md), such as `methods`, `models`, `seeds`, `epochs` and `out`.
 
     Returns:
-        What it writes to `results.json` in the comparison's folder.
+        What it writes to `results.json` in the comparison's folder, as a dict that also prints briefly, shows a table
+        in a notebook, and has `to_pandas()`.
     """
     check_callbacks(callbacks)
     request = read_request(settings, Command.COMPARE, data)
     options = Options.from_values(request)
+    callbacks = with_loggers(callbacks, options.logger)
     default_folder = ComparisonDir.default_for(dataset_name(data), has_teacher=request.has_teacher)
     folder = ComparisonDir(Path(options.out)) if options.out else default_folder
     stored = check_kind(folder) if folder.has_work else None
@@ -96,14 +99,31 @@ def compare(
         runtime.world.rank_zero(start)
         if not all(runtime.world.gather(folder.has_setup)):
             raise ValueError(f"some ranks cannot see {folder}: give --out a folder that all nodes share")
+        started_callbacks = stack.enter_context(_start_on_every_rank(callbacks, folder, runtime))
+        announce_loggers(callbacks, runtime.progress)
         if not runtime.world.rank_zero(lambda: all(lineup.run_dir(key).is_finished for key in lineup.runs)):
             ready_teacher(first_model, teacher_run, teacher_dir, runtime)
         if request.get("drop_losers", True):
             drop_losers(lineup, suites, runtime)
         runtime.on_rank_zero_alone(functools.partial(_encode_before_timed_runs, lineup))
         _train(lineup, runtime, callbacks, options.same_code)
+        if runtime.world.rank != 0:  # Rank 0 reopens their tracker runs, to add the final scores.
+            started_callbacks.close()
         _score(lineup, suites, runtime)
-        return to_json_dict(runtime.world.rank_zero(lambda: _finish(lineup)))
+        results = ResultsDict.of(runtime.world.rank_zero(lambda: _finish(lineup)))
+        if runtime.world.rank == 0:
+            for callback in callbacks:
+                callback.on_finish(results)
+    return results
+
+
+def _start_on_every_rank(callbacks: Sequence[Callback], folder: ComparisonDir, runtime: Runtime) -> ExitStack:
+    """Rank 0 goes first, since two processes cannot create a tracker's store at once. Closing the result stops them."""
+    stack = ExitStack()
+    runtime.world.rank_zero(lambda: stack.enter_context(start_callbacks(callbacks, folder.path)))
+    if runtime.world.rank != 0:
+        stack.enter_context(start_callbacks(callbacks, folder.path))
+    return stack
 
 
 def _encode_before_timed_runs(lineup: Lineup, runtime: Runtime) -> None:

@@ -1,6 +1,7 @@
 """Train one method, score it, and write its report."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -28,39 +29,44 @@ from mixwell.experiments.stored import find_stored_run
 from mixwell.experiments.teacher import default_teacher_run, prepare_teaching, ready_teacher, requested_teacher
 from mixwell.methods.registry import BEST_FOR_STUDENTS
 from mixwell.methods.spec import check_options, parse_method
+from mixwell.report.results import ResultsDict
 from mixwell.runs import RunDir
-from mixwell.runs.storage import to_json_dict
 from mixwell.text import format_duration
-from mixwell.training.callbacks import Callback, check_callbacks
+from mixwell.training.callbacks import Callback, check_callbacks, start_callbacks
+from mixwell.training.loggers import announce_loggers, with_loggers
 from mixwell.training.spec import RunSpec
 
 
 @takes_settings(settings_of(Command.TRAIN))
 def train(
     data: Any = None, *, progress: bool = True, callbacks: Sequence[Callback] = (), **settings: Any
-) -> dict[str, Any]:
+) -> ResultsDict:
     """Train a model with one method, as `mixwell train` does. The same call again resumes from the last checkpoint.
 
     Args:
         data: A folder, a table, a name on the Hugging Face hub, a torch Dataset, or a dict of Datasets by split. By
             default, scikit-learn's digits.
         progress: Print progress to standard error.
-        callbacks: `Callback` objects to call after each step and epoch.
+        callbacks: `Callback` objects to call after each step and epoch, such as `MLflow`.
         **settings: Any of the [settings](settings.md), such as `method`, `model`, `epochs` and `out`.
 
     Returns:
-        What it writes to `results.json` in the run's folder.
+        What it writes to `results.json` in the run's folder, as a dict that also prints briefly, shows a table in a
+        notebook, and has `to_pandas()`.
     """
     check_callbacks(callbacks)
     request = read_request(settings, Command.TRAIN, data)
     options = Options.from_values(request)
-    with start_runtime(choose_device(options.device), options.workers, progress) as runtime:
+    callbacks = with_loggers(callbacks, options.logger)
+    with start_runtime(choose_device(options.device), options.workers, progress) as runtime, ExitStack() as stack:
         run_dir = runtime.world.rank_zero(lambda: _known_folder(data, request, options))
         run = _prepare(data, request, run_dir, callbacks, runtime)
         if run_dir is None:
             run_dir = RunDir.default_for(run.method_spec.name)
             if runtime.world.rank_zero(lambda: run_dir.has_work):
                 run = _prepare(data, request, run_dir, callbacks, runtime)
+        runtime.world.rank_zero(lambda: stack.enter_context(start_callbacks(callbacks, run_dir.path)))
+        announce_loggers(callbacks, runtime.progress)
         teacher_dir = RunDir(run_dir.teacher_path)
         if not runtime.world.rank_zero(lambda: run_dir.is_finished):
             runtime.world.rank_zero(lambda: check_compatible(run_dir, run.setup, options.same_code))
@@ -70,7 +76,11 @@ def train(
 
         results = train_run(run, run_dir, runtime, callbacks=callbacks, same_code=options.same_code)
         runtime.world.rank_zero(lambda: write_run_report(run, run_dir, results))
-    return to_json_dict(results)
+        returned = ResultsDict.of(results)
+        if runtime.world.rank == 0:
+            for callback in callbacks:
+                callback.on_finish(returned)
+    return returned
 
 
 def _known_folder(data: Any, request: Request, options: Options) -> RunDir | None:

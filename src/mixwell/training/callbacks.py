@@ -1,13 +1,13 @@
-"""Run the user's own code after each step and epoch. TensorBoard logs are written that way."""
+"""Run the user's own code as a command starts, trains and ends. The loggers are written that way."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import nn
 
 from mixwell.methods.objective import Step
-from mixwell.runs import RunDir
 from mixwell.runs.records import Epoch
 
 
@@ -21,6 +21,7 @@ class Run(NamedTuple):
         network: The network that is being trained.
         steps: The number of optimizer steps so far.
         lr: The learning rate of the last step.
+        fold: The fold that it leaves out, or None if it trains on all of them.
     """
 
     folder: Path
@@ -29,13 +30,15 @@ class Run(NamedTuple):
     network: nn.Module
     steps: int
     lr: float
+    fold: int | None = None
 
 
 class Callback:
     """Subclass this, and pass instances to `train` or `compare` as `callbacks=`.
 
-    Callbacks are for watching: a resumed run does not repeat what they changed. Under torchrun only rank 0 calls them.
-    The time that they take in `on_step` counts as training time.
+    Callbacks are for watching: a resumed run does not repeat what they changed. The time that they take in `on_step`
+    counts as training time. Under torchrun, `on_step` and `on_epoch` are called by the first rank that trains the run,
+    `on_finish` by rank 0, and `on_start` and `on_stop` by rank 0 in `train` and by every rank in `compare`.
     """
 
     @property
@@ -43,11 +46,18 @@ class Callback:
         """Whether steps on cached views will not do, so that they are not the default. True if `on_step` is defined."""
         return type(self).on_step is not Callback.on_step
 
+    def on_start(self, folder: Path) -> None:
+        """Called once for each command, before anything is trained.
+
+        Args:
+            folder: The folder of the run or of the comparison. It may not exist yet.
+        """
+
     def on_step(self, run: Run, step: Step) -> None:
         """Called after each optimizer step. Reading a tensor's value here waits for a GPU.
 
         Args:
-            run: The run's `folder`, `method`, `seed`, `network`, `steps` so far and latest `lr`.
+            run: The run's `folder`, `method`, `seed`, `network`, `fold`, `steps` so far and latest `lr`.
             step: The step's loss, logits and targets.
         """
 
@@ -59,6 +69,20 @@ class Callback:
             epoch: Its `epoch`, `steps`, `seconds`, `loss`, `train_accuracy`, `val_accuracy` and `val_loss`.
         """
 
+    def on_finish(self, results: dict[str, Any]) -> None:
+        """Called once every run is scored and the report is written, even if the folder was finished already.
+
+        Args:
+            results: What the command returns.
+        """
+
+    def on_stop(self, error: BaseException | None) -> None:
+        """Called last, even if the command fails or is interrupted. Release here what `on_start` acquired.
+
+        Args:
+            error: What stopped the command, or None.
+        """
+
 
 def check_callbacks(callbacks: Any) -> None:
     """Raise unless this is a list of `Callback` objects."""
@@ -66,39 +90,21 @@ def check_callbacks(callbacks: Any) -> None:
         raise TypeError(f"callbacks must be a list of mw.Callback objects, got {callbacks!r}")
 
 
-class TensorBoard(Callback):
-    """Logs the loss, its terms, the learning rate and each epoch's scores to `<run>/tensorboard`.
+@contextmanager
+def start_callbacks(callbacks: Sequence[Callback], folder: Path) -> Iterator[None]:
+    """Call each `on_start` before the block, and each `on_stop` after it, however it ends."""
+    with ExitStack() as stack:
+        for callback in callbacks:
+            stack.enter_context(_start_callback(callback, folder))
+        yield
 
-    Args:
-        every: The number of steps between logs of the loss and the learning rate.
-    """
 
-    needs_network_steps = False
-
-    def __init__(self, every: int = 10) -> None:
-        try:
-            from torch.utils.tensorboard import SummaryWriter
-        except ImportError as error:
-            raise ValueError('TensorBoard logs need their extra: pip install ".[tensorboard]"') from error
-        self.every, self._writer_class = every, SummaryWriter
-        self._pending: list[tuple[str, Any, int]] = []
-
-    def on_step(self, run: Run, step: Step) -> None:
-        if run.steps % self.every == 0:
-            values = {"loss": step.loss.detach(), "learning_rate": run.lr}
-            values |= {f"loss_{name}": term for name, term in step.terms.items()}
-            self._pending += [(f"step/{name}", value, run.steps) for name, value in values.items()]
-
-    def on_epoch(self, run: Run, epoch: Epoch) -> None:
-        # Steps are written with their epoch, so that a resumed run logs none twice.
-        scores = {
-            "loss": epoch.loss,
-            "train_accuracy": epoch.train_accuracy,
-            "val_accuracy": epoch.val_accuracy,
-            "val_loss": epoch.val_loss,
-        }
-        self._pending += [(f"epoch/{name}", value, run.steps) for name, value in scores.items() if value is not None]
-        with self._writer_class(RunDir(run.folder).tensorboard_path) as writer:
-            for tag, value, step in self._pending:
-                writer.add_scalar(tag, value, step)
-        self._pending = []
+@contextmanager
+def _start_callback(callback: Callback, folder: Path) -> Iterator[None]:
+    callback.on_start(folder)
+    try:
+        yield
+    except BaseException as error:
+        callback.on_stop(error)
+        raise
+    callback.on_stop(None)

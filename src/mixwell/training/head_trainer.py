@@ -162,7 +162,7 @@ class _HeadLearner:
 
     def callback_state(self, folder: Path, network: nn.Module) -> Run:
         """Return what a callback is told of the run."""
-        return Run(folder, self.settings.method, self.run.seed, network, self.num_steps, self.lr)
+        return Run(folder, self.settings.method, self.run.seed, network, self.num_steps, self.lr, self.run.fold)
 
     def _features_and_targets(self, rows: Array) -> tuple[Tensor, Tensor]:
         features, targets = self.views.features[:, rows], self.views.targets[:, rows]

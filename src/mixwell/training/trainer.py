@@ -65,7 +65,7 @@ class Trainer:
                 epoch = with_fold_validation(epoch, interval, fold_histories)
                 self.history.append(epoch)
                 self.runtime.world.rank_zero(self._save_checkpoint)
-                progress.log(f"{self.run.label}: {interval + 1}/{settings.intervals}, {_describe(epoch)}")
+                progress.status(f"{self.run.label}: {interval + 1}/{settings.intervals}, {_describe(epoch)}")
                 for callback in self.callbacks:
                     callback.on_epoch(self._callback_state(self.steps_done), epoch)
         network = single_norm(self.learner.eval_network)
@@ -113,7 +113,8 @@ class Trainer:
         self.run_dir.write_checkpoint(Checkpoint(self.learner.state_dict(), self.history))
 
     def _callback_state(self, steps: int) -> Run:
-        return Run(self.run_dir.path, self.settings.method, self.run.seed, self.learner.network, steps, self.learner.lr)
+        run, learner = self.run, self.learner
+        return Run(self.run_dir.path, self.settings.method, run.seed, learner.network, steps, learner.lr, run.fold)
 
 
 def _describe(epoch: Epoch) -> str:
