@@ -316,6 +316,11 @@ class RunDir(Folder):
         """The folder for TensorBoard's logs."""
         return self.path / "tensorboard"
 
+    @property
+    def tracking_path(self) -> Path:
+        """The file in which each logger records its tracker's run, and how much of it has been written."""
+        return self.path / "tracking.json"
+
 
 def _stored_arrays(predictions: Predictions) -> dict[str, Array]:
     arrays = {name: array for name, array in predictions._asdict().items() if array is not None}

@@ -248,7 +248,7 @@ class Logger(Callback, ABC):
 
     def _write_logged(self, tracked: _TrackedRun) -> None:
         all_logged = _read_all_logged(tracked.run_dir) | {self._key: tracked.logged}
-        write_json(_tracking_path(tracked.run_dir), msgspec.to_builtins(all_logged))
+        write_json(tracked.run_dir.tracking_path, msgspec.to_builtins(all_logged))
 
     @contextmanager
     def _warning_on_failure(self) -> Iterator[None]:
@@ -273,12 +273,8 @@ def _close(tracked: _TrackedRun, error: BaseException | None) -> None:
         tracker_run.close(error)
 
 
-def _tracking_path(run_dir: RunDir) -> Path:
-    return run_dir.path / "tracking.json"
-
-
 def _read_all_logged(run_dir: RunDir) -> dict[str, _Logged]:
-    path = _tracking_path(run_dir)
+    path = run_dir.tracking_path
     return msgspec.convert(read_json(path), dict[str, _Logged]) if path.exists() else {}
 
 
