@@ -38,9 +38,10 @@ def _seed():
 
 @pytest.fixture(autouse=True)
 def _no_svg(request, monkeypatch):
-    """Writing a report's charts as SVG takes longer than a tiny run. The tests of the report and the docs do it."""
+    """A report's charts and heat maps take longer than a tiny run. The tests of the report and the docs make them."""
     if request.path.parent.name != "report" and request.path.name != "test_docs.py":
         monkeypatch.setattr("mixwell.report.figures._to_svg", lambda axes: b"")
+        monkeypatch.setattr("mixwell.experiments.gallery.heat_maps", lambda model, inputs, *_, **__: inputs[:, 0])
 
 
 @pytest.fixture(params=["torch", "numba"])

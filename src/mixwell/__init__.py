@@ -44,14 +44,18 @@ if TYPE_CHECKING:
     from mixwell.data.loader import Loader
     from mixwell.evaluation.calibration import calibration, fit_temperature
     from mixwell.evaluation.corruptions import corrupt
+    from mixwell.experiments.check import check
     from mixwell.experiments.compare import compare
     from mixwell.experiments.evaluate import evaluate
     from mixwell.experiments.export import export
+    from mixwell.experiments.preview import preview
     from mixwell.experiments.rebuild import rebuild_report
     from mixwell.experiments.train import train
+    from mixwell.models.explain import explain
     from mixwell.models.lookup import load
     from mixwell.models.predict import predict
-    from mixwell.training.callbacks import Callback, TensorBoard
+    from mixwell.training.callbacks import Callback
+    from mixwell.training.loggers import MLflow, TensorBoard, WandB
 
 __version__ = "0.1.0"
 
@@ -72,6 +76,7 @@ __all__ = [
     "FourierNoise",
     "GaussianBlur",
     "Loader",
+    "MLflow",
     "ManifoldMixup",
     "MaxUp",
     "Method",
@@ -101,19 +106,23 @@ __all__ = [
     "Teacher",
     "TensorBoard",
     "TrivialAugment",
+    "WandB",
     "auxiliary",
     "calibration",
+    "check",
     "compare",
     "corrupt",
     "distillation_loss",
     "dual_norm",
     "evaluate",
+    "explain",
     "export",
     "fit_temperature",
     "functional",
     "js_divergence",
     "load",
     "predict",
+    "preview",
     "read_image",
     "rebuild_report",
     "single_norm",

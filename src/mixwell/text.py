@@ -131,3 +131,8 @@ def format_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 def _safe_cell(text: str) -> str:
     prefix = "'" if text.startswith(_FORMULA_PREFIXES) else ""
     return prefix + escape_control(text)
+
+
+def format_score(value: float | None, interval: Sequence[float] | None) -> str:
+    """Format a fraction in per cent, with its interval in brackets if it has one."""
+    return f"{format_percent(value)} ({format_interval(interval)})" if interval else format_percent(value)

@@ -56,14 +56,21 @@ def predict(
         float | None,
         option(Section.OUTPUT, "Mark predictions as unsure, so that the others are this accurate, such as 0.98."),
     ] = None,
+    explain: Annotated[
+        Path | None,
+        option(Section.OUTPUT, "Write a heat map of each prediction into this new folder.", metavar="DIR"),
+    ] = None,
     batch_size: BatchSize = None,
     **settings: Any,
 ) -> None:
     """Print each image's class, or its labels, with the calibrated probability."""
+    from mixwell.cli.overlays import check_overlay_folder, write_overlays
     from mixwell.models.predict import describe_probabilities
 
     model, progress = mw.load(run, model=network).to(choose_device(settings.pop("device", None))), Progress()
     model = model.at_operating_point(operating_point)
+    if explain is not None:
+        check_overlay_folder(model, explain)
     for note in describe_probabilities(model, min_accuracy, priors):
         progress.log(note)
     predictions = mw.predict(
@@ -85,6 +92,8 @@ def predict(
     if min_accuracy is not None:
         columns.append("unsure")
     _print_predictions(readable, output_format, columns, only_predicted=top is None)
+    if explain is not None:
+        write_overlays(model, readable, explain, progress)
 
 
 def _parse_priors(text: str | None) -> str | dict[str, float] | None:

@@ -68,7 +68,7 @@ class ImageSet:
         """Whether threads may read the images. A user's Dataset is read with the global generators seeded."""
         return not any(callable(item) and not isinstance(item, Span) for item in self.items)
 
-    @property
+    @functools.cached_property
     def strata(self) -> Array:
         """A small integer for each image, whose shares splits and samples keep. For one label it is the class."""
         return self.task.strata(self.labels)

@@ -24,6 +24,7 @@ class Findings:
 
     Attributes:
         counts: The number of images by split, and then by class.
+        totals: The number of images by split. An image with several labels counts once here.
         sizes: The height and width of the smallest, the median and the largest image by area.
         label_conflicts: A line for each set of duplicates or near-duplicates with different labels.
         leaks: A line for each group that is in several splits, and for each image that has a copy in a later split.
@@ -32,6 +33,7 @@ class Findings:
     """
 
     counts: dict[str, dict[str, int]]
+    totals: dict[str, int]
     sizes: list[tuple[int, int]]
     label_conflicts: list[str]
     leaks: list[str]
@@ -51,6 +53,7 @@ def find_problems(scanned: ScanResult, links: Links) -> Findings:
             split: dict(zip(classes, images.class_counts(len(classes)).tolist(), strict=True))
             for split, images in scanned.data.splits.items()
         },
+        totals={split: len(images) for split, images in scanned.data.splits.items()},
         sizes=[sizes[0], sizes[len(sizes) // 2], sizes[-1]],
         label_conflicts=[_format_conflict(pool, rows, classes) for rows in conflicts],
         leaks=_format_shared_groups(pool, splits, links) + shared_images,

@@ -15,7 +15,7 @@ from mixwell.distributed import Runtime, start_runtime
 from mixwell.experiments.comparison_setup import comparison_setup
 from mixwell.experiments.compatibility import check_compatible, check_kind, claim
 from mixwell.experiments.estimate import measure_model, seconds_for_teacher, seconds_left
-from mixwell.experiments.gallery import make_gallery
+from mixwell.experiments.gallery import make_gallery, with_heat_maps
 from mixwell.experiments.keywords import takes_settings
 from mixwell.experiments.lineup import Lineup, make_lineup
 from mixwell.experiments.members import requested_methods
@@ -161,8 +161,9 @@ def _finish(lineup: Lineup) -> Results:
         run.run_dir.write_results(run.results)
     models = {lineup.run_dir(key): lineup.models[key.model] for key in lineup.members}
     trainable = {lineup.run_dir(key): run for key, run in lineup.runs.items()}
-    folder.write_gallery(make_gallery(models, trainable, folder.read_gallery()))
     results = summarise(folder, setup, runs)
+    gallery, shown = make_gallery(models, trainable, folder.read_gallery()), results.runs[results.shown_index].key
+    folder.write_gallery(with_heat_maps(gallery, lineup.models[shown.model], lineup.run_dir(shown), shown))
     write_report(folder, results)
     folder.write_results(results)
     return results

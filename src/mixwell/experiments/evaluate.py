@@ -39,7 +39,8 @@ from mixwell.models.lookup import load
 from mixwell.nn.modules import device_of, unwrap_compiled
 from mixwell.pixels import check_mean_std
 from mixwell.progress import Progress
-from mixwell.runs.records import ClassPriors, Results
+from mixwell.report.scores import Evaluation
+from mixwell.runs.records import ClassPriors, Results, fields_of
 from mixwell.runs.scores import EQUAL_PRIORS, Protocol, Scores
 from mixwell.task import Task
 from mixwell.task.operating_points import check_reachable, parse_requirements
@@ -88,7 +89,7 @@ def evaluate(
     distributed: bool = False,
     progress: bool = False,
     **layout: Any,
-) -> Scores:
+) -> Evaluation:
     """Score a model, on its own device, on every clean image and on some corrupted versions of each.
 
     Args:
@@ -126,7 +127,8 @@ def evaluate(
         **layout: The [settings](settings.md#data) that say how `dataset` is laid out, such as `label_column`.
 
     Returns:
-        The scores, with the protocol under which they were measured.
+        The scores, with the protocol under which they were measured. They print briefly, show as tables in a notebook,
+        and have `to_dict()`, and `to_pandas()` for a row for each class.
     """
     mean, std = check_mean_std(mean, std)
     if isinstance(model, str | os.PathLike):
@@ -180,7 +182,8 @@ def evaluate(
         decision_offsets=priors.decision_offsets(info.temperature),
         operating_points=priors.operating_points,
     )
-    names = class_map.names if class_map else [str(index) for index in range(num_outputs)]
+    known_names = class_map.names if class_map else []
+    names = [*known_names, *map(str, range(len(known_names), num_outputs))][:num_outputs]
     requirements = [] if operating_point is None else parse_requirements(operating_point, names, data.task)
     validation_images = _validation_images(
         data, test, validation, info.temperature is None or bool(requirements), opener
@@ -217,9 +220,9 @@ def evaluate(
     # Score.
     protocol = Protocol(data=data.name, split=split, notes=notes, corruptions=None, baseline=None)
     protocol["competing_classes"] = len(predictor.allowed_classes or range(num_outputs))
-    scores, _ = score_clean(eval_model, clean, runtime, protocol, info.training_shares)
+    clean_scores, _ = score_clean(eval_model, clean, runtime, protocol, info.training_shares)
     [robustness] = score_robustness([eval_model], suite, shifted_images, runtime, "Scoring corrupted images")
-    scores = scores.with_robustness(robustness)
+    scores = Evaluation(**fields_of(clean_scores.with_robustness(robustness)), classes=names)
     check_released_labels(scores)
     if isinstance(baseline, Scores):
         return with_mce(scores, ErrorRates.of(baseline), "another model")

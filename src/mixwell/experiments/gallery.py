@@ -1,16 +1,22 @@
 """Collect the images that a report shows, while the data is at hand."""
 
+import warnings
 from collections.abc import Mapping
 from pathlib import PurePath
 
 import torch
 from torch import nn
 
+from mixwell.data.dataset import ImageSet
+from mixwell.models.classifier import Classifier
+from mixwell.models.heat_maps import NoGradientError, heat_maps
 from mixwell.report.examples import augmented_examples, to_pil, to_thumbnail
-from mixwell.report.mistakes import most_confident_mistakes, suspected_label_errors
+from mixwell.report.mistakes import most_confident_mistakes, most_confident_successes, suspected_label_errors
+from mixwell.report.overlay import overlay
 from mixwell.rng import seeded_global_rngs
-from mixwell.runs import RunDir
-from mixwell.runs.records import Gallery, Thumbnail
+from mixwell.runs import RunDir, RunKey
+from mixwell.runs.records import Gallery, HeatMaps, Thumbnail
+from mixwell.runs.scores import Predictions
 from mixwell.training.spec import ModelSpec, RunSpec
 
 _NUM_EXAMPLES = 6
@@ -36,9 +42,49 @@ def make_gallery(
         test = model.scored_splits["test"]
         mistakes = most_confident_mistakes(predictions[run_dir], task.strata(test.labels))
         for row in {*mistakes.tolist(), *suspects.tolist()} - test_images[model.name].keys():
-            name = "/".join(PurePath(test.names[row]).parts[-2:])
-            test_images[model.name][row] = to_thumbnail(to_pil(test.read(row, model.preprocessing)), name)
+            test_images[model.name][row] = _thumbnail(model, row)
     return Gallery(examples=(earlier.examples if earlier else {}) | examples, test_images=test_images)
+
+
+def with_heat_maps(gallery: Gallery, model: ModelSpec, run_dir: RunDir, key: RunKey) -> Gallery:
+    """Add one run's heat maps, over its most confident mistakes and correct predictions."""
+    test, classes, predictions = model.scored_splits["test"], model.dataset.classes, run_dir.read_test_outcomes()
+    successes = most_confident_successes(predictions, test.strata, len(classes)).tolist()
+    rows = [*most_confident_mistakes(predictions, test.strata).tolist(), *successes]
+    if not rows:
+        return gallery
+    explained = [_class_to_explain(predictions, test, row) for row in rows]
+    pixels = torch.stack([test.read(row, model.preprocessing) for row in rows])
+    network, settings = model.restore_network(run_dir), model.settings
+    classifier = Classifier(network, classes, model.preprocessing, settings.mean, settings.std)
+    try:
+        maps = heat_maps(classifier, pixels / 255, torch.tensor(explained), exclusive=not test.task.is_multi_label)
+    except (NoGradientError, RuntimeError) as error:  # The user's own network may do anything, and has been trained.
+        warnings.warn(f"The report has no heat maps: {error}", stacklevel=2)
+        return gallery
+    overlays = {
+        row: to_thumbnail(overlay(to_pil(image), heat_map), classes[index])
+        for row, image, heat_map, index in zip(rows, pixels, maps, explained, strict=True)
+    }
+    thumbnails = gallery.test_images[model.name] | {row: _thumbnail(model, row) for row in successes}
+    return Gallery(
+        examples=gallery.examples,
+        test_images=gallery.test_images | {model.name: thumbnails},
+        heat_maps=HeatMaps(run=key, overlays=overlays),
+    )
+
+
+def _class_to_explain(predictions: Predictions, test: ImageSet, row: int) -> int:
+    """Return a class that was predicted wrongly; or else one that was missed; or else the image's rarest."""
+    predicted, true = test.task.class_indices(predictions.predicted[row]), test.task.class_indices(test.labels[row])
+    wrong = [index for index in predicted if test.task.indicators(test.labels[[row]], range(index, index + 1)) == 0]
+    missed = [index for index in true if index not in predicted]
+    return (wrong or missed or [int(test.strata[row])])[0]
+
+
+def _thumbnail(model: ModelSpec, row: int) -> Thumbnail:
+    test = model.scored_splits["test"]
+    return to_thumbnail(to_pil(test.read(row, model.preprocessing)), "/".join(PurePath(test.names[row]).parts[-2:]))
 
 
 def _examples(run: RunSpec, run_dir: RunDir) -> list[Thumbnail]:

@@ -47,7 +47,8 @@ def explain(
         run: A run's folder, a comparison's for its recommended model, or what `load` returned for one.
         images: A file, a folder, a PIL image, an HWC array, a CHW tensor, a batch, or a list of those.
         model: Your own network, as for `load`.
-        classes: The name of the class to explain in all images, or a name for each. By default, the predicted class.
+        classes: The name of the class to explain in all images, or a name for each. By default, the predicted class,
+            or the most probable label of a multi-label model.
         batch_size: The most images in one pass, by default 4. It does not change the maps.
         device: The device on which to load a folder's model. By default, CUDA or MPS where present.
 
@@ -103,23 +104,22 @@ def _explain_inputs(
     """Yield each image, the map over the network's input, and the class that it is for."""
     batch_size = BATCH_SIZE if batch_size is None else checks.integer("batch_size", batch_size, 1)
     requested = None if classes is None else _class_indices(classifier, classes, len(images))
+    exclusive = not classifier.task.is_multi_label
     for start in range(0, len(images), batch_size):
         rows = slice(start, start + batch_size)
         pixels = torch.stack([classifier.preprocessing(given.image) for given in images[rows]])
         indices = _predicted_classes(classifier, pixels) if requested is None else requested[rows]
-        maps = heat_maps(classifier, pixels / 255, indices, exclusive=_is_exclusive(classifier), batch_size=batch_size)
+        maps = heat_maps(classifier, pixels / 255, indices, exclusive=exclusive, batch_size=batch_size)
         yield from zip(images[rows], maps, indices.tolist(), strict=True)
 
 
-def _is_exclusive(classifier: Classifier) -> bool:
-    """Return whether the classes share a softmax."""
-    return True
-
-
 def _predicted_classes(classifier: Classifier, pixels: Tensor) -> Tensor:
-    """Return the `(N,)` classes that `predict` gives for uint8 inputs."""
-    predictor = Predictor(classifier, None, None, classifier.mean.device, classifier.task)
-    return classifier.decide(predictor(pixels).double())
+    """Return the `(N,)` classes that `predict` gives first for uint8 inputs, or the most probable if it gives none."""
+    logits = Predictor(classifier, None, None, classifier.mean.device, classifier.task)(pixels).double()
+    indices = []
+    for row, label in zip(logits.tolist(), classifier.decide(logits), strict=True):
+        indices.append(max(classifier.task.class_indices(label) or range(len(row)), key=row.__getitem__))
+    return torch.tensor(indices)
 
 
 def _class_indices(classifier: Classifier, classes: str | Sequence[str], num_images: int) -> Tensor:

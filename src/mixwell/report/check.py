@@ -80,7 +80,7 @@ class CheckResult(Displayable):
         """Return the summary, the table of classes and the sizes of the images."""
         counts, splits = self.findings.counts, list(self.findings.counts)
         rows = [[name, *(f"{counts[split][name]:,}" for split in splits)] for name in self._classes]
-        totals = [f"{len(rows)} classes", *(f"{sum(counts[split].values()):,}" for split in splits)]
+        totals = [f"{len(rows)} classes", *(f"{self.findings.totals[split]:,}" for split in splits)]
         smallest, median, largest = (f"{width}×{height}" for height, width in self.findings.sizes)
         return [
             Line("\n".join(self.summary)),

@@ -90,14 +90,21 @@ def _without_lists(record: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _table_to_text(table: Table) -> str:
+def to_grid(table: Table, text_columns: int = 1) -> rich.table.Table:
+    """Lay out a table for a terminal. Its first `text_columns` are aligned to the left."""
     grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, title in enumerate(table.header):
-        grid.add_column(Text(escape_line(title)), justify="right" if index else "left")
+        grid.add_column(Text(escape_line(title)), justify="left" if index < text_columns else "right", overflow="fold")
     for row in table.rows:
         grid.add_row(*(Text(escape_line(cell)) for cell in row))
+    return grid
+
+
+def _table_to_text(table: Table) -> str:
     output = io.StringIO()
-    Console(file=output, width=10_000, color_system=None, force_terminal=False, force_jupyter=False).print(grid)
+    Console(file=output, width=10_000, color_system=None, force_terminal=False, force_jupyter=False).print(
+        to_grid(table)
+    )
     return f"\n{output.getvalue()}"
 
 

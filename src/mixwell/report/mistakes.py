@@ -11,25 +11,39 @@ from mixwell.runs.scores import Predictions
 from mixwell.task import Task
 
 _MAX_IMAGES = 18
+_MAX_SUCCESSES = 12
 
 
-class Mistake(NamedTuple):
-    """A misclassified image as the model saw it. The thumbnail's caption is its file name."""
+class ShownImage(NamedTuple):
+    """A test image as the model saw it, whose caption is its file name, and a heat map over it if there is one."""
 
     thumbnail: Thumbnail
     labels: list[str]
     predicted: list[str]
     confidence: float
+    heat_map: Thumbnail | None = None
 
 
 def most_confident_mistakes(predictions: Predictions, strata: Array) -> Array:
     """Return the rows of the most confident mistakes. Classes take turns, so that a rare one is not crowded out."""
-    rows = _by_confidence(np.flatnonzero(~predictions.correct), predictions.confidence)
+    return _take_turns(
+        _by_confidence(np.flatnonzero(~predictions.correct), predictions.confidence), strata, _MAX_IMAGES
+    )
+
+
+def most_confident_successes(predictions: Predictions, strata: Array, num_classes: int) -> Array:
+    """Return the same for correct predictions of some class. A shortcut that works shows only in those."""
+    rows = np.flatnonzero(predictions.correct & (strata < num_classes))
+    chosen = _take_turns(_by_confidence(rows, predictions.confidence), strata, _MAX_SUCCESSES)
+    return chosen[np.argsort(strata[chosen], kind="stable")]
+
+
+def _take_turns(rows: Array, strata: Array, count: int) -> Array:
     rank_in_class = np.zeros(len(rows), int)
     for stratum in np.unique(strata[rows]):
         in_class = strata[rows] == stratum
         rank_in_class[in_class] = np.arange(in_class.sum())
-    return rows[np.sort(np.argsort(rank_in_class, kind="stable")[:_MAX_IMAGES])]
+    return rows[np.sort(np.argsort(rank_in_class, kind="stable")[:count])]
 
 
 def suspected_label_errors(runs: Sequence[Predictions], task: Task) -> Array:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jinja2
 
 from mixwell.report import advice, classes, figures, tables
-from mixwell.report.mistakes import Mistake
+from mixwell.report.mistakes import ShownImage
 from mixwell.report.overview import overview
 from mixwell.runs.records import ModelFile, Results, RunResult, Thumbnail
 from mixwell.task import TASKS
@@ -26,11 +26,12 @@ _BLUE, _ORANGE = "0, 114, 178", "213, 94, 0"
 
 
 class Images(NamedTuple):
-    """What each method does to some training images, one run's most confident mistakes, and suspected label errors."""
+    """What each method does to some images, one run's most confident predictions, and suspected label errors."""
 
     examples: Mapping[str, Sequence[Thumbnail]]
-    mistakes: Sequence[Mistake]
-    suspects: Sequence[Mistake]
+    mistakes: Sequence[ShownImage]
+    successes: Sequence[ShownImage]
+    suspects: Sequence[ShownImage]
 
 
 class _HeatCell(NamedTuple):

@@ -7,11 +7,13 @@ import msgspec
 
 from mixwell import checks
 from mixwell.report.display import Block, Displayable, Line, Table, to_data_frame
+from mixwell.report.scores import describe_operating_points
 from mixwell.report.tables import clean_calibration, describe_seeds
 from mixwell.runs import RunDir
 from mixwell.runs.records import MethodResult, Results, RunResult
 from mixwell.runs.storage import to_json_dict
-from mixwell.text import format_interval, format_percent
+from mixwell.task import task_of
+from mixwell.text import format_score
 
 if TYPE_CHECKING:
     import pandas
@@ -58,13 +60,20 @@ def _describe(results: Results) -> list[Block]:
     report = Line(f"Report: {RunDir(Path(results.folder)).report_path}")
     if verdict is None:
         runs = {run.method if run.fold is None else f"fold {run.fold}": run for run in results.runs}
-        return [Line(data), Line(f"Model: {first.model}"), _table(runs, first), report]
+        return [
+            Line(data),
+            Line(f"Model: {first.model}"),
+            _table(runs, first),
+            *describe_operating_points(first),
+            report,
+        ]
     return [
         Line(data),
         Line(f"Model: {results.first_model}, with {describe_seeds(results)}"),
         _table({method.name: method for method in results.methods}, first),
         Line(verdict.headline, bold=True),
         Line(verdict.detail),
+        *describe_operating_points(results.runs[results.shown_index]),
         *(Line(f"Note: {caution}") for caution in verdict.cautions),
         report,
     ]
@@ -79,18 +88,18 @@ def _table(rows: dict[str, RunResult] | dict[str, MethodResult], first: RunResul
 
 def _columns(scores: RunResult | MethodResult, first: RunResult) -> dict[str, str]:
     """Choose the table's columns, and return one row's cells by their titles."""
+    terms = task_of(first).terms
+    interval = scores.corrupted_score_interval if isinstance(scores, MethodResult) else None
     return {
-        "balanced accuracy %": _cell(scores, "balanced_accuracy"),
-        "corrupted %": _cell(scores, "corrupted_balanced_accuracy"),
-        **{f"{name} %": _cell((scores.shifted or {}).get(name), "balanced_accuracy") for name in first.shifted or ()},
-        "accuracy %": format_percent(scores.accuracy),
-        "ECE %": format_percent(clean_calibration(scores, first).ece),
+        f"{terms.score} %": _cell(scores.score, scores.score_interval),
+        "corrupted %": _cell(scores.corrupted_score, interval),
+        **{f"{name} %": _cell(mean.score, mean.score_interval) for name, mean in (scores.shifted or {}).items()},
+        "AUROC %": _cell(scores.auroc),
+        "macro F1 %": _cell(scores.macro_f1),
+        f"{terms.accuracy} %": _cell(scores.accuracy),
+        "ECE %": _cell(clean_calibration(scores, first).ece),
     }
 
 
-def _cell(scores: Any, name: str) -> str:
-    """Format a score with its interval if it has one, or return nothing if it was not measured."""
-    value, interval = getattr(scores, name, None), getattr(scores, f"{name}_interval", None)
-    if value is None:
-        return ""
-    return f"{format_percent(value)} ({format_interval(interval)})" if interval else format_percent(value)
+def _cell(value: float | None, interval: list[float] | None = None) -> str:
+    return "" if value is None else format_score(value, interval)

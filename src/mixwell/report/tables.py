@@ -6,7 +6,6 @@ from typing import NamedTuple
 from mixwell.evaluation.corruptions import BENCHMARK
 from mixwell.runs.records import MethodResult, Results
 from mixwell.runs.scores import CorruptionProtocol, OperatingPointScores, Scores
-from mixwell.task import task_of
 from mixwell.text import count_of, format_duration, format_interval, format_percent, join_words, quote_classes
 
 MIN_IMAGES_FOR_RMS_ERROR = 500
@@ -21,42 +20,6 @@ class CalibrationRow(NamedTuple):
     rms_error: float | None
     nll: float | None
     brier: float | None
-
-
-class ScoreRow(NamedTuple):
-    """One score of a model on clean images with its interval, on corrupted ones, and that of a trivial model."""
-
-    name: str
-    clean: float | None
-    interval: list[float] | None
-    corrupted: float | None
-    trivial: float | None = None
-
-
-def overall_scores(scores: Scores) -> list[ScoreRow]:
-    """Return the scores of a model's predictions and of its ranking, as far as they were measured."""
-    rows = [
-        ScoreRow(
-            task_of(scores).terms.accuracy, scores.accuracy, None, scores.corrupted_accuracy, scores.majority_accuracy
-        ),
-        ScoreRow(
-            "balanced accuracy",
-            scores.balanced_accuracy,
-            scores.balanced_accuracy_interval,
-            scores.corrupted_balanced_accuracy,
-            scores.majority_balanced_accuracy,
-        ),
-        ScoreRow(
-            "mean average precision",
-            scores.mean_average_precision,
-            scores.mean_average_precision_interval,
-            scores.corrupted_mean_average_precision,
-            scores.chance_mean_average_precision,
-        ),
-        ScoreRow("AUROC", scores.auroc, scores.auroc_interval, scores.corrupted_auroc),
-        ScoreRow("macro F1", scores.macro_f1, scores.macro_f1_interval, scores.corrupted_macro_f1),
-    ]
-    return [row for row in rows if row.clean is not None]
 
 
 def supports_rms_error(run: Scores, *, corrupted: bool) -> bool:

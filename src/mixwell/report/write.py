@@ -6,7 +6,12 @@ import numpy as np
 
 from mixwell.checks import Array
 from mixwell.report import exports, page
-from mixwell.report.mistakes import Mistake, most_confident_mistakes, suspected_label_errors
+from mixwell.report.mistakes import (
+    ShownImage,
+    most_confident_mistakes,
+    most_confident_successes,
+    suspected_label_errors,
+)
 from mixwell.runs import ComparisonDir, RunDir
 from mixwell.runs.records import Gallery, Results, RunResult
 from mixwell.runs.scores import Predictions
@@ -37,13 +42,17 @@ def _images(results: Results, gallery: Gallery, run_dirs: list[RunDir], shown: i
     thumbnails = gallery.test_images.get(results.runs[shown].model, {})
     predictions = [run_dir.read_test_outcomes()._replace(log_odds=None) for run_dir in run_dirs]
 
-    def mistakes(rows: Array, predicted: Predictions) -> list[Mistake]:
+    heat_maps, strata = gallery.heat_maps, task.strata(labels)
+    overlays = heat_maps.overlays if heat_maps and heat_maps.run == results.runs[shown].key else {}
+
+    def show(rows: Array, predicted: Predictions) -> list[ShownImage]:
         return [
-            Mistake(
+            ShownImage(
                 thumbnails[row],
                 labels=[classes[index] for index in task.class_indices(labels[row])],
                 predicted=[classes[index] for index in task.class_indices(predicted.predicted[row])],
                 confidence=float(predicted.confidence[row]),
+                heat_map=overlays.get(row),
             )
             for row in rows.tolist()
             if row in thumbnails
@@ -53,8 +62,11 @@ def _images(results: Results, gallery: Gallery, run_dirs: list[RunDir], shown: i
     methods = dict.fromkeys(run.method for run in results.runs)
     return page.Images(
         examples={method: gallery.examples[method] for method in methods if method in gallery.examples},
-        mistakes=mistakes(most_confident_mistakes(predictions[shown], task.strata(labels)), predictions[shown]),
-        suspects=mistakes(
+        mistakes=show(most_confident_mistakes(predictions[shown], strata), predictions[shown]),
+        successes=show(most_confident_successes(predictions[shown], strata, len(classes)), predictions[shown])
+        if overlays
+        else [],
+        suspects=show(
             suspected_label_errors(predictions, task), predictions[shown]._replace(confidence=mean_confidence)
         ),
     )

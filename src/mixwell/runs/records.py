@@ -261,6 +261,11 @@ class RunResult(Scores, frozen=True, kw_only=True, omit_defaults=True):
     class_priors: ClassPriors | None = None
 
     @property
+    def key(self) -> RunKey:
+        """What names the run."""
+        return RunKey(model=self.model, method=self.method, fold=self.fold, seed=self.seed)
+
+    @property
     def logit_offsets(self) -> list[float] | None:
         """What is added to the network's logits, if anything."""
         return self.class_priors.logit_offsets if self.class_priors else None
@@ -407,16 +412,25 @@ class Thumbnail(Struct, frozen=True):
     caption: str
 
 
+class HeatMaps(Struct, frozen=True, kw_only=True):
+    """One run's heat maps over some test images, by their index in the split. A caption is the class explained."""
+
+    run: RunKey
+    overlays: dict[int, Thumbnail]
+
+
 class Gallery(Struct, frozen=True, kw_only=True):
     """`gallery.json`: the images that the report shows, so that it can be rebuilt without the data.
 
     Attributes:
         examples: For each method, some training images as it augments them.
-        test_images: For each model, some misclassified test images as it sees them, by their index in the split.
+        test_images: For each model, some test images as it sees them, by their index in the split.
+        heat_maps: Those of the run that the report details, if they could be drawn.
     """
 
     examples: dict[str, list[Thumbnail]]
     test_images: dict[str, dict[int, Thumbnail]]
+    heat_maps: HeatMaps | None = None
 
 
 def fields_of(record: Struct) -> dict[str, Any]:
