@@ -99,7 +99,7 @@ def class_scores(
 def mean_average_precision(task: Task, log_odds: Array, labels: Array) -> float:
     """Return that score alone, which is 0 if no image has any class."""
     columns = task.by_class(log_odds, labels)
-    values = [Ranking(scores, truth).average_precision().value for _, scores, truth in columns if truth.any()]
+    values = [Ranking(scores, truth).mean_precision for _, scores, truth in columns if truth.any()]
     return float(np.mean(values)) if values else 0.0
 
 

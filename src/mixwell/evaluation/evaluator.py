@@ -20,8 +20,9 @@ from mixwell.data.batches import EvalLoader
 from mixwell.distributed import Runtime
 from mixwell.evaluation import metrics
 from mixwell.evaluation.metrics import CorruptedIndex, ModelOutcomes
-from mixwell.evaluation.predictor import LogitFunction, map_batches
-from mixwell.evaluation.suites import CorruptedBatch, CorruptionSuite, Shard
+from mixwell.evaluation.predictor import LogitFunction, map_batches, share_of_batches
+from mixwell.evaluation.row_buffer import RowBuffer
+from mixwell.evaluation.suites import CorruptedBatch, CorruptionSuite
 from mixwell.runs.scores import OperatingPoint, Predictions, Protocol, Robustness, Scores, ShiftedOutcomes
 from mixwell.task.base import LabelledLogits
 from mixwell.threads import thread_count
@@ -29,8 +30,12 @@ from mixwell.threads import thread_count
 _GPU_BATCH_FACTOR = 8
 _LOGITS_IN_ONE_PASS = 1 << 28  # Models that would together keep more take turns.
 
-_CorruptedResult = tuple[CorruptedIndex, list[ModelOutcomes]]
-"""What each of some corrupted images is, and each model's outcomes on those images."""
+
+class _CorruptedResult(NamedTuple):
+    """What each of some corrupted images is, and each model's outcomes on those images."""
+
+    images: CorruptedIndex
+    outcomes: list[ModelOutcomes]
 
 
 class OutOfFold(NamedTuple):
@@ -123,10 +128,10 @@ def predict_clean(
     """Return each model's outcomes on every image. `for_ranking` keeps their log-odds too, as far as the task does."""
     loader, task = loader.with_batch_size(_batch_size(loader, runtime)), loader.images.task
     keep = for_ranking and task.keeps_log_odds(len(loader.images), models[0].num_classes, corrupted=False)
-    batches = map_batches(
-        loader, lambda index, images, labels: _outcomes(models, images, loader.rows(index), labels, keep), runtime
-    )
-    return [ModelOutcomes.concatenate(model_batches) for model_batches in zip(*batches, strict=True)]
+    results = RowBuffer[list[ModelOutcomes]](len(loader.images))
+    for index, (images, labels) in share_of_batches(loader, runtime):
+        results.add(index, len(images), _outcomes(models, images, loader.rows(index), labels, keep))
+    return results.gather(runtime.world)
 
 
 def score_clean(
@@ -190,30 +195,22 @@ def _predict_corrupted(
 ) -> _CorruptedResult:
     is_cpu_busy = runtime.device.type == "cpu" and not runtime.workers
     threads = 0 if is_cpu_busy else thread_count(runtime.workers)
-    results: list[_CorruptedResult] = []
-
-    def predict_shard(shard: Shard, advance: Callable[[float], None]) -> None:
-        def corrupt_and_predict(index: int, images: Tensor, labels: Tensor) -> list[_CorruptedResult]:
-            batch_results = []
-            for batch in _rebatch(shard.corrupt(index, images, labels, threads), _batch_size(shard.loader, runtime)):
-                outcomes = [
-                    each.astype(np.float32)
-                    for each in _outcomes(models, batch.images, batch.rows, batch.labels, keep_log_odds)
-                ]
-                batch_results.append((CorruptedIndex(batch.conditions, batch.rows, batch.labels.numpy()), outcomes))
-                advance(len(batch.rows))
-            return batch_results
-
-        for batch_results in map_batches(shard.loader, corrupt_and_predict, runtime):
-            results.extend(batch_results)
-
+    results, first_position = RowBuffer[_CorruptedResult](suite.num_images), 0
     with runtime.progress.bar(progress_label, suite.num_images / runtime.world.size) as advance:
         for shard in suite.shards():
-            predict_shard(shard, advance)
-
-    indices, outcomes = zip(*results, strict=True)
-    index = CorruptedIndex(*(np.concatenate(column) for column in zip(*indices, strict=True)))
-    return index, [ModelOutcomes.concatenate(model_batches) for model_batches in zip(*outcomes, strict=True)]
+            for index, (images, labels) in share_of_batches(shard.loader, runtime):
+                for batch in _rebatch(
+                    shard.corrupt(index, images, labels, threads), _batch_size(shard.loader, runtime)
+                ):
+                    outcomes = _outcomes(models, batch.images, batch.rows, batch.labels, keep_log_odds)
+                    result = _CorruptedResult(
+                        CorruptedIndex(batch.conditions, batch.rows, batch.labels.numpy()),
+                        [each.astype(np.float32) for each in outcomes],
+                    )
+                    results.add(first_position + index, len(batch.rows), result)
+                    advance(len(batch.rows))
+            first_position += len(shard.loader)
+    return results.gather(runtime.world)
 
 
 def _rebatch(batches: Iterable[CorruptedBatch], min_size: int) -> Iterator[CorruptedBatch]:

@@ -27,18 +27,6 @@ class ModelOutcomes(NamedTuple):
     log_odds: Array | None
     temperature: float | None
 
-    @classmethod
-    def concatenate(cls, batches: Sequence["ModelOutcomes"]) -> "ModelOutcomes":
-        """Join the outcomes of several batches."""
-        scaled = [batch.scaled for batch in batches if batch.scaled is not None]
-        log_odds = [batch.log_odds for batch in batches if batch.log_odds is not None]
-        return cls(
-            unscaled=Outcomes.concatenate([batch.unscaled for batch in batches]),
-            scaled=Outcomes.concatenate(scaled) if scaled else None,
-            log_odds=np.concatenate(log_odds) if log_odds else None,
-            temperature=batches[0].temperature,
-        )
-
     @property
     def calibrated(self) -> Outcomes:
         """The outcomes of the probabilities that the model reports."""

@@ -1,6 +1,6 @@
 """Run a model on uint8 batches."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mixwell.checks import PerChannel
-from mixwell.data.batches import EvalLoader, iterate_batches
+from mixwell.data.batches import Batch, EvalLoader, iterate_batches
 from mixwell.devices import cuda_settings, is_out_of_memory
 from mixwell.distributed import Runtime
 from mixwell.nn.logits import ends_in_sigmoid, read_logits
@@ -20,11 +20,15 @@ T = TypeVar("T")
 _EXCLUDED_LOGIT = -1e4
 
 
+def share_of_batches(loader: EvalLoader, runtime: Runtime) -> Iterator[tuple[int, Batch]]:
+    """Yield this rank's batches, each with its index."""
+    indices = range(runtime.world.rank, len(loader), runtime.world.size)
+    return zip(indices, iterate_batches(loader, indices, runtime.workers), strict=True)
+
+
 def map_batches(loader: EvalLoader, function: Callable[[int, Tensor, Tensor], T], runtime: Runtime) -> list[T]:
     """Return `function(batch index, images, labels)` for every batch, in order. The ranks share the batches."""
-    world = runtime.world
-    indices = range(world.rank, len(loader), world.size)
-    batches = zip(indices, iterate_batches(loader, indices, runtime.workers), strict=True)
+    world, batches = runtime.world, share_of_batches(loader, runtime)
     by_rank = world.gather([function(index, images, labels) for index, (images, labels) in batches])
     return [by_rank[index % world.size][index // world.size] for index in range(len(loader))]
 

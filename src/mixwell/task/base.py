@@ -76,11 +76,6 @@ class Outcomes(NamedTuple):
     brier: Array
     predicted: Array
 
-    @classmethod
-    def concatenate(cls, batches: Sequence["Outcomes"]) -> "Outcomes":
-        """Join the outcomes of several batches."""
-        return cls(*(np.concatenate(arrays) for arrays in zip(*batches, strict=True)))
-
     def select(self, rows: Array | slice) -> "Outcomes":
         """Return the outcomes at these indices, or under this mask."""
         return Outcomes(*(array[rows] for array in self))

@@ -1,5 +1,6 @@
 """How well scores rank the images that have a class above those that do not."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -20,23 +21,37 @@ class Statistic(NamedTuple):
 class Ranking:
     """The images of one class against the rest, of which at least one is positive.
 
-    Only the positives' scores are sorted, and serve as thresholds. Tied scores are treated as scikit-learn does.
+    The positives' scores serve as the thresholds. Tied scores are treated as scikit-learn does.
     """
 
     def __init__(self, scores: Array, is_positive: Array) -> None:
         self._scores, self._is_positive = scores, is_positive
         self._thresholds, self._positives_at = np.unique(scores[is_positive], return_counts=True)
-        self._levels = np.searchsorted(self._thresholds, scores, "right")  # How many thresholds each image reaches.
         self._true_positives = _sums_from_each(self._positives_at)
-        self._predicted = _sums_from_each(np.bincount(self._levels)[1:])
+        self._predicted = len(scores) - np.searchsorted(np.sort(scores), self._thresholds)
         self.num_positives = int(self._true_positives[0])
         self.num_negatives = len(scores) - self.num_positives
 
+    @functools.cached_property
+    def _levels(self) -> Array:
+        """How many thresholds each image reaches. Sorting is several times faster here than a search for each."""
+        levels, counts = (
+            np.empty(len(self._scores), np.intp),
+            -np.diff(self._predicted, prepend=len(self._scores), append=0),
+        )
+        levels[np.argsort(self._scores)] = np.repeat(np.arange(len(counts)), counts)
+        return levels
+
+    @property
+    def mean_precision(self) -> float:
+        """The average precision alone: the mean of the precision at each positive's score."""
+        return float(self._positives_at @ (self._true_positives / self._predicted) / self.num_positives)
+
     def average_precision(self) -> Statistic:
-        """Return the mean of the precision at each positive's score. The influences are those of the jackknife."""
+        """Return the average precision, with the influences of the jackknife."""
         hits, predicted, counts = self._true_positives, self._predicted, self._positives_at
-        total = counts @ (hits / predicted)
-        value = float(total / self.num_positives)
+        value = self.mean_precision
+        total = value * self.num_positives
         # Leaving an image out changes the precision at every threshold that it reaches.
         one_fewer = np.maximum(predicted - 1, 1)
         without_negative = total + _sums_before_each(counts * (hits / one_fewer - hits / predicted))

@@ -139,7 +139,7 @@ class _HeadLearner:
         self.optimizer = make_optimizer(head, head, self.settings, decays_norms=True)
         self.num_steps, self.lr, self.is_mixing = 0, 0.0, True
         self._batches = self._iterate_batches(rows)
-        targets = views.targets[:, self._usable_rows]
+        targets = views.targets[:, self._usable_rows].nan_to_num(-1)  # An unknown label would not equal itself.
         self._keeps_labels = not run.method.mixes and bool((targets == targets[0]).all())
         is_bf16 = views.encoder.device == _CPU and views.encoder.precision == "bf16"
         self._autocast = torch.autocast("cpu", torch.bfloat16, enabled=is_bf16)
