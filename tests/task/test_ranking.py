@@ -31,21 +31,14 @@ def test_scores_and_curves_are_scikit_learns(pairs):
     assert ranking.precision_recall_curve()[-1] == pytest.approx(precisions[recalls == 1][-1])
 
 
-@given(tied_scores)
-def test_the_influences_on_average_precision_are_the_jackknifes(pairs):
+@pytest.mark.parametrize("score", [Ranking.average_precision, Ranking.auroc])
+@given(pairs=tied_scores)
+def test_the_influences_are_the_jackknifes(score, pairs):
     scores, truth = arrays(pairs)
+    assume(np.sum(~truth) > 1)
     without = [(np.delete(scores, row), np.delete(truth, row)) for row in range(len(truth))]
-    left_out = np.array([Ranking(*rest).average_precision().value for rest in without])
-    assert Ranking(scores, truth).average_precision().influence == pytest.approx(left_out.mean() - left_out, abs=1e-9)
-
-
-@given(tied_scores)
-def test_the_influences_on_auroc_are_delongs(pairs):
-    scores, truth = arrays(pairs)
-    wins = (np.sign(scores[truth][:, None] - scores[~truth]) + 1) / 2
-    influence = Ranking(scores, truth).auroc().influence
-    assert influence[truth] == pytest.approx((wins.mean(1) - wins.mean()) / truth.sum(), abs=1e-6)
-    assert influence[~truth] == pytest.approx((wins.mean(0) - wins.mean()) / (~truth).sum(), abs=1e-6)
+    left_out = np.array([score(Ranking(*rest)).value for rest in without])
+    assert score(Ranking(scores, truth)).influence == pytest.approx(left_out.mean() - left_out, abs=1e-9)
 
 
 def test_chance_is_the_mean_of_random_rankings():

@@ -71,12 +71,14 @@ def clean_scores(
     scores = _scores(task, outcomes, labels, num_classes, conditions=None, prefix="")
     scores[f"{task.score_field}_interval"] = Estimate.of(credit[None], *sampling).interval()
     if outcomes.log_odds is not None:
-        curve_class = None
+        curve_class, is_binary = None, num_classes == 2 and not task.is_multi_label
         if len(operating_points) == 1:
             curve_class = operating_points[0].class_index
-        elif num_classes == 2 and not task.is_multi_label:  # Each class's curves follow from the other's.
+        elif is_binary:  # Each class's curves follow from the other's, and both have the same AUROC.
             curve_class = int(1 - images.class_counts(2).argmax())
         scores |= class_scores(task, outcomes.log_odds, predicted, labels, sampling.clusters, curve_class)
+        if is_binary:
+            scores["auroc_interval"] = scores["per_class"].auroc_interval[0]
     if operating_points:
         scores["operating_points"] = score_operating_points(
             task, operating_points, predicted, labels, sampling.clusters

@@ -48,6 +48,10 @@ def run_headline(results: Results) -> Headline:
         f"{100 * lower_bound:.1f} to {100 * upper_bound:.1f}) and the {terms.accuracy} is {run.accuracy:.1%}. "
         f"{terms.trivial_model.capitalize()} scores {run.trivial_score:.1%}."
     )
+    point = run.only_operating_point
+    ranks_well = run.auroc_interval is not None and run.auroc_interval[0] > 0.5
+    if point and ranks_well and point.recall is not None and point.specificity is not None:
+        return Headline(f"“{point.label}”: {point.recall:.1%} recall at {point.specificity:.1%} specificity", detail)
     if lower_bound <= run.trivial_score:
         return Headline(f"The model does not clearly beat {terms.trivial_model}.", detail)
     never_predicted = run.never_predicted(results.data.classes)

@@ -55,8 +55,8 @@ def overview(results: Results, shown: RunResult, num_suspects: int) -> Overview:
         answers["How good"] = _describe_method(results, row, terms)
         answers["How sure"] = f"{_describe_interval(Scored(row.score, row.score_interval))} {certainty}"
         chart = _chart_of_methods(results, row, terms)
-    if len(shown.operating_points or ()) == 1 and shown.operating_points:
-        answers["Threshold"] = describe_operating_point(shown.operating_points[0])
+    if shown.only_operating_point:
+        answers["Threshold"] = describe_operating_point(shown.only_operating_point)
     answers["The data"] = _describe_data(results, num_suspects)
     return Overview(answers, chart)
 
@@ -113,7 +113,7 @@ def _chart_of_classes(results: Results, run: RunResult, score: Scored, terms: Te
     weakest = class_rows(run, classes, max_rows=_MAX_CHART_ROWS)
     rows = [ChartRow(row.name, row.score) for row in weakest if row.score.value is not None]
     which = f"each {terms.one_class}" if len(weakest) == len(classes) else f"the {len(rows)} weakest {terms.classes}"
-    mean = ChartRow(f"mean of {len(classes) - len(run.unscored(classes)):,}", score, is_main=True)
+    mean = ChartRow(f"all {terms.classes}", score, is_main=True)
     return _chart(f"{terms.by_class.capitalize()} of {which}", [mean, *rows])
 
 

@@ -201,6 +201,11 @@ class CleanScores(WithMainScore, frozen=True, kw_only=True, omit_defaults=True):
             return self.chance_mean_average_precision
         return self.majority_balanced_accuracy
 
+    @property
+    def only_operating_point(self) -> OperatingPointScores | None:
+        """The operating point, if there is exactly one."""
+        return self.operating_points[0] if self.operating_points and len(self.operating_points) == 1 else None
+
     def unscored(self, classes: Sequence[str]) -> list[str]:
         """Return the classes that no scored image has, and that the means over the classes leave out."""
         return [name for name, recall in zip(classes, self.recall or (), strict=False) if recall is None]

@@ -65,16 +65,16 @@ class Ranking:
         return Statistic(value, left_out.mean() - left_out)
 
     def auroc(self) -> Statistic:
-        """Return the chance that a positive outscores a negative, of which there must be one (DeLong et al. 1988)."""
+        """Return the chance that a positive outscores a negative, of which there must be one, likewise."""
         levels, is_positive = self._levels, self._is_positive
         is_tied = self._thresholds[levels - 1] == self._scores
         tied_negatives = np.bincount(levels[is_tied & ~is_positive] - 1, minlength=len(self._thresholds))
         negatives_beaten = self.num_negatives - (self._predicted - self._true_positives) + tied_negatives / 2
         value = float(self._positives_at @ negatives_beaten / (self.num_positives * self.num_negatives))
         positives_above = np.append(self._true_positives, 0)[levels] + is_tied * self._positives_at[levels - 1] / 2
-        influence = (positives_above / self.num_positives - value) / self.num_negatives
+        influence = (positives_above / self.num_positives - value) / max(self.num_negatives - 1, 1)
         shares_beaten = negatives_beaten[levels[is_positive] - 1] / self.num_negatives
-        influence[is_positive] = (shares_beaten - value) / self.num_positives
+        influence[is_positive] = (shares_beaten - value) / max(self.num_positives - 1, 1)
         return Statistic(value, influence)
 
     def roc_curve(self) -> Array:
