@@ -47,6 +47,7 @@ nav:
       - which-method.md
   - Guide:
       - data.md
+      - multi-label.md
       - splits.md
       - duplicates.md
       - images.md
@@ -57,7 +58,11 @@ nav:
       - resuming.md
       - devices.md
       - evaluation.md
+      - operating-points.md
+      - heat-maps.md
       - shipping.md
+      - notebooks.md
+      - tracking.md
       - transforms.md
       - pipelines.md
       - loader.md

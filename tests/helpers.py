@@ -1,5 +1,6 @@
 """Inputs that several test files share."""
 
+import csv
 import os
 import socket
 import subprocess
@@ -23,6 +24,7 @@ SHARED = ROOT.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data is not beside the checkout")
 SAMPLE_IMAGES = ROOT / "src" / "mixwell" / "report" / "images"
 ALONE = Runtime()
+TAGS = ["blue", "green", "red"]
 TINY = {"epochs": 2, "image_size": 16, "batch_size": 8, "progress": False, "device": "cpu"}
 
 
@@ -58,6 +60,20 @@ def write_classes(root, classes=("a", "b", "c"), count=14, size=(16, 16), suffix
         (root / name).mkdir(parents=True, exist_ok=True)
         for index in range(count):
             to_pil(tinted(label, seed + 1000 * label + index, size)).save(root / name / f"{index}{suffix}")
+    return root
+
+
+def write_tagged(root, count):
+    """Each label brightens one channel. Pairs of images share a group, and a few labels are unknown."""
+    root.mkdir(exist_ok=True)
+    rows = [["file", *TAGS, "patient_id"]]
+    for index in range(count):
+        flags = [index >> bit & 1 for bit in range(3)]
+        pixels = noise(3, 16, 16, seed=index, high=140) + 100 * torch.tensor(flags, dtype=torch.uint8).view(3, 1, 1)
+        to_pil(pixels).save(root / f"{index}.png")
+        rows.append([f"{index}.png", *flags[:2], -1 if index % 11 == 0 else flags[2], f"p{index // 2}"])
+    with (root / "labels.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
     return root
 
 

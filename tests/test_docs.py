@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import pytest
 import torch
-from helpers import ROOT, noise, small_net, tinted, write_classes
+from helpers import ROOT, noise, small_net, tinted, write_classes, write_tagged
 
 import mixwell as mw
 from mixwell.config import Request
@@ -28,6 +28,7 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch, f
     monkeypatch.chdir(tmp_path)
     (tmp_path / "photos").symlink_to(folder)
     write_classes(tmp_path / "unlabelled", count=2, seed=500)
+    write_tagged(tmp_path / "tagged", count=32)
     monkeypatch.setattr("mixwell.training.defaults._MAX_EPOCHS_FOR_A_STUDENT", 1)
     model, images, labels = small_net(10), noise(8, 3, 32, 32), torch.arange(8)
     names = {"model": model, "images": images, "labels": labels, "loader": [(images, labels)]}

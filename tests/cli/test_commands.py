@@ -13,6 +13,7 @@ from helpers import SAMPLE_IMAGES, write_classes
 from PIL import Image
 
 import mixwell as mw
+from mixwell.runs.keys import folder_name
 
 
 def test_compare_on_the_digits(command):
@@ -161,3 +162,15 @@ def test_the_flags_that_check_prints_read_the_data_in_the_same_way(command, tmp_
     flags = shlex.split(re.search(r"Flags: +(.*)", inferred)[1])
     assert {"--label-column", "--split-column", "--group-column"} <= set(flags)
     assert command("check", "d", *flags).out == inferred
+
+
+def test_predict_writes_an_overlay_for_each_image_and_overwrites_nothing(command, run, tmp_path):
+    write_classes(tmp_path / "new", "ab", count=1, size=(16, 32))
+    labels = [prediction.label for prediction in mw.predict(run, tmp_path / "new")]
+    command("predict", run, "new", "--explain", "maps")
+    files = sorted((tmp_path / "maps").rglob("*.jpg"))
+    assert [file.relative_to(tmp_path / "maps").as_posix() for file in files] == [
+        f"{folder}/0.png.{folder_name(label)}.jpg" for folder, label in zip("ab", labels, strict=True)
+    ]
+    assert Image.open(files[0]).size == (256, 128)
+    assert "new or empty folder" in command("predict", run, "new", "--explain", "maps", status=1).err

@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import TINY, noise, to_pil, write_classes
+from helpers import TAGS, TINY, noise, to_pil, write_classes, write_tagged
 from PIL import Image
 from sklearn import metrics
 
@@ -16,21 +16,10 @@ import mixwell as mw
 from mixwell.cli import main
 from mixwell.runs import RunDir
 
-TAGS = ["blue", "green", "red"]
-
 
 @pytest.fixture(scope="module")
 def tagged(tmp_path_factory):
-    """Each label brightens one channel. Pairs of images share a group, and a few labels are unknown."""
-    root, rows = tmp_path_factory.mktemp("tagged"), [["file", *TAGS, "patient_id"]]
-    for index in range(96):
-        flags = [index >> bit & 1 for bit in range(3)]
-        pixels = noise(3, 16, 16, seed=index, high=140) + 100 * torch.tensor(flags, dtype=torch.uint8).view(3, 1, 1)
-        to_pil(pixels).save(root / f"{index}.png")
-        rows.append([f"{index}.png", *flags[:2], -1 if index % 11 == 0 else flags[2], f"p{index // 2}"])
-    with (root / "labels.csv").open("w", newline="") as file:
-        csv.writer(file).writerows(rows)
-    return root
+    return write_tagged(tmp_path_factory.mktemp("tagged"), count=96)
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +75,20 @@ def test_the_file_decides_as_predict_does_at_an_operating_point(compared, tagged
     thresholds = json.loads(session.get_modelmeta().custom_metadata_map["thresholds"])
     assert [set(np.array(TAGS)[row]) for row in probabilities > thresholds] == expected
     assert mw.evaluate(file, tagged, corruptions=[]).operating_points[0].label == "red"
+
+
+def test_an_int8_file_keeps_the_labels(compared, tagged, tmp_path):
+    file = mw.export(compared[0], tmp_path / "m.onnx", int8=True, max_loss=0.05, progress=False)
+    pairs = zip(mw.predict(file, tagged), mw.predict(compared[0], tagged), strict=True)
+    assert np.mean([set(quantised.labels) == set(exact.labels) for quantised, exact in pairs]) > 0.9
+
+
+def test_the_loader_gives_multi_hot_rows(tagged):
+    [(images, labels)] = mw.Loader(tagged, [mw.Resize(16)], batch_size=96)
+    assert labels.dtype == torch.float32
+    is_known = ~labels.isnan()
+    assert (~is_known).sum() == 9
+    assert torch.equal(labels[is_known] == 1, (images.amin((2, 3)) >= 100)[is_known])
 
 
 def test_the_command_line_gives_a_row_for_each_label_or_for_none(compared, tagged, monkeypatch, capsys):

@@ -46,7 +46,7 @@ def figures(folder, heading):
     section = re.split(r"<h[23]>", re.split(rf"<h[23]>{heading}</h[23]>", page)[1])[0]
     return [
         (from_pil(Image.open(io.BytesIO(base64.b64decode(content)))), html.unescape(caption))
-        for content, caption in re.findall(r'(?s)base64,([^"]+)" alt=""><figcaption>(.*?)</figcaption>', section)
+        for content, caption in re.findall(r'(?s)<figure><img[^>]*base64,([^"]+)".*?<figcaption>(.*?)</fig', section)
     ]
 
 
@@ -122,3 +122,13 @@ def test_a_single_run_and_an_unfinished_comparison(compared, run, tmp_path):
     shutil.rmtree(folder / "mixup")
     with pytest.raises(ValueError, match="has not finished"):
         mw.rebuild_report(folder)
+
+
+def test_the_first_screen_gives_the_selected_method_and_its_score(compared):
+    results = json.loads((compared / "agreeing/results.json").read_text("utf-8"))
+    [selected] = [row for row in results["methods"] if row["method"] == results["verdict"]["method"]]
+    page = (compared / "agreeing/report.html").read_text("utf-8")
+    first_screen = page[: page.index("<h2>")]
+    assert f"Balanced accuracy is {selected['balanced_accuracy']:.1%} on 12 test images" in first_screen
+    assert "3 suspected label errors" in first_screen
+    assert "mixwell predict" in first_screen

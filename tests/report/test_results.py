@@ -90,3 +90,12 @@ def test_a_check_can_be_inspected_and_shown(tmp_path):
     assert result.to_pandas().to_dict() == {"train": {"a": 8, "b&c": 8}}
     with pytest.raises(ValueError, match="check has no setting 'epochs'"):
         mw.check(data, epochs=1)
+
+
+def test_the_scores_of_evaluate_print_briefly_and_give_a_row_for_each_class(run, folder):
+    scores = mw.evaluate(run, folder, corruptions=["contrast"], samples=1)
+    assert len(pretty(scores).splitlines()) < 40
+    assert "<b>bold" not in scores._repr_html_()
+    frame = scores.to_pandas()
+    assert frame["class"].tolist() == mw.load(run).classes
+    assert frame["auroc"].mean() == pytest.approx(scores.auroc)

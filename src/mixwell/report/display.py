@@ -80,7 +80,9 @@ def to_data_frame(records: Iterable[Mapping[str, Any]]) -> "pandas.DataFrame":
 def _without_lists(record: Mapping[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name, value in record.items():
-        if name.endswith("_interval"):
+        if name.endswith("_interval") and (
+            value is None or isinstance(value[0], int | float)
+        ):  # Not one for each class.
             score = name.removesuffix("_interval")
             values[f"{score}_low"], values[f"{score}_high"] = value or (None, None)
         elif isinstance(value, Mapping):
