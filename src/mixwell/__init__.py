@@ -7,10 +7,13 @@ from mixwell import functional
 from mixwell.kernels import use_backend
 from mixwell.methods.augmentation import Augmentation
 from mixwell.methods.base import Batch, CachedBatch, Method, Stage
+from mixwell.methods.hybrid_augment import HybridAugment
 from mixwell.methods.manifold import ManifoldMixup
 from mixwell.methods.maxup import MaxUp
 from mixwell.methods.noisymix import NoisyMix
 from mixwell.methods.objective import Objective
+from mixwell.methods.regmixup import RegMixup
+from mixwell.methods.snapmix import SnapMix
 from mixwell.methods.step import Step
 from mixwell.methods.teacher import Teacher
 from mixwell.nn.distillation import distillation_loss
@@ -75,6 +78,7 @@ __all__ = [
     "FMix",
     "FourierNoise",
     "GaussianBlur",
+    "HybridAugment",
     "Loader",
     "MLflow",
     "ManifoldMixup",
@@ -98,9 +102,11 @@ __all__ = [
     "RandomRotation",
     "RandomSolarize",
     "RandomVerticalFlip",
+    "RegMixup",
     "Resize",
     "ResizeMix",
     "Robust",
+    "SnapMix",
     "Stage",
     "Step",
     "Teacher",

@@ -142,7 +142,7 @@ def test_afa_keeps_weight_decay_off_the_norms():
 def test_a_group_name_expands_to_its_methods():
     assert [entry.name for entry in parse_methods("all")] == ["none", *METHODS]
     names = [entry.name for entry in parse_methods(["mixing", "mixup(alpha=2)", "none"])]
-    assert names[-2:] == ["manifold-mixup", "mixup(alpha=2)"]
+    assert names[-2:] == ["snapmix", "mixup(alpha=2)"]
 
 
 def test_mixing_layers_are_found_again_for_another_image_size():

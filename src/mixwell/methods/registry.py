@@ -13,10 +13,13 @@ from mixwell.methods.auxiliary import Auxiliary
 from mixwell.methods.base import Method
 from mixwell.methods.combination import Combination
 from mixwell.methods.erasing import Erasing
+from mixwell.methods.hybrid_augment import HybridAugment
 from mixwell.methods.manifold import ManifoldMixup
 from mixwell.methods.maxup import MaxUp
 from mixwell.methods.mixing import Mixing
 from mixwell.methods.noisymix import NoisyMix
+from mixwell.methods.regmixup import RegMixup
+from mixwell.methods.snapmix import SnapMix
 from mixwell.transforms.augmax import AugMax
 from mixwell.transforms.augmix import AugMix
 from mixwell.transforms.cutmix import CutMix
@@ -73,6 +76,9 @@ METHODS = {
     "afa": RegistryEntry(FourierNoise, Auxiliary),
     "noisymix": RegistryEntry(NoisyMix, _identity),
     "maxup": RegistryEntry(MaxUp, _identity),
+    "regmixup": RegistryEntry(RegMixup, _identity),
+    "snapmix": RegistryEntry(SnapMix, _identity),
+    "hybrid-augment": RegistryEntry(HybridAugment, _identity),
 }
 BASELINE = "none"
 DEFAULT_METHODS = (BASELINE, "mixup", "cutout", "cutmix", "augmix", "augmax")
@@ -81,8 +87,8 @@ DEFAULT_ON_CACHED_VIEWS = (*DEFAULT_METHODS, "robust", BEST_ON_CACHED_VIEWS)
 BEST_FOR_STUDENTS = "robust"
 DEFAULT_FOR_STUDENTS = (BASELINE, "mixup", "cutmix", BEST_FOR_STUDENTS)
 GROUPS = {
-    "robustness": (BASELINE, "augmix", "augmax", "robust", "prime", "pixmix", "afa", "noisymix"),
-    "mixing": (BASELINE, "mixup", "cutmix", "resizemix", "fmix", "manifold-mixup"),
+    "robustness": (BASELINE, "augmix", "augmax", "robust", "prime", "pixmix", "afa", "noisymix", "hybrid-augment"),
+    "mixing": (BASELINE, "mixup", "cutmix", "resizemix", "fmix", "manifold-mixup", "regmixup", "snapmix"),
     "all": (BASELINE, *METHODS),
 }
 

@@ -14,9 +14,9 @@ class Step(NamedTuple):
     Attributes:
         loss: the scalar loss to backpropagate.
         logits: the `(N, K)` logits of the first view, in at least float32.
-        targets: the `(N, K)` float32 targets of the first view, in [0, 1], after label smoothing and mixing. With a
-            teacher, its probabilities stand in for missing labels. Otherwise an unknown label stays NaN.
-        terms: the detached, unweighted terms of the loss by name: "classification", and "hard", "auxiliary" and
+        targets: the `(N, K)` float32 targets of the first view, after label smoothing and mixing. With a teacher, its
+            probabilities stand in for missing labels. Otherwise an unknown label stays NaN.
+        terms: the detached, unweighted terms of the loss by name: "classification", and others such as "hard" and
             "consistency" where the method has them. With a teacher there is also "distillation".
     """
 
@@ -34,7 +34,7 @@ class Step(NamedTuple):
         """
         if self.logits.shape[1] == 1:
             return torch.where(self.logits > 0, self.targets, 1 - self.targets).mean()
-        return self.targets.gather(1, self.logits.argmax(1, keepdim=True)).mean()
+        return self.targets.gather(1, self.logits.argmax(1, keepdim=True)).clamp(max=1).mean()
 
 
 class MultiLabelStep(Step):

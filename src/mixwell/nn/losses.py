@@ -162,7 +162,14 @@ class Criterion:
             return total / weight
         if self._takes_soft_targets is None:
             self._takes_soft_targets = run_eagerly(self._probe_soft_targets)(logits)
-        return loss(logits, targets) if self._takes_soft_targets else expected_loss(loss, logits, targets)
+        if self._takes_soft_targets:
+            return loss(logits, targets)
+        if not self.indices and targets.sum(1).max() > 1 + 1e-4:
+            raise ValueError(
+                "this loss takes class indices, which cannot represent multi-hot labels: "
+                "use a loss that takes (N, K) targets, such as binary cross-entropy"
+            )
+        return expected_loss(loss, logits, targets)
 
     def mask_unknown(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Make the logits of unknown labels a constant, so that no term of a loss has a gradient there.
@@ -267,14 +274,14 @@ def _try_loss(call: Callable[[], Tensor]) -> Tensor | None:
 def expected_loss(loss: Loss, logits: Tensor, targets: Tensor) -> Tensor:
     """Apply a loss that takes class indices to soft targets: λ·loss(a) + (1 - λ)·loss(b) for a mix of two labels.
 
-    Each sample's class weights are laid end to end along [0, 1], largest first. Between two neighbouring boundaries
+    Each sample's class weights are laid end to end from 0, largest first. Between two neighbouring boundaries
     every sample has a single class, so `loss` sees whole batches and keeps its own reduction. The weight of an ignored
     label adds nothing.
 
     Args:
         loss: a function from logits and `(N,)` int64 class indices to a loss.
         logits: `(N, K)` float logits.
-        targets: `(N, K)` soft targets, with rows that sum to at most 1.
+        targets: `(N, K)` weights of the classes, whose rows need not sum to 1.
 
     Returns:
         The expected value of `loss` over class indices drawn from the targets.
@@ -283,11 +290,6 @@ def expected_loss(loss: Loss, logits: Tensor, targets: Tensor) -> Tensor:
     cumulative = weights.cpu().double().cumsum(1).round(decimals=6)  # On the CPU, because MPS has no float64.
     cumulative = cumulative.float().to(weights.device)
     boundaries = [0.0, *cumulative[cumulative > 0].unique().tolist()]
-    if boundaries[-1] > 1 + 1e-4:
-        raise ValueError(
-            "this loss takes class indices, which cannot represent multi-hot labels: "
-            "use a loss that takes (N, K) targets, such as binary cross-entropy"
-        )
     total = logits[:0].sum()  # A zero that is attached to the graph.
     for start, stop in pairwise(boundaries):
         rank = (cumulative <= start).sum(1)
