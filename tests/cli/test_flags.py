@@ -67,6 +67,7 @@ TRAINING = LAYOUT | {
     "--batch-size 16": {"batch_size": 16},
     "--no-balance": {"balance": False},
     "--label-smoothing 0.1": {"label_smoothing": 0.1},
+    "--no-auto-strength": {"auto_strength": False},
     "--mix-off-epochs 1": {"mix_off_epochs": 1},
     "--ema 0.99": {"ema": 0.99},
     "--no-flip": {"flip": False},

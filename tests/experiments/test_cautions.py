@@ -2,7 +2,7 @@ import types
 
 import pytest
 
-from mixwell.experiments.cautions import find_cautions
+from mixwell.experiments.cautions import find_cautions, suggest_longer_run
 from mixwell.experiments.scored_run import ScoredRun
 from mixwell.methods.spec import MethodSpec
 from mixwell.runs.records import Epoch, MethodTraits
@@ -21,7 +21,10 @@ def run(given, *, minutes=None, seconds=60, history=(), **protocol):
         history=history,
         val_accuracy=0.8 if history else None,
     )
-    settings, data = types.SimpleNamespace(minutes=minutes, views=0), types.SimpleNamespace(counts={"test": 9})
+    settings, data = (
+        types.SimpleNamespace(minutes=minutes, views=0, pretrained=False, folds=None),
+        types.SimpleNamespace(counts={"test": 9}),
+    )
     results = types.SimpleNamespace(runs=[result], settings=settings, data=data, teaching=None)
     traits = MethodTraits(is_baseline=method.is_baseline, cost=method.cost, regulariser=method.regulariser)
     return ScoredRun(spec.name, None, results, traits, {}, {})
@@ -32,6 +35,15 @@ def test_too_short_for_the_regularisers(train, loss, warned):
     shared = {"epoch": 1, "steps": 1, "seconds": 1, "loss": 1, "train_accuracy": train, "val_accuracy": 0.82}
     history = [Epoch(**shared, val_loss=1.0), Epoch(**shared, val_loss=loss)]
     assert bool(find_cautions([run(name, history=history) for name in ("none", "cutmix")])) == warned
+
+
+def test_the_longer_run_is_timed_from_one_seed_of_the_baseline_and_the_regularisers():
+    shared = {"steps": 1, "seconds": 1, "loss": 1, "train_accuracy": 0.8, "val_accuracy": 0.8, "val_loss": 1}
+    history = [Epoch(epoch=epoch, **shared) for epoch in (1, 2)]
+    runs = [run(name, history=history, seconds=6) for name in ("none", "none", "augmix", "cutmix")]
+    longer = suggest_longer_run(runs)
+    assert (longer.methods, longer.epochs, longer.seconds) == (["none", "cutmix"], 100, 600)
+    assert "--epochs 100 in another folder. That takes about 10.0 min" in find_cautions(runs)[0]
 
 
 def test_runs_from_different_machines():

@@ -12,7 +12,7 @@ import mixwell as mw
 from mixwell.cli import main
 from mixwell.report.advice import next_commands, shorten_path
 from mixwell.runs import ComparisonDir, RunDir
-from mixwell.runs.records import Gap, VerdictKind
+from mixwell.runs.records import Gap, LongerRun, VerdictKind
 
 QUICK = TINY | {"epochs": 1}
 CHEAP = {"corruptions": ["contrast"], "samples": 1}
@@ -46,6 +46,7 @@ def unsettled(folder, behind=(), more_seeds=2):
     gaps = [Gap(against=row.name, gap=0.0, interval=[-0.1, 0.1], p_value=1) for row in others]
     gaps = [replace(gap, gap=0.3, interval=[0.2, 0.4]) if gap.against in behind else gap for gap in gaps]
     verdict = replace(results.verdict, kind=VerdictKind.TIE, name=first.name, gaps=gaps, more_seeds=more_seeds)
+    verdict = replace(verdict, longer_run=None)
     return replace(results, verdict=verdict)
 
 
@@ -96,3 +97,16 @@ def test_more_seeds_with_the_users_own_code(arguments, kind, follow, folder, mon
     trained = record_training(monkeypatch)
     assert follow(next_commands(unsettled("runs")), data=folder, arguments=arguments, model=small_net)[-1] == kind
     assert [label[-6:] for label in trained] == ["seed 1"] * 2
+
+
+def test_a_longer_run_keeps_the_settings_and_takes_only_the_methods_that_need_it(follow, folder, monkeypatch):
+    mw.compare(folder, methods="none,mixup,robust", lr=0.11, out="my runs", **QUICK, **CHEAP)
+    results = unsettled("my runs", more_seeds=None)
+    longer = LongerRun(methods=["none", "mixup"], epochs=2, seconds=600)
+    command = next_commands(replace(results, verdict=replace(results.verdict, longer_run=longer)))[-1]
+    assert "about 10.0 min" in command.purpose
+    trained = record_training(monkeypatch)
+    follow([command])
+    assert trained == ["none, seed 0", "mixup, seed 0"]
+    settings = ComparisonDir(Path("my runs-2-epochs")).read_setup().settings
+    assert (settings.epochs, settings.lr) == (2, 0.11)

@@ -160,7 +160,7 @@ class OwnAugmentationLoss(mw.Augmentation):
 
 
 def test_which_methods_need_the_network():
-    assert [name for name in METHODS if needs_network(build(name))] == ["manifold-mixup", "noisymix"]
+    assert [name for name in METHODS if needs_network(build(name))] == ["manifold-mixup", "noisymix", "snapmix"]
     for method in OwnLoss(), AsksTheModel(), OwnAugmentationLoss(torch.flipud), "augmix+mixup":
         assert needs_network(build(method)), method
     for method in OwnCachedLoss(), torch.flipud, "trivialaugment+cutmix", "prime+afa":

@@ -5,10 +5,13 @@ import torch
 from helpers import model_spec, noise
 
 import mixwell as mw
+from mixwell.methods.spec import MethodSpec
 from mixwell.models.build import build_network
 from mixwell.models.networks import NETWORKS
 from mixwell.models.providers import NetworkConfig, provider_for
 from mixwell.training.recipes import RECIPES
+from mixwell.training.run_length import default_epochs
+from mixwell.training.spec import RunSpec
 
 
 def test_a_mixer_that_would_never_mix_is_refused(folder, tmp_path):
@@ -67,3 +70,36 @@ def test_photographs_get_a_pretrained_network_with_its_own_input(tmp_path):
     assert (preprocessing.size, preprocessing.crop, settings.optimizer) == (224, 0.95, "adamw")
     with pytest.raises(ValueError, match="Did you mean 'resnet50'"):
         model_spec(data, model="resnet500")
+
+
+@pytest.mark.parametrize(
+    ("minimum", "steps_per_epoch", "pretrained", "epochs"),
+    [(10, 367, False, 10), (10, 72, False, 50), (10, 1, False, 100), (5, 20, True, 20), (5, 1000, True, 5)],
+)
+def test_the_default_length_follows_the_steps(minimum, steps_per_epoch, pretrained, epochs):
+    assert default_epochs(minimum, steps_per_epoch, pretrained=pretrained) == epochs
+
+
+def test_few_images_get_a_long_run_with_more_decay_and_larger_shifts(folder):
+    long, short = model_spec(folder).settings, model_spec(folder, epochs=5).settings
+    assert (long.epochs, long.weight_decay, long.max_shift) == (100, 0.1, 1 / 8)
+    assert short.max_shift < 1 / 8
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "alpha"),
+    [
+        ("mixup", {"epochs": 29}, 0.2),
+        ("trivialaugment+mixup", {"epochs": 1}, 0.2),
+        ("mixup", {"epochs": 30}, 1),
+        ("mixup", {"minutes": 1}, 1),
+        ("mixup", {"epochs": 1, "auto_strength": False}, 1),
+        ("mixup(p=0.5)", {"epochs": 1}, 1),
+        ("mixup", {"epochs": 1, "options": {"mixup": {"p": 0.5}}}, 1),
+        (mw.Mixup(), {"epochs": 1}, 1),
+    ],
+)
+def test_only_a_method_without_options_is_milder_in_a_short_run(folder, method, settings, alpha):
+    run = RunSpec.of(model_spec(folder, **settings), MethodSpec.of(method))
+    assert run.method.setting_values("alpha") == {alpha}
+    assert run.setup.traits.short_run_methods == ([] if alpha == 1 else ["mixup(alpha=0.2)"])

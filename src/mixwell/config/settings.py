@@ -165,9 +165,8 @@ class Settings(DataSettings):
         'Options by method, such as {{"mixup": {{"alpha": 0.2}}}}.', {}, has_flag=False
     )
     epochs: Count | None = _training(
-        "Passes over the data. By default 10; 5 for the digits or when fine-tuning; 30 for a timm model from scratch; "
-        "for a head alone, enough for a few hundred steps; and with a teacher, enough for 100,000 images, and at "
-        "most 100.",
+        "Passes over the data. By default enough for 3,600 steps from scratch, at most 100; for 400 steps when "
+        "fine-tuning, at most 30; for a few hundred steps of a head alone; or for 100,000 images with a teacher.",
         None,
         scope=Scope.SCHEDULE,
     )
@@ -207,6 +206,11 @@ class Settings(DataSettings):
     label_smoothing: Fraction = _training(
         "The share of each target that is spread over all classes, or for multi-label data over yes and no.", 0.0
     )
+    auto_strength: bool = _training(
+        "In a run of under 30 epochs, make Mixup, CutMix and Cutout milder than in their papers, unless you give them "
+        "options.",
+        True,
+    )
     mix_off_epochs: Whole = _training("Turn mixing off for this many last epochs, or tenths of a timed run.", 0)
     ema: bool | Fraction = _training(
         "Score an exponential moving average of the weights, with this decay, such as 0.999.",
@@ -223,7 +227,7 @@ class Settings(DataSettings):
     )
     max_shift: Annotated[float, Meta(ge=0, le=0.5)] = _training(
         "The largest random shift of images up to 64 px, as a fraction of their side. By default 1/8, or less for "
-        "the fast networks.",
+        "the fast networks in a short or timed run.",
         scope=Scope.SCHEDULE,
     )
     min_crop_area: Annotated[float, Meta(ge=0.01, le=1)] = _training(

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from mixwell.experiments.scored_run import ScoredRun
-from mixwell.runs.records import Epoch
-from mixwell.text import count_of, join_words
+from mixwell.runs.records import Epoch, LongerRun
+from mixwell.text import count_of, format_duration, join_words
+from mixwell.training.run_length import MIN_LONG_RUN_EPOCHS, longer_epochs
 
 _OVERFITTING_GAP = 0.05  # Between the training and the validation accuracy.
 _MAX_BUDGET_ERROR = 0.1
@@ -16,7 +17,7 @@ _COSTLY = 2  # In baseline steps.
 def find_cautions(runs: Sequence[ScoredRun]) -> list[str]:
     """Return a sentence or two for each warning."""
     checks = (
-        *(_no_test_split, _cached_views, _dropped, _short_of_views, _too_short, _different_machines),
+        *(_no_test_split, _cached_views, _dropped, _short_of_views, _milder, _too_short, _different_machines),
         *(_resembles_the_test, _unequal_time, _unequal_seeds, _no_dual_norms),
     )
     return [caution for check in checks for caution in check(runs)]
@@ -67,25 +68,67 @@ def _short_of_views(runs: Sequence[ScoredRun]) -> list[str]:
     )
 
 
-def _too_short(runs: Sequence[ScoredRun]) -> list[str]:
-    if runs[0].results.teaching:  # A student's training accuracy is against soft targets, and shows no overfitting.
-        return []
-    regularisers = [run for run in runs if run.traits.regulariser and run.traits.views is None]
-    models = {run.result.model for run in regularisers}
-    baselines = [run.result for run in runs if run.traits.is_baseline and run.result.model in models]
-    histories = [result.history for result in baselines if result.val_accuracy is not None]
-    if not histories:
-        return []
-    train_accuracy = fmean(history[-1].train_accuracy for history in histories)
-    val_accuracy = fmean(history[-1].val_accuracy or 0 for history in histories)
-    has_overfitted = train_accuracy - val_accuracy >= _OVERFITTING_GAP or train_accuracy >= 0.995
-    if has_overfitted or not all(map(_is_val_loss_falling, histories)):
+def _milder(runs: Sequence[ScoredRun]) -> list[str]:
+    methods = list(dict.fromkeys(method for run in runs for method in run.traits.short_run_methods))
+    if not methods:
         return []
     return [
-        f"These runs are too short to be fair to {_names(regularisers)}, whose gain comes from reducing overfitting. "
-        f"The baseline had not begun to overfit: its validation loss was still falling, at {train_accuracy:.1%} "
-        f"training and {val_accuracy:.1%} validation accuracy. Train for longer before ruling them out."
+        f"Runs of under {MIN_LONG_RUN_EPOCHS} epochs use milder settings than the papers do: {join_words(methods)}. "
+        "To use the papers', pass --no-auto-strength in another folder."
     ]
+
+
+def _too_short(runs: Sequence[ScoredRun]) -> list[str]:
+    baselines, longer = _underfitted_baselines(runs), suggest_longer_run(runs)
+    if longer is None:
+        return []
+    train_accuracy, val_accuracy = _final_accuracies(baselines)
+    return [
+        f"These runs are too short to be fair to {_names(_regularisers(runs))}, whose gain comes from reducing "
+        f"overfitting. The baseline had not begun to overfit: its validation loss was still falling, at "
+        f"{train_accuracy:.1%} training and {val_accuracy:.1%} validation accuracy. Before ruling them out, compare "
+        f"them with --epochs {longer.epochs} in another folder. That takes about {format_duration(longer.seconds)}."
+    ]
+
+
+def suggest_longer_run(runs: Sequence[ScoredRun]) -> LongerRun | None:
+    """Return a comparison of the baseline and the regularisers that is long enough, if this one was not."""
+    baselines = _underfitted_baselines(runs)
+    if not baselines:
+        return None
+    epochs = longer_epochs(baselines[0].result.history[-1].epoch, pretrained=baselines[0].results.settings.pretrained)
+    one_seed = {run.name: run for run in (*baselines, *_regularisers(runs))}.values()
+    seconds_per_epoch = sum(
+        run.result.train_seconds / run.result.history[-1].epoch * (run.results.settings.folds or 1) for run in one_seed
+    )
+    methods = list(dict.fromkeys(run.result.method for run in one_seed))
+    return LongerRun(methods=methods, epochs=epochs, seconds=epochs * seconds_per_epoch)
+
+
+def _regularisers(runs: Sequence[ScoredRun]) -> list[ScoredRun]:
+    return [run for run in runs if run.traits.regulariser and run.traits.views is None]
+
+
+def _underfitted_baselines(runs: Sequence[ScoredRun]) -> list[ScoredRun]:
+    """Return the baselines of the regularisers, unless they had begun to overfit."""
+    if runs[0].results.teaching:  # A student's training accuracy is against soft targets, and shows no overfitting.
+        return []
+    models = {run.result.model for run in _regularisers(runs)}
+    baselines = [run for run in runs if run.traits.is_baseline and run.result.model in models]
+    baselines = [run for run in baselines if run.result.val_accuracy is not None]
+    if not baselines:
+        return []
+    train_accuracy, val_accuracy = _final_accuracies(baselines)
+    has_overfitted = train_accuracy - val_accuracy >= _OVERFITTING_GAP or train_accuracy >= 0.995
+    if has_overfitted or not all(_is_val_loss_falling(run.result.history) for run in baselines):
+        return []
+    return baselines
+
+
+def _final_accuracies(runs: Sequence[ScoredRun]) -> tuple[float, float]:
+    """Return the mean training and validation accuracy in the last epoch."""
+    last_epochs = [run.result.history[-1] for run in runs]
+    return fmean(epoch.train_accuracy for epoch in last_epochs), fmean(epoch.val_accuracy or 0 for epoch in last_epochs)
 
 
 def _is_val_loss_falling(history: Sequence[Epoch]) -> bool:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from mixwell import checks
 from mixwell.files import PathLike, check_new_file, write_bytes
-from mixwell.methods.registry import DEFAULT_METHODS
+from mixwell.methods.registry import MAIN_METHODS
 from mixwell.report import preview as sheets
 from mixwell.rng import fork_global_rngs, seed_global_rngs
 
@@ -56,7 +56,7 @@ def preview(
         if corruptions:
             sheet = sheets.corruption_sheet(images, severity=severity, size=size, seed=seed)
         else:
-            sheet = sheets.method_sheet(images, DEFAULT_METHODS if methods is None else methods, size=size, seed=seed)
+            sheet = sheets.method_sheet(images, MAIN_METHODS if methods is None else methods, size=size, seed=seed)
     if path is not None:
         content = io.BytesIO()
         sheet.save(content, _FORMATS[path.suffix.lower()], quality=90)

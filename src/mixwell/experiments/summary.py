@@ -13,7 +13,7 @@ from mixwell.checks import Array
 from mixwell.evaluation.mce import ErrorRates, with_mce
 from mixwell.evaluation.metrics import main_score_fields
 from mixwell.evaluation.statistics import Estimate, Sampling
-from mixwell.experiments.cautions import find_cautions
+from mixwell.experiments.cautions import find_cautions, suggest_longer_run
 from mixwell.experiments.scored_run import ScoredRun, read_scored_run
 from mixwell.experiments.selection import Candidate, Evidence, Shift
 from mixwell.experiments.verdict import TrivialModel, judge
@@ -66,7 +66,9 @@ def summarise(folder: ComparisonDir, setup: Setup, runs: Sequence[ScoredRun]) ->
     evidence = Evidence(
         samplings["test"], samplings.get("val"), setup.scored_images, _shift(task, runs[0]), task.terms.score
     )
-    verdict = msgspec.structs.replace(judge(candidates, evidence, trivial), cautions=find_cautions(runs))
+    verdict = msgspec.structs.replace(
+        judge(candidates, evidence, trivial), cautions=find_cautions(runs), longer_run=suggest_longer_run(runs)
+    )
     return Results(
         **fields_of(setup),
         folder=str(folder),

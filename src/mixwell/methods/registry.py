@@ -45,11 +45,13 @@ class RegistryEntry(NamedTuple):
         transform: the class of its transform.
         step: a function from an instance of that class to the `Method` that trains with it.
         options: the arguments of `transform` and `step` in which this method differs from their defaults.
+        short_run_options: milder arguments, for a run that is too short to overfit.
     """
 
     transform: type[Any]
     step: Callable[..., Method]
     options: Mapping[str, Any] = {}
+    short_run_options: Mapping[str, Any] = {}
 
 
 def _identity(method: Method) -> Method:
@@ -58,9 +60,9 @@ def _identity(method: Method) -> Method:
 
 
 METHODS = {
-    "mixup": RegistryEntry(Mixup, Mixing),
-    "cutout": RegistryEntry(Cutout, Erasing),
-    "cutmix": RegistryEntry(CutMix, Mixing),
+    "mixup": RegistryEntry(Mixup, Mixing, short_run_options={"alpha": 0.2}),
+    "cutout": RegistryEntry(Cutout, Erasing, short_run_options={"p": 0.25}),
+    "cutmix": RegistryEntry(CutMix, Mixing, short_run_options={"p": 0.25}),
     "augmix": RegistryEntry(AugMix, Views, {"consistency": 12}),
     "augmax": RegistryEntry(AugMax, Adversarial),
     "augmix-nojs": RegistryEntry(AugMix, Views),
@@ -81,9 +83,10 @@ METHODS = {
     "hybrid-augment": RegistryEntry(HybridAugment, _identity),
 }
 BASELINE = "none"
-DEFAULT_METHODS = (BASELINE, "mixup", "cutout", "cutmix", "augmix", "augmax")
+MAIN_METHODS = (BASELINE, "mixup", "cutout", "cutmix", "augmix", "augmax")
+DEFAULT_METHODS = (*MAIN_METHODS, "robust")
 BEST_ON_CACHED_VIEWS = "maxup"
-DEFAULT_ON_CACHED_VIEWS = (*DEFAULT_METHODS, "robust", BEST_ON_CACHED_VIEWS)
+DEFAULT_ON_CACHED_VIEWS = (*DEFAULT_METHODS, BEST_ON_CACHED_VIEWS)
 BEST_FOR_STUDENTS = "robust"
 DEFAULT_FOR_STUDENTS = (BASELINE, "mixup", "cutmix", BEST_FOR_STUDENTS)
 GROUPS = {

@@ -8,7 +8,16 @@ from mixwell import checks
 from mixwell.fingerprint import fingerprint
 from mixwell.methods import parsing
 from mixwell.methods.combination import Combination
-from mixwell.methods.registry import BASELINE, METHODS, Options, build, canonical_name, expand_groups, registered_names
+from mixwell.methods.registry import (
+    BASELINE,
+    METHODS,
+    Options,
+    build,
+    canonical_name,
+    expand_groups,
+    registered_names,
+    terms,
+)
 from mixwell.runs.keys import folder_name
 from mixwell.runs.records import MethodDefinition
 from mixwell.transforms.callables import callable_name
@@ -54,6 +63,14 @@ class MethodSpec(NamedTuple):
         """Return the options of the built-in methods that it names, and those under its own name."""
         names = (self.name, *registered_names(self.given))
         return {name: dict(values) for name, values in options.items() if name in names}
+
+    def short_run_options(self, options: Options) -> dict[str, dict[str, Any]]:
+        """Return the milder options of the built-in methods that it names, but not of those that were given any."""
+        parts = self.given if isinstance(self.given, list | tuple) else [self.given]
+        named = [term for part in parts if isinstance(part, str) for term in terms(part)]
+        configured = {term.name for term in named if term.options or options.get(term.name)}
+        milder = {term.name: METHODS[term.name].short_run_options for term in named if term.name not in configured}
+        return {name: dict(values) for name, values in milder.items() if values}
 
     def build(self, options: Options) -> Combination:
         """Build the method. The options under a name that the user chose are the weights of its loss."""

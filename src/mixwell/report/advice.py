@@ -14,10 +14,10 @@ from mixwell.files import shell_command
 from mixwell.methods.spec import parse_methods
 from mixwell.models.providers import DEFAULT_COMPARED_MODEL, is_import_path
 from mixwell.runs import RunDir
-from mixwell.runs.records import MethodResult, Results, RunResult, Verdict, VerdictKind
+from mixwell.runs.records import LongerRun, MethodResult, Results, RunResult, Verdict, VerdictKind
 from mixwell.runs.scores import WithMainScore
 from mixwell.task import TASKS, task_of
-from mixwell.text import quote_classes
+from mixwell.text import format_duration, quote_classes
 
 MAX_SUGGESTED_SEEDS = 10
 """A gap that so many seeds cannot show is too small to be worth the training."""
@@ -94,9 +94,10 @@ def next_commands(results: Results, format_path: Callable[[str], str] = str) -> 
         return [_predict(results, folder)]
     if verdict is None:
         return [_predict(results, folder), _evaluate(results, folder, data), *_export_student(results, folder)]
+    longer = [] if verdict.longer_run is None else [_train_longer(results, folder, data, verdict.longer_run)]
     if verdict.kind in (VerdictKind.TRIVIAL, VerdictKind.MISSING_CLASSES) or verdict.run is None:
-        return [_check(results, data)]
-    commands = [_predict(results, folder), *_export_student(results, folder)]
+        return [_check(results, data), *longer]
+    commands = [_predict(results, folder), *_export_student(results, folder), *longer]
     if verdict.model == DEFAULT_COMPARED_MODEL and verdict.method and not results.teaching:
         commands += _train_larger(results, verdict.method, data)
     if verdict.more_seeds:
@@ -165,6 +166,18 @@ def _train_larger(results: Results, method: str, data: str) -> list[NextCommand]
     for operating_point in settings.operating_point:
         arguments += ["--operating-point", operating_point]
     return [NextCommand("Train it on the larger pair of backbones", shell_command(arguments))]
+
+
+def _train_longer(results: Results, folder: str, data: str, longer: LongerRun) -> NextCommand:
+    """Suggest the same comparison in another folder, with more epochs and only the methods that need them."""
+    purpose = f"Train long enough for the regularisers, in about {format_duration(longer.seconds)}"
+    out = f"{folder}-{longer.epochs}-epochs"
+    has_custom_model = any(model.source is None for model in results.compared_models.values())
+    if has_custom_model or _has_python_data(results) or not results.definitions.keys().isdisjoint(longer.methods):
+        return NextCommand(purpose, f"mw.compare(..., methods={longer.methods!r}, epochs={longer.epochs}, out={out!r})")
+    arguments = ["mixwell", "compare", data, "--config", f"{folder}/settings.json", "--epochs", str(longer.epochs)]
+    arguments += ["--methods", ",".join(longer.methods), "--seeds", "1", "--out", out]
+    return NextCommand(purpose, shell_command(arguments))
 
 
 def _more_seeds(results: Results, folder: str, data: str, seeds: int, finalists: list[MethodResult]) -> NextCommand:

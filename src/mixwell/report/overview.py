@@ -67,7 +67,10 @@ def _describe_model(results: Results, shown: RunResult) -> str:
     start = "pretrained" if settings.pretrained else "from scratch"
     is_baseline = any(row.baseline and row.method == shown.method for row in results.methods)
     is_baseline = is_baseline or bool(results.traits and results.traits.is_baseline)
-    return f"{shown.model} ({start}), trained with {'no method' if is_baseline else shown.method}."
+    sentence = f"{shown.model} ({start}), trained with {'no method' if is_baseline else shown.method}."
+    if results.verdict is None and results.traits and results.traits.short_run_options:
+        return f"{sentence} For so short a run, that means {join_words(results.traits.short_run_methods)}."
+    return sentence
 
 
 def _describe_run(results: Results, run: RunResult, terms: Terms) -> str:

@@ -132,7 +132,10 @@ def _from_5(content: Content) -> Content:
 
 
 def _from_6(content: Content) -> Content:
-    """Convert format 6. Its readers would misread students and multi-label runs, but nothing in it has changed."""
+    """Convert format 6. Its methods had the same strength in a run of any length."""
+    if "settings" in content:
+        for settings in _all_settings(content):
+            settings["auto_strength"] = False
     return content
 
 

@@ -40,6 +40,15 @@ class MethodTraits(Struct, frozen=True, kw_only=True):
     why_no_dual_norms: str | None = None
     views: int | None = None
     cached_views_note: str = ""
+    short_run_options: dict[str, dict[str, Any]] = {}
+
+    @property
+    def short_run_methods(self) -> list[str]:
+        """The methods that were made milder for a short run, as one would write them: "mixup(alpha=0.2)"."""
+        return [
+            f"{name}({','.join(f'{key}={value}' for key, value in options.items())})"
+            for name, options in self.short_run_options.items()
+        ]
 
 
 class Architecture(Struct, frozen=True):
@@ -369,6 +378,14 @@ class VerdictKind(StrEnum):
     MISSING_CLASSES = "missing classes"
 
 
+class LongerRun(Struct, frozen=True, kw_only=True):
+    """A comparison that is long enough to be fair to the `methods`, and its estimated training time in one seed."""
+
+    methods: list[str]
+    epochs: int
+    seconds: float
+
+
 class Verdict(Struct, frozen=True, kw_only=True):
     """The recommended `method` and `model`, the folder of their best `run`, and how sure that choice is."""
 
@@ -383,6 +400,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     name: str | None = None  # As `RunKey.candidate` gives it, and as `gaps` and `tied` name the others.
     tied: list[str] = []  # The methods that the validation images could not tell from it.
     more_seeds: int | None = None
+    longer_run: LongerRun | None = None  # If these runs were too short for some methods.
     selection: str = ""  # How the method was selected, and on which images its lead was measured.
     certainty: str = ""  # The one or two sentences of the `detail` that say how sure that is.
 

@@ -20,6 +20,7 @@ from mixwell.models.grey import check_grey
 from mixwell.models.providers import NetworkConfig, Provider
 from mixwell.models.providers.base import ADAMW, SGD, ModelDefaults, TrainingData
 from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
+from mixwell.training.run_length import MIN_LONG_RUN_EPOCHS, default_epochs
 
 _FALLBACKS = {"freeze": False, "max_shift": 1 / 8, "alternate_flip": False, "views": 0, "hidden_units": 0}
 """The defaults of a model whose provider has no opinion."""
@@ -59,7 +60,15 @@ def resolve(
     """Fill in the defaults for the baseline method. `ranks` is the number of processes that share each batch."""
     train = dataset.splits["train"]
     model = provider.defaults(request, TrainingData(dataset.classes, median_side(dataset), len(train)))
-    defaults: dict[str, Any] = {**_FALLBACKS, **model.settings, **dataset.defaults}
+    defaults: dict[str, Any] = {**_FALLBACKS, **model.settings}
+    steps_per_epoch = max(len(train) // request.get("batch_size", defaults["batch_size"]), 1)
+    is_pretrained = request.get("pretrained", defaults["pretrained"])
+    if not request.has_teacher:
+        defaults["epochs"] = default_epochs(defaults["epochs"], steps_per_epoch, pretrained=is_pretrained)
+    defaults |= dataset.defaults
+    is_timed = "minutes" in request or "steps" in request
+    if not is_timed and request.get("epochs", defaults["epochs"]) >= MIN_LONG_RUN_EPOCHS:
+        defaults |= model.long_run_settings
     defaults["balance"] = train.task.needs_balance(train.labels)
 
     if request.has_teacher:
@@ -127,9 +136,9 @@ def _epochs_to_fit_a_head(steps_per_epoch: int, *, on_cached_views: bool) -> int
     return min(max(math.ceil(_STEPS_TO_FIT_A_HEAD / steps_per_epoch), 5), 40)
 
 
-def _weight_decay_scale(request: Request, default_epochs: int, steps_per_epoch: int) -> float:
+def _weight_decay_scale(request: Request, epochs: int, steps_per_epoch: int) -> float:
     """A head's weight decay suits a few hundred steps. A longer run gets less, so that it shrinks by as much in all."""
-    num_steps = sum(request.get("steps", ())) or request.get("epochs", default_epochs) * steps_per_epoch
+    num_steps = sum(request.get("steps", ())) or request.get("epochs", epochs) * steps_per_epoch
     if "minutes" in request:
         num_steps = _STEPS_PER_MINUTE * request["minutes"]
     return round(min(_STEPS_ON_CACHED_VIEWS / num_steps, 1), 3)

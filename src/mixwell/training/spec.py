@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -33,6 +33,7 @@ from mixwell.runs import RunDir, RunKey
 from mixwell.runs.data_records import DataSummary, Input
 from mixwell.runs.records import MethodDefinition, MethodTraits, Setup
 from mixwell.task.operating_points import Requirement, parse_requirements
+from mixwell.training.run_length import MIN_LONG_RUN_EPOCHS
 from mixwell.training.teaching import Teaching
 
 
@@ -70,6 +71,14 @@ def make_train_loader(
         quotas=class_quotas(images.labels, num_classes, images.task) if settings.balance else None,
         device=runtime.device if runtime.device.type == "cuda" else None,
     )
+
+
+def _short_run_options(method: MethodSpec, settings: Settings) -> dict[str, dict[str, Any]]:
+    """Return the milder options that the method gets. Cached views, students and timed runs get none."""
+    is_short = settings.epochs is not None and settings.epochs < MIN_LONG_RUN_EPOCHS
+    if not settings.auto_strength or not is_short or settings.views or settings.teacher or settings.unlabeled:
+        return {}
+    return method.short_run_options(settings.options)
 
 
 class Encoders(NamedTuple):
@@ -269,7 +278,7 @@ class RunSpec:
     @classmethod
     def of(cls, model: ModelSpec, method: MethodSpec, first_model: str | None = None) -> "RunSpec":
         """Describe the run of a method with the model's own seed."""
-        options = model.settings.options
+        options = model.settings.options | _short_run_options(method, model.settings)
         return cls(
             model=model,
             method_spec=method,
@@ -365,6 +374,7 @@ class RunSpec:
             why_no_dual_norms=self.why_no_dual_norms,
             views=self.num_views if self.settings.views else None,
             cached_views_note=self.method.cached_views_note if self.settings.views else "",
+            short_run_options=_short_run_options(self.method_spec, self.settings),
         )
         definitions = {} if self.definition is None else {self.method_spec.name: self.definition}
         return msgspec.structs.replace(self.model.setup, settings=self.settings, definitions=definitions, traits=traits)

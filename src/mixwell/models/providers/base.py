@@ -22,7 +22,7 @@ SGD: dict[str, Any] = {
     "warmup": 0.2,
 }
 ADAMW = SGD | {"optimizer": "adamw", "lr": 1e-3, "weight_decay": 0.05, "schedule": "cosine", "warmup": 0.1}
-MUON = SGD | {
+MUON: dict[str, Any] = SGD | {
     "optimizer": "muon",
     "lr": 0.25,
     "momentum": 0.7,
@@ -78,12 +78,14 @@ class ModelDefaults(NamedTuple):
     """What suits a model.
 
     Attributes:
-        settings: Defaults by name. Without `mean` and `std`, those of the data are used.
+        settings: Defaults by name. Without `mean` and `std`, those of the data are used. `epochs` is the fewest, and
+            few images get more.
         input: How an image becomes the network's input.
         size_multiple: The sides of a rectangular input must be multiples of this.
         head_lr: The learning rate if the backbone is frozen.
         has_own_crop: Whether its pretrained weights come with the crop or padding of `input`. Otherwise the network
             sees the whole image.
+        long_run_settings: Defaults that replace the others in a run that is long enough to overfit.
     """
 
     settings: Mapping[str, Any]
@@ -91,6 +93,7 @@ class ModelDefaults(NamedTuple):
     size_multiple: int = 1
     head_lr: float = 2e-3
     has_own_crop: bool = False
+    long_run_settings: Mapping[str, Any] = {}
 
 
 class Provider:
