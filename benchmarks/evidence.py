@@ -1,13 +1,12 @@
-"""Condense the comparisons of evidence.sh and gpu.sh into benchmarks/results and the tables of docs/which-method.md."""
+"""Condense the comparisons of evidence.sh and gpu.sh into benchmarks/results and the tables of docs/results.md."""
 
 import argparse
-import csv
 import json
 from pathlib import Path
 from statistics import fmean
 
 import mixwell as mw
-from benchmarks.pages import DOCS, RESULTS, write_block
+from benchmarks.pages import DOCS, RESULTS, markdown_table, read_rows, write_block, write_rows
 from mixwell.evaluation.corruptions import BENCHMARK
 
 TABLES = {
@@ -43,7 +42,7 @@ def condense(folder):
         | {name: round(100 * (1 - fmean(run["errors"][name].values())), 2) for name in BENCHMARK}
         for run in json.loads((folder / "results.json").read_text("utf-8"))["runs"]
     ]
-    _write_rows(folder.name, rows)
+    write_rows(folder.name, rows)
 
 
 def condense_methods(folder):
@@ -54,18 +53,7 @@ def condense_methods(folder):
         | {key: round(100 * (row[key] or 0), 3) for key in _METHOD_SCORES}
         for row in results["methods"]
     ]
-    _write_rows(folder.name, rows)
-
-
-def _write_rows(name, rows):
-    with (RESULTS / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-
-
-def _read_rows(name):
-    return list(csv.DictReader((RESULTS / f"{name}.csv").read_text("utf-8").splitlines()))
+    write_rows(folder.name, rows)
 
 
 def _line(runs):
@@ -87,7 +75,7 @@ def table(comparisons):
     """Means over seeds, with the best on corrupted images first."""
     groups = {}
     for name in comparisons:
-        for run in _read_rows(name):
+        for run in read_rows(name):
             groups.setdefault((run["model"], run["method"]), []).append(run)
     ranked = sorted(groups.values(), key=lambda runs: -fmean(float(run["corrupted_accuracy"]) for run in runs))
     return [_HEADER, *map(_line, ranked)]
@@ -95,8 +83,8 @@ def table(comparisons):
 
 def cached_views_table():
     """A row for each method and a column for each data set, and then the selected methods' gains."""
-    columns = [_read_rows(name) for name in CACHED_VIEWS]
-    lines = [["method", *CACHED_VIEWS.values()], ["---", *["--:"] * len(columns)]]
+    columns = [read_rows(name) for name in CACHED_VIEWS]
+    lines = []
     for rows in zip(*columns, strict=True):
         lines.append([f"`{rows[0]['method']}`", *map(_method_cell, rows)])
     selected = [next(row for row in rows if row["selected"] == "1") for rows in columns]
@@ -106,7 +94,7 @@ def cached_views_table():
     lines.append(
         ["its gain on corruptions unlike it", *(f"{float(row['unlike_training_gain']):+.1f}" for row in selected)]
     )
-    return [f"| {' | '.join(line)} |" for line in lines]
+    return markdown_table(["method", *CACHED_VIEWS.values()], lines)
 
 
 def _method_cell(row):
@@ -125,11 +113,11 @@ def main():
             if (runs / name / "results.json").exists():
                 condense(runs / name)
         if all((RESULTS / f"{name}.csv").exists() for name in comparisons):
-            write_block(DOCS / "which-method.md", block, table(comparisons))
+            write_block(DOCS / "results.md", block, table(comparisons))
     for name in CACHED_VIEWS:
         if (runs / name / "results.json").exists():
             condense_methods(runs / name)
-    write_block(DOCS / "which-method.md", "cached-views", cached_views_table())
+    write_block(DOCS / "results.md", "cached-views", cached_views_table())
 
 
 if __name__ == "__main__":

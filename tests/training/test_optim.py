@@ -68,7 +68,10 @@ def test_an_image_is_mirrored_in_every_second_epoch():
     assert 8 <= (first == batches._pixels).flatten(1).all(1).sum() <= 24
 
 
-@pytest.mark.parametrize(("settings", "pixels"), [({"epochs": 10}, 1), ({"epochs": 30}, 4), ({"model": "small"}, 4), ({"max_shift": 0.25}, 8)])
+@pytest.mark.parametrize(
+    ("settings", "pixels"),
+    [({"epochs": 10}, 1), ({"epochs": 30}, 4), ({"model": "small"}, 4), ({"max_shift": 0.25}, 8)],
+)
 def test_the_largest_shift(settings, pixels):
     batches = batches_of(**settings)
     images = torch.cat([batches[step][0] for step in range(4)])

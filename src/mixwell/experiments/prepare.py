@@ -68,9 +68,8 @@ def prepare_model(
     """Choose the model if none was requested, and resolve its settings. The ranks of `runtime` share each batch."""
     dataset, summary = data
     if provider is None:
-        provider = provider_for(
-            default_model(median_side(dataset), request, comparing=comparing), request.get("weights")
-        )
+        model_name = default_model(median_side(dataset), len(dataset.splits["train"]), request, comparing=comparing)
+        provider = provider_for(model_name, request.get("weights"))
         if provider.name == DEFAULT_STUDENT_MODEL:
             request = merge({"image_size": DEFAULT_STUDENT_SIZE}, request)
     num_unlabeled = teaching.record.unlabeled_images if teaching else 0

@@ -64,7 +64,9 @@ def resolve(
     steps_per_epoch = max(len(train) // request.get("batch_size", defaults["batch_size"]), 1)
     is_pretrained = request.get("pretrained", defaults["pretrained"])
     if not request.has_teacher:
-        defaults["epochs"] = default_epochs(defaults["epochs"], steps_per_epoch, pretrained=is_pretrained)
+        defaults["epochs"] = default_epochs(
+            defaults["epochs"], steps_per_epoch, model.steps_from_scratch, pretrained=is_pretrained
+        )
     defaults |= dataset.defaults
     is_timed = "minutes" in request or "steps" in request
     if not is_timed and request.get("epochs", defaults["epochs"]) >= MIN_LONG_RUN_EPOCHS:

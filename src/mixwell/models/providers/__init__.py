@@ -29,12 +29,16 @@ DEFAULT_FINE_TUNED_MODEL = "resnet18.a1_in1k"
 DEFAULT_STUDENT_MODEL = "mobilenetv4_conv_small.e2400_r224_in1k"
 """The default for photographs if there is a teacher, for which speed and size are the point."""
 DEFAULT_STUDENT_SIZE = 160
+_IMAGES_FOR_A_WIDER_NETWORK = range(2000, 10_000)
+"""With so many training images, `fast` stops improving early, and the same time is better spent on `fast-wide`."""
 
 
-def default_model(side: int, request: Request, *, comparing: bool) -> str:
-    """Return the default model for images whose shorter side is typically `side`."""
+def default_model(side: int, num_images: int, request: Request, *, comparing: bool) -> str:
+    """Return the default model for `num_images` training images whose shorter side is typically `side`."""
     if side <= SMALL_IMAGE_MAX_SIDE:
-        return "fast"
+        is_fixed = "minutes" in request or "steps" in request or "weights" in request  # The time, or the layers.
+        is_wide = num_images in _IMAGES_FOR_A_WIDER_NETWORK and not is_fixed and not request.has_teacher
+        return "fast-wide" if is_wide else "fast"
     if request.has_teacher:
         return DEFAULT_STUDENT_MODEL
     has_small_input = "image_size" in request and min(shape_of(request["image_size"])) <= SMALL_IMAGE_MAX_SIDE

@@ -86,6 +86,7 @@ class ModelDefaults(NamedTuple):
         has_own_crop: Whether its pretrained weights come with the crop or padding of `input`. Otherwise the network
             sees the whole image.
         long_run_settings: Defaults that replace the others in a run that is long enough to overfit.
+        steps_from_scratch: About how many steps a run without pretrained weights takes.
     """
 
     settings: Mapping[str, Any]
@@ -94,6 +95,7 @@ class ModelDefaults(NamedTuple):
     head_lr: float = 2e-3
     has_own_crop: bool = False
     long_run_settings: Mapping[str, Any] = {}
+    steps_from_scratch: int = 3600
 
 
 class Provider:

@@ -12,6 +12,8 @@ _FAST_MAX_SHIFTS = {"fast": 0.04, "fast-wide": 1 / 16, "fast-deep": 0.1}
 """A larger network trains for more epochs, and overfits sooner."""
 _WITHOUT_RESIDUAL_BLOCKS = (*_FAST_MAX_SHIFTS, "small")
 _MIN_IMAGES_FOR_LARGE_BATCHES = 2000
+_FAST_WIDE_STEPS = 1300
+"""They take as long as the default number of steps takes `fast`, so that either can be the default."""
 _DECAY_EPOCHS = 2.2
 _MAX_WEIGHT_DECAY = 0.1
 
@@ -47,7 +49,8 @@ class Builtin(Provider):
         if is_fast:
             recipe |= {"alternate_flip": True, "max_shift": _FAST_MAX_SHIFTS[self.name]}
         model_input = Input(min(max(data.side, 8), SMALL_IMAGE_MAX_SIDE))
-        return ModelDefaults(recipe, model_input, long_run_settings={"max_shift": 1 / 8})
+        defaults = ModelDefaults(recipe, model_input, long_run_settings={"max_shift": 1 / 8})
+        return defaults._replace(steps_from_scratch=_FAST_WIDE_STEPS) if self.name == "fast-wide" else defaults
 
     def build(self, config: NetworkConfig, *, load_weights: bool) -> nn.Module:
         return NETWORKS[self.name](len(config.classes))
