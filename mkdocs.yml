@@ -80,10 +80,14 @@ nav:
       - methods/prime.md
       - methods/pixmix.md
       - methods/afa.md
+      - methods/hybrid-augment.md
       - methods/maxup.md
+      - methods/regmixup.md
+      - methods/snapmix.md
       - methods/fmix.md
       - methods/manifold-mixup.md
   - Look up:
+      - results.md
       - settings.md
       - reference.md
       - run-folder.md

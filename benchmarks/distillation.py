@@ -47,10 +47,10 @@ def measure(source: Path, out: Path) -> list[dict]:
     if not is_resumed:
         print(f"The teacher and the student took {(time.perf_counter() - start) / 60:.1f} minutes.", flush=True)
 
-    # The network alone: with the defaults of `train`, and with a student's method and learning rate for 60 epochs.
+    # The network alone: for 5 epochs, and for 60 with a student's method and learning rate.
     network = {"model": DEFAULT_STUDENT_MODEL, "image_size": DEFAULT_STUDENT_SIZE}
     recipe = {name: results["settings"][name] for name in ("method", "lr", "crop", "min_crop_area")}
-    mw.train(data, out=out / "alone", **network)
+    mw.train(data, out=out / "alone", epochs=5, **network)
     mw.train(data, out=out / "alone-long", epochs=60, **network, **recipe)
 
     models = {"alone": out / "alone", "alone, longer": out / "alone-long", "teacher": student / "teacher"}

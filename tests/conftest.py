@@ -44,6 +44,13 @@ def _no_svg(request, monkeypatch):
         monkeypatch.setattr("mixwell.experiments.gallery.heat_maps", lambda model, inputs, *_, **__: inputs[:, 0])
 
 
+@pytest.fixture(autouse=True)
+def _fewest_epochs(request, monkeypatch):
+    """The tests' few images would get up to 100 epochs. Only the tests of the defaults let them."""
+    if request.path.name != "test_defaults.py":
+        monkeypatch.setattr("mixwell.training.run_length._max_epochs", lambda pretrained: 1)
+
+
 @pytest.fixture(params=["torch", "numba"])
 def backend(request):
     with mw.use_backend(request.param):

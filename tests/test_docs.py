@@ -30,7 +30,6 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch, f
     write_classes(tmp_path / "unlabelled", count=2, seed=500)
     write_tagged(tmp_path / "tagged", count=32)
     monkeypatch.setattr("mixwell.training.defaults._MAX_EPOCHS_FOR_A_STUDENT", 1)
-    monkeypatch.setattr("mixwell.training.run_length._MAX_EPOCHS_FROM_SCRATCH", 1)
     model, images, labels = small_net(10), noise(8, 3, 32, 32), torch.arange(8)
     names = {"model": model, "images": images, "labels": labels, "loader": [(images, labels)]}
     names |= {"optimizer": torch.optim.SGD(model.parameters(), 0.1), "dataset": [(tinted(i, i), i) for i in range(6)]}
@@ -62,7 +61,7 @@ def test_the_tables_are_those_of_the_stored_results(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
     from benchmarks.evidence import TABLES, cached_views_table, table
 
-    page = (ROOT / "docs/which-method.md").read_text("utf-8")
+    page = (ROOT / "docs/results.md").read_text("utf-8")
     assert [name for name, comparisons in TABLES.items() if "\n".join(table(comparisons)) not in page] == []
     assert "\n".join(cached_views_table()) in page
 

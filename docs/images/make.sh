@@ -9,7 +9,7 @@ sheet() {
 }
 
 sheet methods --seed 3
-for method in mixup cutout augmix augmax robust prime pixmix afa fmix; do
+for method in mixup cutout augmix augmax robust prime pixmix afa fmix hybrid-augment; do
     sheet "$method" --methods "none,$method,$method,$method,$method,$method"
 done
 sheet cutmix --methods none,cutmix,cutmix,cutmix,resizemix,resizemix

@@ -5,10 +5,11 @@ import torch
 from helpers import model_spec, noise
 
 import mixwell as mw
+from mixwell.config import Request
 from mixwell.methods.spec import MethodSpec
 from mixwell.models.build import build_network
 from mixwell.models.networks import NETWORKS
-from mixwell.models.providers import NetworkConfig, provider_for
+from mixwell.models.providers import NetworkConfig, default_model, provider_for
 from mixwell.training.recipes import RECIPES
 from mixwell.training.run_length import default_epochs
 from mixwell.training.spec import RunSpec
@@ -77,7 +78,7 @@ def test_photographs_get_a_pretrained_network_with_its_own_input(tmp_path):
     [(10, 367, False, 10), (10, 72, False, 50), (10, 1, False, 100), (5, 20, True, 20), (5, 1000, True, 5)],
 )
 def test_the_default_length_follows_the_steps(minimum, steps_per_epoch, pretrained, epochs):
-    assert default_epochs(minimum, steps_per_epoch, pretrained=pretrained) == epochs
+    assert default_epochs(minimum, steps_per_epoch, 3600, pretrained=pretrained) == epochs
 
 
 def test_few_images_get_a_long_run_with_more_decay_and_larger_shifts(folder):
@@ -103,3 +104,11 @@ def test_only_a_method_without_options_is_milder_in_a_short_run(folder, method, 
     run = RunSpec.of(model_spec(folder, **settings), MethodSpec.of(method))
     assert run.method.setting_values("alpha") == {alpha}
     assert run.setup.traits.short_run_methods == ([] if alpha == 1 else ["mixup(alpha=0.2)"])
+
+
+@pytest.mark.parametrize(
+    ("num_images", "settings", "model"),
+    [(1999, {}, "fast"), (4000, {}, "fast-wide"), (4000, {"minutes": 1}, "fast"), (10_000, {}, "fast")],
+)
+def test_a_few_thousand_small_images_get_the_wider_network(num_images, settings, model):
+    assert default_model(32, num_images, Request(settings), comparing=True) == model

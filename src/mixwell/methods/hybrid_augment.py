@@ -98,7 +98,8 @@ class HybridAugment(Method):
     def _apply_operation(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         draws, lengths = rng.random((2, len(images), 1, 1)), np.ones((len(images), 1), np.int64)
         plan = ChainPlan(*draw_chains(tuple(DEFAULT_OPS), tuple(images.shape), self.severity, draws, lengths))
-        return apply_chain(images, plan)
+        # Given floats, the chain would check their range, which waits for the device.
+        return apply_chain((images * 255).round_().clamp_(0, 255).to(torch.uint8), plan) / 255
 
     def _paired(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         low = low_band(images)
