@@ -14,6 +14,8 @@ TABLES = {
     "longer": ["cifar-long"],
     "one-gpu": ["cifar-gpu"],
     "every-method": ["cifar-all"],
+    "few-images-default": ["cifar-few"],
+    "groceries": ["grocery-snapmix"],
     "photographs": ["trashnet-resnet18"],
 }
 """Each block of the page, and the comparisons in it."""

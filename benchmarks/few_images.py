@@ -4,7 +4,8 @@
 
 A row has one or more candidate settings. Each is trained with seed 0 and scored on 5,000 other training images. The
 best is trained with the other seeds, and only then scored on the 10,000 test images. The runs resume, so several
-processes may share OUT if they are given different rows. With no ROW, all are run, and the tables are written.
+processes may share OUT if they are given different rows. With no ROW, all are run, the tables are written,
+and the training and test images are saved in OUT/images for the default comparison of evidence.sh.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import torch
 from torch.utils.data import TensorDataset
-from torchvision.io import decode_image
+from torchvision.io import decode_image, write_png
 
 import mixwell as mw
 from benchmarks import plain_loop
@@ -25,6 +26,7 @@ from benchmarks.pages import DOCS, markdown_table, read_rows, write_block, write
 from mixwell.evaluation.corruptions import BENCHMARK
 from mixwell.evaluation.statistics import Estimate
 
+CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 TRAIN_PER_CLASS, VAL_PER_CLASS = 400, 500
 RECIPE = {"model": "fast", "epochs": 60, "batch_size": 128, "flip": True, "max_shift": 1 / 8, "val_fraction": 0}
 PAPERS = {"optimizer": "sgd", "lr": 0.1, "weight_decay": 5e-4, "schedule": "cosine", "warmup": 0}
@@ -92,6 +94,15 @@ def read_splits(folder):
 def _decode(table):
     files = [torch.frombuffer(bytearray(cell["bytes"]), dtype=torch.uint8) for cell in table["img"].to_pylist()]
     return torch.stack([decode_image(file) for file in files]), torch.tensor(table["label"].to_pylist())
+
+
+def write_images(splits, folder):
+    """Save the training and test images as a user would have them: in a folder for each class."""
+    for split, (images, labels) in ("train", splits.train), ("test", splits.test):
+        for index, (image, label) in enumerate(zip(images, labels, strict=True)):
+            class_folder = folder / split / CLASSES[label]
+            class_folder.mkdir(parents=True, exist_ok=True)
+            write_png(image, class_folder / f"{index}.png")
 
 
 def corrupted(images):
@@ -186,6 +197,7 @@ def main():
         write_rows("few-images", [condense(name, arguments.out) for name in ROWS])
         for block, names in TABLES.items():
             write_block(DOCS / "results.md", block, table(names))
+        write_images(read_splits(arguments.cifar), arguments.out / "images")
 
 
 if __name__ == "__main__":

@@ -59,11 +59,13 @@ def test_every_public_name_has_a_docstring_and_is_in_the_reference(module):
 
 def test_the_tables_are_those_of_the_stored_results(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
+    from benchmarks import few_images
     from benchmarks.evidence import TABLES, cached_views_table, table
 
     page = (ROOT / "docs/results.md").read_text("utf-8")
     assert [name for name, comparisons in TABLES.items() if "\n".join(table(comparisons)) not in page] == []
     assert "\n".join(cached_views_table()) in page
+    assert [name for name, rows in few_images.TABLES.items() if "\n".join(few_images.table(rows)) not in page] == []
 
 
 def test_every_method_is_documented():
