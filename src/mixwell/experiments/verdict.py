@@ -131,7 +131,7 @@ def _failure(candidates: Sequence[Candidate], best: Candidate | None, trivial: T
         return _Finding(
             VerdictKind.MISSING_CLASSES,
             f"The best model, {best.in_prose}, never predicts {quote_classes(best.never_predicted)}.",
-            "Its overall scores hide that. Train for longer, or add images of the classes that it misses.",
+            "The overall scores hide the classes that it never predicts. Train for longer, or add images of those.",
         )
     return None
 

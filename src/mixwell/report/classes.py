@@ -49,11 +49,7 @@ class Confusion(NamedTuple):
 
 def class_rows(scores: Scores, classes: Sequence[str], max_rows: int = MAX_ROWS) -> list[ClassRow]:
     """Return every class in order or, if there are too many, those with the lowest scores."""
-    counts: Sequence[int | None] = [None] * len(classes)
-    if scores.per_class:
-        counts = scores.per_class.images
-    elif scores.confusion:
-        counts = [sum(row) for row in scores.confusion]
+    counts: Sequence[int | None] = scores.images_per_class or [None] * len(classes)
     rows = []
     for index, (name, count) in enumerate(zip(classes, counts, strict=True)):
         clean = _class_scores(index, scores.recall, scores.precision, scores.per_class)

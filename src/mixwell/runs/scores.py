@@ -1,5 +1,6 @@
 """What scoring a model found, and how it was found. docs/evaluation.md defines each score."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -206,14 +207,35 @@ class CleanScores(WithMainScore, frozen=True, kw_only=True, omit_defaults=True):
         """The operating point, if there is exactly one."""
         return self.operating_points[0] if self.operating_points and len(self.operating_points) == 1 else None
 
+    @property
+    def images_per_class(self) -> list[int] | None:
+        """The number of scored images that have each class, if the scores record it."""
+        if self.per_class:
+            return self.per_class.images
+        if self.confusion:
+            return [sum(row) for row in self.confusion]
+        return None
+
     def unscored(self, classes: Sequence[str]) -> list[str]:
         """Return the classes that no scored image has, and that the means over the classes leave out."""
         return [name for name, recall in zip(classes, self.recall or (), strict=False) if recall is None]
 
     def never_predicted(self, classes: Sequence[str]) -> list[str]:
-        """Return the classes that have test images, but that the model never predicts."""
-        rows = zip(classes, self.recall or (), self.precision or (), strict=True)
-        return [name for name, recall, precision in rows if recall is not None and precision is None]
+        """Return the classes that have test images, but that the model never predicts.
+
+        Among many classes with an image or two each, some go unpredicted by ordinary mistakes. A class is named only if
+        a model with the same mean recall on every class would be expected to leave out less than one such class.
+        """
+        recalls = [recall for recall in self.recall or () if recall is not None]
+        rows = enumerate(zip(self.recall or (), self.precision or (), strict=True))
+        missing = [index for index, (recall, precision) in rows if recall is not None and precision is None]
+        counts = self.images_per_class
+        if missing and counts:
+            # The chance that one image is missed, and that none of the other classes' mistakes falls on its class.
+            error = 1 - fmean(recalls)
+            chance = error * math.exp(-error)
+            missing = [index for index in missing if len(recalls) * chance ** counts[index] < 1]
+        return [classes[index] for index in missing]
 
 
 class Scores(CleanScores, frozen=True, kw_only=True, omit_defaults=True):
