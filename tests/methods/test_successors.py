@@ -77,6 +77,25 @@ def test_snapmix_takes_areas_for_a_flat_map():
     np.testing.assert_allclose(targets.diagonal(), plan.lam, atol=1e-6)
 
 
+def test_snapmix_and_cutmix_take_turns_so_that_each_label_has_pixels():
+    images = torch.eye(3).view(3, 3, 1, 1).expand(3, 3, 16, 16)  # Each class has its own channel.
+    objective, is_cutmix = mw.Objective(small_net(), "snapmix+cutmix", num_classes=3), []
+    for seed in range(60):
+        [mixed], targets = objective.views(images, torch.arange(3), generator=seeded(seed))
+        assert ((targets > 1e-6) == (mixed.mean((2, 3)) > 0)).all()
+        is_cutmix.append(bool(targets.diagonal().std() < 1e-6))  # CutMix shares one box over the batch.
+    assert 15 < sum(is_cutmix) < 45
+
+
+def test_snapmix_finds_the_same_evidence_with_label_smoothing_and_in_inference_mode():
+    model, images = small_net(), noise(6, 3, 16, 16) / 255
+    _, targets = mw.Objective(model, "snapmix", num_classes=3).views(images, LABELS, generator=seeded())
+    smoothing = mw.Objective(model, "snapmix", num_classes=3, label_smoothing=0.3)
+    with torch.inference_mode():
+        _, smoothed = smoothing.views(images.clone(), LABELS, generator=seeded(), augment=True)
+    torch.testing.assert_close(smoothed, 0.7 * targets + 0.1 * targets.sum(1, keepdim=True))
+
+
 def test_snapmix_trains_every_weight_under_autocast():
     model = timm.create_model("test_convnext", num_classes=3)
     with torch.autocast("cpu"):
@@ -121,7 +140,8 @@ def test_the_single_view_applies_as_many_operations_as_the_definition(monkeypatc
     monkeypatch.setattr(hybrid_augment, "apply_chain", lambda images, _: counts.append(len(images)) or images)
     images = noise(2000, 3, 4, 4) / 255
     single = mw.HybridAugment()._single(images, np.random.default_rng(0))
-    torch.testing.assert_close(single, images)  # With no operation, the two bands add up to the image.
+    # With no operation, the two bands add up to the image, but for rounding the low one to bytes.
+    torch.testing.assert_close(single, images, atol=0.51 / 255, rtol=0)
     assert sum(counts) / 2000 == pytest.approx(1 + 0.5 * (1 + 1.5), abs=0.08)
 
 

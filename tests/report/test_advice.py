@@ -110,3 +110,16 @@ def test_a_longer_run_keeps_the_settings_and_takes_only_the_methods_that_need_it
     assert trained == ["none, seed 0", "mixup, seed 0"]
     settings = ComparisonDir(Path("my runs-2-epochs")).read_setup().settings
     assert (settings.epochs, settings.lr) == (2, 0.11)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"), [({}, {1 / 8}), ({"max_shift": 0}, {0}), ({"models": "fast,fast-wide"}, {1 / 8})]
+)
+def test_a_longer_run_shifts_as_a_new_one_would_unless_the_user_chose_the_shift(
+    folder, tmp_path, monkeypatch, given, expected
+):
+    monkeypatch.setattr("mixwell.training.defaults.MIN_LONG_RUN_EPOCHS", 2)
+    mw.compare(folder, methods="none", out=tmp_path / "short", **QUICK, **CHEAP, **given)
+    mw.compare(folder, config=str(tmp_path / "short/settings.json"), epochs=2, out=tmp_path / "long", progress=False)
+    runs = [RunDir(file.parent) for file in (tmp_path / "long").rglob("seed-0/settings.json")]
+    assert {run.read_setup().settings.max_shift for run in runs} == expected

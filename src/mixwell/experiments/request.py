@@ -10,6 +10,7 @@ from mixwell.config import RUN_SETTINGS, SETTINGS, Command, Request, Scope, merg
 from mixwell.data.open import dataset_name
 from mixwell.experiments.stored import model_request, plan_request, settings_request
 from mixwell.methods.registry import METHODS
+from mixwell.models.providers import short_run_settings
 from mixwell.runs import ComparisonDir
 from mixwell.runs.records import Setup
 from mixwell.runs.storage import read_record
@@ -43,6 +44,8 @@ def settings_by_model(request: Request) -> dict[str, Request]:
     by_model = {setup.first_model: settings_request(setup)}
     for name in list(setup.compared_models)[1:]:
         by_model[name] = model_request(ComparisonDir(path.parent), name, setup) or by_model[setup.first_model]
+    if request.get("epochs", setup.settings.epochs) != setup.settings.epochs:
+        by_model = {name: _without_short_run_defaults(stored, stored["model"]) for name, stored in by_model.items()}
     return {
         name: settings.without("model", "steps").select(lambda setting: setting.scope is not Scope.SHARED)
         for name, settings in by_model.items()
@@ -68,6 +71,8 @@ def _read_file(path: Path, given: Request, command: Command, data: Any) -> Reque
             )
         changed = _changes(given, setup.settings.to_dict())
         file = _stored_settings(setup, given, command, changes_model="model" in changed)
+        if "epochs" in changed:
+            file = _without_short_run_defaults(file, setup.settings.model)
     else:
         try:
             values = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
@@ -92,6 +97,11 @@ def _stored_settings(setup: Setup, given: Request, command: Command, changes_mod
     elif "models" in given or (changes_model and isinstance(given["model"], str)):
         settings = settings.select(lambda setting: setting.scope is not Scope.MODEL)
     return Request({**settings, **plan})
+
+
+def _without_short_run_defaults(settings: Request, model: Any) -> Request:
+    """Leave out what the model takes by default only in a short run, so that a longer run gets its own defaults."""
+    return settings.without(*(name for name, value in short_run_settings(model).items() if settings.get(name) == value))
 
 
 def _changes(given: Request, file: Mapping[str, Any]) -> set[str]:

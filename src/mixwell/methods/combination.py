@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from mixwell.methods.base import Batch, CachedBatch, Method, Stage
+from mixwell.rng import draw_rng
 
 
 class Combination(Method):
@@ -71,7 +72,7 @@ class Combination(Method):
 
     def views(self, batch: Batch) -> Batch:
         """Return the batch after each part's `views` in stage order, normalisation, and each part's `last`."""
-        for part in sorted(self.parts, key=lambda part: part.stage):
+        for part in sorted(self._parts_for_step(batch), key=lambda part: part.stage):
             if part.stage == Stage.NORMALISED:
                 batch = batch.normalised()
             previous_targets = batch.targets
@@ -86,6 +87,14 @@ class Combination(Method):
         for part in self.parts:
             batch = part.last(batch)
         return batch
+
+    def _parts_for_step(self, batch: Batch) -> list[Method]:
+        """Return the parts, with only one of those that mix images: a box cut from a mixture has other labels."""
+        mixers = [part for part in self.parts if part.mixes and part.stage == Stage.NORMALISED]
+        if len(mixers) < 2:
+            return self.parts
+        chosen = mixers[draw_rng(batch.generator).integers(len(mixers))]
+        return [part for part in self.parts if part is chosen or part not in mixers]
 
     def logits(self, batch: Batch) -> list[Tensor]:
         """Return the logits of each view, as the lead part computes them."""

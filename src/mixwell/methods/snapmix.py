@@ -108,12 +108,10 @@ def class_activation_maps(batch: Batch) -> Tensor:
         torch.set_grad_enabled(True)
         return feature_maps[-1].clone()  # The next layer may work in place.
 
-    with torch.compiler.set_stance("force_eager"), eval_mode(model), torch.no_grad():
+    with torch.compiler.set_stance("force_eager"), eval_mode(model), torch.inference_mode(False), torch.no_grad():
         with _last_map_layer(model, images).register_forward_hook(start_gradients):
             logits = batch.replace(model=model).predict(images)
-        # A single logit stands for two classes, and the evidence for class 0 is that against it.
-        label_weights = 2 * batch.targets - 1 if logits.shape[1] == 1 else batch.targets
-        [gradient] = torch.autograd.grad(logits, feature_maps[-1], label_weights.nan_to_num())
+        [gradient] = torch.autograd.grad(logits, feature_maps[-1], _true_labels(batch))
     torch.clear_autocast_cache()  # Training would reuse its casts of the weights, which have no gradients.
 
     maps = (feature_maps[-1].detach().float().relu() * gradient.float().sum((2, 3), keepdim=True)).sum(1, keepdim=True)
@@ -122,6 +120,16 @@ def class_activation_maps(batch: Batch) -> Tensor:
     maps = maps - maps.amin((1, 2), keepdim=True)
     maps = torch.where(maps.amax((1, 2), keepdim=True) > 1e-5 * peaks, maps, 1)
     return maps / maps.sum((1, 2), keepdim=True)
+
+
+def _true_labels(batch: Batch) -> Tensor:
+    """Return 1 for each label that an image has, and 0 for the others, even if the targets are smoothed."""
+    targets = batch.targets
+    if targets.shape[1] == 1:  # A single logit stands for two classes, and the evidence for class 0 is that against it.
+        return (targets - 0.5).nan_to_num().sign()
+    if batch.multi_label:
+        return (targets > 0.5).float()
+    return ((targets == targets.amax(1, keepdim=True)) & (targets > 0)).float()
 
 
 def _last_map_layer(model: nn.Module, images: Tensor) -> nn.Module:

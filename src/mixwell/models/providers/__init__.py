@@ -18,7 +18,15 @@ from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
 from mixwell.runs import RunDir, open_model_run
 from mixwell.runs.records import Setup
 
-__all__ = ["NetworkConfig", "Provider", "default_model", "is_import_path", "provider_for", "stored_provider"]
+__all__ = [
+    "NetworkConfig",
+    "Provider",
+    "default_model",
+    "is_import_path",
+    "provider_for",
+    "short_run_settings",
+    "stored_provider",
+]
 
 DEFAULT_FROZEN_MODEL = "dinov2-convnext-160"
 """The most accurate default for photographs."""
@@ -74,6 +82,11 @@ def _provider_for(model: Any) -> Provider:
     if folder.name != name:
         raise ValueError(f"{name} is neither a run's folder nor a transformers model's")
     return _provider_named(name)
+
+
+def short_run_settings(model: Any) -> dict[str, Any]:
+    """Return the settings that a model has by default only in a short run. Nothing is imported or fetched for it."""
+    return Builtin(model).short_run_settings if isinstance(model, str) and model in NETWORKS else {}
 
 
 def is_import_path(name: str) -> bool:

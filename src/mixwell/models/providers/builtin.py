@@ -33,6 +33,7 @@ class Builtin(Provider):
     def __init__(self, name: str) -> None:
         self.name = name
         self.instance_norms = () if name in _WITHOUT_RESIDUAL_BLOCKS else (DUBIN_LAYERS,)
+        self.short_run_settings = {"max_shift": _FAST_MAX_SHIFTS[name]} if name in _FAST_MAX_SHIFTS else {}
 
     def defaults(self, request: Request, data: TrainingData) -> ModelDefaults:
         if request.get("pretrained"):
@@ -47,7 +48,7 @@ class Builtin(Provider):
             recipe = dict(SGD)
         recipe |= {"epochs": 10, "pretrained": False, "batch_size": batch_size}
         if is_fast:
-            recipe |= {"alternate_flip": True, "max_shift": _FAST_MAX_SHIFTS[self.name]}
+            recipe |= {"alternate_flip": True, **self.short_run_settings}
         model_input = Input(min(max(data.side, 8), SMALL_IMAGE_MAX_SIDE))
         defaults = ModelDefaults(recipe, model_input, long_run_settings={"max_shift": 1 / 8})
         return defaults._replace(steps_from_scratch=_FAST_WIDE_STEPS) if self.name == "fast-wide" else defaults
