@@ -60,9 +60,10 @@ ROBUSTNESS = {
     "robust": Row([{"method": "robust", **SHORTER}], "augmix"),
 }
 PAPERS_OPTIMIZER = {
-    "sgd": Row([{"method": "none", **PAPERS}], seeds=1),
-    "sgd-mixup": Row([{"method": "mixup", **PAPERS}], "sgd", seeds=1),
-    "sgd-cutmix": Row([{"method": "cutmix", **PAPERS}], "sgd", seeds=1),
+    "sgd": Row([{"method": "none", **PAPERS}]),
+    "sgd-mixup": Row([{"method": "mixup", **PAPERS}], "sgd"),
+    "sgd-cutout": Row([{"method": "cutout", **PAPERS}], "sgd"),
+    "sgd-cutmix": Row([{"method": "cutmix", **PAPERS}], "sgd"),
     "plain": Row([{"method": "none", "plain_loop": True, **PAPERS}], seeds=1),
     "plain-mixup": Row([{"method": "mixup", "plain_loop": True, **PAPERS}], "plain", seeds=1),
     "plain-cutmix": Row([{"method": "cutmix", "plain_loop": True, **PAPERS}], "plain", seeds=1),
