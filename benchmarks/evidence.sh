@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The comparisons behind docs/results.md. They take about five and a half hours on two idle cores, and resume when
+# The comparisons behind docs/results.md. They take about seven hours on two idle cores, and resume when
 # the script is run again.
 #
 #   benchmarks/evidence.sh CIFAR-10 TRASHNET BUSI OFFICE FLOWERS GROCERY [folder for the runs]
@@ -19,6 +19,7 @@ OMP_NUM_THREADS=1 python -m benchmarks.few_images "$cifar" "$out/few-images"
 "${one[@]}" "$out/few-images/images" --out "$out/cifar-few"
 "${one[@]}" "$grocery" --label-column 2 --model mobilenetv4_conv_small.e2400_r224_in1k --image-size 160 --flip \
     --epochs 10 --no-auto-strength --methods none,cutmix,snapmix --samples 10 --out "$out/grocery-snapmix"
+"${one[@]}" "$grocery" --methods none,cutmix --seeds 3 --out "$out/grocery-snapmix"
 "${dealt[@]}" "$trashnet" --model resnet18.a1_in1k --methods none,robust,mixup,cutmix,augmix --minutes 12 --samples 14 \
     --precision fp32 --out "$out/trashnet-resnet18"
 "${one[@]}" "$trashnet" --out "$out/trashnet-views"

@@ -58,7 +58,7 @@ class HybridAugment(Method):
     """
 
     stage = Stage.VIEWS
-    cost = 2.5
+    cost = 2
 
     def __init__(self, *, severity: float = 3, paired: float = 0.6) -> None:
         self.severity = checks.number("severity", severity, 0.1, 10)
