@@ -68,6 +68,7 @@ nav:
       - loader.md
       - extending.md
       - moving-over.md
+      - results.md
       - recipes.md
   - Methods:
       - methods/robust.md
