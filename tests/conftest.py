@@ -47,8 +47,8 @@ def _no_svg(request, monkeypatch):
 @pytest.fixture(autouse=True)
 def _fewest_epochs(request, monkeypatch):
     """The tests' few images would get up to 100 epochs. Only the tests of that rule let them."""
-    if request.path.name not in ("test_defaults.py", "test_cautions.py"):
-        monkeypatch.setattr("mixwell.training.run_length._max_epochs", lambda pretrained: 1)
+    if request.path.name != "test_defaults.py":
+        monkeypatch.setattr("mixwell.training.defaults.default_epochs", lambda min_epochs, *_, **__: min_epochs)
 
 
 @pytest.fixture(params=["torch", "numba"])

@@ -35,6 +35,11 @@ def with_amplitude(images: Tensor, others: Tensor) -> Tensor:
     return torch.fft.irfftn(phase * other_spectrum.abs(), images.shape[1:], dim=(1, 2, 3))
 
 
+def _to_bytes(images: Tensor) -> Tensor:
+    """Round to uint8 without `to_uint8`'s check of the range, which waits for the device. Floats would get it later."""
+    return (images * 255).round_().clamp_(0, 255).to(torch.uint8)
+
+
 def _change_some(
     images: Tensor, probability: float, rng: np.random.Generator, change: Callable[[Tensor], Tensor]
 ) -> Tensor:
@@ -70,10 +75,13 @@ class HybridAugment(Method):
         return {"swapped frequency bands": (*blurs, "gaussian_noise", "shot_noise", "impulse_noise", "speckle_noise")}
 
     def views(self, batch: Batch) -> Batch:
-        """Return the batch with the single and the paired view, as floats in [0, 1]."""
-        images, rng = normalise(batch.only_view), draw_rng(batch.generator)
-        single = self._single(images.float(), rng)
-        return batch.replace(views=[view.to(images.dtype) for view in (single, self._paired(single, rng))])
+        """Return the batch with the single and the paired view, in the dtype of its images."""
+        images, rng = batch.only_view, draw_rng(batch.generator)
+        single = self._single(normalise(images).float(), rng)
+        views = [single, self._paired(single, rng)]
+        if images.dtype == torch.uint8:
+            return batch.replace(views=[_to_bytes(view) for view in views])
+        return batch.replace(views=[view.to(images.dtype) for view in views])
 
     def _single(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         def join_bands(first: Tensor, second: Tensor) -> Tensor:
@@ -98,8 +106,7 @@ class HybridAugment(Method):
     def _apply_operation(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         draws, lengths = rng.random((2, len(images), 1, 1)), np.ones((len(images), 1), np.int64)
         plan = ChainPlan(*draw_chains(tuple(DEFAULT_OPS), tuple(images.shape), self.severity, draws, lengths))
-        # Given floats, the chain would check their range, which waits for the device.
-        return apply_chain((images * 255).round_().clamp_(0, 255).to(torch.uint8), plan) / 255
+        return apply_chain(_to_bytes(images), plan) / 255
 
     def _paired(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         low = low_band(images)
