@@ -191,6 +191,11 @@ def to_uint8(images: Tensor, tolerance: float = RANGE_TOLERANCE) -> Tensor:
     if images.dtype == torch.uint8:
         return images
     check_unit_range(images, tolerance)
+    return round_to_uint8(images)
+
+
+def round_to_uint8(images: Tensor) -> Tensor:
+    """Convert floats to uint8, clamping any outside [0, 1]. With no check of the range, it never waits for a GPU."""
     return (images.detach().float() * 255).round_().clamp_(0, 255).to(torch.uint8)
 
 

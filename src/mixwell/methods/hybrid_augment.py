@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from mixwell import checks
 from mixwell.methods.base import Batch, Method, Stage
-from mixwell.pixels import normalise, to_device
+from mixwell.pixels import normalise, round_to_uint8, to_device
 from mixwell.rng import draw_rng
 from mixwell.transforms.augmix import DEFAULT_OPS, draw_chains
 from mixwell.transforms.chains import ChainPlan, apply_chain
@@ -33,11 +33,6 @@ def with_amplitude(images: Tensor, others: Tensor) -> Tensor:
     spectrum, other_spectrum = (torch.fft.rfftn(batch, dim=(1, 2, 3)) for batch in (images, others))
     phase = torch.where(spectrum == 0, 1, spectrum.sgn())
     return torch.fft.irfftn(phase * other_spectrum.abs(), images.shape[1:], dim=(1, 2, 3))
-
-
-def _to_bytes(images: Tensor) -> Tensor:
-    """Round to uint8 without `to_uint8`'s check of the range, which waits for the device. Floats would get it later."""
-    return (images * 255).round_().clamp_(0, 255).to(torch.uint8)
 
 
 def _change_some(
@@ -79,8 +74,8 @@ class HybridAugment(Method):
         images, rng = batch.only_view, draw_rng(batch.generator)
         single = self._single(normalise(images).float(), rng)
         views = [single, self._paired(single, rng)]
-        if images.dtype == torch.uint8:
-            return batch.replace(views=[_to_bytes(view) for view in views])
+        if images.dtype == torch.uint8:  # Normalisation would check the range of floats, which waits for the device.
+            return batch.replace(views=[round_to_uint8(view) for view in views])
         return batch.replace(views=[view.to(images.dtype) for view in views])
 
     def _single(self, images: Tensor, rng: np.random.Generator) -> Tensor:
@@ -106,7 +101,7 @@ class HybridAugment(Method):
     def _apply_operation(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         draws, lengths = rng.random((2, len(images), 1, 1)), np.ones((len(images), 1), np.int64)
         plan = ChainPlan(*draw_chains(tuple(DEFAULT_OPS), tuple(images.shape), self.severity, draws, lengths))
-        return apply_chain(_to_bytes(images), plan) / 255
+        return apply_chain(round_to_uint8(images), plan) / 255
 
     def _paired(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         low = low_band(images)

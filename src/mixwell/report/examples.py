@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from mixwell.methods.base import Method
 from mixwell.methods.objective import Objective
-from mixwell.pixels import SMALL_IMAGE_MAX_SIDE
+from mixwell.pixels import SMALL_IMAGE_MAX_SIDE, round_to_uint8
 from mixwell.runs.records import Thumbnail
 
 _THUMBNAIL_SIDE = 160
@@ -55,7 +55,7 @@ def augmented_examples(
     )
     views, targets = objective.views(images, labels, generator=generator, augment=True)
     floats = views[-1].detach() * torch.tensor(std).view(-1, 1, 1) + torch.tensor(mean).view(-1, 1, 1)
-    pixels = (floats * 255).round().clamp(0, 255).to(torch.uint8)
+    pixels = round_to_uint8(floats)
     return [Example(to_pil(image), _caption(target, classes)) for image, target in zip(pixels, targets, strict=True)]
 
 
