@@ -29,7 +29,7 @@ def test_same_bytes_in_the_interpreter():
     assert "same" in python(script, "triton", TRITON_INTERPRET="1", PYTHONPATH=str(ROOT / "tests"))
 
 
-@pytest.mark.parametrize("capability", [pytest.param(80, marks=pytest.mark.cuda), 90])
+@pytest.mark.parametrize("capability", [80, 90])
 def test_compiles_with_no_spills(capability):
     from mixwell.kernels.gpu.chains import OPTIONS
 
