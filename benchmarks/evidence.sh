@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The comparisons behind docs/results.md. They take about seven hours on two idle cores, and resume when
+# The comparisons behind docs/results.md. They take many hours on two idle cores, and resume when
 # the script is run again.
 #
 #   benchmarks/evidence.sh CIFAR-10 TRASHNET BUSI OFFICE FLOWERS GROCERY [folder for the runs]
